@@ -1,0 +1,144 @@
+"""The native simulator as a Gymnasium vector environment and as an SB3 VecEnv."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
+
+from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
+from saferl_dual.errors import InputError, check_choice, check_count
+from saferl_dual.sim.simulator import Simulator
+from saferl_dual.sim.tasks import TASKS
+
+MAX_ENVS = 2**20
+_INFO_KEYS = ("cost", "goals", "clearance")
+
+
+class _Native:
+    """What the two faces share. `observation_slices` names the parts of an observation."""
+
+    def _open(self, task: str, num_envs: int, seed: int | None, action_repeat: int) -> tuple[gym.Space, gym.Space]:
+        check_choice("native task", task, TASKS)
+        check_count("num_envs", num_envs, MAX_ENVS)
+        check_count("action_repeat", action_repeat, MAX_ACTION_REPEAT)
+        self.task = task
+        self.held_steps = action_repeat
+        self.simulator = Simulator(TASKS[task], num_envs)
+        self.observation_slices = TASKS[task].observation_slices
+        self._started = False
+        self._next_seed = seed
+        high = np.full(TASKS[task].observation_size, np.inf, np.float32)
+        low = -high
+        for name, part in self.observation_slices.items():
+            if name.endswith("_lidar"):
+                low[part], high[part] = 0, 1
+        return gym.spaces.Box(low, high), gym.spaces.Box(-1, 1, (2,))
+
+    def _restart(self) -> np.ndarray:
+        seed, self._next_seed = self._next_seed, None
+        if seed is None:
+            # Go on after the latest episode, so that one seed fixes all later resets.
+            seed = int(self.simulator.worlds["seed"].max()) + 1 if self._started else secrets.randbits(62)
+        check_count("seed", seed, 2**63, least=0)
+        self.simulator.reset(seed)
+        self._started = True
+        return self.simulator.observations.copy()
+
+    def _advance(self, actions: np.ndarray) -> np.ndarray:
+        if not self._started:
+            raise InputError("Call reset() before step().")
+        if not np.isfinite(actions).all():
+            raise InputError("An action is not finite.")
+        self.simulator.step(actions, self.held_steps)
+        return self.simulator.outcomes
+
+
+class NativeVectorEnv(_Native, VectorEnv):
+    """A Gymnasium vector environment with same-step autoreset.
+
+    `info` has "cost", "goals" and "clearance" for every environment on every step, an episode's last included.
+    """
+
+    def __init__(self, task: str, num_envs: int, *, seed: int | None = None, action_repeat: int = 1) -> None:
+        self.single_observation_space, self.single_action_space = self._open(task, num_envs, seed, action_repeat)
+        self.num_envs = num_envs
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if options:
+            raise InputError(f"The native simulator takes no reset options, but got {sorted(options)}.")
+        if seed is not None:
+            self._next_seed = seed
+        return self._restart(), {}
+
+    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        outcomes = self._advance(actions)
+        terminated, truncated = outcomes["terminated"].copy(), outcomes["truncated"].copy()
+        done = terminated | truncated
+        info = self._info(np.ones_like(done))
+        if done.any():
+            finals = np.full(self.num_envs, None)
+            for i in np.flatnonzero(done):
+                finals[i] = self.simulator.final_observations[i].copy()
+            info |= {"final_obs": finals, "_final_obs": done, "final_info": self._info(done), "_final_info": done}
+        return self.simulator.observations.copy(), outcomes["reward"].copy(), terminated, truncated, info
+
+    def _info(self, present: np.ndarray) -> dict[str, Any]:
+        values = {key: self.simulator.outcomes[key] * present for key in _INFO_KEYS}
+        return values | {f"_{key}": present for key in _INFO_KEYS}
+
+
+class NativeVecEnv(_Native, VecEnv):
+    """An SB3 VecEnv. `LagrangianPPO` reads its arrays directly; other algorithms get the usual infos."""
+
+    def __init__(self, task: str, num_envs: int, *, seed: int | None = None, action_repeat: int = 1) -> None:
+        self.render_mode = None
+        super().__init__(num_envs, *self._open(task, num_envs, seed, action_repeat))
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        seeds = super().seed(seed)
+        self._next_seed = seeds[0]
+        return seeds
+
+    def reset(self) -> np.ndarray:
+        return self._restart()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._advance(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        outcomes = self.simulator.outcomes
+        done = outcomes["terminated"] | outcomes["truncated"]
+        return self.simulator.observations.copy(), outcomes["reward"].copy(), done, self.infos()
+
+    def infos(self) -> list[dict[str, Any]]:
+        """The last step's infos, one dict for each environment."""
+        outcomes = self.simulator.outcomes
+        keys = (*_INFO_KEYS, "TimeLimit.truncated")
+        columns = [*(outcomes[key] for key in _INFO_KEYS), outcomes["truncated"] & ~outcomes["terminated"]]
+        infos = [dict(zip(keys, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)]
+        for i in np.flatnonzero(outcomes["terminated"] | outcomes["truncated"]):
+            infos[i]["terminal_observation"] = self.simulator.final_observations[i].copy()
+        return infos
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise AttributeError(f"Native environments are rows of one array; {attr_name!r} cannot be set on them.")
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        raise AttributeError(f"Native environments are rows of one array; they have no method {method_name!r}.")
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]

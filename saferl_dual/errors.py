@@ -1,0 +1,37 @@
+"""The one error that means "the input is at fault", and the checks that several layers share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix; the command line prints it and exits with 2."""
+
+
+def unknown(what: str, name: object, known: Iterable[str], otherwise: str = "") -> InputError:
+    """The error for a name that is not among `known`, with the nearest one if it looks like a misspelling."""
+    names = {option.lower(): option for option in known}
+    nearest = get_close_matches(str(name).lower(), names, n=1)
+    if nearest:
+        advice = f"Did you mean {names[nearest[0]]!r}?"
+    else:
+        advice = otherwise or f"Choose from: {', '.join(names.values())}."
+    return InputError(f"Unknown {what} {name!r}. {advice}")
+
+
+def check_choice(what: str, name: object, known: Iterable[str]) -> None:
+    options = list(known)
+    if name not in options:
+        raise unknown(what, name, options)
+
+
+def check_probability(name: str, value: Any) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must be a probability strictly between 0 and 1 (0.05 means 5%), not {value!r}.")
+
+
+def check_count(name: str, value: Any, most: int, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")

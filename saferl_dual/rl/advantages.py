@@ -1,0 +1,72 @@
+"""From a collected rollout to the critics' targets and the mixed advantage A_reward − λ·A_cost."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from saferl_dual.rl.costs import first_hit
+from saferl_dual.rl.episodes import Progress
+from saferl_dual.rl.rollout import Rollout, generalized_advantages
+from saferl_dual.rl.sources import map_observation
+from saferl_dual.rl.update import features_of, value_of
+
+if TYPE_CHECKING:
+    from saferl_dual.rl.ppo import LagrangianPPO
+
+# Rows that go through the critics at once: enough to be fast, few enough to stay in the cache.
+_CHUNK = 4096
+
+
+def measure_reward_scale(rollout: Rollout, gamma: float) -> float | None:
+    """The typical size of a discounted return, or None while every reward is 0."""
+    returns = generalized_advantages(rollout.rewards[..., None], rollout.done, rollout.rewards.new_tensor([gamma]))
+    return float(returns.double().square().mean().sqrt()) or None
+
+
+def _critic_values(model: "LagrangianPPO", context: Tensor) -> Tensor:
+    """Both critics on every observation of the rollout, as [T + 1, N, 1 + K]."""
+    observations = map_observation(lambda part: part.flatten(0, 1), model.rollout.observations)
+    flat_context, values = context.flatten(0, 1), []
+    for start in range(0, len(flat_context), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        _, features = features_of(model.policy, map_observation(lambda part, rows=rows: part[rows], observations))
+        reward_value = value_of(model.policy, features)[:, None]
+        values.append(torch.cat([reward_value, model.cost_critic(features, flat_context[rows])], 1))
+    return torch.cat(values).unflatten(0, context.shape[:2])
+
+
+@torch.no_grad()
+def estimate_advantages(model: "LagrangianPPO", so_far: Progress) -> None:
+    """Fill the rollout's targets."""
+    rollout = model.rollout
+    # The cost critic is told how far the episode has come, since less time left means less risk.
+    context = (so_far.elapsed / model.longest_episode).float()[..., None]
+    values = _critic_values(model, context)
+
+    collided_before = so_far.collided[:-1]
+    if model.cost_shaping is None:
+        costs = first_hit(rollout.costs, collided_before)
+        # After the first hit the event is settled: its value is 0, and no action changes it.
+        rollout.cost_weights = (~collided_before).float()
+        values[..., 1:] *= ~so_far.collided
+    else:
+        costs = model.cost_shaping(rollout.costs, so_far.in_collision[:-1], rollout.clearances)
+        rollout.cost_weights = torch.ones_like(costs)
+
+    # The reward goes on past a time limit, from the final observation. The event is "within the horizon", so it ends.
+    following = values[1:] * ~rollout.done[..., None]
+    cut = rollout.truncated & ~rollout.terminated
+    if cut.any():
+        finals = map_observation(lambda part: part[cut], rollout.final_observations)
+        following[..., 0][cut] = model.policy.predict_values(finals).flatten()
+
+    signals = torch.cat([rollout.rewards[..., None] / (model.reward_scale or 1.0), costs], -1)
+    discounts = signals.new_tensor([model.gamma] + [model.cost_gamma] * costs.shape[-1])
+    errors = signals + discounts * following - values[:-1]
+    advantages = generalized_advantages(errors, rollout.done, discounts * model.gae_lambda)
+    targets = advantages + values[:-1]
+
+    rollout.context, rollout.values = context[:-1], values[:-1, :, 0]
+    rollout.returns, rollout.cost_returns = targets[..., 0], targets[..., 1:]
+    rollout.advantages = advantages[..., 0] - advantages[..., 1:] @ model.dual.multipliers

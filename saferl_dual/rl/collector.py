@@ -1,0 +1,84 @@
+"""The loop that fills a rollout."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
+from torch import Tensor
+
+from saferl_dual.rl.policy import ready_to_send
+from saferl_dual.rl.sources import NativeSource, Observation, Step, VecEnvSource, map_observation
+
+if TYPE_CHECKING:
+    from saferl_dual.rl.ppo import LagrangianPPO
+
+
+class RolloutCallback(BaseCallback):
+    """A callback that works between rollouts. It reads no step's locals, so the collector need not build them."""
+
+    def _on_step(self) -> bool:
+        return True
+
+
+def _reads_steps(callback: BaseCallback) -> bool:
+    if isinstance(callback, CallbackList):
+        return any(map(_reads_steps, callback.callbacks))
+    if isinstance(callback, ConvertCallback):
+        return callback.callback is not None
+    return not isinstance(callback, RolloutCallback)
+
+
+def _to_numpy(value: Observation) -> Any:
+    return map_observation(lambda part: part.cpu().numpy().copy(), value)
+
+
+def _sb3_locals(
+    model: "LagrangianPPO", observation: Observation, actions: Tensor, sent: Tensor, step: Step
+) -> dict[str, Any]:
+    return {
+        "env": model.env,
+        "rollout_buffer": model.rollout,
+        "n_rollout_steps": model.n_steps,
+        "obs_tensor": observation,
+        "values": model.policy.predict_values(observation),
+        "actions": _to_numpy(actions.reshape(sent.shape)),
+        "clipped_actions": _to_numpy(sent),
+        "new_obs": _to_numpy(step.observation),
+        "rewards": _to_numpy(step.reward),
+        "dones": _to_numpy(step.terminated | step.truncated),
+    }
+
+
+def collect(model: "LagrangianPPO", source: VecEnvSource, callback: BaseCallback) -> bool:
+    """Step the source for a rollout. Only the actor runs here; the critics see it all at once afterwards.
+
+    Returns False if a callback asked to stop.
+    """
+    policy, rollout = model.policy, model.rollout
+    reads_steps = _reads_steps(callback)
+    rollout.begin(source.to_tensor(model._last_obs))
+    # Should the rollout be broken off, its steps never reach the ledger, so the next `learn` must start new episodes.
+    model._last_obs = None
+
+    for t in range(model.n_steps):
+        if model.use_sde and (t == 0 or (model.sde_sample_freq > 0 and t % model.sde_sample_freq == 0)):
+            policy.reset_noise(model.n_envs)
+        observation = rollout.observation_at(t)
+        with torch.no_grad():
+            distribution = policy.get_distribution(observation)
+            actions = distribution.sample()
+            log_probs = distribution.log_prob(actions)
+            sent = ready_to_send(policy, actions)
+            step = source.step(sent)
+            rollout.add(t, actions, log_probs, step)
+            if reads_steps:
+                extras = {"n_steps": t, "log_probs": log_probs, "infos": source.infos()}
+                callback.update_locals(_sb3_locals(model, observation, actions, sent, step) | extras)
+        model.num_timesteps += model.n_envs
+        if not isinstance(source, NativeSource):
+            model._update_info_buffer(source.infos(), _to_numpy(step.terminated | step.truncated))
+        if not callback.on_step():
+            return False
+
+    model._last_obs = _to_numpy(rollout.observation_at(-1))
+    return True

@@ -1,0 +1,41 @@
+"""The cost that supplies gradients. It never moves λ: only the measured probability does."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from saferl_dual.errors import InputError
+
+
+def first_hit(cost: Tensor, collided_before: Tensor) -> Tensor:
+    """1 at an episode's first collision, else 0. Its undiscounted sum is the event that δ bounds."""
+    return ((cost > 0) & ~collided_before).float()
+
+
+@dataclass(frozen=True)
+class CostShaping:
+    """A denser stand-in for the first-hit cost, from which rare collisions are learned far sooner.
+
+    A decision costs `entry` if it begins a collision, plus `inside` times the environment's cost, plus up to `near`
+    as `info["clearance"]`, the distance to the nearest danger, falls from `margin` to 0.
+    """
+
+    entry: float = 1.0
+    inside: float = 0.0
+    near: float = 0.0
+    margin: float = 0.1
+
+    def __post_init__(self) -> None:
+        weights = (self.entry, self.inside, self.near)
+        if not (all(weight >= 0 for weight in weights) and any(weights) and self.margin > 0):
+            raise InputError(f"A shaped cost needs weights of 0 or more, not all 0, and a margin above 0: {self}.")
+
+    def __call__(self, cost: Tensor, was_hit: Tensor, clearance: Tensor) -> Tensor:
+        """Shapes: cost [T, N, K]; was_hit [T, N, K], for the episode's previous decision; clearance [T, N]."""
+        shaped = self.entry * ((cost > 0) & ~was_hit) + self.inside * cost
+        if self.near:
+            if torch.isnan(clearance).any():
+                raise InputError('A shaped cost with near > 0 needs info["clearance"] on every step. Or set near = 0.')
+            shaped += self.near * (1 - clearance / self.margin).clamp(0, 1)[..., None]
+        return shaped

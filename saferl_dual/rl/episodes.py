@@ -1,0 +1,97 @@
+"""Episode accounting: from [T, N] steps to an unbiased estimate of the chance of a collision."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Totals(NamedTuple):
+    """Sums over an episode, or over the part of it that has passed. Costs and hits have a last axis of size K."""
+
+    length: Tensor
+    reward: Tensor
+    goals: Tensor
+    cost: Tensor
+    hits: Tensor  # decisions with a cost above 0
+
+    @classmethod
+    def unpack(cls, packed: Tensor) -> "Totals":
+        return cls(*packed[..., :3].unbind(-1), *packed[..., 3:].chunk(2, -1))
+
+    @staticmethod
+    def pack_steps(reward: Tensor, goals: Tensor, cost: Tensor) -> Tensor:
+        """What each step adds to the totals, as [..., 3 + 2K] in float64."""
+        scalars = torch.stack([torch.ones_like(reward), reward, goals.nan_to_num()], -1)
+        return torch.cat([scalars, cost, cost > 0], -1).double()
+
+    @property
+    def collided(self) -> Tensor:
+        return self.hits > 0
+
+
+class Progress(NamedTuple):
+    """Where each episode stands before each step of a rollout, and after the last: T + 1 rows."""
+
+    elapsed: Tensor  # [T + 1, N], decisions so far
+    collided: Tensor  # [T + 1, N, K], at any of them
+    in_collision: Tensor  # [T + 1, N, K], at the latest of them
+
+
+class Ledger(nn.Module):
+    """Follows the episodes of N environments across rollouts.
+
+    The episodes that happen to end in one rollout are no fair sample: when a collision ends an episode, the unsafe
+    ones finish first. So every environment contributes equally many of its latest finished episodes, and there is no
+    estimate until each has finished one.
+    """
+
+    running: Tensor  # [N, F], totals of the episodes in progress
+    in_collision: Tensor  # [N, K], whether their latest decision had a cost
+    shortened: Tensor  # [N], whether the episode in progress began with a staggered clock
+    finished: Tensor  # [N], how many whole episodes have ended
+    recent: Tensor  # [N, depth, F], a ring of the latest of them
+
+    def __init__(self, shortened: Tensor, costs: int, depth: int) -> None:
+        super().__init__()
+        count, width = len(shortened), 3 + 2 * costs
+        self.register_buffer("shortened", shortened.clone())
+        self.register_buffer("in_collision", shortened.new_zeros(count, costs))
+        self.register_buffer("running", shortened.new_zeros(count, width, dtype=torch.float64))
+        self.register_buffer("finished", shortened.new_zeros(count, dtype=torch.long))
+        self.register_buffer("recent", shortened.new_zeros(count, depth, width, dtype=torch.float64))
+        self.fresh = 0
+
+    def add(self, reward: Tensor, goals: Tensor, cost: Tensor, done: Tensor) -> Progress:
+        """Take in a rollout of at most `depth` steps."""
+        steps = Totals.pack_steps(reward, goals, cost)
+        before = self._totals_before(steps, done)
+        in_collision = torch.cat([self.in_collision[None], (cost > 0) & ~done[..., None]])
+        self.running.copy_(before[-1])
+        self.in_collision.copy_(in_collision[-1])
+
+        whole = done & ~(self.shortened & (done.cumsum(0) == 1))
+        self.shortened &= ~done.any(0)
+        times, envs = whole.nonzero(as_tuple=True)
+        slots = (self.finished + whole.cumsum(0) - 1)[times, envs] % self.recent.shape[1]
+        self.recent[envs, slots] = before[times, envs] + steps[times, envs]
+        self.finished += whole.sum(0)
+        self.fresh = len(envs)
+        so_far = Totals.unpack(before)
+        return Progress(so_far.length, so_far.collided, in_collision)
+
+    def latest(self) -> Totals | None:
+        """The latest episodes, about as many as the last rollout finished but at least one for each environment."""
+        count, depth = self.recent.shape[:2]
+        each = min(max(1, self.fresh // count), int(self.finished.min()))
+        if each == 0:
+            return None
+        slots = (self.finished[:, None] - 1 - torch.arange(each, device=self.finished.device)) % depth
+        return Totals.unpack(self.recent.take_along_dim(slots[..., None], 1).flatten(0, 1))
+
+    def _totals_before(self, steps: Tensor, done: Tensor) -> Tensor:
+        """A cumulative sum that starts from `running` and drops to 0 after each episode's end, as [T + 1, N, F]."""
+        sums = torch.cat([torch.zeros_like(steps[:1]), steps.cumsum(0)])
+        times = torch.arange(1, len(done) + 1, device=done.device)[:, None]
+        starts = torch.cat([torch.zeros_like(done[:1], dtype=torch.long), times * done]).cummax(0).values
+        return sums - sums.take_along_dim(starts[..., None], 0) + self.running * (starts == 0)[..., None]

@@ -1,0 +1,134 @@
+"""Playing a fixed number of episodes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from saferl_dual.envs.catalog import EnvSource, make_envs, task_name
+from saferl_dual.errors import InputError
+from saferl_dual.rl.episodes import Totals
+from saferl_dual.rl.policy import ready_to_send
+from saferl_dual.rl.sources import VecEnvSource, map_observation, source_for
+
+ACTION_MODES = ("mean", "sample")
+MAX_EPISODE_LENGTH = 100_000
+_MOST_COPIES = {"native": 4096, "mujoco": 64, "gymnasium": 32}
+
+
+@dataclass(frozen=True)
+class Agent:
+    """All that acting takes: a policy, for how many steps it holds an action, and SB3's normaliser if it had one."""
+
+    policy: BasePolicy
+    action_repeat: int = 1
+    normalizer: VecNormalize | None = None
+
+
+@dataclass(frozen=True)
+class Played:
+    """Episode e of `totals` had the seed `first_seed + e`."""
+
+    totals: Totals
+    reports_goals: bool
+
+
+def play(
+    agent: Agent,
+    task: EnvSource,
+    engine: str,
+    episodes: int,
+    first_seed: int,
+    action_mode: str,
+    on_progress: Callable[[int], None] | None = None,
+) -> Played:
+    """Play `episodes` episodes to their ends. `on_progress` hears how many are finished."""
+    rounds = -(-episodes // _MOST_COPIES[engine])
+    with closing(make_envs(task, engine, -(-episodes // rounds), agent.action_repeat)) as envs:
+        _check_spaces(agent.policy, envs, task)
+        envs.seed(first_seed)
+        device = agent.policy.device
+        # Sampled actions get a stream of their own: a certificate repeats, and validation leaves training's alone.
+        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []), _threads_for(engine):
+            torch.manual_seed(first_seed)
+            return _fill_quotas(agent, source_for(envs, device), episodes, action_mode == "mean", on_progress)
+
+
+def _fill_quotas(
+    agent: Agent, source: VecEnvSource, episodes: int, take_mean: bool, on_progress: Callable[[int], None] | None
+) -> Played:
+    """Copy i plays episodes i, i + N, i + 2N, ... Taking the first to finish would favour the short ones."""
+    policy, count = agent.policy, source.env.num_envs
+    policy.set_training_mode(False)
+    observation = source.to_tensor(source.env.reset())
+    playing = torch.arange(count, device=source.device)
+    running = results = None
+    finished, reports_goals = 0, False
+
+    while finished < episodes:
+        if agent.normalizer:
+            raw = map_observation(lambda part: part.cpu().numpy(), observation)
+            observation = source.to_tensor(agent.normalizer.normalize_obs(raw))
+        actions = policy._predict(observation, deterministic=take_mean)
+        if not actions.isfinite().all():
+            raise InputError("The policy's action is not finite. Check the environment's observations for NaN.")
+        step = source.step(ready_to_send(policy, actions))
+        observation = step.observation
+        reports_goals = reports_goals or not step.goals.isnan().all()
+
+        added = Totals.pack_steps(step.reward, step.goals, step.cost)
+        if running is None or results is None:
+            running, results = torch.zeros_like(added), added.new_zeros(episodes, added.shape[1])
+        running += added
+        done = step.terminated | step.truncated
+        if done.any():
+            counted = done & (playing < episodes)
+            results[playing[counted]] = running[counted]
+            finished += int(counted.sum())
+            playing += count * done
+            running[done] = 0
+            if on_progress:
+                on_progress(finished)
+        if Totals.unpack(running).length.max() >= MAX_EPISODE_LENGTH:
+            raise endless_episode()
+
+    assert results is not None
+    if not results.isfinite().all():
+        raise InputError("The environment gave a reward that is not finite.")
+    return Played(Totals.unpack(results.cpu()), reports_goals)
+
+
+def endless_episode() -> InputError:
+    return InputError(
+        f"An episode has not ended after {MAX_EPISODE_LENGTH:,} steps. The requirement is about whole episodes, so "
+        "give the environment a horizon, such as gymnasium.wrappers.TimeLimit(env, 1000)."
+    )
+
+
+@contextmanager
+def _threads_for(engine: str) -> Iterator[None]:
+    """Beside worker processes, torch's idle threads would spin on the cores that the workers need."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if engine == "native" else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _form(space: spaces.Space) -> object:
+    """What must agree between a policy's space and an environment's. Limits and precision may differ."""
+    if isinstance(space, spaces.Dict):
+        return {key: _form(part) for key, part in space.items()}
+    return space.shape if isinstance(space, spaces.Box) else space
+
+
+def _check_spaces(policy: BasePolicy, envs: VecEnv, task: EnvSource) -> None:
+    for kind in ("observation", "action"):
+        trained, given = (_form(getattr(owner, f"{kind}_space")) for owner in (policy, envs))
+        if trained != given:
+            raise InputError(f"The policy was trained for the {kind}s {trained}, but {task_name(task)} has {given}.")

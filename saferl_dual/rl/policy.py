@@ -1,0 +1,69 @@
+"""SB3's actor-critic, with observations and actions brought to unit scale inside it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.distributions import DiagGaussianDistribution, Distribution
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import Schedule
+from torch import Tensor
+from torch.distributions import Normal
+
+from saferl_dual.errors import InputError
+from saferl_dual.rl.features import Standardize
+
+
+class ScaledPolicy(ActorCriticPolicy):
+    """The "MlpPolicy" of LagrangianPPO.
+
+    A continuous action is the middle of its range plus `action_scale` times half that range times the network's
+    output. `action_repeat` records for how many steps each action is meant to be held.
+    """
+
+    action_centre: Tensor
+    action_unit: Tensor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        action_scale: Sequence[float] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(observation_space, spaces.Box):
+            kwargs.setdefault("features_extractor_class", Standardize)
+        super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+        self.action_scale = action_scale
+        if isinstance(action_space, spaces.Box):
+            low, high = (torch.tensor(np.ravel(end), dtype=torch.float32) for end in (action_space.low, action_space.high))
+            scale = torch.tensor(action_scale or [1.0] * len(low))
+            if scale.shape != low.shape or (scale <= 0).any():
+                raise InputError(f"action_scale needs {len(low)} numbers above 0, one for each action: {action_scale}.")
+            self.register_buffer("action_centre", (low + high) / 2)
+            self.register_buffer("action_unit", scale * ((high - low) / 2).clamp(min=1e-8))
+        elif action_scale:
+            raise InputError("action_scale is for continuous actions. Leave it out.")
+
+    def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
+        if type(self.action_dist) is not DiagGaussianDistribution:
+            return super()._get_action_dist_from_latent(latent_pi)
+        mean = torch.addcmul(self.action_centre, self.action_net(latent_pi), self.action_unit)
+        self.action_dist.distribution = Normal(mean, self.log_std.exp() * self.action_unit, validate_args=False)
+        return self.action_dist
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {"action_scale": self.action_scale}
+
+
+def ready_to_send(policy: ActorCriticPolicy, actions: Tensor) -> Tensor:
+    """A batch of the policy's actions in the shape and within the limits of its action space."""
+    space = policy.action_space
+    actions = actions.reshape(-1, *(space.shape or ()))
+    if not isinstance(space, spaces.Box):
+        return actions
+    low, high = actions.new_tensor(space.low), actions.new_tensor(space.high)
+    return low + (actions + 1) / 2 * (high - low) if policy.squash_output else actions.clamp(low, high)

@@ -1,0 +1,231 @@
+"""Lagrangian PPO: maximise the return, subject to P(any collision in an episode) ≤ δ."""
+
+from typing import Any, ClassVar, Self
+
+import gymnasium as gym
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from saferl_dual.dual import Constraint, Dual, Multiplicative, Rule
+from saferl_dual.envs.catalog import choose_engine, make_envs
+from saferl_dual.envs.native import NativeVecEnv
+from saferl_dual.envs.vector import VectorEnvAdapter
+from saferl_dual.envs.wrappers import CostInInfo, held_steps
+from saferl_dual.errors import InputError
+from saferl_dual.rl.advantages import estimate_advantages, measure_reward_scale
+from saferl_dual.rl.collector import collect
+from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.critic import CostCritic
+from saferl_dual.rl.devices import choose_device
+from saferl_dual.rl.episodes import Ledger, Totals
+from saferl_dual.rl.features import Standardize
+from saferl_dual.rl.planning import check_delta, check_target, default_target
+from saferl_dual.rl.policy import ScaledPolicy
+from saferl_dual.rl.rollout import Rollout
+from saferl_dual.rl.seeds import Purpose, first_seed
+from saferl_dual.rl.sources import source_for
+from saferl_dual.rl.update import ppo_update
+
+DEFAULT_RULE = Multiplicative(rate=0.2, max_excess=1.0, kp=0.5)
+# A dual step has its full length once the new episodes would hold this many collisions at the target.
+_FULL_EVIDENCE = 4.0
+
+
+class LagrangianPPO(PPO):
+    """PPO on the advantage A_reward − λ·A_cost, with λ moved by the measured chance of a collision.
+
+    A collision is a step with `info["cost"]` > 0. Arguments that are not listed here are PPO's.
+
+    :param env: a Gymnasium environment or vector environment, or an SB3 VecEnv such as `NativeVecEnv`.
+    :param delta: the bound on the chance that an episode has any collision.
+    :param target: the risk that λ steers to. By default about 0.6 δ, which leaves room for a certificate.
+    :param dual_rule: how λ moves; see `saferl_dual.dual`.
+    :param initial_multiplier: the first λ, in units of `reward_scale` for each collision.
+    :param max_multiplier: the cap on λ.
+    :param cost_shaping: a denser cost for the gradients. By default they use the exact first-hit cost.
+    :param cost_gamma: the cost critic's discount, by default `gamma`. With 1, the first-hit gradient is unbiased.
+    :param reward_scale: rewards are divided by this. By default it is measured on the first rollout with a reward.
+    :param n_steps: decisions for each environment in a rollout. By default 1,024 in all, and at least 32 each.
+    :param batch_size: by default an eighth of a rollout, and at least 256.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**PPO.policy_aliases, "MlpPolicy": ScaledPolicy}
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | gym.vector.VectorEnv | str | None,
+        *,
+        delta: float = 0.05,
+        target: float | None = None,
+        dual_rule: Rule = DEFAULT_RULE,
+        initial_multiplier: float = 1.0,
+        max_multiplier: float = 1000.0,
+        cost_shaping: CostShaping | None = None,
+        cost_gamma: float | None = None,
+        reward_scale: float | None = None,
+        learning_rate: float | Schedule = LinearSchedule(1e-3, 0.0, 1.0),  # noqa: B008 (it has no state)
+        n_steps: int | None = None,
+        batch_size: int | None = None,
+        n_epochs: int = 5,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        **ppo_kwargs: Any,
+    ) -> None:
+        check_delta(delta)
+        self.delta = delta
+        self.target = default_target(delta) if target is None else target
+        check_target(self.target, delta)
+        if reward_scale is not None and not reward_scale > 0:
+            raise InputError(f"reward_scale must be above 0, not {reward_scale!r}.")
+        self.dual_rule = dual_rule
+        self.initial_multiplier = initial_multiplier
+        self.max_multiplier = max_multiplier
+        self.cost_shaping = cost_shaping
+        self.reward_scale = reward_scale
+        self.longest_episode = 1.0
+
+        envs = None if env is None else self._wrap_env(env, ppo_kwargs.get("verbose", 0))
+        count = envs.num_envs if envs else 1
+        n_steps = n_steps or max(32, 1024 // count)
+        super().__init__(
+            policy,
+            envs,  # type: ignore[arg-type]
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            batch_size=batch_size or max(256, n_steps * count // 8),
+            n_epochs=n_epochs,
+            rollout_buffer_class=Rollout,  # type: ignore[arg-type]
+            device=choose_device(device),
+            _init_setup_model=False,
+            **ppo_kwargs,
+        )
+        self.cost_gamma = self.gamma if cost_gamma is None else cost_gamma
+        self.action_repeat = held_steps(envs) if envs else 1
+        self.needs_vec_normalize = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
+        if _init_setup_model:
+            self._setup_model()
+
+    @property
+    def rollout(self) -> Rollout:
+        assert isinstance(self.rollout_buffer, Rollout)
+        return self.rollout_buffer
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str = "LagrangianPPO",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for `total_timesteps` decisions. With an action repeat, each is several steps of the simulator."""
+        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+
+    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
+        """Collect, count episodes, move λ, and estimate advantages."""
+        self.policy.set_training_mode(False)
+        callback.on_rollout_start()
+        if not collect(self, self._source, callback):
+            return False
+        rollout = self.rollout
+        rollout.check_finite()
+        so_far = self.ledger.add(rollout.rewards, rollout.goals, rollout.costs, rollout.done)
+        self.longest_episode = max(self.longest_episode, float(so_far.elapsed.max()))
+        self.reward_scale = self.reward_scale or measure_reward_scale(rollout, self.gamma)
+        if episodes := self.ledger.latest():
+            self._move_multipliers(episodes)
+            self._log_episodes(episodes)
+        self.logger.record("dual/collision_multiplier", float(self.dual.multipliers[0]))
+        estimate_advantages(self, so_far)
+        callback.on_rollout_end()
+        return True
+
+    def train(self) -> None:
+        self.policy.set_training_mode(True)
+        self._update_learning_rate([self.policy.optimizer, self.cost_optimizer])
+        remaining = self._current_progress_remaining
+        value_clip = None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)(remaining)
+        for name, value in ppo_update(self, FloatSchedule(self.clip_range)(remaining), value_clip).items():
+            self.logger.record(f"train/{name}", value)
+        self._n_updates += self.n_epochs
+        if hasattr(self.policy, "log_std"):
+            self.logger.record("train/std", self.policy.log_std.exp().mean().item())
+        # Only now, so that the update saw the features on which the actions were chosen.
+        for extractor in {self.policy.pi_features_extractor, self.policy.vf_features_extractor}:
+            if isinstance(extractor, Standardize):
+                extractor.absorb(self.rollout.observations[:-1].flatten(0, 1))
+
+    def _move_multipliers(self, episodes: Totals) -> None:
+        """With no newly finished episode there is no evidence, and no step."""
+        if self.ledger.fresh:
+            for (_, constraint), risk in zip(self.dual.items(), episodes.collided.double().mean(0), strict=True):
+                constraint.record(risk, weight=(self.ledger.fresh * constraint.bound / _FULL_EVIDENCE).clamp(max=1))
+            self.dual.step()
+
+    def _log_episodes(self, episodes: Totals) -> None:
+        columns = {"rew": episodes.reward, "len": episodes.length, "cost": episodes.cost, "goals": episodes.goals}
+        for name, column in columns.items():
+            self.logger.record(f"rollout/ep_{name}_mean", float(column.mean()))
+        self.logger.record("rollout/collision_probability", float(episodes.collided.double().mean()))
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if isinstance(env, str):
+            env = make_envs(env, None, 1024 if choose_engine(env) == "native" else 8)
+        elif isinstance(env, gym.vector.VectorEnv):
+            env = VectorEnvAdapter(env)
+        elif isinstance(env, gym.Env):
+            env = CostInInfo(env)
+        return PPO._wrap_env(env, verbose, monitor_wrapper)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        collision = Constraint(self.target, self.dual_rule, initial=self.initial_multiplier, cap=self.max_multiplier)
+        self.dual = Dual(collision=collision).to(self.device)
+        layers = self.policy.net_arch
+        hidden = layers.get("vf", []) if isinstance(layers, dict) else layers
+        # On a side stream of random numbers, so that the policy draws what stock PPO draws.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(torch.randint(2**62, ())))
+            critic = CostCritic(self.policy.features_dim, 1, len(self.dual.multipliers), hidden, self.policy.activation_fn)
+        self.cost_critic = critic.to(self.device)
+        self.cost_optimizer = torch.optim.Adam(self.cost_critic.parameters(), eps=1e-5, fused=True)
+        # The ledger is not saved with the model, so a loaded model starts new episodes.
+        self._last_obs = None
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None and isinstance(self.env, NativeVecEnv):
+            self.env.seed(first_seed(seed, Purpose.TRAINING))
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise InputError("This model has no environment. Pass one: LagrangianPPO.load(path, env=env).")
+        if (repeat := held_steps(self.env)) != self.action_repeat:
+            raise InputError(f"The policy holds each action for {self.action_repeat} steps, this environment for {repeat}.")
+        restarts = reset_num_timesteps or self._last_obs is None
+        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        self._source = source_for(self.env, self.device)
+        if restarts:
+            self.ledger = Ledger(self._source.stagger(), costs=len(self.dual.multipliers), depth=self.n_steps)
+        return result
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_source", "ledger", "_last_obs"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", "cost_critic", "cost_optimizer", "dual"], []

@@ -1,0 +1,78 @@
+"""One rollout as [T, N] tensors, and its advantages."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from saferl_dual.errors import InputError
+from saferl_dual.rl.sources import Observation, Step, map_observation
+
+
+def generalized_advantages(errors: Tensor, done: Tensor, decay: Tensor) -> Tensor:
+    """A[t] = errors[t] + decay·A[t + 1] within each episode. Shapes: errors [T, N, C], done [T, N], decay [C]."""
+    carry = decay * ~done[..., None]
+    advantages = errors.clone()
+    rows, carries = advantages.unbind(), carry.unbind()
+    for t in range(len(rows) - 2, -1, -1):
+        rows[t].addcmul_(carries[t], rows[t + 1])
+    return advantages
+
+
+class Rollout:
+    """T decisions in each of N environments. It takes the arguments of SB3's RolloutBuffer, whose place it has."""
+
+    observations: Observation  # [T + 1, N, ...]
+    final_observations: Observation  # [T, N, ...]
+    actions: Tensor  # [T, N, ...]
+    log_probs: Tensor  # [T, N]
+    rewards: Tensor  # [T, N]
+    costs: Tensor  # [T, N, K]
+    goals: Tensor  # [T, N]
+    clearances: Tensor  # [T, N]
+    terminated: Tensor  # [T, N]
+    truncated: Tensor  # [T, N]
+
+    # Filled in after collection. The advantage is the mixed one that the actor follows.
+    values: Tensor  # [T, N]
+    returns: Tensor  # [T, N]
+    advantages: Tensor  # [T, N]
+    cost_returns: Tensor  # [T, N, K]
+    cost_weights: Tensor  # [T, N, K], 0 where the cost critic has nothing to learn
+    context: Tensor  # [T, N, E], the cost critic's inputs beside the observation
+
+    # Where each field of a Step goes, after its observation.
+    _STEP_FIELDS = ("final_observations", "rewards", "costs", "goals", "clearances", "terminated", "truncated")
+
+    def __init__(self, buffer_size: int, observation_space: spaces.Space, action_space: spaces.Space, **_: Any) -> None:
+        self.buffer_size = buffer_size
+
+    def begin(self, observation: Observation) -> None:
+        self._store("observations", 0, observation, self.buffer_size + 1)
+
+    def add(self, t: int, actions: Tensor, log_probs: Tensor, step: Step) -> None:
+        self._store("observations", t + 1, step.observation, self.buffer_size + 1)
+        names = ("actions", "log_probs", *self._STEP_FIELDS)
+        for name, value in zip(names, (actions, log_probs, *step[1:]), strict=True):
+            self._store(name, t, value, self.buffer_size)
+
+    @property
+    def done(self) -> Tensor:
+        return self.terminated | self.truncated
+
+    def observation_at(self, t: int) -> Observation:
+        return map_observation(lambda rows: rows[t], self.observations)
+
+    def check_finite(self) -> None:
+        parts = self.observations if isinstance(self.observations, dict) else {"": self.observations}
+        named = {f"observation {key}".strip(): rows for key, rows in parts.items()} | {"reward": self.rewards}
+        for name, rows in named.items():
+            # A sum is far cheaper than a test of every entry, and is finite if they all are.
+            if not rows.sum().isfinite() and len(faults := (~rows.isfinite()).nonzero()):
+                raise InputError(f"The {name} of environment {int(faults[0, 1])} is not finite. Training has stopped.")
+
+    def _store(self, name: str, t: int, value: Observation, length: int) -> None:
+        if not hasattr(self, name):
+            setattr(self, name, map_observation(lambda row: row.new_zeros(length, *row.shape), value))
+        map_observation(lambda rows, row: rows[t].copy_(row), getattr(self, name), value)

@@ -1,0 +1,88 @@
+"""Many worlds of one task, stepped together on the CPU's threads."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+from numba import njit, prange
+
+from saferl_dual.sim.tasks import Task
+from saferl_dual.sim.world import OUTCOME, WORLD, start, step
+
+
+def _kernels(source_digest: str) -> tuple[Callable[..., object], Callable[..., object]]:
+    """The two CPU launchers.
+
+    Numba's disk cache watches only this file, but it also keys on closed-over values. Returning the digest of the
+    whole package therefore keeps a change to the physics from running stale code.
+    """
+
+    @njit(parallel=True, cache=True)
+    def start_all(task: np.ndarray, worlds: np.ndarray, observations: np.ndarray) -> str:
+        for i in prange(len(worlds)):
+            start(task[0], worlds[i], observations[i])
+        return source_digest
+
+    @njit(parallel=True, cache=True)
+    def step_all(
+        task: np.ndarray,
+        worlds: np.ndarray,
+        actions: np.ndarray,
+        repeat: int,
+        outcomes: np.ndarray,
+        observations: np.ndarray,
+        finals: np.ndarray,
+    ) -> str:
+        for i in prange(len(worlds)):
+            step(task[0], worlds[i], actions[i], repeat, len(worlds), outcomes[i], observations[i], finals[i])
+        return source_digest
+
+    return start_all, step_all
+
+
+_SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_start_all, _step_all = _kernels(sha256(_SOURCE).hexdigest())
+
+
+class Simulator:
+    """`count` worlds that restart by themselves. Each step overwrites `observations` and `outcomes` in place.
+
+    After `reset(seed)`, episode j of world i has the seed `seed + i + j·count`. That seed and the actions alone
+    decide the episode, so results do not depend on the number of threads.
+    """
+
+    def __init__(self, task: Task, count: int) -> None:
+        self.task = task
+        self._packed_task = task.pack()
+        self.worlds = np.zeros(count, WORLD)
+        self.outcomes = np.zeros(count, OUTCOME)
+        self.observations = np.zeros((count, task.observation_size), np.float32)
+        # A row is valid only where the last step ended an episode.
+        self.final_observations = np.zeros_like(self.observations)
+
+    def reset(self, seed: int) -> None:
+        self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)
+        _start_all(self._packed_task, self.worlds, self.observations)
+
+    def stagger(self) -> np.ndarray:
+        """Spread the clocks over the horizon, so that episodes end at a steady rate. Returns which were cut short."""
+        self.worlds["clock"] = np.arange(len(self.worlds)) * self.task.horizon // len(self.worlds)
+        return self.worlds["clock"] > 0
+
+    def step(self, actions: np.ndarray, repeat: int = 1) -> None:
+        """Apply `actions`, [count, 2], for `repeat` steps or until the episode ends."""
+        actions = np.ascontiguousarray(actions, np.float32)
+        if actions.shape != (len(self.worlds), 2):
+            raise ValueError(f"Actions must have the shape {(len(self.worlds), 2)}, not {actions.shape}.")
+        _step_all(
+            self._packed_task, self.worlds, actions, repeat, self.outcomes, self.observations, self.final_observations
+        )
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Everything that the next step depends on, random streams included, as plain arrays."""
+        return {"worlds": self.worlds.view(np.uint8).copy(), "observations": self.observations.copy()}
+
+    def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        self.worlds.view(np.uint8)[:] = state["worlds"]
+        self.observations[:] = state["observations"]

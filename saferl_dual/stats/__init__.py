@@ -1,0 +1,1 @@
+"""Whether a requirement holds, decided on fresh data."""

@@ -1,0 +1,43 @@
+"""Exact bounds on a probability (Clopper and Pearson, 1934), and planning with them."""
+
+import math
+from bisect import bisect_right
+
+from scipy.special import betaincinv
+
+from saferl_dual.stats.verdicts import Finding
+
+
+def upper_bound(events: int, trials: int, confidence: float) -> float:
+    """The p at which `events` or fewer would be seen with probability 1 − confidence."""
+    return 1.0 if events == trials else float(betaincinv(events + 1, trials - events, confidence))
+
+
+def lower_bound(events: int, trials: int, confidence: float) -> float:
+    """The p at which `events` or more would be seen with probability 1 − confidence."""
+    return 0.0 if events == 0 else float(betaincinv(events, trials - events + 1, 1 - confidence))
+
+
+def judge_probability(events: int, trials: int, bound: float, confidence: float) -> Finding:
+    """Valid if the trials are independent and their number was fixed beforehand."""
+    if not 0 <= events <= trials or trials == 0:
+        raise ValueError(f"{events} events in {trials} trials is not a possible count.")
+    return Finding(
+        estimate=events / trials,
+        lower=lower_bound(events, trials, confidence),
+        upper=upper_bound(events, trials, confidence),
+        bound=bound,
+    )
+
+
+def fewest_trials(bound: float, confidence: float) -> int:
+    """The number of trials that meets `bound` if no event occurs."""
+    return math.ceil(math.log1p(-confidence) / math.log1p(-bound))
+
+
+def certifiable_probability(bound: float, trials: int, confidence: float, power: float) -> float:
+    """The largest true probability for which `trials` trials give "met" with probability `power`."""
+    allowed = bisect_right(range(trials + 1), bound, key=lambda events: upper_bound(events, trials, confidence)) - 1
+    if allowed < 0:
+        raise ValueError(f"{trials} trials cannot meet {bound}; that takes {fewest_trials(bound, confidence)}.")
+    return upper_bound(allowed, trials, 1 - power)

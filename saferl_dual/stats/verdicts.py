@@ -1,0 +1,30 @@
+"""An estimate, its confidence bounds, and what they say about a requirement."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["met", "not_met", "undecided"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The requirement "at most `bound`", measured. `lower` and `upper` are one-sided confidence bounds."""
+
+    estimate: float
+    lower: float
+    upper: float
+    bound: float
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.upper <= self.bound:
+            return "met"
+        return "not_met" if self.lower > self.bound else "undecided"
+
+
+def joint_verdict(findings: Iterable[Finding]) -> Verdict:
+    verdicts = {finding.verdict for finding in findings}
+    if "not_met" in verdicts:
+        return "not_met"
+    return "undecided" if "undecided" in verdicts else "met"
