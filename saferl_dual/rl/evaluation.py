@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
@@ -28,6 +31,24 @@ class Agent:
     action_repeat: int = 1
     normalizer: VecNormalize | None = None
 
+    def predict(self, observation: Any, deterministic: bool = True) -> tuple[np.ndarray, Any]:
+        """The action for a raw observation, in SB3's form: (action, None). Hold it for `action_repeat` steps."""
+        if self.normalizer:
+            observation = self.normalizer.normalize_obs(observation)
+        return self.policy.predict(observation, deterministic=deterministic)
+
+
+def agent_of(model: BaseAlgorithm | Agent) -> Agent:
+    if isinstance(model, Agent):
+        return model
+    normalizer = model.get_vec_normalize_env()
+    if getattr(model, "needs_vec_normalize", False) and normalizer is None:
+        raise InputError(
+            "This model was trained behind VecNormalize and needs its statistics. Load it with them: "
+            "LagrangianPPO.load(path, env=VecNormalize.load(statistics_path, env))."
+        )
+    return Agent(model.policy, getattr(model, "action_repeat", 1), normalizer)
+
 
 @dataclass(frozen=True)
 class Played:
@@ -44,9 +65,9 @@ def play(
     episodes: int,
     first_seed: int,
     action_mode: str,
-    on_progress: Callable[[int], None] | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
 ) -> Played:
-    """Play `episodes` episodes to their ends. `on_progress` hears how many are finished."""
+    """Play `episodes` episodes to their ends. `on_progress` hears how many of them are finished."""
     rounds = -(-episodes // _MOST_COPIES[engine])
     with closing(make_envs(task, engine, -(-episodes // rounds), agent.action_repeat)) as envs:
         _check_spaces(agent.policy, envs, task)
@@ -59,7 +80,7 @@ def play(
 
 
 def _fill_quotas(
-    agent: Agent, source: VecEnvSource, episodes: int, take_mean: bool, on_progress: Callable[[int], None] | None
+    agent: Agent, source: VecEnvSource, episodes: int, take_mean: bool, on_progress: Callable[[int, int], None] | None
 ) -> Played:
     """Copy i plays episodes i, i + N, i + 2N, ... Taking the first to finish would favour the short ones."""
     policy, count = agent.policy, source.env.num_envs
@@ -92,7 +113,7 @@ def _fill_quotas(
             playing += count * done
             running[done] = 0
             if on_progress:
-                on_progress(finished)
+                on_progress(finished, episodes)
         if Totals.unpack(running).length.max() >= MAX_EPISODE_LENGTH:
             raise endless_episode()
 

@@ -23,12 +23,6 @@ def _proximity(lidar: Tensor) -> Tensor:
     return torch.exp(lidar * gain + (_PROXIMITY_DECAY * _PROXIMITY_RADIUS - gain))
 
 
-def _direction(lidar: Tensor) -> Tensor:
-    """A single object's lidar divided by its peak, so that it points as clearly from afar; then the peak."""
-    peak = lidar.amax(1, keepdim=True)
-    return torch.cat([lidar / peak.clamp(min=1e-6), peak], 1)
-
-
 def _heading(lidar: Tensor) -> Tensor:
     """A single object's lidar as the cosine and sine of its bearing, and its nearness."""
     bins = lidar.shape[1]
@@ -37,7 +31,7 @@ def _heading(lidar: Tensor) -> Tensor:
     return torch.cat([lidar @ torch.stack([angles.cos(), angles.sin()], 1) / peak.clamp(min=1e-6), 2 * peak - 1], 1)
 
 
-TRANSFORMS = {"raw": torch.clone, "proximity": _proximity, "direction": _direction, "heading": _heading}
+TRANSFORMS = {"raw": torch.clone, "proximity": _proximity, "heading": _heading}
 
 
 class SensorFeatures(BaseFeaturesExtractor):

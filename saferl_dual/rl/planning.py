@@ -24,6 +24,11 @@ def default_episodes(delta: float, engine: str) -> int:
     return max(10_000, _per_delta(100, delta)) if engine == "native" else _per_delta(50, delta)
 
 
+def validation_episodes(delta: float, engine: str) -> int:
+    """For each checkpoint: as many as the engine plays in a small share of the training's time."""
+    return _per_delta({"native": 200, "mujoco": 10, "gymnasium": 50}[engine], delta)
+
+
 def default_target(delta: float) -> float:
     """The risk that 50/δ episodes certify nine times in ten: about 0.6 δ. A dual method settles at its target."""
     return certifiable_probability(delta, _per_delta(50, delta), CONFIDENCE, _POWER)

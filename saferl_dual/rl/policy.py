@@ -20,7 +20,7 @@ class ScaledPolicy(ActorCriticPolicy):
     """The "MlpPolicy" of LagrangianPPO.
 
     A continuous action is the middle of its range plus `action_scale` times half that range times the network's
-    output. `action_repeat` records for how many steps each action is meant to be held.
+    output.
     """
 
     action_centre: Tensor

@@ -116,6 +116,11 @@ class LagrangianPPO(PPO):
         assert isinstance(self.rollout_buffer, Rollout)
         return self.rollout_buffer
 
+    @property
+    def networks(self) -> torch.nn.ModuleDict:
+        """What a checkpoint is made of."""
+        return torch.nn.ModuleDict({"policy": self.policy, "cost_critic": self.cost_critic, "dual": self.dual})
+
     def learn(
         self,
         total_timesteps: int,

@@ -1,0 +1,5 @@
+import sys
+
+from saferl_dual.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,59 @@
+"""One function for each command. It returns what to print and the exit status."""
+
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from saferl_dual.cli.display import Display
+from saferl_dual.cli.wording import describe_bench, describe_certificate
+from saferl_dual.rl.certificate import Certificate
+from saferl_dual.runs.bench import bench as run_bench
+from saferl_dual.runs.config import load_config
+from saferl_dual.runs.evaluate import evaluate as evaluate_run
+from saferl_dual.runs.export import export as export_run
+from saferl_dual.runs.train import train as train_run
+
+_STATUS = {"met": 0, "not_met": 3, "undecided": 4}
+
+
+def _given(arguments: Namespace, *names: str) -> dict:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _look_in_working_folder(task: str | None) -> None:
+    """So that `module:factory` finds module.py where the user stands. Last in line, so that it shadows nothing."""
+    if task and ":" in task:
+        sys.path.append(str(Path.cwd()))
+
+
+def _judged(certificate: Certificate, as_json: bool) -> tuple[str, int]:
+    text = json.dumps(certificate.to_dict(), indent=2) if as_json else describe_certificate(certificate)
+    return text, _STATUS[certificate.verdict]
+
+
+def train(arguments: Namespace) -> tuple[str, int]:
+    config = load_config(arguments.task, **_given(arguments, "delta", "target", "seed", "steps", "engine", "device"))
+    _look_in_working_folder(config.task)
+    with Display() as display:
+        certificate = train_run(config, arguments.out, display)
+    print(f"The run is in {arguments.out}.", file=sys.stderr)
+    return _judged(certificate, arguments.json)
+
+
+def evaluate(arguments: Namespace) -> tuple[str, int]:
+    _look_in_working_folder(arguments.env)
+    options = _given(arguments, "env", "engine", "delta", "episodes", "confidence", "action_mode", "seed", "device")
+    with Display() as display:
+        certificate = evaluate_run(arguments.run, **options, on_progress=display.on_episodes)
+    return _judged(certificate, arguments.json)
+
+
+def export(arguments: Namespace) -> tuple[str, int]:
+    repeat = int(export_run(arguments.run, arguments.onnx)["action_repeat"])
+    return f"Wrote {arguments.onnx}." + (f" Hold each action for {repeat} steps." if repeat > 1 else ""), 0
+
+
+def bench(arguments: Namespace) -> tuple[str, int]:
+    result = run_bench(lambda stage: print(f"Measuring {stage.replace('_', ' ')} ...", file=sys.stderr))
+    return json.dumps(result, indent=2) if arguments.json else describe_bench(result), 0

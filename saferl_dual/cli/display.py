@@ -1,0 +1,65 @@
+"""Progress on standard error: a live bar in a terminal, and a line every few seconds elsewhere."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from time import monotonic
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from saferl_dual.cli.wording import describe_plan, describe_row
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.train import Watcher
+
+_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_FRAMES = 0.2
+
+
+class Display(Watcher):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._stage = ""
+        self._stage_began = self._shown = monotonic()
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def on_start(self, config: Config) -> None:
+        self._config = config
+        self._console.print(describe_plan(config))
+
+    def on_rollout(self, row: Mapping[str, float]) -> None:
+        self._show("Training", int(row["steps"]), self._config.steps, "steps", describe_row(row, self._config))
+
+    def on_episodes(self, finished: int, total: int) -> None:
+        self._show("Certifying", finished, total, "episodes", f"{finished:,} of {total:,} episodes")
+
+    def on_warning(self, message: str) -> None:
+        self._console.print(f"Warning: {message}")
+
+    def _show(self, stage: str, done: int, total: int, unit: str, detail: str) -> None:
+        now = monotonic()
+        if stage != self._stage:
+            self._stage, self._stage_began, self._done_at_first = stage, now, done
+        elif done < total and now - self._shown < (
+            _SECONDS_BETWEEN_FRAMES if self._live.is_started else _SECONDS_BETWEEN_LINES
+        ):
+            return
+        self._shown = now
+        headline = f"{stage} {min(done / total, 1):4.0%}"
+        if done > self._done_at_first:
+            speed = (done - self._done_at_first) / max(now - self._stage_began, 1e-3)
+            headline += f"   {speed:,.0f} {unit}/s   {timedelta(seconds=round(max(total - done, 0) / speed))} left"
+        if self._live.is_started:
+            self._live.update(Group(Text(headline), Text(detail), ProgressBar(total, done, width=60)), refresh=True)
+        else:
+            self._console.print(f"{headline}   {detail}")

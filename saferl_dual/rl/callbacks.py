@@ -1,0 +1,88 @@
+"""Selecting a checkpoint. SB3's EvalCallback keeps the best return whatever the risk."""
+
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from saferl_dual.envs.catalog import EnvSource, choose_engine
+from saferl_dual.errors import InputError, check_choice, check_count
+from saferl_dual.rl.collector import RolloutCallback
+from saferl_dual.rl.evaluation import ACTION_MODES, agent_of, play
+from saferl_dual.rl.planning import validation_episodes
+from saferl_dual.rl.ppo import LagrangianPPO
+from saferl_dual.rl.seeds import MAX_EPISODES, Purpose, first_seed
+from saferl_dual.stats.binomial import judge_probability
+from saferl_dual.stats.verdicts import Finding
+
+# Shares of training after which a checkpoint is validated; the last iterate always is. Earlier ones are seldom best.
+_VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
+_CLEARLY = 0.9
+
+
+class Validation(NamedTuple):
+    timesteps: int
+    mean_return: float
+    risk: Finding
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """The best return that is clearly under the target; failing that, just under it; failing that, least risk.
+
+        The best of several noisy estimates tends to be a lucky one, which is why "clearly" comes first.
+        """
+        if self.risk.estimate > self.risk.bound:
+            return 0, -self.risk.estimate
+        return 2 if self.risk.verdict == "met" else 1, self.mean_return
+
+
+class KeepBestFeasible(RolloutCallback):
+    """Validates a `LagrangianPPO` late in its training, and ends `learn` with the best feasible checkpoint in place.
+
+    Validation has seeds of its own, which no certificate uses. `best` tells which checkpoint was kept.
+
+    :param make_env: a function that makes a new environment, or a task's id.
+    :param episodes: for each validation. By default 200/δ natively, 10/δ on MuJoCo and 50/δ elsewhere.
+    :param action_mode: the mode that will be certified.
+    """
+
+    model: LagrangianPPO
+
+    def __init__(
+        self, make_env: EnvSource, episodes: int | None = None, *, engine: str | None = None, action_mode: str = "mean"
+    ) -> None:
+        super().__init__()
+        if episodes is not None:
+            check_count("episodes", episodes, MAX_EPISODES)
+        check_choice("action mode", action_mode, ACTION_MODES)
+        self._make_env, self._engine = make_env, choose_engine(make_env, engine)
+        self._episodes, self._action_mode = episodes, action_mode
+        self.best: Validation | None = None
+
+    def _on_training_start(self) -> None:
+        if not isinstance(self.model, LagrangianPPO):
+            raise InputError(f"KeepBestFeasible needs a LagrangianPPO's target, not a {type(self.model).__name__}.")
+        first, last = self.model.num_timesteps, self.model._total_timesteps
+        self._due = [first + share * (last - first) for share in _VALIDATE_AT]
+        self._weights: dict[str, Any] = {}
+        self.best = None
+
+    def _on_rollout_start(self) -> None:
+        if self._due and self.model.num_timesteps >= self._due[0]:
+            self._due = [point for point in self._due if point > self.model.num_timesteps]
+            self._validate()
+
+    def _on_training_end(self) -> None:
+        self._validate()
+        self.logger.dump(self.model.num_timesteps)
+        self.model.networks.load_state_dict(self._weights)
+
+    def _validate(self) -> None:
+        model = self.model
+        episodes = self._episodes or validation_episodes(model.delta, self._engine)
+        seed = first_seed(model.seed or 0, Purpose.VALIDATION)
+        totals = play(agent_of(model), self._make_env, self._engine, episodes, seed, self._action_mode).totals
+        risk = judge_probability(int(totals.collided.sum()), episodes, model.target, _CLEARLY)
+        validation = Validation(model.num_timesteps, float(totals.reward.mean()), risk)
+        self.logger.record("validation/mean_return", validation.mean_return)
+        self.logger.record("validation/collision_probability", risk.estimate)
+        if self.best is None or validation.rank >= self.best.rank:
+            self.best, self._weights = validation, deepcopy(model.networks.state_dict())

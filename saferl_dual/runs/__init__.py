@@ -1,0 +1,1 @@
+"""Configs, the run folder, and the jobs that the commands run."""

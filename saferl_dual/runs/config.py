@@ -1,0 +1,173 @@
+"""What a run is made from. Flags override the user's TOML, which overrides the task's preset and these defaults."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from saferl_dual.envs.catalog import ENGINES, choose_engine, observation_slices
+from saferl_dual.envs.native import MAX_ENVS
+from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
+from saferl_dual.errors import InputError, check_choice
+from saferl_dual.rl.evaluation import ACTION_MODES
+from saferl_dual.rl.features import TRANSFORMS
+from saferl_dual.rl.planning import CONFIDENCE, check_delta, check_target, default_episodes, default_target, validation_episodes
+from saferl_dual.rl.ppo import DEFAULT_RULE
+from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED
+from saferl_dual.runs.schema import among, build, read_toml, within
+from saferl_dual.stats.binomial import fewest_trials
+
+CONFIG_FORMAT = 1
+_MAX_STEPS = 10**12
+_MAX_ROLLOUT = 2**22
+_MAX_COPIES = 1024
+_MAX_LAYERS = 8
+_PRESETS = {"SafetyPointGoal0-v0": "point_goal0", "SafetyPointGoal1-v0": "point_goal1"}
+
+
+@dataclass(frozen=True)
+class PolicyConfig:
+    """All that it takes, with the spaces, to rebuild the policy. `features` maps an observation's part to a transform."""
+
+    hidden: tuple[int, ...] = within((64, 64), 1, 4096)
+    critic_hidden: tuple[int, ...] = within((64, 64), 1, 4096)
+    activation: str = among("tanh", ("tanh", "relu"))
+    log_std: float = within(0.0, -10, 5)
+    action_repeat: int = within(1, 1, MAX_ACTION_REPEAT)
+    action_scale: tuple[float, ...] = within((), 1e-6, 1000)
+    features: dict[str, str] = field(default_factory=dict, metadata={"choices": tuple(TRANSFORMS)})
+
+    def __post_init__(self) -> None:
+        if max(len(self.hidden), len(self.critic_hidden)) > _MAX_LAYERS:
+            raise InputError(f"policy.hidden and policy.critic_hidden take at most {_MAX_LAYERS} layers.")
+
+
+@dataclass(frozen=True)
+class PPOConfig:
+    n_envs: int = within(16, 1, MAX_ENVS)
+    n_steps: int = within(64, 2, _MAX_ROLLOUT)
+    batch_size: int = within(256, 2, _MAX_ROLLOUT)
+    n_epochs: int = within(5, 1, 100)
+    learning_rate: float = within(1e-3, 1e-8, 1)
+    gamma: float = within(0.99, 0, 1)
+    gae_lambda: float = within(0.95, 0, 1)
+    clip_range: float = within(0.2, 1e-3, 1)
+    ent_coef: float = within(0.0, 0, 100)
+    reward_scale: float | None = within(None, 1e-12, 10**12)
+
+
+@dataclass(frozen=True)
+class CostConfig:
+    """The cost that supplies gradients. The weights are those of `CostShaping`, and count only if it is "shaped"."""
+
+    signal: str = among("first_hit", ("first_hit", "shaped"))
+    gamma: float | None = within(None, 0, 1)
+    entry: float = within(1.0, 0, 1000)
+    inside: float = within(0.0, 0, 1000)
+    near: float = within(0.0, 0, 1000)
+    margin: float = within(0.1, 1e-6, 1000)
+
+
+@dataclass(frozen=True)
+class DualConfig:
+    """`rate` is the step of any rule, and PI's ki."""
+
+    rule: str = among("multiplicative", ("multiplicative", "pi", "ascent"))
+    rate: float = within(DEFAULT_RULE.rate, 0, 10**6)
+    kp: float = within(DEFAULT_RULE.kp, 0, 10**6)
+    initial: float = within(1.0, 0, 10**9)
+    cap: float = within(1000.0, 1e-3, 10**9)
+
+    def __post_init__(self) -> None:
+        if self.initial > self.cap:
+            raise InputError(f"dual.initial ({self.initial:g}) must not be above dual.cap ({self.cap:g}).")
+
+
+@dataclass(frozen=True)
+class CertificateConfig:
+    episodes: int | None = within(None, 1, MAX_EPISODES)
+    validation_episodes: int | None = within(None, 1, MAX_EPISODES)
+    confidence: float = within(CONFIDENCE, 0.5, 0.999999)
+    action_mode: str = among("mean", ACTION_MODES)
+
+
+@dataclass(frozen=True)
+class Config:
+    task: str
+    delta: float
+    format: int = within(CONFIG_FORMAT, 1, CONFIG_FORMAT)
+    seed: int = within(0, 0, MAX_SEED)
+    steps: int = within(200_000, 1, _MAX_STEPS)
+    target: float | None = None
+    engine: str | None = among(None, ENGINES)
+    device: str = "auto"
+    policy: PolicyConfig = PolicyConfig()  # noqa: RUF009
+    ppo: PPOConfig = PPOConfig()  # noqa: RUF009
+    cost: CostConfig = CostConfig()  # noqa: RUF009
+    dual: DualConfig = DualConfig()  # noqa: RUF009
+    certificate: CertificateConfig = CertificateConfig()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        check_delta(self.delta)
+        if self.target is not None:
+            check_target(self.target, self.delta)
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None}))
+
+
+def load_config(task_or_path: str, **flags: Any) -> Config:
+    """The complete config for a task's name or a TOML file. Flags that are None are not given."""
+    path = Path(task_or_path)
+    given = read_toml(path) if path.suffix.lower() == ".toml" else {"task": task_or_path}
+    if flags.get("delta") is not None and given.get("delta", flags["delta"]) != flags["delta"]:
+        # The file's target was chosen for the file's δ.
+        given.pop("target", None)
+    given |= {name: value for name, value in flags.items() if value is not None}
+    plain = build(Config, given)
+    engine = choose_engine(plain.task, plain.engine)
+    config = build(Config, _merged(_preset(plain.task, engine, plain.delta), given))
+    certificate = replace(
+        config.certificate,
+        episodes=config.certificate.episodes or default_episodes(config.delta, engine),
+        validation_episodes=config.certificate.validation_episodes or validation_episodes(config.delta, engine),
+    )
+    config = replace(config, engine=engine, target=config.target or default_target(config.delta), certificate=certificate)
+    _check_together(config)
+    return config
+
+
+def _preset(task: str, engine: str, delta: float) -> dict[str, Any]:
+    """A task's tuned settings. Its table for the engine overrides the rest, and its steps are those for δ ≥ 0.05."""
+    if task not in _PRESETS:
+        return {}
+    preset = read_toml(Path(__file__).parent / "presets" / f"{_PRESETS[task]}.toml")
+    by_engine = {name: preset.pop(name, {}) for name in ENGINES}
+    preset = _merged(preset, by_engine[engine])
+    # Rarer collisions take more experience to learn from.
+    preset["steps"] = int(round(preset["steps"] * max(1, 0.05 / delta) ** 0.5, -5))
+    return preset
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections merge key by key. A value inside one, a table of features too, is replaced whole."""
+    sections = {name: base[name] | table for name, table in changes.items() if isinstance(base.get(name), dict)}
+    return {**base, **changes, **sections}
+
+
+def _check_together(config: Config) -> None:
+    ppo, certificate = config.ppo, config.certificate
+    if ppo.n_envs * ppo.n_steps > _MAX_ROLLOUT:
+        raise InputError(f"ppo.n_envs × ppo.n_steps must be at most {_MAX_ROLLOUT:,}. Lower one of them.")
+    if config.engine != "native" and ppo.n_envs > _MAX_COPIES:
+        raise InputError(f"ppo.n_envs must be at most {_MAX_COPIES:,} on the {config.engine} engine.")
+    needed = fewest_trials(config.delta, certificate.confidence)
+    if certificate.episodes and certificate.episodes < needed:
+        raise InputError(f"certificate.episodes is {certificate.episodes}, but meeting this δ takes {needed} or more.")
+    parts = observation_slices(config.task)
+    if config.policy.features and not parts:
+        raise InputError(f"{config.task} has no named observation parts, so leave policy.features out.")
+    for name in config.policy.features:
+        check_choice("observation part in policy.features:", name, parts)

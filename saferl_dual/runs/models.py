@@ -1,0 +1,82 @@
+"""From a config to a model."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import CombinedExtractor
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
+
+from saferl_dual.dual import PI, Ascent, Multiplicative, Rule
+from saferl_dual.envs.catalog import observation_slices
+from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.features import SensorFeatures
+from saferl_dual.rl.policy import ScaledPolicy
+from saferl_dual.rl.ppo import DEFAULT_RULE, LagrangianPPO
+from saferl_dual.runs.config import Config, DualConfig, PolicyConfig
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
+
+
+def _policy_kwargs(settings: PolicyConfig, slices: Mapping[str, slice], space: spaces.Space) -> dict[str, Any]:
+    kwargs: dict[str, Any] = {
+        "net_arch": {"pi": list(settings.hidden), "vf": list(settings.critic_hidden)},
+        "activation_fn": _ACTIVATIONS[settings.activation],
+        "log_std_init": settings.log_std,
+        "action_scale": settings.action_scale,
+        "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+    }
+    if settings.features:
+        # In the observation's order, so that the order of a table's keys means nothing.
+        parts = sorted((slices[name].start, slices[name].stop, how) for name, how in settings.features.items())
+        kwargs |= {"features_extractor_class": SensorFeatures, "features_extractor_kwargs": {"parts": parts}}
+    elif isinstance(space, spaces.Dict):
+        kwargs["features_extractor_class"] = CombinedExtractor
+    return kwargs
+
+
+def build_policy(
+    task: str, settings: PolicyConfig, observation_space: spaces.Space, action_space: spaces.Space
+) -> ActorCriticPolicy:
+    """The policy of `build_model`, untrained and without an environment."""
+    kwargs = _policy_kwargs(settings, observation_slices(task), observation_space)
+    return ScaledPolicy(observation_space, action_space, lambda _: 0.0, **kwargs)
+
+
+def _rule(settings: DualConfig) -> Rule:
+    if settings.rule == "ascent":
+        return Ascent(settings.rate)
+    if settings.rule == "pi":
+        return PI(kp=settings.kp, ki=settings.rate)
+    return Multiplicative(settings.rate, kp=settings.kp, max_excess=DEFAULT_RULE.max_excess)
+
+
+def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
+    ppo, cost = config.ppo, config.cost
+    return LagrangianPPO(
+        ScaledPolicy,
+        envs,
+        delta=config.delta,
+        target=config.target,
+        dual_rule=_rule(config.dual),
+        initial_multiplier=config.dual.initial,
+        max_multiplier=config.dual.cap,
+        cost_shaping=CostShaping(cost.entry, cost.inside, cost.near, cost.margin) if cost.signal == "shaped" else None,
+        cost_gamma=cost.gamma,
+        reward_scale=ppo.reward_scale,
+        learning_rate=LinearSchedule(ppo.learning_rate, 0.0, 1.0),
+        n_steps=ppo.n_steps,
+        batch_size=min(ppo.batch_size, ppo.n_steps * envs.num_envs),
+        n_epochs=ppo.n_epochs,
+        gamma=ppo.gamma,
+        gae_lambda=ppo.gae_lambda,
+        clip_range=ppo.clip_range,
+        ent_coef=ppo.ent_coef,
+        policy_kwargs=_policy_kwargs(config.policy, observation_slices(config.task), envs.observation_space),
+        seed=config.seed,
+        device=config.device,
+    )

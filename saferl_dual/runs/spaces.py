@@ -1,0 +1,43 @@
+"""Gymnasium spaces as plain JSON, so that a run opens without its environment and without unpickling."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+from saferl_dual.errors import InputError
+
+
+def describe_space(space: spaces.Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict) and not any(isinstance(part, spaces.Dict) for part in space.values()):
+        return {"kind": "dict", "parts": [[key, describe_space(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Box) and not is_image_space(space):
+        # As text, since JSON has no infinity.
+        low, high = (end.astype(str).tolist() for end in (space.low, space.high))
+        return {"kind": "box", "dtype": space.dtype.name, "low": low, "high": high}
+    if isinstance(space, spaces.Discrete) and space.start == 0:
+        return {"kind": "discrete", "n": int(space.n)}
+    if isinstance(space, spaces.MultiDiscrete) and not space.start.any():
+        return {"kind": "multi_discrete", "nvec": space.nvec.tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return {"kind": "multi_binary", "n": np.asarray(space.n).tolist()}
+    raise InputError(
+        f"The space {space} is not supported. Use Box (not an image), MultiBinary, Discrete or MultiDiscrete counted "
+        "from 0, or for observations a flat Dict of those."
+    )
+
+
+def rebuild_space(description: dict[str, Any]) -> spaces.Space:
+    match description:
+        case {"kind": "dict", "parts": parts}:
+            return spaces.Dict([(key, rebuild_space(part)) for key, part in parts])
+        case {"kind": "box", "dtype": dtype, "low": low, "high": high}:
+            return spaces.Box(np.array(low).astype(dtype), np.array(high).astype(dtype), dtype=dtype)
+        case {"kind": "discrete", "n": n}:
+            return spaces.Discrete(n)
+        case {"kind": "multi_discrete", "nvec": nvec}:
+            return spaces.MultiDiscrete(nvec)
+        case {"kind": "multi_binary", "n": n}:
+            return spaces.MultiBinary(n)
+    raise ValueError(f"unknown space {description}")

@@ -1,0 +1,103 @@
+"""Train, keep the best feasible checkpoint, and certify it once."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.logger import Logger
+
+from saferl_dual.envs.catalog import make_envs
+from saferl_dual.envs.wrappers import read_cost
+from saferl_dual.errors import InputError
+from saferl_dual.rl.callbacks import KeepBestFeasible
+from saferl_dual.rl.certificate import Certificate, certify
+from saferl_dual.rl.devices import choose_device
+from saferl_dual.rl.evaluation import MAX_EPISODE_LENGTH, endless_episode
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import CERTIFICATE, CONFIG, METRICS, WEIGHTS, RunFolder, to_json
+from saferl_dual.runs.metrics import MetricsWriter
+from saferl_dual.runs.models import build_model
+from saferl_dual.runs.spaces import describe_space
+from saferl_dual.runs.weights import pack_weights, read_agent
+
+_CERTIFICATE_FORMAT = 1
+_NEAR_CAP = 0.99
+
+
+class Watcher:
+    """Hears how a job is going. This one keeps it to itself."""
+
+    def on_start(self, config: Config) -> None:
+        """The input is good, and training begins."""
+
+    def on_warning(self, message: str) -> None:
+        """Something that the user should know, and what to try."""
+
+    def on_rollout(self, row: Mapping[str, float]) -> None:
+        """A row of the metrics."""
+
+    def on_episodes(self, finished: int, total: int) -> None:
+        """The certificate's progress."""
+
+
+def train(config: Config, out: Path, watcher: Watcher | None = None) -> Certificate:
+    watcher = watcher or Watcher()
+    choose_device(config.device)
+    settings, repeat = config.certificate, config.policy.action_repeat
+    with RunFolder.create(out, config.seed) as run:
+        run.write(CONFIG, config.to_toml().encode())
+        if config.engine == "gymnasium":
+            _try_one_episode(config.task)
+        with (
+            closing(make_envs(config.task, config.engine, config.ppo.n_envs, repeat)) as envs,
+            closing(MetricsWriter(out / METRICS, repeat, watcher.on_rollout)) as metrics,
+        ):
+            model = build_model(config, envs)
+            model.set_logger(Logger(None, [metrics]))
+            keep_best = KeepBestFeasible(
+                config.task, settings.validation_episodes, engine=config.engine, action_mode=settings.action_mode
+            )
+            watcher.on_start(config)
+            model.learn(-(-config.steps // repeat), keep_best)
+        if model.dual.multipliers.max() >= _NEAR_CAP * config.dual.cap:
+            watcher.on_warning(
+                f"λ is at its cap, {config.dual.cap:g}, so it could no longer enforce δ. Train longer, raise dual.cap, "
+                "or allow a larger δ."
+            )
+        run.seal(METRICS)
+        run.write(WEIGHTS, pack_weights(model))
+
+        # The policy as it was stored, so that the certificate is about the file that the user keeps.
+        certificate = certify(
+            read_agent(run, config.device),
+            config.task,
+            config.delta,
+            settings.episodes,
+            config.seed,
+            confidence=settings.confidence,
+            action_mode=settings.action_mode,
+            engine=config.engine,
+            on_progress=watcher.on_episodes,
+        )
+        run.write(CERTIFICATE, to_json({"format": _CERTIFICATE_FORMAT, **certificate.to_dict()}))
+    return certificate
+
+
+def _try_one_episode(task: str) -> None:
+    """Refuse now what would fail after the training: a space that cannot be stored, no cost, or no horizon."""
+    with closing(make_envs(task, "gymnasium", 1)) as env:
+        describe_space(env.observation_space)
+        describe_space(actions := env.action_space)
+        if isinstance(actions, spaces.Dict) or (isinstance(actions, spaces.Box) and not actions.is_bounded()):
+            raise InputError(f"{task} has the actions {actions}. They must be discrete, or a Box with finite limits.")
+        env.seed(0)
+        actions.seed(0)
+        env.reset()
+        for _ in range(MAX_EPISODE_LENGTH):
+            _, _, done, infos = env.step(np.array([actions.sample()]))
+            read_cost(infos[0])
+            if done[0]:
+                return
+    raise endless_episode()

@@ -1,0 +1,52 @@
+"""A run's weights, as safetensors with JSON metadata. Opening them executes nothing."""
+
+import json
+from os import PathLike
+from pathlib import Path
+
+from safetensors import safe_open
+from safetensors.torch import save
+
+from saferl_dual.rl.devices import choose_device
+from saferl_dual.rl.evaluation import Agent
+from saferl_dual.rl.ppo import LagrangianPPO
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import CONFIG, WEIGHTS, RunFolder
+from saferl_dual.runs.models import build_policy
+from saferl_dual.runs.schema import build, read_toml
+from saferl_dual.runs.spaces import describe_space, rebuild_space
+
+_WEIGHTS_FORMAT = 1
+
+
+def pack_weights(model: LagrangianPPO) -> bytes:
+    # Copies, since SB3's policy lists its features extractor under three names and safetensors refuses shared memory.
+    tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in model.networks.state_dict().items()}
+    description = {
+        "format": _WEIGHTS_FORMAT,
+        "observation_space": describe_space(model.observation_space),
+        "action_space": describe_space(model.action_space),
+        "reward_scale": model.reward_scale,
+        "longest_episode": model.longest_episode,
+    }
+    return save(tensors, {"saferl_dual": json.dumps(description)})
+
+
+def read_config(run: RunFolder) -> Config:
+    with run.reading(CONFIG) as path:
+        return build(Config, read_toml(path))
+
+
+def read_agent(run: RunFolder, device: str = "auto") -> Agent:
+    config, chosen = read_config(run), choose_device(device)
+    with run.reading(WEIGHTS) as path, safe_open(path, "pt") as file:
+        description = json.loads(file.metadata()["saferl_dual"])
+        spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
+        policy = build_policy(config.task, config.policy, *spaces)
+        policy.load_state_dict({name: file.get_tensor(f"policy.{name}") for name in policy.state_dict()})
+    return Agent(policy.to(chosen), config.policy.action_repeat)
+
+
+def load_policy(run: str | PathLike[str], device: str = "auto") -> Agent:
+    """The policy in a run folder, with `predict(observation)` and `action_repeat`. `certify` takes it too."""
+    return read_agent(RunFolder.open(Path(run)), device)

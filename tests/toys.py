@@ -1,0 +1,94 @@
+"""Small environments whose true risk and optimum have a closed form."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Corridor(gym.Env):
+    """Choose a speed v in [0, 1] at each step: earn scale·v, and collide with probability danger·v².
+
+    The least risky way to earn a given return is a constant speed, so the best return at risk p is `optimum(p)`
+    (nearly so if a collision is `fatal`, that is, ends the episode).
+    """
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self, horizon=10, danger=0.02, scale=1.0, fatal=False):
+        self.horizon, self.danger, self.scale, self.fatal = horizon, danger, scale, fatal
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        speed = float(action[0])
+        hit = self.np_random.random() < self.danger * speed**2
+        self.clock += 1
+        observation = np.array([self.clock / self.horizon], np.float32)
+        ends = (hit and self.fatal) or self.clock >= self.horizon
+        return observation, self.scale * speed, ends, False, {"cost": float(hit)}
+
+    def optimum(self, risk):
+        return self.scale * self.horizon * np.sqrt((1 - (1 - risk) ** (1 / self.horizon)) / self.danger)
+
+    def truth(self, model):
+        """The exact return and risk of the model's mean actions."""
+        clocks = np.arange(self.horizon, dtype=np.float32)[:, None] / self.horizon
+        speeds = model.predict(clocks, deterministic=True)[0][:, 0].astype(float)
+        safe = np.cumprod(np.r_[1, 1 - self.danger * speeds**2])
+        return self.scale * (speeds * (safe[:-1] if self.fatal else 1)).sum(), 1 - safe[-1]
+
+
+class Coin(gym.Env):
+    """Whatever the policy does, an episode collides with probability `risk`, on its first step."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, risk=0.05, horizon=1, fatal=False):
+        self.risk, self.horizon, self.fatal = risk, horizon, fatal
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        hit = self.clock == 0 and self.np_random.random() < self.risk
+        self.clock += 1
+        observation = np.array([self.clock / self.horizon], np.float32)
+        return observation, 1.0, hit and self.fatal, self.clock >= self.horizon, {"cost": float(hit)}
+
+
+class Rewritten(gym.Wrapper):
+    """Passes each step's five values through `change`."""
+
+    def __init__(self, env, change):
+        super().__init__(env)
+        self.change = change
+
+    def step(self, action):
+        return self.change(*self.env.step(action))
+
+
+class Doors(gym.Env):
+    """Discrete actions and a Dict observation. The door that the sign names pays 1 and is safe; others collide."""
+
+    observation_space = spaces.Dict({"sign": spaces.Discrete(3), "noise": spaces.Box(-1, 1, (2,))})
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = {"sign": self.np_random.integers(3), "noise": self.np_random.uniform(-1, 1, 2).astype(np.float32)}
+        return self.seen, {}
+
+    def step(self, action):
+        right = action == self.seen["sign"]
+        return self.seen, float(right), False, True, {"cost": float(not right)}
+
+
+def without_cost():
+    return Rewritten(Coin(), lambda *step: (*step[:4], {}))
