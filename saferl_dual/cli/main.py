@@ -54,7 +54,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add: Callable[[str, str], _Parser] = lambda name, text: commands.add_parser(name, help=text, description=text)  # noqa: E731
 
     train = add("train", "Train a policy, keep the best feasible checkpoint, and certify it once.")
-    train.add_argument("task", metavar="TASK", help="a Safety-Gymnasium or Gymnasium id, module:factory, or CONFIG.toml")
+    train.add_argument(
+        "task", metavar="TASK", help="a Safety-Gymnasium or Gymnasium id, module:factory, or CONFIG.toml"
+    )
     train.add_argument("--delta", type=float, help="the bound on the chance of any collision in an episode")
     train.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new or empty folder")
     train.add_argument("--steps", type=whole_number, help="simulator steps, action repeats included")

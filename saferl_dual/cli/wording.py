@@ -19,7 +19,9 @@ def describe_row(row: Mapping[str, float], config: Config) -> str:
     if "risk" not in row:
         return f"waiting for whole episodes   λ {row['multiplier']:.3g}"
     relation = "≤" if row["risk"] <= config.delta else ">"
-    return f"return {row['return']:.4g}   risk {row['risk']:.3g} {relation} δ {config.delta:g}   λ {row['multiplier']:.3g}"
+    return (
+        f"return {row['return']:.4g}   risk {row['risk']:.3g} {relation} δ {config.delta:g}   λ {row['multiplier']:.3g}"
+    )
 
 
 def describe_certificate(certificate: Certificate) -> str:
@@ -28,7 +30,7 @@ def describe_certificate(certificate: Certificate) -> str:
         claim = {
             "met": f"at most {found.upper:.3g}, within δ = {found.bound:g}",
             "not_met": f"at least {found.lower:.3g}, above δ = {found.bound:g}",
-            "undecided": f"at least {found.lower:.3g} and at most {found.upper:.3g}, either side of δ = {found.bound:g}",
+            "undecided": f"from {found.lower:.3g} to {found.upper:.3g}, either side of δ = {found.bound:g}",
         }[found.verdict]
         lines += [
             f"  P({name} in an episode) is {claim}, at {100 * certificate.confidence:g}% confidence.",
@@ -45,7 +47,9 @@ def describe_certificate(certificate: Certificate) -> str:
         f"seed {certificate.seed}.",
     ]
     if certificate.mean_goals is not None and certificate.mean_goals < _FEW_GOALS:
-        lines.append("  Warning: the policy hardly reaches a goal, so any safety may be from standing still. Train longer.")
+        lines.append(
+            "  Warning: the policy hardly reaches a goal, so any safety may be from standing still. Train longer."
+        )
     return "\n".join(lines)
 
 

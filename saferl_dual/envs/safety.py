@@ -1,5 +1,6 @@
 """The real Safety-Gymnasium as ordinary Gymnasium environments, with the cost in `info["cost"]`."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -34,7 +35,9 @@ SAFETY_IDS = (*_NAVIGATION, *_VELOCITY)
 def make_shipped(task: str) -> gym.Env:
     """The task with nothing but the repairs at import: the yardstick for tests and benchmarks."""
     if task in _NAVIGATION:
-        return CostInInfo(repaired("builder").Builder(task, config={"agent_name": _NAVIGATION[task]}))
+        # Gymnasium compares the package's float32 action limits with float64's range, which warns for nothing.
+        with np.errstate(over="ignore"):
+            return CostInInfo(repaired("builder").Builder(task, config={"agent_name": _NAVIGATION[task]}))
     module, name = _VELOCITY[task]
     env = getattr(repaired(f"tasks.safe_velocity.{module}"), name)()
     return gym.wrappers.TimeLimit(CostInInfo(env), _VELOCITY_HORIZON)
@@ -47,7 +50,7 @@ def make_fast(task: str, action_repeat: int = 1) -> gym.Env:
         return _Float32(ActionRepeat(env, action_repeat))
     unobserved = _Unobserved(env)
     # Observing outside the repeat spares the lidar on every step whose action is held.
-    return _Float32(gym.wrappers.TransformObservation(ActionRepeat(unobserved, action_repeat), unobserved.observe, None))
+    return _Float32(ActionRepeat(unobserved, action_repeat), unobserved.observe)
 
 
 class _Unobserved(gym.Wrapper):
@@ -75,12 +78,13 @@ class _Unobserved(gym.Wrapper):
 class _Float32(gym.ObservationWrapper):
     """Gives the spaces that the native engine has, so that a policy moves between the two."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, observe: Callable[[Any], np.ndarray] = np.asarray) -> None:
         super().__init__(env)
+        self._observe = observe
         self.observation_space, self.action_space = _narrow(env.observation_space), _narrow(env.action_space)
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
-        return np.array(observation, np.float32)
+        return np.array(self._observe(observation), np.float32)
 
 
 def _narrow(space: gym.Space) -> gym.spaces.Box:

@@ -27,7 +27,9 @@ _SENSORS_OFF = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 
 def _without_textures() -> AbstractContextManager[Any]:
     """Every reset compiles a new model. Nothing is rendered, and loading the sky is 98% of that time."""
-    return patch.object(repaired("world"), "yaml", SimpleNamespace(load=lambda *_, **__: _PLAIN_ASSETS, FullLoader=None))
+    return patch.object(
+        repaired("world"), "yaml", SimpleNamespace(load=lambda *_, **__: _PLAIN_ASSETS, FullLoader=None)
+    )
 
 
 def _simulate(task: Any, action: np.ndarray) -> bool:

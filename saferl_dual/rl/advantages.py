@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Rows that go through the critics at once: enough to be fast, few enough to stay in the cache.
 _CHUNK = 4096
+_SPREAD_MEMORY = 0.9
 
 
 def measure_reward_scale(rollout: Rollout, gamma: float) -> float | None:
@@ -70,3 +71,17 @@ def estimate_advantages(model: "LagrangianPPO", so_far: Progress) -> None:
     rollout.context, rollout.values = context[:-1], values[:-1, :, 0]
     rollout.returns, rollout.cost_returns = targets[..., 0], targets[..., 1:]
     rollout.advantages = advantages[..., 0] - advantages[..., 1:] @ model.dual.multipliers
+    if not model.normalize_advantage:
+        _steady_scale(model)
+
+
+def _steady_scale(model: "LagrangianPPO") -> None:
+    """Bring advantages to unit size by their recent spread.
+
+    Normalising each minibatch would shrink the few that hold a collision and swell the rest, and no λ could then
+    outweigh the reward.
+    """
+    variance, mean = torch.var_mean(model.rollout.advantages, correction=0)
+    previous = model.advantage_variance or float(variance)
+    model.advantage_variance = previous + (1 - _SPREAD_MEMORY) * (float(variance) - previous)
+    model.rollout.advantages = (model.rollout.advantages - mean) / (model.advantage_variance**0.5 + 1e-8)

@@ -17,12 +17,13 @@ def first_hit(cost: Tensor, collided_before: Tensor) -> Tensor:
 class CostShaping:
     """A denser stand-in for the first-hit cost, from which rare collisions are learned far sooner.
 
-    A decision costs `entry` if it begins a collision, plus `inside` times the environment's cost, plus up to `near`
-    as `info["clearance"]`, the distance to the nearest danger, falls from `margin` to 0.
+    A decision costs `entry` if it begins a collision, `inside` if it prolongs one, and up to `near` more as
+    `info["clearance"]`, the distance to the nearest danger, falls from `margin` to 0. With `inside` above 0, a policy
+    that collides in every episode still learns which way is out.
     """
 
     entry: float = 1.0
-    inside: float = 0.0
+    inside: float = 0.25
     near: float = 0.0
     margin: float = 0.1
 
@@ -33,7 +34,7 @@ class CostShaping:
 
     def __call__(self, cost: Tensor, was_hit: Tensor, clearance: Tensor) -> Tensor:
         """Shapes: cost [T, N, K]; was_hit [T, N, K], for the episode's previous decision; clearance [T, N]."""
-        shaped = self.entry * ((cost > 0) & ~was_hit) + self.inside * cost
+        shaped = torch.where(was_hit, self.inside, self.entry) * (cost > 0)
         if self.near:
             if torch.isnan(clearance).any():
                 raise InputError('A shaped cost with near > 0 needs info["clearance"] on every step. Or set near = 0.')

@@ -13,7 +13,9 @@ _POWER = 0.9
 def check_delta(delta: float) -> None:
     check_probability("delta", delta)
     if delta < SMALLEST_DELTA:
-        raise InputError(f"delta must be {SMALLEST_DELTA:g} or more, not {delta:g}: a certificate takes 100/δ episodes.")
+        raise InputError(
+            f"delta must be {SMALLEST_DELTA:g} or more, not {delta:g}: a certificate takes 100/δ episodes."
+        )
 
 
 def _per_delta(count: int, delta: float) -> int:

@@ -15,15 +15,26 @@ from torch.distributions import Normal
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import Standardize
 
+LOG_STD_INIT = -0.5
+LOG_STD_FINAL = -1.6
+# Early enough that the mean has time to take up the risk that the noise gives back.
+_NOISE_SETTLES_AT = 0.7
+# Some overshoot is useful: it gives full throttle in spite of the noise.
+_FREE_REACH = 1.5
+
 
 class ScaledPolicy(ActorCriticPolicy):
     """The "MlpPolicy" of LagrangianPPO.
 
     A continuous action is the middle of its range plus `action_scale` times half that range times the network's
     output.
+
+    λ follows the risk of sampled actions, while deployment takes the mean. So that the two end up alike, a ceiling on
+    the noise falls from `log_std_init` to `log_std_final` during training. None leaves the noise free.
     """
 
     action_centre: Tensor
+    action_reach: Tensor
     action_unit: Tensor
 
     def __init__(
@@ -32,31 +43,57 @@ class ScaledPolicy(ActorCriticPolicy):
         action_space: spaces.Space,
         lr_schedule: Schedule,
         action_scale: Sequence[float] | None = None,
+        log_std_init: float = LOG_STD_INIT,
+        log_std_final: float | None = LOG_STD_FINAL,
         **kwargs: Any,
     ) -> None:
         if isinstance(observation_space, spaces.Box):
             kwargs.setdefault("features_extractor_class", Standardize)
-        super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+        super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
         self.action_scale = action_scale
+        self.log_std_final = log_std_final
         if isinstance(action_space, spaces.Box):
-            low, high = (torch.tensor(np.ravel(end), dtype=torch.float32) for end in (action_space.low, action_space.high))
+            low, high = (
+                torch.tensor(np.ravel(end), dtype=torch.float32) for end in (action_space.low, action_space.high)
+            )
             scale = torch.tensor(action_scale or [1.0] * len(low))
             if scale.shape != low.shape or (scale <= 0).any():
                 raise InputError(f"action_scale needs {len(low)} numbers above 0, one for each action: {action_scale}.")
             self.register_buffer("action_centre", (low + high) / 2)
-            self.register_buffer("action_unit", scale * ((high - low) / 2).clamp(min=1e-8))
+            self.register_buffer("action_reach", ((high - low) / 2).clamp(min=1e-8))
+            self.register_buffer("action_unit", scale * self.action_reach)
         elif action_scale:
             raise InputError("action_scale is for continuous actions. Leave it out.")
 
+    def limit_noise(self, progress: float) -> None:
+        """Apply the ceiling for this share of the training."""
+        if self._is_gaussian and self.log_std_final is not None:
+            share = min(1.0, progress / _NOISE_SETTLES_AT)
+            self.log_std.data.clamp_(max=self.log_std_init + share * min(0.0, self.log_std_final - self.log_std_init))
+
+    def overshoot(self, distribution: Distribution) -> Tensor | float:
+        """A loss on means far beyond the limits, where every sample is clipped alike and no gradient leads back."""
+        if not self._is_gaussian:
+            return 0.0
+        return (((distribution.mode() - self.action_centre) / self.action_reach).abs() - _FREE_REACH).relu().square().mean()
+
+    @property
+    def _is_gaussian(self) -> bool:
+        return type(self.action_dist) is DiagGaussianDistribution
+
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
-        if type(self.action_dist) is not DiagGaussianDistribution:
+        if not self._is_gaussian:
             return super()._get_action_dist_from_latent(latent_pi)
         mean = torch.addcmul(self.action_centre, self.action_net(latent_pi), self.action_unit)
         self.action_dist.distribution = Normal(mean, self.log_std.exp() * self.action_unit, validate_args=False)
         return self.action_dist
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return super()._get_constructor_parameters() | {"action_scale": self.action_scale}
+        return super()._get_constructor_parameters() | {
+            "action_scale": self.action_scale,
+            "log_std_init": self.log_std_init,
+            "log_std_final": self.log_std_final,
+        }
 
 
 def ready_to_send(policy: ActorCriticPolicy, actions: Tensor) -> Tensor:

@@ -31,27 +31,31 @@ from saferl_dual.rl.seeds import Purpose, first_seed
 from saferl_dual.rl.sources import source_for
 from saferl_dual.rl.update import ppo_update
 
-DEFAULT_RULE = Multiplicative(rate=0.2, max_excess=1.0, kp=0.5)
+DEFAULT_RULE = Multiplicative(rate=0.15, max_excess=1.0, kp=1.0)
 # A dual step has its full length once the new episodes would hold this many collisions at the target.
 _FULL_EVIDENCE = 4.0
+# λ is the return that a unit of risk buys, which is seldom above return / risk. Far beyond that it only winds up.
+_CAP_TIMES_TARGET = 10.0
 
 
 class LagrangianPPO(PPO):
     """PPO on the advantage A_reward − λ·A_cost, with λ moved by the measured chance of a collision.
 
-    A collision is a step with `info["cost"]` > 0. Arguments that are not listed here are PPO's.
+    A collision is a step with `info["cost"]` > 0. Arguments that are not listed here are PPO's. Their defaults
+    clip less than PPO's do, because the rare sample with a collision is the one that clipping would mute.
 
     :param env: a Gymnasium environment or vector environment, or an SB3 VecEnv such as `NativeVecEnv`.
     :param delta: the bound on the chance that an episode has any collision.
     :param target: the risk that λ steers to. By default about 0.6 δ, which leaves room for a certificate.
     :param dual_rule: how λ moves; see `saferl_dual.dual`.
     :param initial_multiplier: the first λ, in units of `reward_scale` for each collision.
-    :param max_multiplier: the cap on λ.
-    :param cost_shaping: a denser cost for the gradients. By default they use the exact first-hit cost.
+    :param max_multiplier: the cap on λ, by default 10 / target.
+    :param cost_shaping: the cost that supplies gradients. None is the exact first-hit cost.
     :param cost_gamma: the cost critic's discount, by default `gamma`. With 1, the first-hit gradient is unbiased.
     :param reward_scale: rewards are divided by this. By default it is measured on the first rollout with a reward.
     :param n_steps: decisions for each environment in a rollout. By default 1,024 in all, and at least 32 each.
     :param batch_size: by default an eighth of a rollout, and at least 256.
+    :param normalize_advantage: True scales each minibatch by its own spread, as PPO does; False by a running one.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**PPO.policy_aliases, "MlpPolicy": ScaledPolicy}
@@ -65,14 +69,18 @@ class LagrangianPPO(PPO):
         target: float | None = None,
         dual_rule: Rule = DEFAULT_RULE,
         initial_multiplier: float = 1.0,
-        max_multiplier: float = 1000.0,
-        cost_shaping: CostShaping | None = None,
+        max_multiplier: float | None = None,
+        cost_shaping: CostShaping | None = CostShaping(),  # noqa: B008 (it is frozen)
         cost_gamma: float | None = None,
         reward_scale: float | None = None,
         learning_rate: float | Schedule = LinearSchedule(1e-3, 0.0, 1.0),  # noqa: B008 (it has no state)
         n_steps: int | None = None,
         batch_size: int | None = None,
-        n_epochs: int = 5,
+        n_epochs: int = 3,
+        gae_lambda: float = 0.9,
+        clip_range: float | Schedule = 0.4,
+        normalize_advantage: bool = False,
+        max_grad_norm: float = 5.0,
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         **ppo_kwargs: Any,
@@ -85,10 +93,11 @@ class LagrangianPPO(PPO):
             raise InputError(f"reward_scale must be above 0, not {reward_scale!r}.")
         self.dual_rule = dual_rule
         self.initial_multiplier = initial_multiplier
-        self.max_multiplier = max_multiplier
+        self.max_multiplier = max_multiplier or max(initial_multiplier, _CAP_TIMES_TARGET / self.target)
         self.cost_shaping = cost_shaping
         self.reward_scale = reward_scale
         self.longest_episode = 1.0
+        self.advantage_variance = 0.0
 
         envs = None if env is None else self._wrap_env(env, ppo_kwargs.get("verbose", 0))
         count = envs.num_envs if envs else 1
@@ -100,6 +109,10 @@ class LagrangianPPO(PPO):
             n_steps=n_steps,
             batch_size=batch_size or max(256, n_steps * count // 8),
             n_epochs=n_epochs,
+            gae_lambda=gae_lambda,
+            clip_range=clip_range,
+            normalize_advantage=normalize_advantage,
+            max_grad_norm=max_grad_norm,
             rollout_buffer_class=Rollout,  # type: ignore[arg-type]
             device=choose_device(device),
             _init_setup_model=False,
@@ -160,6 +173,8 @@ class LagrangianPPO(PPO):
         for name, value in ppo_update(self, FloatSchedule(self.clip_range)(remaining), value_clip).items():
             self.logger.record(f"train/{name}", value)
         self._n_updates += self.n_epochs
+        if isinstance(self.policy, ScaledPolicy):
+            self.policy.limit_noise(1 - remaining)
         if hasattr(self.policy, "log_std"):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
         # Only now, so that the update saw the features on which the actions were chosen.
@@ -199,7 +214,9 @@ class LagrangianPPO(PPO):
         # On a side stream of random numbers, so that the policy draws what stock PPO draws.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(torch.randint(2**62, ())))
-            critic = CostCritic(self.policy.features_dim, 1, len(self.dual.multipliers), hidden, self.policy.activation_fn)
+            critic = CostCritic(
+                self.policy.features_dim, 1, len(self.dual.multipliers), hidden, self.policy.activation_fn
+            )
         self.cost_critic = critic.to(self.device)
         self.cost_optimizer = torch.optim.Adam(self.cost_critic.parameters(), eps=1e-5, fused=True)
         # The ledger is not saved with the model, so a loaded model starts new episodes.
@@ -221,7 +238,9 @@ class LagrangianPPO(PPO):
         if self.env is None:
             raise InputError("This model has no environment. Pass one: LagrangianPPO.load(path, env=env).")
         if (repeat := held_steps(self.env)) != self.action_repeat:
-            raise InputError(f"The policy holds each action for {self.action_repeat} steps, this environment for {repeat}.")
+            raise InputError(
+                f"The policy holds each action for {self.action_repeat} steps, this environment for {repeat}."
+            )
         restarts = reset_num_timesteps or self._last_obs is None
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         self._source = source_for(self.env, self.device)

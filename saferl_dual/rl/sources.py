@@ -52,7 +52,9 @@ class VecEnvSource:
             for i in np.flatnonzero(done):
                 if "terminal_observation" in (info := self._infos[i]):
                     truncated[i] = info.get("TimeLimit.truncated", False)
-                    map_observation(lambda rows, row, i=i: rows.__setitem__(i, row), final, info["terminal_observation"])
+                    map_observation(
+                        lambda rows, row, i=i: rows.__setitem__(i, row), final, info["terminal_observation"]
+                    )
         reported = [(read_cost(info), info.get("goals", np.nan), info.get("clearance", np.nan)) for info in self._infos]
         cost, goals, clearance = np.array(reported, np.float64).T
         # Any cost above 0 is a collision, however small it is in float32.

@@ -12,6 +12,7 @@ import torch
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
+from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.sources import Observation, map_observation
 
 if TYPE_CHECKING:
@@ -89,6 +90,8 @@ def ppo_update(model: "LagrangianPPO", clip: float, value_clip: float | None) ->
             break
 
         loss = policy_loss + model.ent_coef * entropy_loss + model.vf_coef * value_loss
+        if isinstance(policy, ScaledPolicy):
+            loss = loss + policy.overshoot(distribution)
         _descend(loss, policy.optimizer, model.max_grad_norm)
         _descend(cost_loss, model.cost_optimizer, model.max_grad_norm)
 

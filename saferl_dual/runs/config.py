@@ -11,9 +11,18 @@ from saferl_dual.envs.catalog import ENGINES, choose_engine, observation_slices
 from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice
+from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.evaluation import ACTION_MODES
 from saferl_dual.rl.features import TRANSFORMS
-from saferl_dual.rl.planning import CONFIDENCE, check_delta, check_target, default_episodes, default_target, validation_episodes
+from saferl_dual.rl.planning import (
+    CONFIDENCE,
+    check_delta,
+    check_target,
+    default_episodes,
+    default_target,
+    validation_episodes,
+)
+from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo import DEFAULT_RULE
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED
 from saferl_dual.runs.schema import among, build, read_toml, within
@@ -29,12 +38,13 @@ _PRESETS = {"SafetyPointGoal0-v0": "point_goal0", "SafetyPointGoal1-v0": "point_
 
 @dataclass(frozen=True)
 class PolicyConfig:
-    """All that it takes, with the spaces, to rebuild the policy. `features` maps an observation's part to a transform."""
+    """With the spaces, all that it takes to rebuild the policy. `features` maps observation parts to transforms."""
 
     hidden: tuple[int, ...] = within((64, 64), 1, 4096)
     critic_hidden: tuple[int, ...] = within((64, 64), 1, 4096)
     activation: str = among("tanh", ("tanh", "relu"))
-    log_std: float = within(0.0, -10, 5)
+    log_std: float = within(LOG_STD_INIT, -10, 5)
+    log_std_final: float = within(LOG_STD_FINAL, -10, 5)
     action_repeat: int = within(1, 1, MAX_ACTION_REPEAT)
     action_scale: tuple[float, ...] = within((), 1e-6, 1000)
     features: dict[str, str] = field(default_factory=dict, metadata={"choices": tuple(TRANSFORMS)})
@@ -49,11 +59,12 @@ class PPOConfig:
     n_envs: int = within(16, 1, MAX_ENVS)
     n_steps: int = within(64, 2, _MAX_ROLLOUT)
     batch_size: int = within(256, 2, _MAX_ROLLOUT)
-    n_epochs: int = within(5, 1, 100)
+    n_epochs: int = within(3, 1, 100)
     learning_rate: float = within(1e-3, 1e-8, 1)
     gamma: float = within(0.99, 0, 1)
-    gae_lambda: float = within(0.95, 0, 1)
-    clip_range: float = within(0.2, 1e-3, 1)
+    gae_lambda: float = within(0.9, 0, 1)
+    clip_range: float = within(0.4, 1e-3, 1)
+    max_grad_norm: float = within(5.0, 1e-6, 10**6)
     ent_coef: float = within(0.0, 0, 100)
     reward_scale: float | None = within(None, 1e-12, 10**12)
 
@@ -62,10 +73,10 @@ class PPOConfig:
 class CostConfig:
     """The cost that supplies gradients. The weights are those of `CostShaping`, and count only if it is "shaped"."""
 
-    signal: str = among("first_hit", ("first_hit", "shaped"))
+    signal: str = among("shaped", ("shaped", "first_hit"))
     gamma: float | None = within(None, 0, 1)
     entry: float = within(1.0, 0, 1000)
-    inside: float = within(0.0, 0, 1000)
+    inside: float = within(CostShaping.inside, 0, 1000)
     near: float = within(0.0, 0, 1000)
     margin: float = within(0.1, 1e-6, 1000)
 
@@ -78,10 +89,10 @@ class DualConfig:
     rate: float = within(DEFAULT_RULE.rate, 0, 10**6)
     kp: float = within(DEFAULT_RULE.kp, 0, 10**6)
     initial: float = within(1.0, 0, 10**9)
-    cap: float = within(1000.0, 1e-3, 10**9)
+    cap: float | None = within(None, 1e-3, 10**9)
 
     def __post_init__(self) -> None:
-        if self.initial > self.cap:
+        if self.cap and self.initial > self.cap:
             raise InputError(f"dual.initial ({self.initial:g}) must not be above dual.cap ({self.cap:g}).")
 
 
@@ -103,11 +114,11 @@ class Config:
     target: float | None = None
     engine: str | None = among(None, ENGINES)
     device: str = "auto"
-    policy: PolicyConfig = PolicyConfig()  # noqa: RUF009
-    ppo: PPOConfig = PPOConfig()  # noqa: RUF009
-    cost: CostConfig = CostConfig()  # noqa: RUF009
-    dual: DualConfig = DualConfig()  # noqa: RUF009
-    certificate: CertificateConfig = CertificateConfig()  # noqa: RUF009
+    policy: PolicyConfig = PolicyConfig()
+    ppo: PPOConfig = PPOConfig()
+    cost: CostConfig = CostConfig()
+    dual: DualConfig = DualConfig()
+    certificate: CertificateConfig = CertificateConfig()
 
     def __post_init__(self) -> None:
         check_delta(self.delta)
@@ -126,6 +137,10 @@ def load_config(task_or_path: str, **flags: Any) -> Config:
         # The file's target was chosen for the file's δ.
         given.pop("target", None)
     given |= {name: value for name, value in flags.items() if value is not None}
+    if isinstance(given.get("format"), int) and given["format"] > CONFIG_FORMAT:
+        raise InputError(
+            f"{path} has format {given['format']}, from a later saferl-dual. Upgrade this one."
+        )
     plain = build(Config, given)
     engine = choose_engine(plain.task, plain.engine)
     config = build(Config, _merged(_preset(plain.task, engine, plain.delta), given))
@@ -134,7 +149,9 @@ def load_config(task_or_path: str, **flags: Any) -> Config:
         episodes=config.certificate.episodes or default_episodes(config.delta, engine),
         validation_episodes=config.certificate.validation_episodes or validation_episodes(config.delta, engine),
     )
-    config = replace(config, engine=engine, target=config.target or default_target(config.delta), certificate=certificate)
+    config = replace(
+        config, engine=engine, target=config.target or default_target(config.delta), certificate=certificate
+    )
     _check_together(config)
     return config
 

@@ -100,7 +100,7 @@ class RunFolder:
             run.manifest = json.loads(file.read_bytes())
             if run.manifest["format"] > RUN_FORMAT:
                 raise InputError(
-                    f"{file} has format {run.manifest['format']}, but this saferl-dual reads up to {RUN_FORMAT}. Upgrade it."
+                    f"{file} has format {run.manifest['format']}, from a later saferl-dual. Upgrade this one."
                 )
             checksums = dict(run.manifest["files"])
             if run.manifest["format"] < 1 or not {CONFIG} <= checksums.keys() <= set(_FILES):

@@ -27,6 +27,7 @@ def _policy_kwargs(settings: PolicyConfig, slices: Mapping[str, slice], space: s
         "net_arch": {"pi": list(settings.hidden), "vf": list(settings.critic_hidden)},
         "activation_fn": _ACTIVATIONS[settings.activation],
         "log_std_init": settings.log_std,
+        "log_std_final": settings.log_std_final,
         "action_scale": settings.action_scale,
         "optimizer_kwargs": {"eps": 1e-5, "fused": True},
     }
@@ -75,6 +76,7 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
         gamma=ppo.gamma,
         gae_lambda=ppo.gae_lambda,
         clip_range=ppo.clip_range,
+        max_grad_norm=ppo.max_grad_norm,
         ent_coef=ppo.ent_coef,
         policy_kwargs=_policy_kwargs(config.policy, observation_slices(config.task), envs.observation_space),
         seed=config.seed,

@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import MISSING, field, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -42,16 +42,20 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 
 
-def build(kind: type[Settings], table: Mapping[str, Any], prefix: str = "") -> Settings:
+def build(kind: type[Settings], table: Mapping[str, Any], prefix: str = "", outer: Collection[str] = ()) -> Settings:
     """An instance of the dataclass `kind`. An unknown key is an error."""
     known = {entry.name: entry for entry in fields(kind)}  # type: ignore[arg-type]
     hints = get_type_hints(kind)
-    for key in table.keys() - known.keys():
+    for key in sorted(table.keys() - known.keys()):
+        if key in outer:
+            raise InputError(f"The config key {key!r} belongs at the top, above the first [table].")
         raise _unknown_key(prefix, key, hints)
     for name, entry in known.items():
         if name not in table and entry.default is MISSING and entry.default_factory is MISSING:
             raise InputError(f"No {prefix}{name} is given. Set it in the config, or on the command line.")
-    return kind(**{key: _convert(prefix + key, value, hints[key], known[key].metadata) for key, value in table.items()})
+    return kind(
+        **{key: _convert(prefix + key, value, hints[key], known[key].metadata, known) for key, value in table.items()}
+    )
 
 
 def _unknown_key(prefix: str, key: str, hints: Mapping[str, Any]) -> InputError:
@@ -66,7 +70,7 @@ def _without_none(hint: Any) -> Any:
     return next(part for part in get_args(hint) if part is not NoneType) if isinstance(hint, UnionType) else hint
 
 
-def _convert(name: str, value: Any, hint: Any, limits: Mapping[str, Any]) -> Any:
+def _convert(name: str, value: Any, hint: Any, limits: Mapping[str, Any], outer: Collection[str] = ()) -> Any:
     hint = _without_none(hint)
     kind = dict if is_dataclass(hint) else get_origin(hint) or hint
     if kind is int and isinstance(value, float) and value.is_integer():
@@ -79,7 +83,7 @@ def _convert(name: str, value: Any, hint: Any, limits: Mapping[str, Any]) -> Any
         raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}.")
 
     if is_dataclass(hint) and isinstance(hint, type):
-        return build(hint, value, f"{name}.")
+        return build(hint, value, f"{name}.", outer)
     if kind is tuple:
         return tuple(_convert(name, item, get_args(hint)[0], limits) for item in value)
     if kind is dict:

@@ -61,10 +61,10 @@ def train(config: Config, out: Path, watcher: Watcher | None = None) -> Certific
             )
             watcher.on_start(config)
             model.learn(-(-config.steps // repeat), keep_best)
-        if model.dual.multipliers.max() >= _NEAR_CAP * config.dual.cap:
+        if model.dual.multipliers.max() >= _NEAR_CAP * model.max_multiplier:
             watcher.on_warning(
-                f"λ is at its cap, {config.dual.cap:g}, so it could no longer enforce δ. Train longer, raise dual.cap, "
-                "or allow a larger δ."
+                f"λ is at its cap, {model.max_multiplier:.3g}, so it could no longer enforce δ. "
+                "Train longer, raise dual.cap, or allow a larger δ."
             )
         run.seal(METRICS)
         run.write(WEIGHTS, pack_weights(model))

@@ -1,0 +1,142 @@
+import json
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+
+from saferl_dual.runs import bench
+
+TASK = "SafetyPointGoal1-v0"
+STATUS = {"met": 0, "not_met": 3, "undecided": 4}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_equal_seeds_give_equal_runs(cli, quick_config, run, tmp_path):
+    status, out, err = cli("train", quick_config, "--out", tmp_path / "again", "--json")
+    assert contents(tmp_path / "again") == contents(run)
+    assert status == STATUS[json.loads(out)["verdict"]]
+    assert all(word in err for word in ("return", "risk", "δ 0.2", "λ", "steps/s", "left"))
+
+
+def test_evaluate_repeats_the_certificate_and_changes_nothing(cli, run):
+    before = contents(run)
+    result = json.loads(cli("evaluate", run, "--json")[1])
+    assert {"format": 1, **result} == json.loads(before["certificate.json"])
+    assert set(result["constraints"]["collision"]) == {"estimate", "lower", "upper", "bound", "verdict"}
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize(
+    ("delta", "episodes", "verdict"), [(0.999, 200, "met"), (1e-5, 500, "not_met"), (0.5, 1, "undecided")]
+)
+def test_the_exit_status_is_the_verdict(cli, run, delta, episodes, verdict):
+    status, out, _ = cli("evaluate", run, "--delta", delta, "--episodes", episodes, "--action-mode", "sample")
+    assert status == STATUS[verdict]
+    assert f"Verdict: {verdict.replace('_', ' ')}" in out
+    assert all(words in out for words in ("native engine", "sample actions", "95% confidence", "goals reached"))
+
+
+def test_a_native_policy_is_evaluated_on_mujoco(cli, run):
+    result = json.loads(cli("evaluate", run, "--engine", "mujoco", "--episodes", 4, "--json")[1])
+    assert (result["engine"], result["episodes"], result["action_repeat"]) == ("mujoco", 4, 4)
+
+
+def test_a_policy_trained_on_mujoco_is_evaluated_natively(cli, tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text(
+        f'task = "{TASK}"\ndelta = 0.8\n[ppo]\nn_envs = 2\n[certificate]\nepisodes = 2\nvalidation_episodes = 2'
+    )
+    _, out, _ = cli("train", config, "--engine", "mujoco", "--steps", 1000, "--out", tmp_path / "run")
+    assert "mujoco engine" in out
+    assert "standing still" in out
+    assert "native engine" in cli("evaluate", tmp_path / "run", "--engine", "native", "--episodes", 10)[1]
+
+
+def test_a_factorys_run_is_reopened_only_by_naming_it(cli, tmp_path):
+    out = tmp_path / "run"
+    assert cli("train", "tests.toys:Doors", "--delta", 0.2, "--steps", 6000, "--out", out)[0] == 0
+    status, _, err = cli("evaluate", out)
+    assert (status, "--env" in err) == (2, True)
+    status, _, err = cli("evaluate", out, "--env", "tests.toys:Coin")
+    assert (status, "Doors" in err, "Coin" in err) == (2, True, True)
+    assert cli("evaluate", out, "--env", "tests.toys:Doors")[0] == 0
+
+
+def test_a_multiplier_at_its_cap_is_reported(cli, tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text('task = "tests.toys:Coin"\ndelta = 0.02\nsteps = 4000\n[dual]\ncap = 1.5')
+    status, _, err = cli("train", config, "--out", tmp_path / "run")
+    assert (status, "λ is at its cap" in err) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([TASK, "--delta", 0], "between 0 and 1"),
+        ([TASK, "--delta", 5], "between 0 and 1"),
+        ([TASK, "--delta", "nan"], "delta"),
+        ([TASK, "--delta", "five"], "--delta"),
+        ([TASK], "No delta"),
+        ([TASK, "--detla", 0.05], "Did you mean '--delta'"),
+        ([TASK, "--delta", 0.05, "--steps", -1], "steps"),
+        ([TASK, "--delta", 0.05, "--seed", -1], "seed"),
+        ([TASK, "--delta", 0.05, "--engine", "mujco"], "Did you mean 'mujoco'"),
+        ([TASK, "--delta", 0.05, "--device", "cuda"], "no CUDA card"),
+        (["SafetyPointGaol1-v0", "--delta", 0.05], f"Did you mean '{TASK}'"),
+        (["CartPole-v1", "--delta", 0.05], 'info["cost"]'),
+        (["tests.toys:Coridor", "--delta", 0.05], "Did you mean 'Corridor'"),
+        (["no_such_module:make", "--delta", 0.05], "Cannot import"),
+        (["missing.toml"], "Cannot read missing.toml"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(cli, tmp_path, monkeypatch, words, message):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    status, out, err = cli("train", *words, "--out", tmp_path / "run")
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert message in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_overwritten(cli, run):
+    before = contents(run)
+    for words, message in [
+        (["train", TASK, "--delta", 0.05, "--out", run], "already holds a run"),
+        (["train", TASK, "--delta", 0.05, "--out", run.parent], "not an empty folder"),
+        (["train", TASK, "--delta", 0.05, "--out", run / "run.json"], "not an empty folder"),
+        (["export", run, "--onnx", run / "metrics.csv"], "exists already"),
+    ]:
+        status, _, err = cli(*words)
+        assert (status, message in err) == (2, True)
+    assert contents(run) == before
+
+
+def test_a_damaged_run_exits_2(cli, run):
+    (run / "weights.safetensors").write_bytes(b"junk")
+    status, _, err = cli("evaluate", run)
+    assert (status, "weights.safetensors is damaged" in err) == (2, True)
+
+
+def test_bench_reports_ratios_of_its_rates(cli, monkeypatch):
+    for name in ("shipped_simulator", "native_simulator", "stock_training", "native_training"):
+        shortened = partial(getattr(bench, name), 1)
+        shortened.__name__ = name
+        monkeypatch.setattr(bench, name, shortened)
+    result = json.loads(cli("bench", "--json")[1])
+    rates = result["rates"]
+    assert result["ratios"] == {
+        "simulator": rates["native_simulator"] / rates["shipped_simulator"],
+        "training": rates["native_training"] / rates["stock_training"],
+    }
+
+
+def test_help_loads_no_heavy_library():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "saferl_dual", "--help"], capture_output=True, text=True
+    )
+    assert (result.returncode, "evaluate" in result.stdout) == (0, True)
+    assert not any(f" {name}\n" in result.stderr for name in ("torch", "numpy", "numba"))

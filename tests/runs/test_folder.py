@@ -1,0 +1,74 @@
+import csv
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from saferl_dual import InputError, NativeVecEnv, load_policy
+from saferl_dual.runs.folder import write_atomically
+from saferl_dual.runs.spaces import describe_space, rebuild_space
+
+FILES = ["certificate.json", "config.toml", "metrics.csv", "run.json", "weights.safetensors"]
+
+
+def test_what_a_run_holds(run):
+    assert sorted(path.name for path in run.iterdir()) == FILES
+    manifest = json.loads((run / "run.json").read_text())
+    assert (manifest["format"], manifest["seed"], manifest["versions"]["torch"]) == (1, 0, torch.__version__)
+    rows = list(csv.DictReader((run / "metrics.csv").read_text().splitlines()))
+    assert int(rows[-1]["steps"]) >= 200_000
+    assert rows[-1]["validation_risk"]
+
+
+def test_opening_unpickles_nothing(run, monkeypatch):
+    observations = NativeVecEnv("SafetyPointGoal1-v0", 5, seed=0).reset()
+    for name in ("load", "loads", "Unpickler"):
+        monkeypatch.setattr(pickle, name, None)
+    monkeypatch.setattr(torch, "load", None)
+    policy = load_policy(run)
+    assert policy.action_repeat == 4
+    assert np.array_equal(policy.predict(observations)[0], load_policy(run).predict(observations)[0])
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: b"[]", None])
+def test_damage_is_named(run, name, damage):
+    path = run / name
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    with pytest.raises(InputError, match=name):
+        load_policy(run)
+
+
+def test_a_newer_format_asks_for_an_upgrade(run):
+    manifest = run / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
+    with pytest.raises(InputError, match="Upgrade"):
+        load_policy(run)
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    write_atomically(tmp_path / "file", b"old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_atomically(tmp_path / "file", b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Box(-np.inf, 0.1, (2, 3)),
+        spaces.Box(0, 9, (2,), np.int64),
+        spaces.MultiDiscrete([2, 3]),
+        spaces.Dict([("z", spaces.Discrete(3)), ("a", spaces.MultiBinary(4))]),
+    ],
+)
+def test_spaces_survive_json(space):
+    assert rebuild_space(json.loads(json.dumps(describe_space(space), allow_nan=False))) == space
