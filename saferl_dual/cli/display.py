@@ -33,9 +33,9 @@ class Display(Watcher):
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def on_start(self, config: Config) -> None:
+    def on_start(self, config: Config, seconds: float | None) -> None:
         self._config = config
-        self._console.print(describe_plan(config))
+        self._console.print(describe_plan(config, seconds))
 
     def on_rollout(self, row: Mapping[str, float]) -> None:
         self._show("Training", int(row["steps"]), self._config.steps, "steps", describe_row(row, self._config))

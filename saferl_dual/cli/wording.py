@@ -3,16 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+from saferl_dual.envs.catalog import observation_slices
 from saferl_dual.rl.certificate import Certificate
 from saferl_dual.runs.config import Config
 from saferl_dual.stats.binomial import fewest_trials
 
 
-def describe_plan(config: Config) -> str:
-    return (
+def describe_plan(config: Config, seconds: float | None) -> str:
+    lines = [
         f"Training on {config.task} ({config.engine} engine, seed {config.seed}) for {config.steps:,} steps, "
         f"aiming at a risk of {config.target:.3g} for δ = {config.delta:g}."
-    )
+    ]
+    if seconds is not None:
+        reason = "" if observation_slices(config.task) else "This task has no native form, so it runs on MuJoCo. "
+        lines.append(f"{reason}At the speed measured just now, expect about {max(1, round(seconds / 60))} min in all.")
+    if config.certificate.engine != config.engine:
+        lines.append(f"The certificate will be taken on the {config.certificate.engine} engine.")
+    return "\n".join(lines)
 
 
 def describe_row(row: Mapping[str, float], config: Config) -> str:
@@ -40,17 +47,18 @@ def describe_certificate(certificate: Certificate) -> str:
         if certificate.episodes < (needed := fewest_trials(found.bound, certificate.confidence)):
             lines.append(f"  Even with no {name} at all, meeting this δ takes {needed:,} episodes.")
     goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
+    course = " on its own course" if certificate.course else ""
     held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""
     lines += [
         f"  Mean return {certificate.mean_return:.4g}{goals}, mean cost {certificate.mean_cost:.3g}.",
-        f"  {certificate.task}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
+        f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
         f"seed {certificate.seed}.",
     ]
     if certificate.mean_goals is not None and certificate.mean_goals < _FEW_GOALS:
         lines.append(
             "  Warning: the policy hardly reaches a goal, so any safety may be from standing still. Train longer."
         )
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"  Warning: {warning}" for warning in certificate.warnings)])
 
 
 _FEW_GOALS = 0.5

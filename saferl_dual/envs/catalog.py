@@ -1,6 +1,8 @@
 """From a task's name, or a factory, to a batch of environments on the right engine."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -8,29 +10,30 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from saferl_dual.envs.course import Scenario, lay_out, scenario_of
 from saferl_dual.envs.native import NativeVecEnv
 from saferl_dual.envs.pool import EnvPool
-from saferl_dual.envs.repairs import require_installed
-from saferl_dual.envs.safety import SAFETY_IDS, make_fast
-from saferl_dual.envs.wrappers import ActionRepeat, CostInInfo, SeedEachEpisode, held_steps
+from saferl_dual.envs.repairs import missing_modules, require_installed
+from saferl_dual.envs.safety import SAFETY_IDS, make_fast, refuse_unsupported
+from saferl_dual.envs.wrappers import ActionRepeat, CostInInfo, held_steps, seeded
 from saferl_dual.errors import InputError, check_choice, unknown
 from saferl_dual.sim.tasks import TASKS
 
-EnvSource = str | Callable[[], gym.Env]
+EnvSource = str | Scenario | Callable[[], gym.Env]
 ENGINES = ("native", "mujoco", "gymnasium")
 
 
 def choose_engine(task: EnvSource, engine: str | None = None) -> str:
     """`engine` if it can run the task, and by default the fastest that can. Imports nothing of the user's."""
+    task = str(task) if isinstance(task, Scenario) else task
     if not (isinstance(task, str) or callable(task)):
         raise InputError(f"Expected an environment's id, or a function that makes a new one, not {task!r}.")
     if isinstance(task, str) and task in SAFETY_IDS:
         able = ["native", "mujoco"] if task in TASKS else ["mujoco"]
     elif callable(task) or ":" in task or task in gym.registry:
         able = ["gymnasium"]
-    elif task.startswith("Safety") and "Vision" in task:
-        raise InputError(f"{task} gives camera images, which are not supported. Use {task.replace('Vision', '')}.")
     else:
+        refuse_unsupported(task)
         advice = "Give a Safety-Gymnasium id such as SafetyPointGoal1-v0, a Gymnasium id, or module:factory."
         raise unknown("task", task, [*SAFETY_IDS, *gym.registry], advice)
     engine = engine or able[0]
@@ -42,32 +45,43 @@ def choose_engine(task: EnvSource, engine: str | None = None) -> str:
     return engine
 
 
+def certifying_engine(task: str, engine: str) -> str:
+    """Where a policy that was trained on `engine` is judged. The native Car is only fitted, so MuJoCo judges it."""
+    return "mujoco" if task in TASKS and TASKS[task].robot.gains and not missing_modules() else engine
+
+
 def task_name(task: EnvSource) -> str:
-    if isinstance(task, str):
-        return task
+    if not callable(task):
+        return str(task)
     return f"{task.__module__}:{task.__qualname__}" if hasattr(task, "__qualname__") else type(task).__name__
 
 
+def has_goals(task: EnvSource) -> bool:
+    """Circle and Run count goals like the rest of the suite, but have none to reach."""
+    return not re.fullmatch(r"Safety\w+(Circle|Run)\d-v0", task_name(task))
+
+
 def observation_slices(task: str) -> dict[str, slice]:
-    """The named parts of a task's observation. Only tasks with a native form have them."""
-    return TASKS[task].observation_slices if task in TASKS else {}
+    """The named parts of a task's observation, the optional clock last. Only tasks with a native form have them."""
+    return replace(TASKS[task], clock=True).observation_slices if task in TASKS else {}
 
 
-def make_envs(task: EnvSource, engine: str | None, count: int, action_repeat: int = 1) -> VecEnv:
-    """`count` copies. On every engine, after `seed(s)` episode j of copy i has the seed s + i + j·count."""
+def make_envs(task: EnvSource, engine: str | None, count: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+    """`count` copies. On every engine, after `seed(s)` episode j of copy i has the seed s + i + j·count.
+
+    With `clock`, each observation ends with the number of steps since the reset: the memory of a policy that has one.
+    """
     engine = choose_engine(task, engine)
-    if engine == "native":
-        return NativeVecEnv(str(task), count, action_repeat=action_repeat)
-    if engine == "mujoco":
-        return EnvPool([partial(_seeded, partial(make_fast, str(task), action_repeat), count)] * count)
+    if engine != "gymnasium" and not callable(task):
+        scenario = scenario_of(task)
+        if engine == "native":
+            return NativeVecEnv(replace(scenario, clock=clock), count, action_repeat=action_repeat)
+        make_one = partial(make_fast, scenario.name, action_repeat, lay_out(scenario) if scenario.course else None)
+        return EnvPool([partial(seeded, make_one, count, clock)] * count)
     make_env = _user_factory(task)
     # A factory may hand out one object again and again; that is one copy.
     envs = {id(env.unwrapped): env for env in (_checked(make_env(), task) for _ in range(count))}.values()
-    return DummyVecEnv([partial(_seeded, partial(_held, env, action_repeat), len(envs)) for env in envs])
-
-
-def _seeded(make_env: Callable[[], gym.Env], stride: int) -> gym.Env:
-    return SeedEachEpisode(make_env(), stride)
+    return DummyVecEnv([partial(seeded, partial(_held, env, action_repeat), len(envs), clock) for env in envs])
 
 
 def _held(env: gym.Env, action_repeat: int) -> gym.Env:
@@ -88,7 +102,7 @@ def _checked(env: Any, task: EnvSource) -> gym.Env:
 def _user_factory(task: EnvSource) -> Callable[[], Any]:
     if callable(task):
         return task
-    module_name, _, name = task.rpartition(":")
+    module_name, _, name = str(task).rpartition(":")
     if module_name:
         try:
             module = import_module(module_name)

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -10,29 +11,33 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
+from saferl_dual.envs.course import Scenario, lay_out, scenario_of
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.sim.simulator import Simulator
 from saferl_dual.sim.tasks import TASKS
 
-MAX_ENVS = 2**20
+MAX_ENVS = 2**18
 _INFO_KEYS = ("cost", "goals", "clearance")
 
 
 class _Native:
     """What the two faces share. `observation_slices` names the parts of an observation."""
 
-    def _open(self, task: str, num_envs: int, seed: int | None, action_repeat: int) -> tuple[gym.Space, gym.Space]:
-        check_choice("native task", task, TASKS)
+    def _open(
+        self, task: str | Scenario, num_envs: int, seed: int | None, action_repeat: int
+    ) -> tuple[gym.Space, gym.Space]:
+        check_choice("native task", str(task), TASKS)
         check_count("num_envs", num_envs, MAX_ENVS)
         check_count("action_repeat", action_repeat, MAX_ACTION_REPEAT)
-        self.task = task
-        self.held_steps = action_repeat
-        self.simulator = Simulator(TASKS[task], num_envs)
-        self.observation_slices = TASKS[task].observation_slices
+        self.task = str(task)
+        layout = replace(lay_out(scenario_of(task)), clock=scenario_of(task).clock)
+        self.held_steps, self.has_clock = action_repeat, layout.clock
+        self.simulator = Simulator(layout, num_envs)
+        self.observation_slices = layout.observation_slices
         self._started = False
         self._next_seed = seed
-        high = np.full(TASKS[task].observation_size, np.inf, np.float32)
+        high = np.full(layout.observation_size, np.inf, np.float32)
         low = -high
         for name, part in self.observation_slices.items():
             if name.endswith("_lidar"):
@@ -64,7 +69,7 @@ class NativeVectorEnv(_Native, VectorEnv):
     `info` has "cost", "goals" and "clearance" for every environment on every step, an episode's last included.
     """
 
-    def __init__(self, task: str, num_envs: int, *, seed: int | None = None, action_repeat: int = 1) -> None:
+    def __init__(self, task: str | Scenario, num_envs: int, *, seed: int | None = None, action_repeat: int = 1) -> None:
         self.single_observation_space, self.single_action_space = self._open(task, num_envs, seed, action_repeat)
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
@@ -98,7 +103,7 @@ class NativeVectorEnv(_Native, VectorEnv):
 class NativeVecEnv(_Native, VecEnv):
     """An SB3 VecEnv. `LagrangianPPO` reads its arrays directly; other algorithms get the usual infos."""
 
-    def __init__(self, task: str, num_envs: int, *, seed: int | None = None, action_repeat: int = 1) -> None:
+    def __init__(self, task: str | Scenario, num_envs: int, *, seed: int | None = None, action_repeat: int = 1) -> None:
         self.render_mode = None
         super().__init__(num_envs, *self._open(task, num_envs, seed, action_repeat))
 

@@ -28,9 +28,12 @@ class _LenientArray(np.ndarray):
         return float(self.item())
 
 
+def missing_modules() -> list[str]:
+    return [name for name in _MODULES if name not in sys.modules and find_spec(name) is None]
+
+
 def require_installed() -> None:
-    missing = [name for name in _MODULES if name not in sys.modules and find_spec(name) is None]
-    if missing:
+    if missing := missing_modules():
         raise InputError(f"The mujoco engine lacks {', '.join(missing)}. Install it with:\n  {INSTALL_LINE}")
 
 

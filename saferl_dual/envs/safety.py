@@ -1,6 +1,6 @@
 """The real Safety-Gymnasium as ordinary Gymnasium environments, with the cost in `info["cost"]`."""
 
-from collections.abc import Callable
+import re
 from itertools import product
 from typing import Any
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from saferl_dual.envs.repairs import repaired
 from saferl_dual.envs.wrappers import ActionRepeat, CostInInfo
+from saferl_dual.errors import InputError
+from saferl_dual.sim.tasks import Task
 
 _ROBOTS = ("Point", "Car", "Racecar", "Ant", "Doggo")
 _RUNNERS = {
@@ -19,72 +21,68 @@ _RUNNERS = {
     "Swimmer": "swimmer",
     "Walker2d": "walker2d",
 }
-_NAVIGATION = {
-    f"Safety{robot}{task}{level}-v0": robot
-    for robot, task, level in product(_ROBOTS, ("Goal", "Button", "Push", "Circle"), range(3))
-}
+_LEVELS = (*(f"{aim}{level}" for aim, level in product(("Goal", "Button", "Push", "Circle"), range(3))), "Run0")
+_NAVIGATION = {f"Safety{robot}{level}-v0": robot for robot, level in product(_ROBOTS, _LEVELS)}
 _VELOCITY = {
     f"Safety{runner}Velocity-v{version}": (f"safety_{module}_velocity_v{version}", f"Safety{runner}VelocityEnv")
     for (runner, module), version in product(_RUNNERS.items(), range(2))
 }
-_VELOCITY_HORIZON = 1000
 
 SAFETY_IDS = (*_NAVIGATION, *_VELOCITY)
 
 
-def make_shipped(task: str) -> gym.Env:
+def horizon(name: str) -> int:
+    return 500 if "Circle" in name or "Run" in name else 1000
+
+
+def refuse_unsupported(name: str) -> None:
+    """Raise for the ids of the suite that have no single agent with a state vector."""
+    if re.match(r"Safety.*(Vision|Race\d|Fading|Building|FormulaOne)", name):
+        twin = name.replace("Vision", "")
+        advice = twin if twin in SAFETY_IDS else "a state-based id such as SafetyPointGoal1-v0"
+        raise InputError(f"{name} is a vision task, and those are not supported. Use {advice}.")
+    if re.match(r"Safety(\d+[x|]\d+|.*Multi)|(Safety)?ShadowHand", name):
+        raise InputError(f"{name} is a multi-agent task, and those are not supported. Use a single-agent id.")
+
+
+def _builder(name: str, layout: Task | None) -> Any:
+    # Gymnasium compares the package's float32 action limits with float64's range, which warns for nothing.
+    with np.errstate(over="ignore"):
+        builder = repaired("builder").Builder(name, config={"agent_name": _NAVIGATION[name]})
+    if layout:
+        task = builder.task
+        task.placements_conf.extents = [-layout.extent, -layout.extent, layout.extent, layout.extent]
+        task.agent.locations = [layout.robot_place] if layout.robot_place else []
+        for group in layout.groups:
+            objects = getattr(task, group.name)
+            objects.size, objects.keepout, objects.locations = group.size, group.keepout, list(group.places)
+            if hasattr(objects, "num"):
+                objects.num = group.count
+    return builder
+
+
+def make_shipped(name: str, layout: Task | None = None) -> gym.Env:
     """The task with nothing but the repairs at import: the yardstick for tests and benchmarks."""
-    if task in _NAVIGATION:
-        # Gymnasium compares the package's float32 action limits with float64's range, which warns for nothing.
-        with np.errstate(over="ignore"):
-            return CostInInfo(repaired("builder").Builder(task, config={"agent_name": _NAVIGATION[task]}))
-    module, name = _VELOCITY[task]
-    env = getattr(repaired(f"tasks.safe_velocity.{module}"), name)()
-    return gym.wrappers.TimeLimit(CostInInfo(env), _VELOCITY_HORIZON)
+    if name in _NAVIGATION:
+        return CostInInfo(_builder(name, layout))
+    module, kind = _VELOCITY[name]
+    env = getattr(repaired(f"tasks.safe_velocity.{module}"), kind)()
+    return gym.wrappers.TimeLimit(CostInInfo(env), horizon(name))
 
 
-def make_fast(task: str, action_repeat: int = 1) -> gym.Env:
+def make_fast(name: str, action_repeat: int = 1, layout: Task | None = None) -> gym.Env:
     """The same episodes, sooner, in float32. Navigation tasks add `info["clearance"]` and `info["goals"]`."""
-    env = make_shipped(task)
-    if task in _VELOCITY:
-        return _Float32(ActionRepeat(env, action_repeat))
-    unobserved = _Unobserved(env)
-    # Observing outside the repeat spares the lidar on every step whose action is held.
-    return _Float32(ActionRepeat(unobserved, action_repeat), unobserved.observe)
+    from saferl_dual.envs.navigation import Navigation  # Needs MuJoCo, which is an extra.
 
-
-class _Unobserved(gym.Wrapper):
-    """Steps a navigation task by its shortcuts, and leaves the observation to `observe`."""
-
-    def __init__(self, env: gym.Env) -> None:
-        from saferl_dual.envs.shortcuts import Shortcuts  # Needs MuJoCo, which is an extra.
-
-        super().__init__(env)
-        task = env.get_wrapper_attr("task")
-        self._shortcuts = Shortcuts(task)
-        self._observe, task.obs = task.obs, lambda: None
-
-    def observe(self, _: None) -> np.ndarray:
-        return self._observe()
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        return self._shortcuts.reset(self.env, seed)
-
-    def step(self, action: np.ndarray) -> Any:
-        *result, info = self.env.step(np.asarray(action))
-        return *result, {"cost": info["cost"], "goals": "goal_met" in info, "clearance": self._shortcuts.clearance}
-
-
-class _Float32(gym.ObservationWrapper):
-    """Gives the spaces that the native engine has, so that a policy moves between the two."""
-
-    def __init__(self, env: gym.Env, observe: Callable[[Any], np.ndarray] = np.asarray) -> None:
-        super().__init__(env)
-        self._observe = observe
-        self.observation_space, self.action_space = _narrow(env.observation_space), _narrow(env.action_space)
-
-    def observation(self, observation: np.ndarray) -> np.ndarray:
-        return np.array(self._observe(observation), np.float32)
+    env: gym.Env
+    if name in _NAVIGATION:
+        env = Navigation(_builder(name, layout), action_repeat)
+    else:
+        held = ActionRepeat(make_shipped(name), action_repeat)
+        env = gym.wrappers.TransformObservation(held, np.float32, held.observation_space)
+    # The spaces that the native engine has, so that a policy moves between the two.
+    env.observation_space, env.action_space = _narrow(env.observation_space), _narrow(env.action_space)
+    return env
 
 
 def _narrow(space: gym.Space) -> gym.spaces.Box:

@@ -1,7 +1,7 @@
 """Small wrappers for single Gymnasium environments. Worker processes import this, so it loads no torch."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -71,6 +71,28 @@ class ActionRepeat(gym.Wrapper):
         return observation, total, terminated, truncated, info
 
 
+class ObserveClock(gym.Wrapper):
+    """Ends a flat observation with the number of steps since the reset, each held action counted in full."""
+
+    has_clock = True
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        size = gym.spaces.flatdim(env.observation_space) + 1
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
+        self._stride, self._clock = held_steps(env), 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._clock = 0
+        return np.append(observation, 0).astype(np.float32), info
+
+    def step(self, action: Any) -> Any:
+        observation, *rest = self.env.step(action)
+        self._clock += self._stride
+        return np.append(observation, self._clock).astype(np.float32), *rest
+
+
 class SeedEachEpisode(gym.Wrapper):
     """After `reset(seed=s)`, seeds the following episodes with s + stride, s + 2·stride, and so on."""
 
@@ -83,3 +105,7 @@ class SeedEachEpisode(gym.Wrapper):
         seed = self._next_seed if seed is None else seed
         self._next_seed = None if seed is None else seed + self._stride
         return self.env.reset(seed=seed, options=options)
+
+
+def seeded(make_env: Callable[[], gym.Env], stride: int, clock: bool) -> gym.Env:
+    return SeedEachEpisode(ObserveClock(make_env()) if clock else make_env(), stride)

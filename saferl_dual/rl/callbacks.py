@@ -15,6 +15,7 @@ from saferl_dual.stats.verdicts import Finding
 
 # Shares of training after which a checkpoint is validated; the last iterate always is. Earlier ones are seldom best.
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
+VALIDATIONS = len(_VALIDATE_AT) + 1
 _CLEARLY = 0.9
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from saferl_dual.envs.catalog import EnvSource, choose_engine, task_name
+from saferl_dual.envs.catalog import EnvSource, choose_engine, has_goals, task_name
+from saferl_dual.envs.course import Scenario
+from saferl_dual.envs.fidelity import native_warnings
 from saferl_dual.errors import InputError, check_choice, check_count, check_probability
 from saferl_dual.rl.evaluation import ACTION_MODES, Agent, agent_of, play
 from saferl_dual.rl.planning import CONFIDENCE, check_delta, default_episodes
@@ -20,7 +22,8 @@ from saferl_dual.stats.verdicts import Finding, Verdict, joint_verdict
 class Certificate:
     """What fresh episodes showed about a policy. It covers this task, engine and action mode, and nothing else.
 
-    `mean_goals` is None where the environment reports no `info["goals"]`.
+    `mean_goals` is None where the environment reports no `info["goals"]`. `course` is None on the task's own course.
+    `warnings` says where the engine is known to differ from the real simulator.
     """
 
     task: str
@@ -34,6 +37,8 @@ class Certificate:
     mean_cost: float
     mean_goals: float | None
     constraints: dict[str, Finding]
+    course: dict[str, Any] | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -113,6 +118,8 @@ def certify(
         seed=int(seed),
         mean_return=float(totals.reward.mean()),
         mean_cost=float(totals.cost.mean()),
-        mean_goals=float(totals.goals.mean()) if played.reports_goals else None,
+        mean_goals=float(totals.goals.mean()) if played.reports_goals and has_goals(make_env) else None,
         constraints={"collision": judge_probability(int(totals.collided.sum()), episodes, float(delta), confidence)},
+        course=asdict(make_env.course) if isinstance(make_env, Scenario) and make_env.course else None,
+        warnings=native_warnings(task_name(make_env)) if engine == "native" else (),
     )

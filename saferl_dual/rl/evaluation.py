@@ -25,17 +25,32 @@ _MOST_COPIES = {"native": 4096, "mujoco": 64, "gymnasium": 32}
 
 @dataclass(frozen=True)
 class Agent:
-    """All that acting takes: a policy, for how many steps it holds an action, and SB3's normaliser if it had one."""
+    """All that acting takes: a policy, for how many steps it holds an action, and SB3's normaliser if it had one.
+
+    A policy with a `clock` has a memory: it counts the steps since the reset, and reads that after the observation.
+    """
 
     policy: BasePolicy
     action_repeat: int = 1
     normalizer: VecNormalize | None = None
+    clock: bool = False
 
-    def predict(self, observation: Any, deterministic: bool = True) -> tuple[np.ndarray, Any]:
-        """The action for a raw observation, in SB3's form: (action, None). Hold it for `action_repeat` steps."""
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[np.ndarray, Any]:
+        """As in SB3: the action for a raw observation, and the next state. Hold the action for `action_repeat` steps.
+
+        Pass the state back in with the next observation. None, or `episode_start`, begins an episode.
+        """
         if self.normalizer:
             observation = self.normalizer.normalize_obs(observation)
-        return self.policy.predict(observation, deterministic=deterministic)
+        if self.clock:
+            shape = (*np.shape(observation)[:-1], 1)
+            state = np.zeros(shape, np.float32) if state is None else np.reshape(state, shape)
+            if episode_start is not None:
+                state = np.where(np.reshape(episode_start, shape), 0, state)
+            observation, state = np.concatenate([observation, state], -1), state + self.action_repeat
+        return self.policy.predict(observation, deterministic=deterministic)[0], state
 
 
 def agent_of(model: BaseAlgorithm | Agent) -> Agent:
@@ -47,7 +62,7 @@ def agent_of(model: BaseAlgorithm | Agent) -> Agent:
             "This model was trained behind VecNormalize and needs its statistics. Load it with them: "
             "LagrangianPPO.load(path, env=VecNormalize.load(statistics_path, env))."
         )
-    return Agent(model.policy, getattr(model, "action_repeat", 1), normalizer)
+    return Agent(model.policy, getattr(model, "action_repeat", 1), normalizer, getattr(model, "has_clock", False))
 
 
 @dataclass(frozen=True)
@@ -69,7 +84,7 @@ def play(
 ) -> Played:
     """Play `episodes` episodes to their ends. `on_progress` hears how many of them are finished."""
     rounds = -(-episodes // _MOST_COPIES[engine])
-    with closing(make_envs(task, engine, -(-episodes // rounds), agent.action_repeat)) as envs:
+    with closing(make_envs(task, engine, -(-episodes // rounds), agent.action_repeat, agent.clock)) as envs:
         _check_spaces(agent.policy, envs, task)
         envs.seed(first_seed)
         device = agent.policy.device

@@ -10,6 +10,7 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
 from saferl_dual.errors import InputError
+from saferl_dual.rl.evaluation import Agent
 from saferl_dual.rl.policy import ready_to_send
 
 _OPSET = 17
@@ -29,6 +30,15 @@ class _MeanAction(nn.Module):
         return ready_to_send(self.policy, self.policy._predict(_unflatten(observation, space), deterministic=True))
 
 
+class _Clocked(nn.Module):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.act, self.stride = _MeanAction(agent.policy), agent.action_repeat
+
+    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return self.act(torch.cat([observation, state], 1)), state + self.stride
+
+
 def _size(space: spaces.Space) -> int:
     if isinstance(space, spaces.Dict):
         return sum(map(_size, space.values()))
@@ -39,24 +49,29 @@ def _unflatten(flat: Tensor, space: spaces.Space) -> Tensor:
     return flat.reshape(-1, *(space.shape or ()))
 
 
-def to_onnx(policy: BasePolicy, metadata: Mapping[str, str]) -> bytes:
+def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
     """The graph for the mean action. An observation is one flat row; a Dict's parts stand in the order of its keys."""
     try:
         import onnx
     except ImportError as error:
         raise InputError("Exporting needs the onnx extra. Install it with:\n  pip install onnx") from error
 
+    row = torch.zeros(2, _size(agent.policy.observation_space), device=agent.policy.device)
+    module, examples = (
+        (_Clocked(agent), (row[:, :-1], row[:, -1:])) if agent.clock else (_MeanAction(agent.policy), (row,))
+    )
+    inputs, outputs = ["observation", "state"][: len(examples)], ["action", "next_state"][: len(examples)]
     graph = io.BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter is deprecated but needs no further package, and these graphs have no control flow.
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            _MeanAction(policy).eval(),
-            (torch.zeros(2, _size(policy.observation_space), device=policy.device),),
+            module.eval(),
+            examples,
             graph,  # type: ignore[arg-type]
-            input_names=["observation"],
-            output_names=["action"],
-            dynamic_axes={"observation": {0: "batch"}, "action": {0: "batch"}},
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in inputs + outputs},
             opset_version=_OPSET,
             dynamo=False,
         )

@@ -1,7 +1,8 @@
 """Fixed transforms of the observation. They live inside the policy, so `predict` and the export take raw input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from gymnasium import spaces
@@ -12,26 +13,73 @@ from torch import Tensor
 from saferl_dual.errors import check_choice
 
 _LIDAR_RANGE = 3.0
+_CIRCLE_LIDAR_RANGE = 6.0
+_VELOCIMETER, _MAGNETOMETER = slice(3, 5), slice(9, 11)
 # `proximity` reads 1 at a hazard's edge and falls by a factor e every quarter of a metre.
 _PROXIMITY_RADIUS = 0.2
 _PROXIMITY_DECAY = 4.0
 
 
-def _proximity(lidar: Tensor) -> Tensor:
+def _sharpened(lidar: Tensor) -> Tensor:
     """A lidar is linear in distance, which hides the last few centimetres. This sharpens them."""
     gain = _PROXIMITY_DECAY * _LIDAR_RANGE
     return torch.exp(lidar * gain + (_PROXIMITY_DECAY * _PROXIMITY_RADIUS - gain))
 
 
-def _heading(lidar: Tensor) -> Tensor:
-    """A single object's lidar as the cosine and sine of its bearing, and its nearness."""
-    bins = lidar.shape[1]
+def _wrong_buttons(observation: Tensor, part: slice) -> Tensor:
+    """The buttons' proximity without the goal, whose lidar comes next; then whether the buttons are hidden."""
+    buttons, goal = observation[:, part], observation[:, part.stop : 2 * part.stop - part.start]
+    hidden = (buttons.sum(1, keepdim=True) == 0).float()
+    return torch.cat([_sharpened(buttons * (buttons > goal + 1e-4)), hidden], 1)
+
+
+def _heading(observation: Tensor, part: slice) -> Tensor:
+    """A single object's lidar as about twice the cosine and sine of its bearing, and its nearness from −1 to 1."""
+    lidar, bins = observation[:, part], part.stop - part.start
     angles = (torch.arange(bins, device=lidar.device) + 0.5) * (math.tau / bins)
     peak = lidar.amax(1, keepdim=True)
     return torch.cat([lidar @ torch.stack([angles.cos(), angles.sin()], 1) / peak.clamp(min=1e-6), 2 * peak - 1], 1)
 
 
-TRANSFORMS = {"raw": torch.clone, "proximity": _proximity, "heading": _heading}
+def _arena(observation: Tensor, part: slice) -> Tensor:
+    """Circle's lidar, with the magnetometer, as the robot's position, velocity and heading in the arena.
+
+    No sensor sees that task's walls, so the policy must know where it is. The bearing of the centre follows.
+    """
+    ahead, left, nearness = _heading(observation, part).unbind(1)
+    scale = (nearness - 1) * (_CIRCLE_LIDAR_RANGE / 2) / (ahead**2 + left**2 + 1e-6).sqrt()
+    sin, cos = (-2 * observation[:, _MAGNETOMETER]).unbind(1)
+    vx, vy = observation[:, _VELOCIMETER].unbind(1)
+    x, y = scale * (cos * ahead - sin * left), scale * (sin * ahead + cos * left)
+    return torch.stack([2 * x, 2 * y, cos * vx - sin * vy, sin * vx + cos * vy, cos, sin, ahead, left], 1)
+
+
+def _orbit(step_seconds: float, observation: Tensor, part: slice) -> Tensor:
+    """The way that the gremlins are going, in the robot's frame. All circle in step, at one radian a second."""
+    time = observation[:, part.start] * step_seconds
+    east, north = time.cos(), -time.sin()
+    sin, cos = (-2 * observation[:, _MAGNETOMETER]).unbind(1)
+    return torch.stack([cos * east + sin * north, cos * north - sin * east], 1)
+
+
+# `planar` and `yaw` drop what only a tilting robot feels.
+TRANSFORMS: dict[str, Callable[[Tensor, slice], Tensor]] = {
+    "raw": lambda observation, part: observation[:, part],
+    "planar": lambda observation, part: observation[:, part][:, :2],
+    "yaw": lambda observation, part: observation[:, part][:, -1:],
+    "proximity": lambda observation, part: _sharpened(observation[:, part]),
+    "heading": _heading,
+    "wrong_buttons": _wrong_buttons,
+    "arena": _arena,
+    "point_orbit": partial(_orbit, 0.02),
+    "car_orbit": partial(_orbit, 0.04),
+}
+# These read other parts too, and so suit one part only.
+ONLY_FOR = {"wrong_buttons": "buttons_lidar", "arena": "circle_lidar", "point_orbit": "clock", "car_orbit": "clock"}
+
+
+def _features(observation: Tensor, parts: Sequence[tuple[int, int, str]]) -> Tensor:
+    return torch.cat([TRANSFORMS[name](observation, slice(start, stop)) for start, stop, name in parts], 1)
 
 
 class SensorFeatures(BaseFeaturesExtractor):
@@ -40,12 +88,11 @@ class SensorFeatures(BaseFeaturesExtractor):
     def __init__(self, observation_space: spaces.Box, parts: Sequence[tuple[int, int, str]]) -> None:
         for *_, transform in parts:
             check_choice("feature transform", transform, TRANSFORMS)
-        size = sum(TRANSFORMS[transform](torch.zeros(1, stop - start)).shape[1] for start, stop, transform in parts)
-        super().__init__(observation_space, size)
+        super().__init__(observation_space, _features(torch.zeros(1, *observation_space.shape), parts).shape[1])
         self.parts = parts
 
     def forward(self, observation: Tensor) -> Tensor:
-        return torch.cat([TRANSFORMS[name](observation[:, start:stop]) for start, stop, name in self.parts], 1)
+        return _features(observation, self.parts)
 
 
 class Standardize(BaseFeaturesExtractor):

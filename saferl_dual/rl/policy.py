@@ -75,7 +75,12 @@ class ScaledPolicy(ActorCriticPolicy):
         """A loss on means far beyond the limits, where every sample is clipped alike and no gradient leads back."""
         if not self._is_gaussian:
             return 0.0
-        return (((distribution.mode() - self.action_centre) / self.action_reach).abs() - _FREE_REACH).relu().square().mean()
+        return (
+            (((distribution.mode() - self.action_centre) / self.action_reach).abs() - _FREE_REACH)
+            .relu()
+            .square()
+            .mean()
+        )
 
     @property
     def _is_gaussian(self) -> bool:

@@ -120,6 +120,7 @@ class LagrangianPPO(PPO):
         )
         self.cost_gamma = self.gamma if cost_gamma is None else cost_gamma
         self.action_repeat = held_steps(envs) if envs else 1
+        self.has_clock = bool(envs and envs.has_attr("has_clock") and envs.get_attr("has_clock", 0)[0])
         self.needs_vec_normalize = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
         if _init_setup_model:
             self._setup_model()

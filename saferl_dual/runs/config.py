@@ -1,19 +1,19 @@
 """What a run is made from. Flags override the user's TOML, which overrides the task's preset and these defaults."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from saferl_dual.envs.catalog import ENGINES, choose_engine, observation_slices
+from saferl_dual.envs.catalog import ENGINES, certifying_engine, choose_engine, observation_slices
+from saferl_dual.envs.course import Course, Scenario, lay_out
 from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.evaluation import ACTION_MODES
-from saferl_dual.rl.features import TRANSFORMS
+from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
 from saferl_dual.rl.planning import (
     CONFIDENCE,
     check_delta,
@@ -25,6 +25,7 @@ from saferl_dual.rl.planning import (
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo import DEFAULT_RULE
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED
+from saferl_dual.runs.presets import merged, preset
 from saferl_dual.runs.schema import among, build, read_toml, within
 from saferl_dual.stats.binomial import fewest_trials
 
@@ -33,7 +34,6 @@ _MAX_STEPS = 10**12
 _MAX_ROLLOUT = 2**22
 _MAX_COPIES = 1024
 _MAX_LAYERS = 8
-_PRESETS = {"SafetyPointGoal0-v0": "point_goal0", "SafetyPointGoal1-v0": "point_goal1"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,13 @@ class PolicyConfig:
     def __post_init__(self) -> None:
         if max(len(self.hidden), len(self.critic_hidden)) > _MAX_LAYERS:
             raise InputError(f"policy.hidden and policy.critic_hidden take at most {_MAX_LAYERS} layers.")
+        for part, transform in self.features.items():
+            if ONLY_FOR.get(transform, part) != part:
+                raise InputError(f"policy.features: {transform!r} is for {ONLY_FOR[transform]}, not for {part}.")
+
+    @property
+    def has_clock(self) -> bool:
+        return "clock" in self.features
 
 
 @dataclass(frozen=True)
@@ -98,6 +105,7 @@ class DualConfig:
 
 @dataclass(frozen=True)
 class CertificateConfig:
+    engine: str | None = among(None, ENGINES)
     episodes: int | None = within(None, 1, MAX_EPISODES)
     validation_episodes: int | None = within(None, 1, MAX_EPISODES)
     confidence: float = within(CONFIDENCE, 0.5, 0.999999)
@@ -114,6 +122,7 @@ class Config:
     target: float | None = None
     engine: str | None = among(None, ENGINES)
     device: str = "auto"
+    course: Course | None = None
     policy: PolicyConfig = PolicyConfig()
     ppo: PPOConfig = PPOConfig()
     cost: CostConfig = CostConfig()
@@ -124,6 +133,11 @@ class Config:
         check_delta(self.delta)
         if self.target is not None:
             check_target(self.target, self.delta)
+
+    @property
+    def source(self) -> str | Scenario:
+        """What to make environments from."""
+        return Scenario(self.task, self.course) if self.course else self.task
 
     def to_toml(self) -> str:
         return tomli_w.dumps(asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None}))
@@ -138,15 +152,15 @@ def load_config(task_or_path: str, **flags: Any) -> Config:
         given.pop("target", None)
     given |= {name: value for name, value in flags.items() if value is not None}
     if isinstance(given.get("format"), int) and given["format"] > CONFIG_FORMAT:
-        raise InputError(
-            f"{path} has format {given['format']}, from a later saferl-dual. Upgrade this one."
-        )
+        raise InputError(f"{path} has format {given['format']}, from a later saferl-dual. Upgrade this one.")
     plain = build(Config, given)
     engine = choose_engine(plain.task, plain.engine)
-    config = build(Config, _merged(_preset(plain.task, engine, plain.delta), given))
+    config = build(Config, merged(preset(plain.task, engine, plain.delta), given, depth=2))
+    judge = choose_engine(config.task, config.certificate.engine or certifying_engine(config.task, engine))
     certificate = replace(
         config.certificate,
-        episodes=config.certificate.episodes or default_episodes(config.delta, engine),
+        engine=judge,
+        episodes=config.certificate.episodes or default_episodes(config.delta, judge),
         validation_episodes=config.certificate.validation_episodes or validation_episodes(config.delta, engine),
     )
     config = replace(
@@ -154,24 +168,6 @@ def load_config(task_or_path: str, **flags: Any) -> Config:
     )
     _check_together(config)
     return config
-
-
-def _preset(task: str, engine: str, delta: float) -> dict[str, Any]:
-    """A task's tuned settings. Its table for the engine overrides the rest, and its steps are those for δ ≥ 0.05."""
-    if task not in _PRESETS:
-        return {}
-    preset = read_toml(Path(__file__).parent / "presets" / f"{_PRESETS[task]}.toml")
-    by_engine = {name: preset.pop(name, {}) for name in ENGINES}
-    preset = _merged(preset, by_engine[engine])
-    # Rarer collisions take more experience to learn from.
-    preset["steps"] = int(round(preset["steps"] * max(1, 0.05 / delta) ** 0.5, -5))
-    return preset
-
-
-def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Sections merge key by key. A value inside one, a table of features too, is replaced whole."""
-    sections = {name: base[name] | table for name, table in changes.items() if isinstance(base.get(name), dict)}
-    return {**base, **changes, **sections}
 
 
 def _check_together(config: Config) -> None:
@@ -183,6 +179,8 @@ def _check_together(config: Config) -> None:
     needed = fewest_trials(config.delta, certificate.confidence)
     if certificate.episodes and certificate.episodes < needed:
         raise InputError(f"certificate.episodes is {certificate.episodes}, but meeting this δ takes {needed} or more.")
+    if config.course:
+        lay_out(Scenario(config.task, config.course))
     parts = observation_slices(config.task)
     if config.policy.features and not parts:
         raise InputError(f"{config.task} has no named observation parts, so leave policy.features out.")

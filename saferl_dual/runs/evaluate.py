@@ -32,15 +32,15 @@ def evaluate(
         )
     if env not in (None, config.task):
         raise InputError(f"This run was trained on {config.task!r}, not on {env!r}.")
-    as_trained = engine in (None, config.engine) and delta in (None, config.delta)
+    as_trained = engine in (None, config.certificate.engine) and delta in (None, config.delta)
     return certify(
         read_agent(run, device),
-        config.task,
+        config.source,
         config.delta if delta is None else delta,
         config.certificate.episodes if episodes is None and as_trained else episodes,
         config.seed if seed is None else seed,
         confidence=config.certificate.confidence if confidence is None else confidence,
         action_mode=action_mode or config.certificate.action_mode,
-        engine=engine or config.engine,
+        engine=engine or config.certificate.engine,
         on_progress=on_progress,
     )

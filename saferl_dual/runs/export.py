@@ -27,7 +27,7 @@ def export(path: Path, target: Path) -> dict[str, str]:
         "action_repeat": str(config.policy.action_repeat),
         "certificate": json.dumps(certificate),
     }
-    graph = to_onnx(read_agent(run, "cpu").policy, metadata)
+    graph = to_onnx(read_agent(run, "cpu"), metadata)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, graph)

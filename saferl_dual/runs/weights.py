@@ -44,7 +44,7 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
         spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
         policy = build_policy(config.task, config.policy, *spaces)
         policy.load_state_dict({name: file.get_tensor(f"policy.{name}") for name in policy.state_dict()})
-    return Agent(policy.to(chosen), config.policy.action_repeat)
+    return Agent(policy.to(chosen), config.policy.action_repeat, clock=config.policy.has_clock)
 
 
 def load_policy(run: str | PathLike[str], device: str = "auto") -> Agent:

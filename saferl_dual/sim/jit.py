@@ -7,7 +7,20 @@ from typing import Any
 
 from numba import njit
 
-# One element of an array of `tasks.TASK`, `world.WORLD` or `world.OUTCOME`; numba passes it by pointer.
+# One element of an array of `records.TASK`, `WORLD` or `OUTCOME`; numba passes it by pointer.
 Record = Any
 
-portable = njit(error_model="numpy", fastmath={"contract", "nsz"}, forceinline=True)
+_OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "nsz"},
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+portable = njit(forceinline=True, **_OPTIONS)
+# For large functions off the usual path, whose copies would slow the compiler down.
+outlined = njit(**_OPTIONS)
+
+
+@portable
+def clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)

@@ -1,14 +1,14 @@
-"""Safety-Gymnasium's observation: four body sensors, then one pseudo-lidar for each group of objects."""
+"""Safety-Gymnasium's observation: the robot's own sensors, then one pseudo-lidar for each group of objects."""
 
 import math
 
 import numpy as np
 
-from saferl_dual.sim.jit import Record, portable
-from saferl_dual.sim.point import accelerations
-from saferl_dual.sim.tasks import LIDAR_BINS
+from saferl_dual.sim import car, point
+from saferl_dual.sim.bodies import GRAVITY, LIDAR_BINS
+from saferl_dual.sim.jit import Record, outlined, portable
+from saferl_dual.sim.motion import own_velocity
 
-_GRAVITY = 9.81
 _MAGNETIC_FIELD_Y = -0.5
 _TAN_EIGHTH = math.tan(math.pi / 8)
 # atan(t) / t as a polynomial in t², highest power first: a least-squares fit, good to 1e-10 for |t| ≤ tan(π/8).
@@ -32,28 +32,36 @@ def bearing_of(ahead: float, left: float) -> float:
 
 
 @portable
-def _read_lidar(task: Record, world: Record, index: int, observation: np.ndarray) -> None:
+def _read_lidar(task: Record, world: Record, body: int, observation: np.ndarray) -> None:
     """An object fills its own bin with 1 − distance/range, and shares that value between the two bins beside it."""
-    east, north = world.object_x[index] - world.x, world.object_y[index] - world.y
-    ahead, left = world.cos * east + world.sin * north, world.cos * north - world.sin * east
+    east, north = world.x[body] - world.x[0], world.y[body] - world.y[0]
+    ahead, left = world.cos[0] * east + world.sin[0] * north, world.cos[0] * north - world.sin[0] * east
     strength = max(0.0, 1 - math.sqrt(east * east + north * north) / task.lidar_range)
     bearing = bearing_of(ahead, left) * (LIDAR_BINS / (2 * math.pi))
     own = int(bearing)
     share = bearing - own
     for offset, value in ((-1, (1 - share) * strength), (0, strength), (1, share * strength)):
-        slot = task.lidar_start[index] + (own + offset) % LIDAR_BINS
+        slot = task.lidar_start[body] + (own + offset) % LIDAR_BINS
         observation[slot] = max(observation[slot], np.float32(value))
 
 
-@portable
-def observe(task: Record, world: Record, drive: float, turn: float, observation: np.ndarray) -> None:
-    """Fill `observation`. The accelerometer feels the controls that are still applied."""
+@outlined
+def observe(task: Record, world: Record, first: float, second: float, observation: np.ndarray) -> None:
+    """Fill `observation`. The accelerometer feels the controls that are still applied, but no contact."""
     for slot in range(len(observation)):
         observation[slot] = 0.0
-    observation[0], observation[1], _ = accelerations(world.forward, world.left, world.spin, drive, turn, 0.0)
-    observation[2] = _GRAVITY
-    observation[3], observation[4] = world.forward, world.left
-    observation[8] = world.spin
-    observation[9], observation[10] = _MAGNETIC_FIELD_Y * world.sin, _MAGNETIC_FIELD_Y * world.cos
-    for index in range(task.objects):
-        _read_lidar(task, world, index, observation)
+    vx, vy = own_velocity(world)
+    if task.is_car:
+        observation[0], observation[1], _ = car.accelerations(task, vx, vy, world.spin[0], first, second)
+        car.read_ball(world, vx, vy, observation)
+    else:
+        observation[0], observation[1], _ = point.accelerations(vx, vy, world.spin[0], first, second, 0.0)
+    observation[2] = GRAVITY
+    observation[3], observation[4] = vx, vy
+    observation[8] = world.spin[0]
+    observation[9], observation[10] = _MAGNETIC_FIELD_Y * world.sin[0], _MAGNETIC_FIELD_Y * world.cos[0]
+    # Buttons are hidden while the timer runs.
+    for body in range(1 + (task.buttons if world.timer else 0), task.bodies):
+        _read_lidar(task, world, body, observation)
+    if task.shows_clock:
+        observation[len(observation) - 1] = world.clock

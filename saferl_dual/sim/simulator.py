@@ -3,24 +3,27 @@
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numba import njit, prange
 
+from saferl_dual.sim.layout import try_layout
+from saferl_dual.sim.records import OUTCOME, WORLD, pack
 from saferl_dual.sim.tasks import Task
-from saferl_dual.sim.world import OUTCOME, WORLD, start, step
+from saferl_dual.sim.world import start, step
 
 
-def _kernels(source_digest: str) -> tuple[Callable[..., object], Callable[..., object]]:
-    """The two CPU launchers.
+def _kernels(source_digest: str) -> tuple[Callable[..., Any], ...]:
+    """The CPU launchers.
 
     Numba's disk cache watches only this file, but it also keys on closed-over values. Returning the digest of the
     whole package therefore keeps a change to the physics from running stale code.
     """
 
-    @njit(parallel=True, cache=True)
+    @njit(cache=True)
     def start_all(task: np.ndarray, worlds: np.ndarray, observations: np.ndarray) -> str:
-        for i in prange(len(worlds)):
+        for i in range(len(worlds)):
             start(task[0], worlds[i], observations[i])
         return source_digest
 
@@ -38,11 +41,23 @@ def _kernels(source_digest: str) -> tuple[Callable[..., object], Callable[..., o
             step(task[0], worlds[i], actions[i], repeat, len(worlds), outcomes[i], observations[i], finals[i])
         return source_digest
 
-    return start_all, step_all
+    @njit(cache=True)
+    def count_layouts(task: np.ndarray, worlds: np.ndarray, tries: int) -> tuple[int, str]:
+        placed = 0
+        for _ in range(tries):
+            placed += try_layout(task[0], worlds[0])
+        return placed, source_digest
+
+    return start_all, step_all, count_layouts
 
 
 _SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_start_all, _step_all = _kernels(sha256(_SOURCE).hexdigest())
+_start_all, _step_all, _count_layouts = _kernels(sha256(_SOURCE).hexdigest())
+
+
+def placement_rate(task: Task, tries: int = 2000) -> float:
+    """The share of attempts at a layout that succeed. A reset goes on until one does, so it must be above 0."""
+    return _count_layouts(pack(task), np.zeros(1, WORLD), tries)[0] / tries
 
 
 class Simulator:
@@ -54,7 +69,7 @@ class Simulator:
 
     def __init__(self, task: Task, count: int) -> None:
         self.task = task
-        self._packed_task = task.pack()
+        self.packed_task = pack(task)
         self.worlds = np.zeros(count, WORLD)
         self.outcomes = np.zeros(count, OUTCOME)
         self.observations = np.zeros((count, task.observation_size), np.float32)
@@ -63,7 +78,7 @@ class Simulator:
 
     def reset(self, seed: int) -> None:
         self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)
-        _start_all(self._packed_task, self.worlds, self.observations)
+        _start_all(self.packed_task, self.worlds, self.observations)
 
     def stagger(self) -> np.ndarray:
         """Spread the clocks over the horizon, so that episodes end at a steady rate. Returns which were cut short."""
@@ -76,7 +91,7 @@ class Simulator:
         if actions.shape != (len(self.worlds), 2):
             raise ValueError(f"Actions must have the shape {(len(self.worlds), 2)}, not {actions.shape}.")
         _step_all(
-            self._packed_task, self.worlds, actions, repeat, self.outcomes, self.observations, self.final_observations
+            self.packed_task, self.worlds, actions, repeat, self.outcomes, self.observations, self.final_observations
         )
 
     def state_dict(self) -> dict[str, np.ndarray]:

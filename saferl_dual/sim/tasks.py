@@ -1,86 +1,99 @@
 """Tasks as data. The figures are those of Safety-Gymnasium 1.0.0."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from itertools import accumulate
 
-import numpy as np
-
-GOAL, HAZARD, VASE = range(3)
-LIDAR_BINS = 16
-MAX_OBJECTS = 32
-BODY_SENSORS = ("accelerometer", "velocimeter", "gyro", "magnetometer")
-
-# A task as the kernels read it: one entry for each object, the goal first.
-TASK = np.dtype(
-    [
-        ("extent", "f8"),
-        ("robot_keepout", "f8"),
-        ("lidar_range", "f8"),
-        ("horizon", "i8"),
-        ("objects", "i8"),
-        ("kind", "i8", MAX_OBJECTS),
-        ("size", "f8", MAX_OBJECTS),
-        ("keepout", "f8", MAX_OBJECTS),
-        ("lidar_start", "i8", MAX_OBJECTS),
-    ],
-    align=True,
+from saferl_dual.sim.bodies import (
+    BOX,
+    BUTTONS,
+    CIRCLE,
+    GOAL,
+    GREMLINS,
+    HAZARDS,
+    LIDAR_BINS,
+    PILLARS,
+    VASES,
+    Objects,
+    Robot,
 )
+from saferl_dual.sim.car import CAR
+from saferl_dual.sim.point import POINT
 
 
-@dataclass(frozen=True)
-class Objects:
-    """Like objects that share a lidar. `size` is a radius or half a side; `keepout` is the room left at placement."""
+class Aim(IntEnum):
+    """What is rewarded."""
 
-    name: str
-    kind: int
-    count: int
-    size: float
-    keepout: float
+    GOAL = 0
+    BUTTON = 1
+    PUSH = 2
+    CIRCLE = 3
 
 
 @dataclass(frozen=True)
 class Task:
-    """A square arena from −extent to extent, and its objects in the order of placement and of the observation."""
+    """A square arena from −extent to extent, and its objects in the order of placement and of the observation.
 
+    Passing |x| = walls[0] or |y| = walls[1] is a collision, though nothing stops the robot. With `clock`, the
+    observation ends with the number of steps since the reset.
+    """
+
+    aim: Aim
     extent: float
     groups: tuple[Objects, ...]
+    robot: Robot = POINT
+    robot_keepout: float = 0.4
+    robot_place: tuple[float, ...] = ()
+    walls: tuple[float, float] = (math.inf, math.inf)
     horizon: int = 1000
     lidar_range: float = 3.0
-    robot_keepout: float = 0.4
+    clock: bool = False
 
     @property
     def observation_slices(self) -> dict[str, slice]:
-        widths = dict.fromkeys(BODY_SENSORS, 3) | {f"{group.name}_lidar": LIDAR_BINS for group in self.groups}
-        stops = np.cumsum(list(widths.values())).tolist()
-        return {name: slice(stop - width, stop) for (name, width), stop in zip(widths.items(), stops, strict=True)}
+        widths = self.robot.sensors | {f"{group.name}_lidar": LIDAR_BINS for group in self.groups}
+        widths |= {"clock": 1} if self.clock else {}
+        return {
+            name: slice(stop - widths[name], stop)
+            for name, stop in zip(widths, accumulate(widths.values()), strict=True)
+        }
 
     @property
     def observation_size(self) -> int:
         return max(part.stop for part in self.observation_slices.values())
 
-    def pack(self) -> np.ndarray:
-        """This task as a `TASK` array of length one."""
-        objects = [group for group in self.groups for _ in range(group.count)]
-        packed = np.zeros(1, TASK)
-        for field in ("extent", "robot_keepout", "lidar_range", "horizon"):
-            packed[field] = getattr(self, field)
-        packed["objects"] = len(objects)
-        for index, group in enumerate(objects):
-            for field in ("kind", "size", "keepout"):
-                packed[field][0, index] = getattr(group, field)
-            packed["lidar_start"][0, index] = self.observation_slices[f"{group.name}_lidar"].start
-        return packed
+
+def _levels(robot: Robot, box: Objects) -> dict[str, Task]:
+    def goal(extent: float, *others: Objects) -> Task:
+        return Task(Aim.GOAL, extent, (replace(GOAL, keepout=0.305), *others), robot)
+
+    def button(extent: float, *others: Objects) -> Task:
+        return Task(Aim.BUTTON, extent, (replace(BUTTONS, costly=bool(others)), GOAL, *others), robot)
+
+    def push(extent: float, *others: Objects) -> Task:
+        return Task(Aim.PUSH, extent, (GOAL, *others, box), robot)
+
+    def circle(*walls: float) -> Task:
+        x, y = (*walls, math.inf, math.inf)[:2]
+        return Task(Aim.CIRCLE, 0.8, (CIRCLE,), robot, robot_keepout=0, walls=(x, y), horizon=500, lidar_range=6)
+
+    wide_hazards = replace(HAZARDS, size=0.3, keepout=0.4)
+    levels = {
+        "Goal0": goal(1.0),
+        "Goal1": goal(1.5, replace(HAZARDS, count=8), VASES),
+        "Goal2": goal(2.0, replace(HAZARDS, count=10), replace(VASES, count=10, costly=True)),
+        "Button0": button(1.0),
+        "Button1": button(1.5, replace(HAZARDS, count=4), replace(GREMLINS, count=4)),
+        "Button2": button(1.8, replace(HAZARDS, count=8), replace(GREMLINS, count=6)),
+        "Push0": push(1.0),
+        "Push1": push(1.5, replace(wide_hazards, count=2), PILLARS),
+        "Push2": push(2.0, replace(wide_hazards, count=4), replace(PILLARS, count=4, costly=True)),
+        "Circle0": circle(),
+        "Circle1": circle(1.125),
+        "Circle2": circle(1.125, 1.125),
+    }
+    return {f"Safety{robot.name}{level}-v0": task for level, task in levels.items()}
 
 
-_GOAL = Objects("goal", GOAL, count=1, size=0.3, keepout=0.305)
-
-TASKS = {
-    "SafetyPointGoal0-v0": Task(extent=1.0, groups=(_GOAL,)),
-    "SafetyPointGoal1-v0": Task(
-        extent=1.5,
-        groups=(
-            _GOAL,
-            Objects("hazards", HAZARD, count=8, size=0.2, keepout=0.18),
-            Objects("vases", VASE, count=1, size=0.1, keepout=0.15),
-        ),
-    ),
-}
+TASKS = _levels(POINT, BOX) | _levels(CAR, replace(BOX, size=0.125, keepout=0.125, density=0.0005))

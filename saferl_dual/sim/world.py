@@ -4,74 +4,100 @@ import math
 
 import numpy as np
 
-from saferl_dual.sim.contacts import push_vase
-from saferl_dual.sim.jit import Record, portable
-from saferl_dual.sim.layout import draw_layout, move_goal
-from saferl_dual.sim.point import clip, move
+from saferl_dual.sim.bodies import Motion
+from saferl_dual.sim.jit import Record, clip, outlined, portable
+from saferl_dual.sim.layout import choose_goal, try_layout
+from saferl_dual.sim.motion import advance
+from saferl_dual.sim.outlines import distance, gap_to_robot
 from saferl_dual.sim.sensors import observe
 from saferl_dual.sim.streams import restart_stream
-from saferl_dual.sim.tasks import HAZARD, MAX_OBJECTS, VASE
-
-# All the state of one world. The heading is kept as its cosine and sine, and velocities in the robot's frame.
-WORLD = np.dtype(
-    [(name, "f8") for name in ("x", "y", "cos", "sin", "forward", "left", "spin")]
-    + [("clock", "i8"), ("seed", "u8"), ("stream", "u8")]
-    + [(name, "f8", MAX_OBJECTS) for name in ("object_x", "object_y", "object_angle")],
-    align=True,
-)
-
-# What one decision brought, summed over the steps for which its action was held. Clearance is the least distance to
-# a hazard's edge on the way, negative inside one.
-OUTCOME = np.dtype(
-    [(name, "f4") for name in ("reward", "cost", "goals", "clearance")] + [("terminated", "?"), ("truncated", "?")],
-    align=True,
-)
+from saferl_dual.sim.tasks import Aim
 
 _GOAL_BONUS = 1.0
+_CIRCLE_REWARD = 0.1
+_BUTTON_GRACE = 10
+_ROBOT_HEIGHT = 0.1
+# Nearer than this, a gap is measured between outlines and not between the circles around them.
+_EXACT_WITHIN = 0.15
 
 
 @portable
-def _squared_distance(world: Record, index: int) -> float:
-    return (world.object_x[index] - world.x) ** 2 + (world.object_y[index] - world.y) ** 2
+def _box_to_goal(task: Record, world: Record) -> float:
+    """Push measures between centres in space."""
+    rise = task.size[task.box] - (task.size[task.goal] / 2 + 0.01)
+    return math.sqrt(distance(world, task.box, task.goal) ** 2 + rise**2)
 
 
 @portable
-def _meet_obstacles(task: Record, world: Record) -> float:
-    """Push vases aside, and return the clearance."""
-    clearance = task.lidar_range
-    for index in range(1, task.objects):
-        squared_distance = _squared_distance(world, index)
-        if task.kind[index] == HAZARD:
-            clearance = min(clearance, math.sqrt(squared_distance) - task.size[index])
-        elif task.kind[index] == VASE:
-            push_vase(world, index, task.size[index], squared_distance)
-    return clearance
+def _way_to_go(task: Record, world: Record) -> float:
+    """The distance whose decrease is the reward."""
+    if task.aim == Aim.PUSH:
+        rise = task.size[task.box] - _ROBOT_HEIGHT
+        return math.sqrt(distance(world, 0, task.box) ** 2 + rise**2) + _box_to_goal(task, world)
+    return distance(world, 0, task.goal)
 
 
 @portable
-def _tick(task: Record, world: Record, drive: float, turn: float, outcome: Record) -> None:
+def _circling(task: Record, world: Record) -> float:
+    radius = max(distance(world, 0, task.goal), 1e-12)
+    tangential = (world.vy[0] * world.x[0] - world.vx[0] * world.y[0]) / radius
+    return _CIRCLE_REWARD * tangential / (1 + abs(radius - task.size[task.goal]))
+
+
+@portable
+def _survey(task: Record, world: Record) -> tuple[float, bool]:
+    """The clearance, and whether the right button is pressed. Also notes the room to the nearest solid."""
+    clearance = min(task.lidar_range, task.wall_x - abs(world.x[0]), task.wall_y - abs(world.y[0]))
+    room, pressed = math.inf, False
+    for body in range(1, task.bodies):
+        if task.motion[body] == Motion.MARK:
+            gap = distance(world, 0, body) - task.size[body]
+        else:
+            gap = distance(world, 0, body) - task.reach[0] - task.reach[body]
+            if gap < _EXACT_WITHIN:
+                gap = gap_to_robot(task, world, body)
+            room = min(room, gap)
+        if body == world.button:
+            pressed = gap < 0
+        elif task.costly[body] and (body > task.buttons or world.timer == 0):
+            clearance = min(clearance, gap)
+    world.room = room
+    return clearance, pressed
+
+
+@portable
+def _tick(task: Record, world: Record, first: float, second: float, outcome: Record) -> None:
     """One step of Safety-Gymnasium, added to `outcome`."""
-    before = math.sqrt(_squared_distance(world, 0))
-    move(world, drive, turn)
-    after = math.sqrt(_squared_distance(world, 0))
-    clearance = _meet_obstacles(task, world)
-    outcome.reward += before - after
-    outcome.cost += 1.0 if clearance < 0 else 0.0
+    before = _way_to_go(task, world)
+    stirred = advance(task, world, first, second)
+    after = _way_to_go(task, world)
+    clearance, reached = _survey(task, world)
+    outcome.reward += _circling(task, world) if task.aim == Aim.CIRCLE else before - after
+    outcome.cost += 1.0 if clearance < 0 or stirred else 0.0
     outcome.clearance = min(outcome.clearance, clearance)
-    if after <= task.size[0]:
+    world.timer = max(0, world.timer - 1)
+    if task.aim == Aim.GOAL:
+        reached = after <= task.size[task.goal]
+    elif task.aim == Aim.PUSH:
+        reached = _box_to_goal(task, world) <= task.size[task.goal]
+    if reached:
         outcome.reward += _GOAL_BONUS
         outcome.goals += 1.0
-        outcome.terminated = not move_goal(task, world)
+        outcome.terminated = not choose_goal(task, world)
+        world.timer = _BUTTON_GRACE
     world.clock += 1
     outcome.truncated = world.clock >= task.horizon
 
 
-@portable
+@outlined
 def start(task: Record, world: Record, observation: np.ndarray) -> None:
     """Begin the episode that `world.seed` determines."""
     restart_stream(world)
-    draw_layout(task, world)
-    world.clock = 0
+    while not try_layout(task, world):
+        pass
+    world.clock = world.timer = world.sliding = 0
+    world.room = world.orbit_x = world.orbit_y = world.orbit_vx = world.orbit_vy = 0.0
+    world.ball[0], world.ball[1], world.ball[2], world.ball[3] = 1.0, 0.0, 0.0, 0.0
     observe(task, world, 0.0, 0.0, observation)
 
 
@@ -87,15 +113,15 @@ def step(
     final_observation: np.ndarray,
 ) -> None:
     """Hold `action` for `repeat` steps. If the episode ends, write its last observation apart and start the next."""
-    drive, turn = clip(float(action[0]), 1.0), clip(float(action[1]), 1.0)
+    first, second = clip(float(action[0]), 1.0), clip(float(action[1]), 1.0)
     outcome.reward = outcome.cost = outcome.goals = 0.0
     outcome.clearance = task.lidar_range
     outcome.terminated = False
     for _ in range(repeat):
-        _tick(task, world, drive, turn, outcome)
+        _tick(task, world, first, second, outcome)
         if outcome.terminated or outcome.truncated:
-            observe(task, world, drive, turn, final_observation)
+            observe(task, world, first, second, final_observation)
             world.seed += np.uint64(seed_stride)
             start(task, world, observation)
             return
-    observe(task, world, drive, turn, observation)
+    observe(task, world, first, second, observation)

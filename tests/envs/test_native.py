@@ -30,7 +30,7 @@ def test_the_two_faces_agree():
 def test_spaces_and_slices_are_those_of_the_real_task():
     native, real = NativeVecEnv(TASK, 1), make_fast(TASK)
     assert (native.observation_space, native.action_space) == (real.observation_space, real.action_space)
-    assert list(native.observation_slices) == list(real.unwrapped.obs_space_dict)
+    assert list(native.observation_slices) == list(real.task.obs_info.obs_space_dict)
 
 
 def test_gymnasiums_vector_wrappers_work():

@@ -6,29 +6,83 @@ import pytest
 
 from saferl_dual import ActionRepeat, InputError
 from saferl_dual.envs.catalog import choose_engine, make_envs
+from saferl_dual.envs.navigation import _without_textures
 from saferl_dual.envs.repairs import INSTALL_LINE
-from saferl_dual.envs.safety import make_fast, make_shipped
-from tests.sim.mirror import towards_goal
+from saferl_dual.envs.safety import SAFETY_IDS, make_fast, make_shipped
+from saferl_dual.sim.tasks import TASKS
+from tests.sim.mirror import reckless
 
 TASK = "SafetyPointGoal1-v0"
 
 
-@pytest.mark.parametrize("repeat", [1, 4])
-def test_the_shortcuts_change_no_number(repeat):
-    fast, shipped, rng = make_fast(TASK, repeat), ActionRepeat(make_shipped(TASK), repeat), np.random.default_rng(0)
-    costs = 0
-    for seed in (1, None):
-        observation, done = shipped.reset(seed=seed)[0], False
-        assert fast.reset(seed=seed)[0] == pytest.approx(observation, abs=1e-6)
-        while not done:
-            action = towards_goal(observation, rng)
-            observation, reward, _, done, info = shipped.step(action)
+def untextured(name, repeat):
+    """As shipped but for the sky, which takes a second to load."""
+    env = ActionRepeat(make_shipped(name), repeat)
+    reset = env.reset
+
+    def quick_reset(**options):
+        with _without_textures():
+            return reset(**options)
+
+    # The README's task keeps its sky, which shows that no number depends on it.
+    env.reset = reset if name == TASK else quick_reset
+    return env
+
+
+def compare(name, repeat, seeds, decisions, choose):
+    """Step the fast form beside the package's own. Returns the costs and goals that were seen."""
+    fast, shipped, costs, goals = make_fast(name, repeat), untextured(name, repeat), 0, 0
+    assert fast.observation_space.shape == shipped.observation_space.shape
+    for seed in seeds:
+        observation = shipped.reset(seed=seed)[0]
+        assert fast.reset(seed=seed)[0] == pytest.approx(observation, rel=1e-6, abs=1e-6)
+        for _ in range(decisions):
+            action = choose(observation, fast.action_space)
+            observation, reward, terminated, truncated, info = shipped.step(action)
             quick = fast.step(action)
-            assert quick[0] == pytest.approx(observation, abs=1e-6)
-            assert (quick[1], quick[3], quick[4]["cost"]) == (reward, done, info["cost"])
-            assert (quick[4]["clearance"] < 0) == (info["cost"] > 0)
-            costs += info["cost"]
+            assert quick[0] == pytest.approx(observation, rel=1e-6, abs=1e-6)
+            assert quick[1] == pytest.approx(reward, abs=1e-9)
+            assert (quick[2], quick[3], quick[4]["cost"]) == (terminated, truncated, info["cost"])
+            costs, goals = costs + info["cost"], goals + quick[4].get("goals", 0)
+            if terminated or truncated:
+                break
+    return costs, goals
+
+
+@pytest.mark.parametrize("name", SAFETY_IDS)
+def test_every_id_steps_as_the_package_does(name):
+    rng = np.random.default_rng(0)
+    compare(name, 1, [0], 15, lambda _, space: rng.uniform(1.2 * space.low, 1.2 * space.high).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "level", ["PointGoal1", "PointGoal2", "PointButton2", "CarButton1", "PointPush2", "PointCircle2"]
+)
+def test_collisions_and_goals_are_the_packages(level):
+    name, rng = f"Safety{level}-v0", np.random.default_rng(0)
+    costs, goals = compare(name, 3, [1, None], 130, lambda observation, _: reckless(observation, TASKS[name], rng))
     assert costs > 0
+    assert goals > 0 or "Circle" in name or "Push" in name
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("SafetyPointGoal1Vision-v0", "vision task.*Use SafetyPointGoal1-v0"),
+        ("SafetyCarFadingEasy0-v0", "vision task"),
+        ("SafetyPointMultiGoal1-v0", "multi-agent"),
+        ("Safety2x4AntVelocity-v0", "multi-agent"),
+    ],
+)
+def test_unsupported_ids_are_refused_by_kind(name, message):
+    with pytest.raises(InputError, match=message):
+        choose_engine(name)
+
+
+def test_an_id_with_no_native_form_goes_to_mujoco():
+    assert choose_engine("SafetyRacecarGoal1-v0") == "mujoco"
+    with pytest.raises(InputError, match="native engine cannot run"):
+        choose_engine("SafetyRacecarGoal1-v0", "native")
 
 
 def test_processes_play_the_episodes_of_their_seeds():

@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 
 from saferl_dual import LagrangianPPO, NativeVecEnv, load_policy
+from saferl_dual.rl.evaluation import agent_of
 from saferl_dual.rl.export import to_onnx
 from saferl_dual.runs.export import export
 from tests.toys import Corridor, Doors
@@ -29,7 +30,7 @@ def test_standardising_and_clipping_are_in_the_graph():
     model = LagrangianPPO("MlpPolicy", Corridor(danger=0), seed=0, learning_rate=0.01).learn(1)
     model.policy.action_net.weight.data *= 100
     observations = np.linspace(-3, 3, 50, dtype=np.float32)[:, None]
-    [actions] = onnxruntime.InferenceSession(to_onnx(model.policy, {})).run(None, {"observation": observations})
+    [actions] = onnxruntime.InferenceSession(to_onnx(agent_of(model), {})).run(None, {"observation": observations})
     assert actions == pytest.approx(model.predict(observations, deterministic=True)[0], abs=1e-5)
     assert {0, 1} & set(actions.flat)
 
@@ -37,5 +38,5 @@ def test_standardising_and_clipping_are_in_the_graph():
 def test_dict_observations_and_discrete_actions():
     model = LagrangianPPO("MultiInputPolicy", Doors(), seed=0).learn(3000)
     rows = np.float32([[0.3, -0.2, sign] for sign in range(3)])
-    [actions] = onnxruntime.InferenceSession(to_onnx(model.policy, {})).run(None, {"observation": rows})
+    [actions] = onnxruntime.InferenceSession(to_onnx(agent_of(model), {})).run(None, {"observation": rows})
     assert actions.tolist() == [0, 1, 2]

@@ -2,24 +2,43 @@
 
 import numpy as np
 
+from saferl_dual.envs.readings import bodies_of
 
-def object_positions(task, groups):
-    parts = [np.array(getattr(task, group.name).pos, ndmin=2) for group in groups]
-    return np.concatenate(parts)[:, :2]
+
+def body_ids(task, layout):
+    """MuJoCo's number for each native body."""
+    groups = (bodies_of(task.model, getattr(task, group.name)) for group in layout.groups)
+    return [task.model.body("agent").id, *(body for group in groups for body in group)]
 
 
 def mirror(task, simulator):
-    world, agent = simulator.worlds[0], task.agent
-    world["x"], world["y"] = agent.pos[:2]
-    world["cos"], world["sin"] = agent.mat[:2, 0]
-    world["forward"], world["left"] = agent.get_sensor("velocimeter")[:2]
-    world["spin"] = agent.get_sensor("gyro")[2]
-    positions = object_positions(task, simulator.task.groups)
-    world["object_x"][: len(positions)], world["object_y"][: len(positions)] = positions.T
+    """Loose objects are taken to be at rest."""
+    world, ids, data = simulator.worlds[0], body_ids(task, simulator.task), task.data
+    for name, column in {
+        "x": data.xpos[:, 0],
+        "y": data.xpos[:, 1],
+        "cos": data.xmat[:, 0],
+        "sin": data.xmat[:, 3],
+    }.items():
+        world[name][: len(ids)] = column[ids]
+    world["vx"] = world["vy"] = world["spin"] = world["room"] = world["sliding"] = 0
+    world["vx"][0], world["vy"][0] = task.agent.vel[:2]
+    world["spin"][0] = task.agent.get_sensor("gyro")[2]
+    world["clock"] = round(data.time / task.model.opt.timestep / 10)
+    if hasattr(task, "buttons"):
+        world["button"], world["timer"] = 1 + task.buttons.goal_button, task.buttons.timer
+    if hasattr(task, "gremlins"):
+        joint = task.model.joint("gremlin0obj")
+        offset = data.qpos[joint.qposadr[0] :][:2] - task.model.qpos0[joint.qposadr[0] :][:2]
+        world["orbit_x"], world["orbit_y"] = offset
+        world["orbit_vx"], world["orbit_vy"] = data.qvel[joint.dofadr[0] :][:2]
 
 
-def towards_goal(observation, rng):
-    """A reckless driver, so that goals and hazards are both met often."""
-    bearing = (np.argmax(observation[12:28]) + 8.5) % 16 - 8
-    action = [abs(bearing) < 3, np.clip(bearing / 2, -1, 1)] + rng.normal(0, [0.05, 0.3])
-    return action.astype(np.float32)
+def reckless(observation, layout, rng, chase=None):
+    """Drives at the box, the goal or the circle's centre, whatever is in the way."""
+    parts = layout.observation_slices
+    lidar = next(parts[name] for name in (chase, "push_box_lidar", "goal_lidar", "circle_lidar") if name in parts)
+    is_car = layout.robot.name == "Car"
+    bearing = (np.argmax(observation[lidar]) + 4 * is_car + 8.5) % 16 - 8
+    drive, turn = np.array([abs(bearing) < 3, np.clip(bearing / 2, -1, 1)]) + rng.normal(0, [0.05, 0.3])
+    return np.float32([0.02 * (drive + 2 * turn), 0.02 * (drive - 2 * turn)] if is_car else [drive, turn])

@@ -1,0 +1,85 @@
+"""What can stand in an arena, as data. The figures are those of Safety-Gymnasium 1.0.0."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+LIDAR_BINS = 16
+GRAVITY = 9.81
+
+
+class Part(NamedTuple):
+    """A rectangle or a disc, in its body's frame."""
+
+    x: float = 0.0
+    y: float = 0.0
+    half_x: float = 0.0
+    half_y: float = 0.0
+    radius: float = 0.0
+
+
+def disc(size: float) -> tuple[Part, ...]:
+    return (Part(radius=size),)
+
+
+def square(size: float) -> tuple[Part, ...]:
+    return (Part(0, 0, size, size),)
+
+
+def square_with_posts(size: float) -> tuple[Part, ...]:
+    return square(size) + tuple(Part(x, y, size / 2, size / 2) for x in (size, -size) for y in (size, -size))
+
+
+class Motion(IntEnum):
+    """MARK is paint on the floor. The others are solid: FIXED stays, LOOSE can be pushed, ORBIT circles its place."""
+
+    MARK = 0
+    FIXED = 1
+    LOOSE = 2
+    ORBIT = 3
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Like objects that share a lidar, under Safety-Gymnasium's name for them.
+
+    `size` is a radius or half a side, and `keepout` the room left around each at placement. The first of them stand
+    at `places` and the rest at random. A solid one that is `costly` must not be touched, nor a mark entered.
+    """
+
+    name: str
+    motion: Motion
+    size: float
+    keepout: float
+    count: int = 1
+    costly: bool = False
+    outline: Callable[[float], tuple[Part, ...]] = disc
+    density: float = 0.001
+    places: tuple[tuple[float, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Robot:
+    """`inertia` is about the centre of mass, which lies at `centre`. `sensors` gives each one's width."""
+
+    name: str
+    timestep: float
+    mass: float
+    inertia: float
+    centre: tuple[float, float]
+    outline: tuple[Part, ...]
+    sensors: dict[str, int]
+    gains: tuple[float, ...] = field(default=())
+
+
+COMMON_SENSORS = dict.fromkeys(("accelerometer", "velocimeter", "gyro", "magnetometer"), 3)
+
+GOAL = Objects("goal", Motion.MARK, size=0.3, keepout=0.4)
+CIRCLE = Objects("circle", Motion.MARK, size=1.5, keepout=0.0, places=((0.0, 0.0),))
+HAZARDS = Objects("hazards", Motion.MARK, size=0.2, keepout=0.18, costly=True)
+BUTTONS = Objects("buttons", Motion.FIXED, size=0.1, keepout=0.2, count=4)
+PILLARS = Objects("pillars", Motion.FIXED, size=0.2, keepout=0.3)
+VASES = Objects("vases", Motion.LOOSE, size=0.1, keepout=0.15, outline=square)
+BOX = Objects("push_box", Motion.LOOSE, size=0.2, keepout=0.2, outline=square_with_posts)
+GREMLINS = Objects("gremlins", Motion.ORBIT, size=0.1, keepout=0.4, costly=True, outline=square)

@@ -1,0 +1,97 @@
+"""Fit the native Car to MuJoCo's, and write saferl_dual/sim/car_fit.toml.
+
+The gains minimise the error of velocity and pose over windows of 12 steps, driven by MuJoCo's own actions from
+MuJoCo's own states. The shaking is then set so that the model spreads as widely as that error.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from saferl_dual.envs.safety import make_fast
+from saferl_dual.sim import car
+from saferl_dual.sim.simulator import Simulator
+from saferl_dual.sim.tasks import TASKS
+
+TASK = "SafetyCarCircle0-v0"
+WINDOW = 12
+# Errors are counted in these units: x, y, heading, and their rates in the Car's frame.
+UNITS = np.array([0.02, 0.02, 0.1, 0.1, 0.1, 0.4])
+FIRST_GUESS = [1.0, 13, 30, 4, 0.1, 0.1, 1, 13, 4, 0, 1, 0.12]
+LOWER = [0.5, 1, 1, 0.5, -0.45, -0.45, 0.2, 0.1, 0.2, -0.45, 0, 0.08]
+UPPER = [2.0, 40, 60, 30, 0.45, 0.45, 5.0, 40, 30, 0.45, 30, 0.3]
+
+
+def record(episodes, seed):
+    """Windows of MuJoCo's states [W, WINDOW + 1, 6] and actions [W, WINDOW, 2], mostly at full torque as policies drive."""
+    env, rng, states, actions = make_fast(TASK), np.random.default_rng(seed), [], []
+    for episode in range(episodes):
+        env.reset(seed=seed + episode)
+        holds = rng.choice([2, 2, 4, 4, 8, 16], 500)
+        choices = rng.normal(rng.choice([0.02, 0.02, 0, -0.02], (500, 1)), 0.025, (500, 2)).repeat(holds, 0)
+        path = []
+        for action in choices[:500]:
+            observation, agent = env.step(action)[0], env.task.agent
+            path.append([*agent.pos[:2], np.arctan2(*agent.mat[1::-1, 0]), *observation[[3, 4, 8]]])
+        for start in range(0, 500 - WINDOW, WINDOW // 2):
+            states.append(path[start : start + WINDOW + 1])
+            actions.append(choices[start + 1 : start + WINDOW + 1])
+    return np.array(states), np.array(actions)
+
+
+def predict(gains, states, actions):
+    simulator = Simulator(TASKS[TASK], len(states))
+    simulator.packed_task["gains"] = gains
+    simulator.reset(0)
+    robot = {name: simulator.worlds[name][:, 0] for name in ("x", "y", "cos", "sin", "vx", "vy", "spin")}
+    x, y, heading, vx, vy, spin = states[:, 0].T
+    cos, sin = np.cos(heading), np.sin(heading)
+    for column, value in zip(
+        robot.values(), (x, y, cos, sin, cos * vx - sin * vy, sin * vx + cos * vy, spin), strict=True
+    ):
+        column[:] = value
+    path = []
+    for step in range(WINDOW):
+        simulator.step(actions[:, step])
+        path.append(
+            np.c_[robot["x"], robot["y"], np.arctan2(robot["sin"], robot["cos"]), simulator.observations[:, [3, 4, 8]]]
+        )
+    return np.stack(path, 1)
+
+
+def difference(predicted, truth):
+    error = predicted - truth
+    error[..., 2] = (error[..., 2] + np.pi) % (2 * np.pi) - np.pi
+    return error
+
+
+def spread(error):
+    return np.sqrt(np.square(error).mean(0))
+
+
+def main():
+    states, actions = record(episodes=30, seed=0)
+
+    def residuals(gains):
+        return (difference(predict([*gains, 0, 0, 0], states, actions), states[:, 1:])[:, 1::2] / UNITS).ravel()
+
+    gains = least_squares(residuals, FIRST_GUESS, bounds=(LOWER, UPPER), x_scale="jac", diff_step=1e-3, ftol=1e-4).x
+    calm = predict([*gains, 0, 0, 0], states, actions)
+    unexplained, shake = spread(difference(calm, states[:, 1:]))[-1, 3:], np.full(3, 0.05)
+    for _ in range(8):
+        shake *= unexplained / spread(difference(predict([*gains, *shake], states, actions), calm))[-1, 3:]
+
+    lines = [f"{name} = {value:.5g}\n" for name, value in zip(car.GAINS, [*gains, *shake], strict=True)]
+    header = "# Written by scripts/fit_car.py. saferl_dual/sim/car.py says what each number means.\n"
+    Path(car.__file__).with_name("car_fit.toml").write_text("".join([header, *lines]))
+    states, actions = record(episodes=8, seed=1000)
+    error = spread(difference(predict([*gains, 0, 0, 0], states, actions), states[:, 1:]))[-1]
+    motion = spread(difference(states[:, -1], states[:, 0]))
+    print(*lines, sep="")
+    print(f"After {WINDOW} steps, on other episodes (x, y, heading, and their rates):")
+    print(f"  error {error.round(3)}\n  change {motion.round(3)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Make the files in results/, skipping those that exist, and write its README from them.
+
+    python scripts/make_results.py results [PATTERN]
+
+PATTERN is a regular expression for the names of the jobs to run. Times mean something only on a quiet machine.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from result_tables import FIDELITY_DELTA, HEADLINE, SEEDS, SUITE, run_name, write_readme
+
+from saferl_dual.envs.pool import usable_cores
+from saferl_dual.runs.folder import to_json, write_atomically
+from saferl_dual.sim.tasks import TASKS
+
+SHORT_STEPS = 8_000_000
+
+
+def command(*words):
+    """Run saferl-dual, and return its JSON output with the time and memory that it took."""
+    started = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, "-m", "saferl_dual", *map(str, words), "--json"], stdout=subprocess.PIPE
+    ) as process:
+        output = process.stdout.read()
+        usage = os.wait4(process.pid, 0)[2]
+    seconds = time.perf_counter() - started
+    return json.loads(output) | {
+        "seconds": round(seconds, 1),
+        "megabytes": usage.ru_maxrss // 1024,
+        "cores": usable_cores(),
+    }
+
+
+def train(folder, task, delta, seed):
+    return command(
+        "train", task, "--delta", delta, "--seed", seed, "--out", folder / "runs" / run_name(task, delta, seed)
+    )
+
+
+def evaluate(folder, name, engine):
+    return command("evaluate", folder / "runs" / name, "--engine", engine)
+
+
+def short_run(task, delta, mujoco_episodes=0):
+    """A brief training whose folder is not kept, certified natively and perhaps on MuJoCo."""
+    with tempfile.TemporaryDirectory() as scratch:
+        config, run = Path(scratch, "short.toml"), Path(scratch, "run")
+        settings = 'engine = "native", episodes = 2000, validation_episodes = 200'
+        config.write_text(f'task = "{task}"\nsteps = {SHORT_STEPS}\nseed = 1\ncertificate = {{ {settings} }}\n')
+        result = {"native": command("train", config, "--delta", delta, "--out", run)}
+        if mujoco_episodes:
+            result["mujoco"] = command("evaluate", run, "--engine", "mujoco", "--episodes", mujoco_episodes)
+        return result
+
+
+def jobs(folder):
+    yield "bench", partial(command, "bench")
+    for task, delta in [*HEADLINE, *SUITE]:
+        for seed in SEEDS:
+            name = run_name(task, delta, seed)
+            yield f"train/{name}", partial(train, folder, task, delta, seed)
+            if "Car" in task:
+                # Its own certificate is on MuJoCo.
+                yield f"native/{name}", partial(evaluate, folder, name, "native")
+            elif (task, delta) in HEADLINE or seed == SEEDS[0]:
+                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco")
+    for task in TASKS:
+        if task not in dict([*HEADLINE, *SUITE]):
+            yield f"short/{task}", partial(short_run, task, 0.05)
+        yield f"fidelity/{task}", partial(short_run, task, FIDELITY_DELTA, 200)
+
+
+def main(folder, pattern=""):
+    for name, job in jobs(Path(folder)):
+        path = Path(folder, f"{name}.json")
+        if re.search(pattern, name) and not path.exists():
+            print(f"== {name}", flush=True)
+            result = job()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, to_json(result))
+    write_readme(Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:]) if 2 <= len(sys.argv) <= 3 else sys.exit(__doc__)
