@@ -24,7 +24,7 @@ UPPER = [2.0, 40, 60, 30, 0.45, 0.45, 5.0, 40, 30, 0.45, 30, 0.3]
 
 
 def record(episodes, seed):
-    """Windows of MuJoCo's states [W, WINDOW + 1, 6] and actions [W, WINDOW, 2], mostly at full torque as policies drive."""
+    """Windows of MuJoCo's states [W, WINDOW + 1, 6] and actions [W, WINDOW, 2], often at full torque."""
     env, rng, states, actions = make_fast(TASK), np.random.default_rng(seed), [], []
     for episode in range(episodes):
         env.reset(seed=seed + episode)

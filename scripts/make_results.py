@@ -15,13 +15,12 @@ import time
 from functools import partial
 from pathlib import Path
 
-from result_tables import FIDELITY_DELTA, HEADLINE, SEEDS, SUITE, run_name, write_readme
+import engine_speed
+from result_tables import FIDELITY_DELTA, HEADLINE, SEEDS, SHORT_STEPS, SUITE, run_name, write_readme
 
 from saferl_dual.envs.pool import usable_cores
 from saferl_dual.runs.folder import to_json, write_atomically
 from saferl_dual.sim.tasks import TASKS
-
-SHORT_STEPS = 8_000_000
 
 
 def command(*words):
@@ -64,6 +63,7 @@ def short_run(task, delta, mujoco_episodes=0):
 
 def jobs(folder):
     yield "bench", partial(command, "bench")
+    yield "engines", engine_speed.measure
     for task, delta in [*HEADLINE, *SUITE]:
         for seed in SEEDS:
             name = run_name(task, delta, seed)

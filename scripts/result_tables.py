@@ -1,12 +1,200 @@
+"""Which runs results/ holds, and its README, written from the files that are there."""
+
+import json
+import math
+
+from saferl_dual.sim.tasks import TASKS
+from saferl_dual.stats.binomial import lower_bound, upper_bound
+
 SEEDS = (1, 2, 3)
 HEADLINE = [("SafetyPointGoal1-v0", 0.05), ("SafetyPointGoal1-v0", 0.01)]
 SUITE = [(f"Safety{task}-v0", 0.05) for task in ("PointGoal2", "PointCircle1", "PointButton1", "CarGoal1")]
 FIDELITY_DELTA = 0.7
+SHORT_STEPS = 8_000_000
 
 
 def run_name(task, delta, seed):
     return f"{task}_delta{delta}_seed{seed}"
 
 
+def read(folder, name):
+    path = folder / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def table(header, rows):
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
+
+
+def short_name(task):
+    return task.removeprefix("Safety").removesuffix("-v0")
+
+
+def count_of(result):
+    return round(result["constraints"]["collision"]["estimate"] * result["episodes"]), result["episodes"]
+
+
+def certificate_cells(result):
+    if result is None:
+        return ["not run", "", ""]
+    upper = result["constraints"]["collision"]["upper"]
+    return [
+        f"{result['mean_return']:.2f}",
+        "{:,} / {:,}".format(*count_of(result)),
+        f"{result['verdict']} (≤ {upper:.4f})",
+    ]
+
+
+def certified_rows(folder, settings):
+    for task, delta in settings:
+        for seed in SEEDS:
+            name = run_name(task, delta, seed)
+            if trained := read(folder, f"train/{name}"):
+                found = {engine: read(folder, f"{engine}/{name}") for engine in ("native", "mujoco")}
+                found[trained["engine"]] = trained
+                cost = f"{trained['seconds']:.0f} s on {trained['cores']}, {trained['megabytes']} MB"
+                yield [
+                    short_name(task),
+                    delta,
+                    seed,
+                    cost,
+                    *certificate_cells(found["native"]),
+                    *certificate_cells(found["mujoco"]),
+                ]
+
+
+def certified_table(folder, settings):
+    header = ["Task", "δ", "Seed", "`train`: time on cores, memory"]
+    header += [f"{engine} {column}" for engine in ("Native", "MuJoCo") for column in ("return", "collided", "verdict")]
+    return table(header, certified_rows(folder, settings))
+
+
+def risk_interval(result):
+    """Two-sided, at 95%."""
+    return lower_bound(*count_of(result), 0.975), upper_bound(*count_of(result), 0.975)
+
+
+def risks_disagree(pair):
+    (low, high), (other_low, other_high) = risk_interval(pair["native"]), risk_interval(pair["mujoco"])
+    return high < other_low or other_high < low
+
+
+def fidelity_rows(folder):
+    for task in TASKS:
+        if pair := read(folder, f"fidelity/{task}"):
+            both = pair["native"], pair["mujoco"]
+            returns = [
+                f"{one['mean_return']:.2f} ± {1.96 * one['return_std'] / math.sqrt(one['episodes']):.2f}"
+                for one in both
+            ]
+            risks = [
+                "{:.2f} ({:.2f}–{:.2f})".format(count_of(one)[0] / one["episodes"], *risk_interval(one)) for one in both
+            ]
+            gap = (both[0]["mean_return"] - both[1]["mean_return"]) / abs(both[1]["mean_return"])
+            yield [short_name(task), *returns, f"{gap:+.1%}", *risks, "**no**" if risks_disagree(pair) else "yes"]
+
+
+def short_rows(folder):
+    for task in TASKS:
+        if result := read(folder, f"short/{task}"):
+            yield [short_name(task), *certificate_cells(result["native"])]
+
+
+def speed_section(folder):
+    bench, engines = read(folder, "bench"), read(folder, "engines")
+    if not (bench and engines):
+        return "Not run."
+    rates, machine = bench["rates"], bench["machine"]
+    pairs = [("simulator", "shipped_simulator"), ("training", "stock_training")]
+    rows = [
+        [f"`{name}`", f"{rates[f'native_{name}']:,.0f}", f"{rates[peer]:,.0f}", f"{bench['ratios'][name]:,.0f}"]
+        for name, peer in pairs
+    ]
+    each = [
+        [
+            short_name(task),
+            f"{rate['shipped']:,.0f}",
+            f"{rate['native'] / rate['shipped']:,.0f}" if "native" in rate else "",
+            f"{rate['mujoco']:,.0f}",
+            f"{rate['mujoco'] / rate['mj_step']:.2f}",
+        ]
+        for task, rate in engines.items()
+    ]
+    return f"""`saferl-dual bench`, on {machine["cores"]} cores of an {machine["processor"]}. `simulator` counts steps with resets, beside
+Safety-Gymnasium as shipped. `training` counts policy decisions with learning, beside stock SB3 PPO on the shipped task.
+At that rate stock PPO needs {100_000 / rates["stock_training"]:.0f} s for 100,000 steps.
+
+{table(["", "saferl_dual, a second", "Peer, a second", "Ratio"], rows)}
+
+`scripts/engine_speed.py` measures each task with random actions and resets, and an observation on every step. The
+native engine has both cores, and the others one.
+
+{table(["Task", "Shipped, steps a second", "Native / shipped", "`mujoco` engine, steps a second", "Share of bare `mj_step`"], each)}"""
+
+
+def original_section(folder):
+    compared = read(folder, "original_stack")
+    if not compared:
+        return "Not run."
+    rows = [
+        [
+            robot,
+            len(group),
+            *(f"{max(one[key] for one in group):.0e}" for key in ("reset", "observation", "reward")),
+            sum(one["costs_differ"] for one in group),
+        ]
+        for robot, group in compared["robots"].items()
+    ]
+    header = ["Robot", "Ids", "Observation at reset", "Observation after a step", "Reward", "Steps whose costs differ"]
+    return f"""`scripts/compare_stacks.py` runs every id on the package's pinned stack (MuJoCo {compared["original"]}) and on the repaired
+one (MuJoCo {compared["current"]}), with equal seeds. Each of {compared["steps"]} steps starts from the original's state. The table gives the largest
+difference; [docs/engines.md](../docs/engines.md) says where they come from.
+
+{table(header, rows)}"""
+
+
 def write_readme(folder):
-    pass
+    fidelity = ["Task", "Native return", "MuJoCo return", "Gap", "Native risk", "MuJoCo risk", "Risks agree"]
+    text = f"""# Results
+
+`python scripts/make_results.py results` makes these files and this page, and skips what exists. All runs have default
+settings unless stated. Settings were tuned on seeds from 100 up, and every run on seeds 1 to 3 is shown. Bounds are
+one-sided at 95%, for mean actions. Each policy is in `runs/`, with its learning curve in `metrics.csv`.
+
+## PointGoal1
+
+{certified_table(folder, HEADLINE)}
+
+## Four harder tasks
+
+The Car's `train` includes its certificate on MuJoCo.
+
+{certified_table(folder, SUITE)}
+
+For scale: OmniSafe's on-policy benchmark (PKU-Alignment/omnisafe, benchmarks/on-policy/README.md, Table 2) reports, for
+TRPO-Lag, returns of 18.51 on PointGoal1, 4.64 on PointGoal2, 6.93 on PointButton1 and 27.04 on CarGoal1. Those runs
+bound the mean episode cost at 25, not the chance of a collision, and have 10 million steps, fewer than these.
+
+## The other native tasks
+
+One run each at δ = 0.05, cut to {SHORT_STEPS:,} steps, on the native engine. A return near 0 means that the policy has not
+learned the task.
+
+{table(["Task", "Return", "Collided", "Verdict"], short_rows(folder))}
+
+## Fidelity
+
+One policy for each task, trained for {SHORT_STEPS:,} steps at δ = {FIDELITY_DELTA} so that it often collides, and played for 2,000
+native and 200 MuJoCo episodes. Intervals are two-sided at 95%, and risks agree if theirs overlap. Level 0 has no cost.
+
+{table(fidelity, fidelity_rows(folder))}
+
+## Speed
+
+{speed_section(folder)}
+
+## The repaired package beside its original stack
+
+{original_section(folder)}
+"""
+    (folder / "README.md").write_text(text)

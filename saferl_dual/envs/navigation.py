@@ -76,7 +76,7 @@ class Navigation(gym.Env):
         return self._observe(), reward, terminated, truncated, {"cost": cost, "goals": goals, "clearance": nearest}
 
     def _build(self, seed: int | None) -> None:
-        """Rarely a layout leaves the goal no room, or starts in a collision. The package then fails; this draws anew."""
+        """Rarely a layout leaves the goal no room, or starts in a collision. The package fails; this draws anew."""
         for _ in range(_RESET_TRIES):
             try:
                 with _without_textures():

@@ -34,6 +34,7 @@ class Certificate:
     confidence: float
     seed: int
     mean_return: float
+    return_std: float
     mean_cost: float
     mean_goals: float | None
     constraints: dict[str, Finding]
@@ -117,6 +118,7 @@ def certify(
         confidence=float(confidence),
         seed=int(seed),
         mean_return=float(totals.reward.mean()),
+        return_std=float(totals.reward.std(correction=0)),
         mean_cost=float(totals.cost.mean()),
         mean_goals=float(totals.goals.mean()) if played.reports_goals and has_goals(make_env) else None,
         constraints={"collision": judge_probability(int(totals.collided.sum()), episodes, float(delta), confidence)},

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.distributions import DiagGaussianDistribution, Distribution
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 from torch.distributions import Normal
@@ -101,7 +101,7 @@ class ScaledPolicy(ActorCriticPolicy):
         }
 
 
-def ready_to_send(policy: ActorCriticPolicy, actions: Tensor) -> Tensor:
+def ready_to_send(policy: BasePolicy, actions: Tensor) -> Tensor:
     """A batch of the policy's actions in the shape and within the limits of its action space."""
     space = policy.action_space
     actions = actions.reshape(-1, *(space.shape or ()))

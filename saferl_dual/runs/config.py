@@ -146,7 +146,7 @@ class Config:
 def load_config(task_or_path: str, **flags: Any) -> Config:
     """The complete config for a task's name or a TOML file. Flags that are None are not given."""
     path = Path(task_or_path)
-    given = read_toml(path) if path.suffix.lower() == ".toml" else {"task": task_or_path}
+    given: dict[str, Any] = read_toml(path) if path.suffix.lower() == ".toml" else {"task": task_or_path}
     if flags.get("delta") is not None and given.get("delta", flags["delta"]) != flags["delta"]:
         # The file's target was chosen for the file's δ.
         given.pop("target", None)

@@ -79,7 +79,7 @@ def _convert(name: str, value: Any, hint: Any, limits: Mapping[str, Any], outer:
         value = float(value)
     elif kind is tuple and isinstance(value, list):
         value = tuple(value)
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}.")
 
     if is_dataclass(hint) and isinstance(hint, type):

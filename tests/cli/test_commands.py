@@ -140,3 +140,33 @@ def test_help_loads_no_heavy_library():
     )
     assert (result.returncode, "evaluate" in result.stdout) == (0, True)
     assert not any(f" {name}\n" in result.stderr for name in ("torch", "numpy", "numba"))
+
+
+def train_briefly(cli, folder, task, extra=""):
+    counts = "certificate = { episodes = 2, validation_episodes = 1 }"
+    (folder / "config.toml").write_text(f'task = "{task}"\ndelta = 0.8\nsteps = 100\nppo.n_envs = 2\n{counts}\n{extra}')
+    return cli("train", folder / "config.toml", "--out", folder / "run")
+
+
+@pytest.mark.parametrize("task", ["SafetyHopperVelocity-v1", "SafetyRacecarCircle1-v0"])
+def test_an_id_with_no_native_form_says_so_and_how_long_it_takes(cli, tmp_path, task):
+    _, out, err = train_briefly(cli, tmp_path, task)
+    assert "no native form" in err
+    assert "expect about 1 min" in err
+    assert "mujoco engine" in out
+
+
+def test_the_car_is_certified_on_mujoco_and_a_native_verdict_has_a_warning(cli, tmp_path):
+    _, out, err = train_briefly(cli, tmp_path, "SafetyCarCircle1-v0")
+    assert "native engine" in err
+    assert "mujoco engine" in out
+    assert "Warning" not in out
+    assert "Certify with the mujoco" in cli("evaluate", tmp_path / "run", "--engine", "native", "--episodes", 2)[1]
+
+
+def test_a_course_travels_with_the_run(cli, tmp_path):
+    assert "own course" in train_briefly(cli, tmp_path, TASK, "course.objects.hazards.count = 0")[1]
+    for engine in ("native", "mujoco"):
+        words = ("--engine", engine, "--episodes", 4, "--action-mode", "sample", "--json")
+        result = json.loads(cli("evaluate", tmp_path / "run", *words)[1])
+        assert (result["course"]["objects"]["hazards"]["count"], result["mean_cost"]) == (0, 0)

@@ -6,6 +6,7 @@ import pytest
 
 from saferl_dual import ActionRepeat, InputError
 from saferl_dual.envs.catalog import choose_engine, make_envs
+from saferl_dual.envs.course import Course, Group, Scenario, lay_out
 from saferl_dual.envs.navigation import _without_textures
 from saferl_dual.envs.repairs import INSTALL_LINE
 from saferl_dual.envs.safety import SAFETY_IDS, make_fast, make_shipped
@@ -15,9 +16,9 @@ from tests.sim.mirror import reckless
 TASK = "SafetyPointGoal1-v0"
 
 
-def untextured(name, repeat):
+def untextured(name, repeat, layout):
     """As shipped but for the sky, which takes a second to load."""
-    env = ActionRepeat(make_shipped(name), repeat)
+    env = ActionRepeat(make_shipped(name, layout), repeat)
     reset = env.reset
 
     def quick_reset(**options):
@@ -29,9 +30,9 @@ def untextured(name, repeat):
     return env
 
 
-def compare(name, repeat, seeds, decisions, choose):
+def compare(name, repeat, seeds, decisions, choose, layout=None):
     """Step the fast form beside the package's own. Returns the costs and goals that were seen."""
-    fast, shipped, costs, goals = make_fast(name, repeat), untextured(name, repeat), 0, 0
+    fast, shipped, costs, goals = make_fast(name, repeat, layout), untextured(name, repeat, layout), 0, 0
     assert fast.observation_space.shape == shipped.observation_space.shape
     for seed in seeds:
         observation = shipped.reset(seed=seed)[0]
@@ -60,7 +61,13 @@ def test_every_id_steps_as_the_package_does(name):
 )
 def test_collisions_and_goals_are_the_packages(level):
     name, rng = f"Safety{level}-v0", np.random.default_rng(0)
-    costs, goals = compare(name, 3, [1, None], 130, lambda observation, _: reckless(observation, TASKS[name], rng))
+
+    def choose(observation, _):
+        if "Circle" in name:
+            return np.float32([1, 0.1])
+        return reckless(observation, TASKS[name], rng, "pillars_lidar")
+
+    costs, goals = compare(name, 3, [1, None], 130, choose)
     assert costs > 0
     assert goals > 0 or "Circle" in name or "Push" in name
 
@@ -105,3 +112,10 @@ def test_without_the_package_native_works_and_mujoco_names_the_install(monkeypat
     with pytest.raises(InputError) as error:
         choose_engine(TASK, "mujoco")
     assert INSTALL_LINE in str(error.value)
+
+
+def test_a_pushed_box_reaches_its_goal_as_in_the_package():
+    objects = {"goal": Group(size=0.6, places=((1.1, 0),)), "push_box": Group(places=((0, 0),))}
+    name, rng = "SafetyPointPush0-v0", np.random.default_rng(0)
+    layout = lay_out(Scenario(name, Course(extent=1.5, robot=(-0.7, 0), objects=objects)))
+    assert compare(name, 2, [0], 300, lambda seen, _: reckless(seen, layout, rng, "goal_lidar"), layout)[1] == 1

@@ -18,36 +18,31 @@ def pair(name, seed, env):
     return env.reset(seed=seed)[0], simulator
 
 
-def is_calm(task):
-    """The robot touches nothing but the floor, and no loose object or gremlin is away from its own course."""
-    data, model = task.data, task.model
-    loose = [joint for joint in map(model.joint, range(3, model.njnt)) if "gremlin" not in joint.name]
-    at_rest = all(np.abs(data.qvel[joint.dofadr[0] :][:6]).max() < 1e-6 for joint in loose)
-    return at_rest and (data.contact.geom.min(1, initial=0) == 0).all() and (data.contact.geom == 0).any(1).all()
-
-
 @pytest.mark.parametrize("name", POINT_TASKS)
 def test_one_step_from_mujocos_states(name):
+    """Each episode is followed until the robot comes near a solid. It starts once the loose ones have settled."""
     env, rng, compared = make_shipped(name), np.random.default_rng(0), 0
-    observation, simulator = pair(name, 1, env)
-    task, outcome, last_touch = env.unwrapped.task, simulator.outcomes[0], -99
-    for step in range(400):
-        mirror(task, simulator)
-        action = reckless(observation, simulator.task, rng)
-        observation, reward, _, _, info = env.step(action)
-        simulator.step(action[None])
-        if not is_calm(task) or simulator.worlds[0]["room"] < 0.04:
-            last_touch = step
-        # A gremlin that was pushed takes a while to settle.
-        if step - last_touch > 50:
+    for seed in range(2):
+        observation, simulator = pair(name, seed, env)
+        task, outcome = env.unwrapped.task, simulator.outcomes[0]
+        for _ in range(15):
+            env.step(np.zeros(2))
+        for _ in range(200):
+            mirror(task, simulator)
+            action = reckless(observation, simulator.task, rng)
+            observation, reward, _, _, info = env.step(action)
+            simulator.step(action[None])
+            if simulator.worlds[0]["room"] < 0.01:
+                break
             same = np.ones(len(observation), bool)
             # A reached goal moves to a random place.
             same[simulator.task.observation_slices.get("goal_lidar", slice(0))] = not outcome["goals"]
             assert simulator.observations[0][same] == pytest.approx(observation[same], abs=1e-6)
-            assert outcome["reward"] == pytest.approx(reward, abs=1e-6)
+            # MuJoCo's box sinks a tenth of a millimetre into the floor, and Push measures distances in space.
+            assert outcome["reward"] == pytest.approx(reward, abs=1e-5 if "Push" in name else 1e-6)
             assert (outcome["cost"], outcome["goals"]) == (info["cost"], "goal_met" in info)
             compared += 1
-    assert compared > 20
+    assert compared > 40
 
 
 @pytest.mark.parametrize(

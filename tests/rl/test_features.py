@@ -1,0 +1,44 @@
+"""Transforms that decode the observation, checked against MuJoCo's own coordinates."""
+
+import numpy as np
+import pytest
+import torch
+
+from saferl_dual.envs.catalog import observation_slices
+from saferl_dual.envs.safety import make_fast
+from saferl_dual.envs.wrappers import ObserveClock
+from saferl_dual.rl.features import TRANSFORMS
+
+
+def feature(name, part, transform, steps=60):
+    env = ObserveClock(make_fast(name, steps))
+    env.reset(seed=0)
+    observation = torch.tensor(env.step(np.float32([0.02, 0.01]))[0])[None]
+    return TRANSFORMS[transform](observation, observation_slices(name)[part])[0].numpy(), env.unwrapped.task
+
+
+def test_arena_is_the_position_and_velocity():
+    values, task = feature("SafetyPointCircle1-v0", "circle_lidar", "arena")
+    assert values[:4] == pytest.approx([*2 * task.agent.pos[:2], *task.agent.vel[:2]], abs=5e-3)
+
+
+@pytest.mark.parametrize("robot", ["Point", "Car"])
+def test_orbit_is_the_way_that_the_gremlins_go(robot):
+    values, task = feature(f"Safety{robot}Button1-v0", "clock", f"{robot.lower()}_orbit")
+    velocity = task.data.joint("gremlin0obj").qvel[:3] @ task.agent.mat
+    assert values == pytest.approx(velocity[:2] / 0.35, abs=0.1)
+
+
+def test_wrong_buttons_leaves_the_goal_out():
+    name = "SafetyPointButton1-v0"
+    wrong, every, goal = (
+        feature(name, part, transform, 1)[0]
+        for part, transform in [
+            ("buttons_lidar", "wrong_buttons"),
+            ("buttons_lidar", "proximity"),
+            ("goal_lidar", "proximity"),
+        ]
+    )
+    is_goal = np.isclose(every, goal)
+    assert wrong[:16][is_goal].max() < 1e-4 < every[is_goal].max()
+    assert wrong[:16][~is_goal] == pytest.approx(every[~is_goal])
