@@ -40,9 +40,11 @@ def command(*words):
 
 
 def train(folder, task, delta, seed):
-    return command(
-        "train", task, "--delta", delta, "--seed", seed, "--out", folder / "runs" / run_name(task, delta, seed)
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        config, out = Path(scratch, "run.toml"), folder / "runs" / run_name(task, delta, seed)
+        # Only the first seed is certified on MuJoCo, which the Car's is by default.
+        config.write_text(f'task = "{task}"\n' + ('certificate.engine = "native"\n' if seed != SEEDS[0] else ""))
+        return command("train", config, "--delta", delta, "--seed", seed, "--out", out)
 
 
 def evaluate(folder, name, engine):
@@ -68,8 +70,7 @@ def jobs(folder):
         for seed in SEEDS:
             name = run_name(task, delta, seed)
             yield f"train/{name}", partial(train, folder, task, delta, seed)
-            if "Car" in task:
-                # Its own certificate is on MuJoCo.
+            if "Car" in task and seed == SEEDS[0]:
                 yield f"native/{name}", partial(evaluate, folder, name, "native")
             elif (task, delta) in HEADLINE or seed == SEEDS[0]:
                 yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco")

@@ -167,7 +167,7 @@ one-sided at 95%, for mean actions. Each policy is in `runs/`, with its learning
 
 ## Four harder tasks
 
-The Car's `train` includes its certificate on MuJoCo.
+The first seed of each is also certified on MuJoCo. For the Car that is part of `train`, and of its time.
 
 {certified_table(folder, SUITE)}
 

@@ -1,12 +1,22 @@
 import shutil
 
 import pytest
+import torch
 from hypothesis import settings
 
 from saferl_dual.cli.main import main
+from saferl_dual.sim.simulator import Simulator
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    """Tests run side by side, and the order of a sum depends on the number of threads."""
+    Simulator.use_threads(1)
+    torch.set_num_threads(1)
+
 
 QUICK_CONFIG = """
 task = "SafetyPointGoal1-v0"

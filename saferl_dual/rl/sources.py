@@ -78,7 +78,10 @@ class NativeSource(VecEnvSource):
 
     def __init__(self, env: NativeVecEnv, device: torch.device) -> None:
         super().__init__(env, device)
-        simulator = env.simulator
+        simulator, threads = env.simulator, torch.get_num_threads()
+        # The two share OpenMP, and numba's start would set torch to every core.
+        simulator.use_threads(threads)
+        torch.set_num_threads(threads)
         outcome = {name: torch.from_numpy(simulator.outcomes[name]) for name in Step._fields[2:]}
         outcome["cost"] = outcome["cost"][:, None]
         observations = map(torch.from_numpy, (simulator.observations, simulator.final_observations))

@@ -75,12 +75,12 @@ def _orbit(task: Record, world: Record, first: int, stop: int) -> None:
 @portable
 def _brake(task: Record, world: Record, body: int) -> None:
     """The floor's friction, with coefficient 1, acting at the body's corners."""
-    reach = task.reach[body]
-    speed = math.sqrt(world.vx[body] ** 2 + world.vy[body] ** 2 + (reach * world.spin[body]) ** 2)
+    feet = task.feet[body]
+    speed = math.sqrt(world.vx[body] ** 2 + world.vy[body] ** 2 + (feet * world.spin[body]) ** 2)
     loss = GRAVITY * task.timestep / speed
     world.vx[body] *= max(0.0, 1 - loss)
     world.vy[body] *= max(0.0, 1 - loss)
-    world.spin[body] *= max(0.0, 1 - loss * reach**2 * task.inverse_inertia[body] / task.inverse_mass[body])
+    world.spin[body] *= max(0.0, 1 - loss * feet**2 * task.inverse_inertia[body] / task.inverse_mass[body])
 
 
 @portable

@@ -18,14 +18,15 @@ def _record(*groups: tuple[str, str, int | tuple[int, ...]]) -> np.dtype:
 
 
 # `goal` and `box` are bodies, or 0. `reach` is the radius of a circle around a body, and `low` to `high` where it may
-# be placed. `softness` is its share of a contact's compliance.
+# be placed. `softness` is its share of a contact's compliance, and `feet` how far from its centre a loose body
+# stands on the floor.
 TASK = _record(
     ("aim is_car horizon bodies goal box buttons has_orbits shows_clock", "i8", ()),
     ("timestep lidar_range wall_x wall_y", "f8", ()),
     ("gains", "f8", len(CAR.gains)),
     ("motion costly parts lidar_start", "i8", MAX_BODIES),
     ("size reach keepout low_x low_y high_x high_y", "f8", MAX_BODIES),
-    ("inverse_mass inverse_inertia centre_x centre_y softness", "f8", MAX_BODIES),
+    ("inverse_mass inverse_inertia centre_x centre_y softness feet", "f8", MAX_BODIES),
     ("part_x part_y half_x half_y radius", "f8", (MAX_BODIES, _MAX_PARTS)),
 )
 
@@ -102,6 +103,10 @@ def _add_object(record: np.void, task: Task, group: Objects, place: tuple[float,
         _set(
             record, body, inverse_mass=1 / masses.sum(), inverse_inertia=1 / inertia, softness=_SOFTNESS / masses.sum()
         )
+        corners = [
+            (part.x + i * part.half_x, part.y + j * part.half_y) for part in outline for i in (-1, 1) for j in (-1, 1)
+        ]
+        record["feet"][body] = np.mean([math.hypot(*corner) for corner in corners])
     if group.motion == Motion.ORBIT:
         record["has_orbits"], record["softness"][body] = True, _ORBIT_SOFTNESS
     if group.name in ("goal", "circle"):

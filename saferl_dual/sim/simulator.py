@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
+from numba import config, njit, prange, set_num_threads
 
 from saferl_dual.sim.layout import try_layout
 from saferl_dual.sim.records import OUTCOME, WORLD, pack
@@ -75,6 +75,10 @@ class Simulator:
         self.observations = np.zeros((count, task.observation_size), np.float32)
         # A row is valid only where the last step ended an episode.
         self.final_observations = np.zeros_like(self.observations)
+
+    @staticmethod
+    def use_threads(count: int) -> None:
+        set_num_threads(min(count, config.NUMBA_NUM_THREADS))
 
     def reset(self, seed: int) -> None:
         self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)

@@ -1,6 +1,5 @@
 import math
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -27,12 +26,10 @@ def drive(simulator, decisions, repeat=10):
 
 
 def test_results_do_not_depend_on_the_threads():
-    expected, threads = drive(started(64), 250), numba.get_num_threads()
-    numba.set_num_threads(1)
-    try:
-        assert np.array_equal(drive(started(64), 250), expected)
-    finally:
-        numba.set_num_threads(threads)
+    Simulator.use_threads(64)
+    expected = drive(started(64), 250)
+    Simulator.use_threads(1)
+    assert np.array_equal(drive(started(64), 250), expected)
 
 
 def test_an_episode_depends_on_its_seed_alone():

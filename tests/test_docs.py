@@ -1,0 +1,56 @@
+import re
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import pytest
+
+from saferl_dual.envs.fidelity import DISAGREEING
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.weights import read_agent
+from saferl_dual.sim.tasks import TASKS
+from scripts.result_tables import read, risks_disagree
+
+ROOT = Path(__file__).parents[1]
+OWN_ENVIRONMENT, TRAINED_RUN, DUAL_CORE = re.findall(
+    r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S
+)
+
+
+def run_example(code, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec(code, names := {"__name__": "example"})
+    return names
+
+
+def test_the_example_of_an_own_environment(monkeypatch):
+    certificate = run_example(OWN_ENVIRONMENT, monkeypatch)["certificate"]
+    assert certificate.verdict == "met"
+    assert certificate.mean_return > 10
+
+
+def test_the_example_of_a_trained_run(monkeypatch):
+    names = run_example(TRAINED_RUN, monkeypatch)
+    assert names["done"].all()
+    assert (names["state"] == 1000).all()
+
+
+def test_the_example_of_the_dual_core(monkeypatch):
+    names = run_example(DUAL_CORE, monkeypatch)
+    assert (names["x"].item(), names["dual"].size.multiplier.item()) == pytest.approx((1, 4), abs=0.01)
+
+
+def test_every_config_key_is_documented():
+    page = (ROOT / "docs/commands.md").read_text()
+    for entry in fields(Config):
+        inner = [f"{entry.name}.{each.name}" for each in fields(entry.default)] if is_dataclass(entry.default) else []
+        assert entry.name == "course" or all(f"`{key}`" in page for key in inner or [entry.name]), entry.name
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("results/runs/*seed1")), ids=lambda path: path.name)
+def test_the_stored_runs_still_open(path):
+    assert read_agent(RunFolder.open(path)).action_repeat == 4
+
+
+def test_warnings_follow_the_fidelity_table():
+    assert {task for task in TASKS if risks_disagree(read(ROOT / "results", f"fidelity/{task}"))} == DISAGREEING
