@@ -21,7 +21,7 @@ def one_thread():
 QUICK_CONFIG = """
 task = "SafetyPointGoal1-v0"
 delta = 0.2
-steps = 200_000
+steps = 300_000
 
 [ppo]
 n_envs = 128

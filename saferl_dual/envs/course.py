@@ -88,7 +88,7 @@ def _changed(group: Objects, changes: Group) -> Objects:
         raise InputError(f"{key}: the task has exactly one, so give no count and at most one place.")
     if group.name == "buttons" and count == 0:
         raise InputError(f"{key}: the task needs a button to press, so its count must be 1 or more.")
-    return replace(group, count=count, size=size, keepout=group.keepout * size / group.size, places=changes.places)
+    return replace(group, count=count, size=size, keepout=group.keepout * (size / group.size), places=changes.places)
 
 
 def _check_placeable(task: Task) -> None:

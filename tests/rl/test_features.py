@@ -12,7 +12,7 @@ from saferl_dual.rl.features import TRANSFORMS
 
 def feature(name, part, transform, steps=60):
     env = ObserveClock(make_fast(name, steps))
-    env.reset(seed=0)
+    env.reset(seed=1)
     observation = torch.tensor(env.step(np.float32([0.02, 0.01]))[0])[None]
     return TRANSFORMS[transform](observation, observation_slices(name)[part])[0].numpy(), env.unwrapped.task
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import KeepBestFeasible, LagrangianPPO, certify
 from saferl_dual.rl.callbacks import Validation
@@ -14,7 +15,7 @@ from tests.toys import Corridor, Doors, Rewritten
     "make_env", [Corridor, partial(Corridor, 20, danger=0.02, scale=100, fatal=True)], ids=["goes on", "fatal"]
 )
 def test_the_true_risk_ends_under_delta_and_near_it(make_env):
-    model = LagrangianPPO("MlpPolicy", make_env(), delta=0.05, seed=0).learn(100_000)
+    model = LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), delta=0.05, seed=0).learn(200_000)
     mean_return, risk = make_env().truth(model)
     assert 0.015 < risk < 0.05
     assert mean_return > 0.9 * make_env().optimum(risk)
