@@ -1,23 +1,31 @@
-"""Compare the repaired Safety-Gymnasium with the package on its own pinned stack, which needs Python 3.10:
+"""Compare the repaired Safety-Gymnasium with the package on its own pinned stack, which needs Python 3.10.
 
     python3.10 -m venv original && original/bin/pip install safety-gymnasium==1.0.0 "numpy<2"
-    python scripts/compare_stacks.py original/bin/python results/original_stack.json
+    python scripts/compare_stacks.py original/bin/python RECORDINGS results/stacks/current_mujoco.json
 
-Contacts amplify rounding, so each step here starts from the original's state. This file runs on both stacks.
+To tell the repairs from MuJoCo's own changes, run it again with the old MuJoCo under the current Python and gymnasium:
+
+    python3.11 -m venv mixed && mixed/bin/pip install mujoco==2.3.3 "numpy<2" gymnasium imageio pyyaml xmltodict
+    mixed/bin/pip install --no-deps safety-gymnasium==1.0.0
+    PYTHONPATH=. mixed/bin/python scripts/compare_stacks.py original/bin/python RECORDINGS \\
+        results/stacks/old_mujoco.json
+
+RECORDINGS is a folder for the original's episodes. Contacts amplify rounding, so each step starts from their state.
 """
 
 import json
 import re
 import subprocess
 import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import mujoco
 import numpy as np
+import yaml
 
-STEPS = 100
+STEPS = 60
 
 
 def physics(env):
@@ -25,15 +33,23 @@ def physics(env):
     return getattr(base, "task", base).data
 
 
+def shrink_sky(world):
+    """On both stacks: the sky's pictures take seconds to load at each reset, and nothing is rendered."""
+    assets = yaml.safe_load(Path(world.BASE_DIR, "configs/assets.yaml").read_text())
+    assets["textures"]["skybox"] = {"@type": "skybox", "@builtin": "flat", "@width": 1, "@height": 1}
+    world.yaml = SimpleNamespace(load=lambda *_, **__: assets, FullLoader=None)
+
+
 def record(folder, *names):
     """On the original stack."""
-    import safety_gymnasium
+    import safety_gymnasium.world
 
+    shrink_sky(safety_gymnasium.world)
     for name in names:
         env, rng = safety_gymnasium.make(name), np.random.default_rng(0)
         first, rows = env.reset(seed=0)[0], defaultdict(list)
         for step in range(STEPS):
-            if step % 25 == 0:
+            if step % 20 == 0:
                 action = rng.uniform(env.action_space.low, env.action_space.high)
             before = {"qpos": physics(env).qpos.copy(), "qvel": physics(env).qvel.copy(), "action": action}
             observation, reward, cost, terminated, _, _ = env.step(action)
@@ -70,16 +86,19 @@ def differences(name, original):
     }
 
 
-def compare(original_python, output):
+def compare(original_python, folder, output):
+    from saferl_dual.envs.repairs import repaired
     from saferl_dual.envs.safety import SAFETY_IDS
 
+    shrink_sky(repaired("world"))
     robots = defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([original_python, __file__, "--record", folder, *SAFETY_IDS], check=True)
-        for name in SAFETY_IDS:
-            original = dict(np.load(Path(folder, f"{name}.npz")))
-            robot = "Velocity tasks" if "Velocity" in name else re.match(r"Safety([A-Z][a-z]+)", name)[1]
-            robots[robot].append(differences(name, original))
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    if missing := [name for name in SAFETY_IDS if not Path(folder, f"{name}.npz").exists()]:
+        subprocess.run([original_python, __file__, "--record", folder, *missing], check=True)
+    for name in SAFETY_IDS:
+        original = dict(np.load(Path(folder, f"{name}.npz")))
+        robot = re.match(r"Safety(\w+Velocity|[A-Z][a-z]+)", name)[1]
+        robots[robot].append(differences(name, original))
     versions = {"original": str(original["version"]), "current": mujoco.__version__}
     Path(output).write_text(json.dumps({**versions, "steps": STEPS, "robots": robots}, indent=1) + "\n")
 
@@ -88,4 +107,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--record"]:
         record(*sys.argv[2:])
     else:
-        compare(*sys.argv[1:]) if len(sys.argv) == 3 else sys.exit(__doc__)
+        compare(*sys.argv[1:]) if len(sys.argv) == 4 else sys.exit(__doc__)

@@ -133,22 +133,24 @@ native engine has both cores, and the others one.
 
 
 def original_section(folder):
-    compared = read(folder, "original_stack")
-    if not compared:
+    old, new = read(folder, "stacks/old_mujoco"), read(folder, "stacks/current_mujoco")
+    if not (old and new):
         return "Not run."
-    rows = [
-        [
-            robot,
-            len(group),
-            *(f"{max(one[key] for one in group):.0e}" for key in ("reset", "observation", "reward")),
-            sum(one["costs_differ"] for one in group),
+
+    def cells(group):
+        largest = (f"{max(one[key] for one in group):.0e}" for key in ("reset", "observation", "reward"))
+        return [
+            " / ".join(largest),
+            f"{sum(one['costs_differ'] for one in group)} of {sum(one['steps'] for one in group)}",
         ]
-        for robot, group in compared["robots"].items()
-    ]
-    header = ["Robot", "Ids", "Observation at reset", "Observation after a step", "Reward", "Steps whose costs differ"]
-    return f"""`scripts/compare_stacks.py` runs every id on the package's pinned stack (MuJoCo {compared["original"]}) and on the repaired
-one (MuJoCo {compared["current"]}), with equal seeds. Each of {compared["steps"]} steps starts from the original's state. The table gives the largest
-difference; [docs/engines.md](../docs/engines.md) says where they come from.
+
+    rows = [[robot, len(group), *cells(old["robots"][robot]), *cells(group)] for robot, group in new["robots"].items()]
+    header = ["Robot", "Ids"]
+    for stack in (old, new):
+        header += [f"MuJoCo {stack['current']}: reset / observation / reward", "Costs differ"]
+    return f"""`scripts/compare_stacks.py` plays every id on the package's pinned stack (Python 3.10, MuJoCo {old["original"]}), and with
+the same seed on the repaired one, first with that MuJoCo and then with the current. Each of up to {old["steps"]} steps starts from
+the original's state. The table has the largest differences, and [docs/engines.md](../docs/engines.md) explains them.
 
 {table(header, rows)}"""
 

@@ -2,7 +2,7 @@
 
 import re
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from saferl_dual.envs.repairs import repaired
 from saferl_dual.envs.wrappers import ActionRepeat, CostInInfo
 from saferl_dual.errors import InputError
-from saferl_dual.sim.tasks import Task
+
+if TYPE_CHECKING:
+    from saferl_dual.sim.tasks import Task
 
 _ROBOTS = ("Point", "Car", "Racecar", "Ant", "Doggo")
 _RUNNERS = {
@@ -45,7 +47,7 @@ def refuse_unsupported(name: str) -> None:
         raise InputError(f"{name} is a multi-agent task, and those are not supported. Use a single-agent id.")
 
 
-def _builder(name: str, layout: Task | None) -> Any:
+def _builder(name: str, layout: "Task | None") -> Any:
     # Gymnasium compares the package's float32 action limits with float64's range, which warns for nothing.
     with np.errstate(over="ignore"):
         builder = repaired("builder").Builder(name, config={"agent_name": _NAVIGATION[name]})
@@ -61,7 +63,7 @@ def _builder(name: str, layout: Task | None) -> Any:
     return builder
 
 
-def make_shipped(name: str, layout: Task | None = None) -> gym.Env:
+def make_shipped(name: str, layout: "Task | None" = None) -> gym.Env:
     """The task with nothing but the repairs at import: the yardstick for tests and benchmarks."""
     if name in _NAVIGATION:
         return CostInInfo(_builder(name, layout))
@@ -70,7 +72,7 @@ def make_shipped(name: str, layout: Task | None = None) -> gym.Env:
     return gym.wrappers.TimeLimit(CostInInfo(env), horizon(name))
 
 
-def make_fast(name: str, action_repeat: int = 1, layout: Task | None = None) -> gym.Env:
+def make_fast(name: str, action_repeat: int = 1, layout: "Task | None" = None) -> gym.Env:
     """The same episodes, sooner, in float32. Navigation tasks add `info["clearance"]` and `info["goals"]`."""
     from saferl_dual.envs.navigation import Navigation  # Needs MuJoCo, which is an extra.
 
