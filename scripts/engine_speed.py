@@ -26,8 +26,13 @@ def rate(env, name, actions):
     env.reset(seed=0)
     env.step(actions[0])
     reset = seconds(env.reset)
-    step = np.mean([seconds(env.step, action) for action in actions])
-    return 1 / (step + reset / horizon(name))
+    steps, began = 0, perf_counter()
+    for action in actions:
+        steps += 1
+        # An Ant may fall over.
+        if env.step(action)[2]:
+            break
+    return 1 / ((perf_counter() - began) / steps + reset / horizon(name))
 
 
 def bare_rate(env, actions):
