@@ -92,6 +92,8 @@ def fidelity_rows(folder):
             ]
             gap = (both[0]["mean_return"] - both[1]["mean_return"]) / abs(both[1]["mean_return"])
             yield [short_name(task), *returns, f"{gap:+.1%}", *risks, "**no**" if risks_disagree(pair) else "yes"]
+        else:
+            yield [short_name(task), "not run", *[""] * 5]
 
 
 def short_rows(folder):

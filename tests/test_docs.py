@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from saferl_dual.envs.fidelity import DISAGREEING
+from saferl_dual.envs.fidelity import DISAGREEING, native_warnings
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.weights import read_agent
@@ -53,4 +53,6 @@ def test_the_stored_runs_still_open(path):
 
 
 def test_warnings_follow_the_fidelity_table():
-    assert {task for task in TASKS if risks_disagree(read(ROOT / "results", f"fidelity/{task}"))} == DISAGREEING
+    pairs = {task: read(ROOT / "results", f"fidelity/{task}") for task in TASKS}
+    assert {task for task, pair in pairs.items() if pair and risks_disagree(pair)} == DISAGREEING
+    assert all(native_warnings(task) for task, pair in pairs.items() if not pair or risks_disagree(pair))

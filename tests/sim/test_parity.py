@@ -20,12 +20,12 @@ def pair(name, seed, env):
 
 @pytest.mark.parametrize("name", POINT_TASKS)
 def test_one_step_from_mujocos_states(name):
-    """Each episode is followed until the robot comes near a solid. It starts once the loose ones have settled."""
+    """Each episode is followed until the robot comes near a solid. It starts once all have settled."""
     env, rng, compared = make_shipped(name), np.random.default_rng(0), 0
     for seed in range(2):
         observation, simulator = pair(name, seed, env)
         task, outcome = env.unwrapped.task, simulator.outcomes[0]
-        for _ in range(15):
+        for _ in range(50):
             env.step(np.zeros(2))
         for _ in range(200):
             mirror(task, simulator)
