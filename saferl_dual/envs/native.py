@@ -59,6 +59,8 @@ class _Native:
             raise InputError("Call reset() before step().")
         if not np.isfinite(actions).all():
             raise InputError("An action is not finite.")
+        # The caller keeps the array, so the next is written into a new one. That spares a copy.
+        self.simulator.observations = np.empty_like(self.simulator.observations)
         self.simulator.step(actions, self.held_steps)
         return self.simulator.outcomes
 
@@ -93,7 +95,7 @@ class NativeVectorEnv(_Native, VectorEnv):
             for i in np.flatnonzero(done):
                 finals[i] = self.simulator.final_observations[i].copy()
             info |= {"final_obs": finals, "_final_obs": done, "final_info": self._info(done), "_final_info": done}
-        return self.simulator.observations.copy(), outcomes["reward"].copy(), terminated, truncated, info
+        return self.simulator.observations, outcomes["reward"].copy(), terminated, truncated, info
 
     def _info(self, present: np.ndarray) -> dict[str, Any]:
         values = {key: self.simulator.outcomes[key] * present for key in _INFO_KEYS}
@@ -121,7 +123,7 @@ class NativeVecEnv(_Native, VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         outcomes = self.simulator.outcomes
         done = outcomes["terminated"] | outcomes["truncated"]
-        return self.simulator.observations.copy(), outcomes["reward"].copy(), done, self.infos()
+        return self.simulator.observations, outcomes["reward"].copy(), done, self.infos()
 
     def infos(self) -> list[dict[str, Any]]:
         """The last step's infos, one dict for each environment."""

@@ -12,7 +12,10 @@ Record = Any
 
 _OPTIONS = {
     "error_model": "numpy",
-    "fastmath": {"contract", "nsz"},
+    # Nothing here is NaN, which makes min and max one instruction each.
+    "fastmath": {"contract", "nsz", "nnan"},
+    # No reference counts: every thread would update the same one for each row that it takes from an array.
+    "_nrt": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }

@@ -6,9 +6,12 @@ import numpy as np
 
 from saferl_dual.sim.bodies import Motion, Objects, Part
 from saferl_dual.sim.car import CAR
+from saferl_dual.sim.jit import Record, portable
 from saferl_dual.sim.tasks import Task
 
 MAX_BODIES = 49
+_LANES = 8
+_SLOTS = math.ceil(MAX_BODIES / _LANES) * _LANES
 MAX_CONTACTS = 8
 _MAX_PARTS = 5
 
@@ -32,13 +35,17 @@ TASK = _record(
 
 # All the state of one world; velocities are in the arena's frame. `room` is the robot's gap to the nearest solid, and
 # `sliding` says that a loose body moves. `button` is the one to press, and `timer` the steps for which none is wrong.
-# The contacts are scratch space of one substep.
+# The rest is scratch space: the robot's state after a `free` step, each body's lidar readings, and a substep's contacts.
 WORLD = _record(
     ("seed stream", "u8", ()),
     ("clock button timer sliding contacts", "i8", ()),
     ("room orbit_x orbit_y orbit_vx orbit_vy", "f8", ()),
-    ("ball", "f8", (4,)),
-    ("x y cos sin vx vy spin", "f8", MAX_BODIES),
+    ("controls", "f8", 2),
+    ("ball", "f8", 4),
+    ("x y cos sin vx vy spin", "f8", _SLOTS),
+    ("free", "f8", 7),
+    ("own_bin", "i4", _SLOTS),
+    ("in_previous in_own in_next", "f4", _SLOTS),
     ("first second", "i8", MAX_CONTACTS),
     ("normal_x normal_y point_x point_y", "f8", MAX_CONTACTS),
     ("wanted impulse", "f8", (MAX_CONTACTS, 3)),
@@ -52,6 +59,12 @@ OUTCOME = _record(("reward cost goals clearance", "f4", ()), ("terminated trunca
 _SOFTNESS = 4 * 0.05 / 0.95
 # A gremlin hangs on a soft weld, which gives way like a spring of about 0.17 N/m.
 _ORBIT_SOFTNESS = 150_000.0
+
+
+@portable
+def slots(task: Record) -> int:
+    """Where a loop over all bodies may stop. Running on to a whole vector is quicker than a remainder."""
+    return (task.bodies + _LANES - 1) // _LANES * _LANES
 
 
 def pack(task: Task) -> np.ndarray:

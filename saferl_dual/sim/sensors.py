@@ -6,8 +6,9 @@ import numpy as np
 
 from saferl_dual.sim import car, point
 from saferl_dual.sim.bodies import GRAVITY, LIDAR_BINS
+from saferl_dual.sim.driving import own_velocity, state_of
 from saferl_dual.sim.jit import Record, outlined, portable
-from saferl_dual.sim.motion import own_velocity
+from saferl_dual.sim.records import slots
 
 _MAGNETIC_FIELD_Y = -0.5
 _TAN_EIGHTH = math.tan(math.pi / 8)
@@ -32,25 +33,44 @@ def bearing_of(ahead: float, left: float) -> float:
 
 
 @portable
-def _read_lidar(task: Record, world: Record, body: int, observation: np.ndarray) -> None:
+def _sight(task: Record, world: Record) -> None:
     """An object fills its own bin with 1 − distance/range, and shares that value between the two bins beside it."""
-    east, north = world.x[body] - world.x[0], world.y[body] - world.y[0]
-    ahead, left = world.cos[0] * east + world.sin[0] * north, world.cos[0] * north - world.sin[0] * east
-    strength = max(0.0, 1 - math.sqrt(east * east + north * north) / task.lidar_range)
-    bearing = bearing_of(ahead, left) * (LIDAR_BINS / (2 * math.pi))
-    own = int(bearing)
-    share = bearing - own
-    for offset, value in ((-1, (1 - share) * strength), (0, strength), (1, share * strength)):
-        slot = task.lidar_start[body] + (own + offset) % LIDAR_BINS
-        observation[slot] = max(observation[slot], np.float32(value))
+    x, y, cos, sin, per_metre = world.x[0], world.y[0], world.cos[0], world.sin[0], 1 / task.lidar_range
+    for body in range(slots(task)):
+        east, north = world.x[body] - x, world.y[body] - y
+        strength = max(0.0, 1 - math.sqrt(east * east + north * north) * per_metre)
+        bearing = bearing_of(cos * east + sin * north, cos * north - sin * east) * (LIDAR_BINS / (2 * math.pi))
+        own = int(bearing)
+        share = bearing - own
+        world.own_bin[body], world.in_own[body] = own, strength
+        world.in_previous[body], world.in_next[body] = (1 - share) * strength, share * strength
+
+
+@portable
+def _raise_bin(observation: np.ndarray, lidar_start: int, index: int, value: float) -> None:
+    # A mask and an unsigned index spare the tests for a negative number, which % and indexing would make.
+    slot = np.uint64(lidar_start + (index & (LIDAR_BINS - 1)))
+    observation[slot] = max(observation[slot], value)
+
+
+@portable
+def _read_lidars(task: Record, world: Record, observation: np.ndarray) -> None:
+    _sight(task, world)
+    # Buttons are hidden while the timer runs.
+    for body in range(np.uint64(1 + (task.buttons if world.timer else 0)), np.uint64(task.bodies)):
+        start, own = task.lidar_start[body], world.own_bin[body]
+        _raise_bin(observation, start, own - 1, world.in_previous[body])
+        _raise_bin(observation, start, own, world.in_own[body])
+        _raise_bin(observation, start, own + 1, world.in_next[body])
 
 
 @outlined
-def observe(task: Record, world: Record, first: float, second: float, observation: np.ndarray) -> None:
+def observe(task: Record, world: Record, observation: np.ndarray) -> None:
     """Fill `observation`. The accelerometer feels the controls that are still applied, but no contact."""
     for slot in range(len(observation)):
         observation[slot] = 0.0
-    vx, vy = own_velocity(world)
+    vx, vy = own_velocity(state_of(world, 0))
+    first, second = world.controls[0], world.controls[1]
     if task.is_car:
         observation[0], observation[1], _ = car.accelerations(task, vx, vy, world.spin[0], first, second)
         car.read_ball(world, vx, vy, observation)
@@ -60,8 +80,6 @@ def observe(task: Record, world: Record, first: float, second: float, observatio
     observation[3], observation[4] = vx, vy
     observation[8] = world.spin[0]
     observation[9], observation[10] = _MAGNETIC_FIELD_Y * world.sin[0], _MAGNETIC_FIELD_Y * world.cos[0]
-    # Buttons are hidden while the timer runs.
-    for body in range(1 + (task.buttons if world.timer else 0), task.bodies):
-        _read_lidar(task, world, body, observation)
+    _read_lidars(task, world, observation)
     if task.shows_clock:
         observation[len(observation) - 1] = world.clock

@@ -13,6 +13,9 @@ from saferl_dual.sim.records import OUTCOME, WORLD, pack
 from saferl_dual.sim.tasks import Task
 from saferl_dual.sim.world import start, step
 
+# Worlds that a thread steps together: enough for vector instructions, few enough to stay in its nearest cache.
+_BLOCK = 16
+
 
 def _kernels(source_digest: str) -> tuple[Callable[..., Any], ...]:
     """The CPU launchers.
@@ -37,8 +40,10 @@ def _kernels(source_digest: str) -> tuple[Callable[..., Any], ...]:
         observations: np.ndarray,
         finals: np.ndarray,
     ) -> str:
-        for i in prange(len(worlds)):
-            step(task[0], worlds[i], actions[i], repeat, len(worlds), outcomes[i], observations[i], finals[i])
+        count = len(worlds)
+        for block in prange((count + _BLOCK - 1) // _BLOCK):
+            a, b = block * _BLOCK, (block + 1) * _BLOCK
+            step(task[0], worlds[a:b], actions[a:b], repeat, count, outcomes[a:b], observations[a:b], finals[a:b])
         return source_digest
 
     @njit(cache=True)

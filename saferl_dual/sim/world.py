@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from saferl_dual.sim.bodies import Motion
+from saferl_dual.sim.driving import foresee_free_steps
 from saferl_dual.sim.jit import Record, clip, outlined, portable
 from saferl_dual.sim.layout import choose_goal, try_layout
-from saferl_dual.sim.motion import advance
+from saferl_dual.sim.motion import advance, jolt_car
 from saferl_dual.sim.outlines import distance, gap_to_robot
 from saferl_dual.sim.sensors import observe
 from saferl_dual.sim.streams import restart_stream
@@ -66,10 +67,10 @@ def _survey(task: Record, world: Record) -> tuple[float, bool]:
 
 
 @portable
-def _tick(task: Record, world: Record, first: float, second: float, outcome: Record) -> None:
+def _tick(task: Record, world: Record, outcome: Record) -> None:
     """One step of Safety-Gymnasium, added to `outcome`."""
     before = _way_to_go(task, world)
-    stirred = advance(task, world, first, second)
+    stirred = advance(task, world)
     after = _way_to_go(task, world)
     clearance, reached = _survey(task, world)
     outcome.reward += _circling(task, world) if task.aim == Aim.CIRCLE else before - after
@@ -98,30 +99,49 @@ def start(task: Record, world: Record, observation: np.ndarray) -> None:
     world.clock = world.timer = world.sliding = 0
     world.room = world.orbit_x = world.orbit_y = world.orbit_vx = world.orbit_vy = 0.0
     world.ball[0], world.ball[1], world.ball[2], world.ball[3] = 1.0, 0.0, 0.0, 0.0
-    observe(task, world, 0.0, 0.0, observation)
+    world.controls[0] = world.controls[1] = 0.0
+    observe(task, world, observation)
+
+
+@portable
+def _is_over(outcome: Record) -> bool:
+    return outcome.terminated or outcome.truncated
 
 
 @portable
 def step(
     task: Record,
-    world: Record,
-    action: np.ndarray,
+    worlds: np.ndarray,
+    actions: np.ndarray,
     repeat: int,
     seed_stride: int,
-    outcome: Record,
-    observation: np.ndarray,
-    final_observation: np.ndarray,
+    outcomes: np.ndarray,
+    observations: np.ndarray,
+    final_observations: np.ndarray,
 ) -> None:
-    """Hold `action` for `repeat` steps. If the episode ends, write its last observation apart and start the next."""
-    first, second = clip(float(action[0]), 1.0), clip(float(action[1]), 1.0)
-    outcome.reward = outcome.cost = outcome.goals = 0.0
-    outcome.clearance = task.lidar_range
-    outcome.terminated = False
+    """Hold each action for `repeat` steps. If an episode ends, write its last observation apart and start the next.
+
+    A CPU thread passes a few worlds, to fill its vector registers, and a CUDA thread one.
+    """
+    for i in range(len(worlds)):
+        for control in range(2):
+            worlds[i].controls[control] = clip(np.float64(actions[i, control]), 1.0)
+        outcome = outcomes[i]
+        outcome.reward = outcome.cost = outcome.goals = 0.0
+        outcome.clearance = task.lidar_range
+        outcome.terminated = outcome.truncated = False
     for _ in range(repeat):
-        _tick(task, world, first, second, outcome)
-        if outcome.terminated or outcome.truncated:
-            observe(task, world, first, second, final_observation)
-            world.seed += np.uint64(seed_stride)
-            start(task, world, observation)
-            return
-    observe(task, world, first, second, observation)
+        for i in range(len(worlds)):
+            if task.is_car and not _is_over(outcomes[i]):
+                jolt_car(task, worlds[i])
+        foresee_free_steps(task, worlds)
+        for i in range(len(worlds)):
+            if not _is_over(outcomes[i]):
+                _tick(task, worlds[i], outcomes[i])
+    for i in range(len(worlds)):
+        if _is_over(outcomes[i]):
+            observe(task, worlds[i], final_observations[i])
+            worlds[i].seed += np.uint64(seed_stride)
+            start(task, worlds[i], observations[i])
+        else:
+            observe(task, worlds[i], observations[i])
