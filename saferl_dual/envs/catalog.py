@@ -1,7 +1,7 @@
 """From a task's name, or a factory, to a batch of environments on the right engine."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -64,6 +64,11 @@ def has_goals(task: EnvSource) -> bool:
 def observation_slices(task: str) -> dict[str, slice]:
     """The named parts of a task's observation, the optional clock last. Only tasks with a native form have them."""
     return replace(TASKS[task], clock=True).observation_slices if task in TASKS else {}
+
+
+def mirror_images(task: str, clock: bool) -> tuple[Sequence[tuple[int, int]], ...]:
+    """For a native task's observation and action: each entry's source and sign once left and right are swapped."""
+    return replace(TASKS[task], clock=clock).mirrored_observation, TASKS[task].robot.mirrored_controls
 
 
 def make_envs(task: EnvSource, engine: str | None, count: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:

@@ -3,26 +3,43 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from saferl_dual.envs.course import Scenario, lay_out, scenario_of
+from saferl_dual.envs.memory import check_memory
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice, check_count
+from saferl_dual.sim.records import WORLD
 from saferl_dual.sim.simulator import Simulator
 from saferl_dual.sim.tasks import TASKS
 
-MAX_ENVS = 2**18
+if TYPE_CHECKING:
+    from saferl_dual.sim.cuda import CudaSimulator
+
+MAX_ENVS = 2**24
 _INFO_KEYS = ("cost", "goals", "clearance")
+
+
+def missing_cuda_extra() -> str:
+    """How to get the cuda extra, or nothing if it is there."""
+    if find_spec("numba_cuda"):
+        return ""
+    major = (torch.version.cuda or "13").partition(".")[0]
+    return f'The native simulator needs the cuda extra to run on the card:\n  pip install "numba-cuda[cu{major}]"'
 
 
 class _Native:
     """What the two faces share. `observation_slices` names the parts of an observation."""
+
+    simulator: "Simulator | CudaSimulator"
 
     def _open(
         self, task: str | Scenario, num_envs: int, seed: int | None, action_repeat: int
@@ -33,6 +50,8 @@ class _Native:
         self.task = str(task)
         layout = replace(lay_out(scenario_of(task)), clock=scenario_of(task).clock)
         self.held_steps, self.has_clock = action_repeat, layout.clock
+        self.bytes_each = WORLD.itemsize + 3 * layout.observation_size * np.float32().itemsize
+        check_memory(num_envs, self.bytes_each, torch.device("cpu"))
         self.simulator = Simulator(layout, num_envs)
         self.observation_slices = layout.observation_slices
         self._started = False
@@ -52,15 +71,13 @@ class _Native:
         check_count("seed", seed, 2**63, least=0)
         self.simulator.reset(seed)
         self._started = True
-        return self.simulator.observations.copy()
+        return self.simulator.observations
 
     def _advance(self, actions: np.ndarray) -> np.ndarray:
         if not self._started:
             raise InputError("Call reset() before step().")
         if not np.isfinite(actions).all():
             raise InputError("An action is not finite.")
-        # The caller keeps the array, so the next is written into a new one. That spares a copy.
-        self.simulator.observations = np.empty_like(self.simulator.observations)
         self.simulator.step(actions, self.held_steps)
         return self.simulator.outcomes
 
@@ -127,13 +144,33 @@ class NativeVecEnv(_Native, VecEnv):
 
     def infos(self) -> list[dict[str, Any]]:
         """The last step's infos, one dict for each environment."""
-        outcomes = self.simulator.outcomes
+        outcomes, finals = self.simulator.outcomes, self.simulator.final_observations
         keys = (*_INFO_KEYS, "TimeLimit.truncated")
         columns = [*(outcomes[key] for key in _INFO_KEYS), outcomes["truncated"] & ~outcomes["terminated"]]
         infos = [dict(zip(keys, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)]
         for i in np.flatnonzero(outcomes["terminated"] | outcomes["truncated"]):
-            infos[i]["terminal_observation"] = self.simulator.final_observations[i].copy()
+            infos[i]["terminal_observation"] = finals[i].copy()
         return infos
+
+    def move_to(self, device: torch.device) -> None:
+        """Go on with the same episodes on this device. `LagrangianPPO` and `certify` call this."""
+        threads, old = torch.get_num_threads(), self.simulator
+        # The two share OpenMP, and numba's start would set torch to every core.
+        Simulator.use_threads(threads)
+        torch.set_num_threads(threads)
+        if device == torch.device(old.device):
+            return
+        if device.type == "cpu":
+            self.simulator = Simulator(old.task, self.num_envs)
+        elif advice := missing_cuda_extra():
+            raise InputError(advice)
+        else:
+            from saferl_dual.sim.cuda import CudaSimulator
+
+            check_memory(self.num_envs, self.bytes_each, device)
+            self.simulator = CudaSimulator(old.task, self.num_envs, device)
+        if self._started:
+            self.simulator.load_state_dict(old.state_dict())
 
     def close(self) -> None:
         """There is nothing to release."""

@@ -7,15 +7,14 @@ from torch import Tensor
 
 from saferl_dual.rl.costs import first_hit
 from saferl_dual.rl.episodes import Progress
+from saferl_dual.rl.forward import features_of, value_of
 from saferl_dual.rl.rollout import Rollout, generalized_advantages
 from saferl_dual.rl.sources import map_observation
-from saferl_dual.rl.update import features_of, value_of
 
 if TYPE_CHECKING:
     from saferl_dual.rl.ppo import LagrangianPPO
 
-# Rows that go through the critics at once: enough to be fast, few enough to stay in the cache.
-_CHUNK = 4096
+_SMALLEST_PIECE = 4096
 _SPREAD_MEMORY = 0.9
 
 
@@ -27,11 +26,13 @@ def measure_reward_scale(rollout: Rollout, gamma: float) -> float | None:
 
 def _critic_values(model: "LagrangianPPO", context: Tensor) -> Tensor:
     """Both critics on every observation of the rollout, as [T + 1, N, 1 + K]."""
-    observations = map_observation(lambda part: part.flatten(0, 1), model.rollout.observations)
+    inputs = map_observation(lambda part: part.flatten(0, 1), model.rollout.inputs)
     flat_context, values = context.flatten(0, 1), []
-    for start in range(0, len(flat_context), _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        _, features = features_of(model.policy, map_observation(lambda part, rows=rows: part[rows], observations))
+    # In pieces that keep the device busy, and on a CPU stay in its cache.
+    size = max(model.batch_size, _SMALLEST_PIECE)
+    for start in range(0, len(flat_context), size):
+        rows = slice(start, start + size)
+        _, features = features_of(model.policy, map_observation(lambda part, rows=rows: part[rows], inputs))
         reward_value = value_of(model.policy, features)[:, None]
         values.append(torch.cat([reward_value, model.cost_critic(features, flat_context[rows])], 1))
     return torch.cat(values).unflatten(0, context.shape[:2])

@@ -13,9 +13,11 @@ from saferl_dual.rl.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.stats.binomial import judge_probability
 from saferl_dual.stats.verdicts import Finding
 
-# Shares of training after which a checkpoint is validated; the last iterate always is. Earlier ones are seldom best.
+# Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
 VALIDATIONS = len(_VALIDATE_AT) + 1
+# Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
+_TRIAL_EPISODES = 500
 _CLEARLY = 0.9
 
 
@@ -63,27 +65,37 @@ class KeepBestFeasible(RolloutCallback):
             raise InputError(f"KeepBestFeasible needs a LagrangianPPO's target, not a {type(self.model).__name__}.")
         first, last = self.model.num_timesteps, self.model._total_timesteps
         self._due = [first + share * (last - first) for share in _VALIDATE_AT]
-        self._weights: dict[str, Any] = {}
+        self._checkpoints: list[tuple[Validation, dict[str, Any]]] = []
+        self._full = self._episodes or validation_episodes(self.model.delta, self._engine)
         self.best = None
 
     def _on_rollout_start(self) -> None:
         if self._due and self.model.num_timesteps >= self._due[0]:
             self._due = [point for point in self._due if point > self.model.num_timesteps]
-            self._validate()
+            self._take_checkpoint()
 
     def _on_training_end(self) -> None:
-        self._validate()
+        self._take_checkpoint()
         self.logger.dump(self.model.num_timesteps)
-        self.model.networks.load_state_dict(self._weights)
+        validated = []
+        for trial, weights in sorted(self._checkpoints, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
+            self.model.networks.load_state_dict(weights)
+            validation = trial if self._full <= _TRIAL_EPISODES else self._validate(trial.timesteps, self._full)
+            validated.append((validation, weights))
+            if validation.risk.verdict == "met":
+                break
+        self.best, weights = max(validated, key=lambda pair: pair[0].rank)
+        self.model.networks.load_state_dict(weights)
 
-    def _validate(self) -> None:
+    def _take_checkpoint(self) -> None:
+        trial = self._validate(self.model.num_timesteps, min(self._full, _TRIAL_EPISODES))
+        self.logger.record("validation/mean_return", trial.mean_return)
+        self.logger.record("validation/collision_probability", trial.risk.estimate)
+        self._checkpoints.append((trial, deepcopy(self.model.networks.state_dict())))
+
+    def _validate(self, timesteps: int, episodes: int) -> Validation:
         model = self.model
-        episodes = self._episodes or validation_episodes(model.delta, self._engine)
         seed = first_seed(model.seed or 0, Purpose.VALIDATION)
         totals = play(agent_of(model), self._make_env, self._engine, episodes, seed, self._action_mode).totals
         risk = judge_probability(int(totals.collided.sum()), episodes, model.target, _CLEARLY)
-        validation = Validation(model.num_timesteps, float(totals.reward.mean()), risk)
-        self.logger.record("validation/mean_return", validation.mean_return)
-        self.logger.record("validation/collision_probability", risk.estimate)
-        if self.best is None or validation.rank >= self.best.rank:
-            self.best, self._weights = validation, deepcopy(model.networks.state_dict())
+        return Validation(timesteps, float(totals.reward.mean()), risk)

@@ -6,7 +6,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 from torch import Tensor
 
-from saferl_dual.rl.policy import ready_to_send
+from saferl_dual.rl.forward import distribution_of, features_of, prepare
 from saferl_dual.rl.sources import NativeSource, Observation, Step, VecEnvSource, map_observation
 
 if TYPE_CHECKING:
@@ -56,29 +56,31 @@ def collect(model: "LagrangianPPO", source: VecEnvSource, callback: BaseCallback
     """
     policy, rollout = model.policy, model.rollout
     reads_steps = _reads_steps(callback)
-    rollout.begin(source.to_tensor(model._last_obs))
+    observation = source.to_tensor(model._last_obs)
     # Should the rollout be broken off, its steps never reach the ledger, so the next `learn` must start new episodes.
     model._last_obs = None
 
     for t in range(model.n_steps):
         if model.use_sde and (t == 0 or (model.sde_sample_freq > 0 and t % model.sde_sample_freq == 0)):
             policy.reset_noise(model.n_envs)
-        observation = rollout.observation_at(t)
         with torch.no_grad():
-            distribution = policy.get_distribution(observation)
+            rollout.see(t, observation, prepared := prepare(policy, observation))
+            distribution = distribution_of(policy, features_of(policy, prepared)[0])
             actions = distribution.sample()
             log_probs = distribution.log_prob(actions)
-            sent = ready_to_send(policy, actions)
-            step = source.step(sent)
+            step = source.step(sent := model._send(actions))
             rollout.add(t, actions, log_probs, step)
             if reads_steps:
                 extras = {"n_steps": t, "log_probs": log_probs, "infos": source.infos()}
-                callback.update_locals(_sb3_locals(model, observation, actions, sent, step) | extras)
+                callback.update_locals(_sb3_locals(model, rollout.observation_at(t), actions, sent, step) | extras)
+        observation = step.observation
         model.num_timesteps += model.n_envs
         if not isinstance(source, NativeSource):
             model._update_info_buffer(source.infos(), _to_numpy(step.terminated | step.truncated))
         if not callback.on_step():
             return False
 
-    model._last_obs = _to_numpy(rollout.observation_at(-1))
+    with torch.no_grad():
+        rollout.see(model.n_steps, observation, prepare(policy, observation))
+    model._last_obs = map_observation(torch.clone, observation)
     return True

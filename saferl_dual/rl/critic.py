@@ -15,6 +15,7 @@ class CostCritic(nn.Module):
         self, features: int, context: int, costs: int, hidden: Sequence[int], activation: type[nn.Module]
     ) -> None:
         super().__init__()
+        self.context, self.costs = context, costs
         self.net = nn.Sequential(*create_mlp(features + context, costs, list(hidden), activation))
         layers = [layer for layer in self.net if isinstance(layer, nn.Linear)]
         for layer in layers:

@@ -91,7 +91,9 @@ class Ledger(nn.Module):
 
     def _totals_before(self, steps: Tensor, done: Tensor) -> Tensor:
         """A cumulative sum that starts from `running` and drops to 0 after each episode's end, as [T + 1, N, F]."""
-        sums = torch.cat([torch.zeros_like(steps[:1]), steps.cumsum(0)])
-        times = torch.arange(1, len(done) + 1, device=done.device)[:, None]
-        starts = torch.cat([torch.zeros_like(done[:1], dtype=torch.long), times * done]).cummax(0).values
-        return sums - sums.take_along_dim(starts[..., None], 0) + self.running * (starts == 0)[..., None]
+        going_on = (~done[..., None]).double().expand_as(steps)
+        totals = torch.cat([self.running[None], steps * going_on])
+        rows = totals.unbind()
+        for t, carry in enumerate(going_on):
+            rows[t + 1].addcmul_(rows[t], carry)
+        return totals

@@ -14,13 +14,14 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from saferl_dual.envs.catalog import EnvSource, make_envs, task_name
 from saferl_dual.errors import InputError
+from saferl_dual.rl.devices import busy_width
 from saferl_dual.rl.episodes import Totals
-from saferl_dual.rl.policy import ready_to_send
+from saferl_dual.rl.policy import action_sender
 from saferl_dual.rl.sources import VecEnvSource, map_observation, source_for
 
 ACTION_MODES = ("mean", "sample")
 MAX_EPISODE_LENGTH = 100_000
-_MOST_COPIES = {"native": 4096, "mujoco": 64, "gymnasium": 32}
+_MOST_COPIES = {"mujoco": 64, "gymnasium": 32}
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,11 @@ def play(
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Played:
     """Play `episodes` episodes to their ends. `on_progress` hears how many of them are finished."""
-    rounds = -(-episodes // _MOST_COPIES[engine])
+    device = agent.policy.device
+    rounds = -(-episodes // (busy_width(device) if engine == "native" else _MOST_COPIES[engine]))
     with closing(make_envs(task, engine, -(-episodes // rounds), agent.action_repeat, agent.clock)) as envs:
         _check_spaces(agent.policy, envs, task)
         envs.seed(first_seed)
-        device = agent.policy.device
         # Sampled actions get a stream of their own: a certificate repeats, and validation leaves training's alone.
         with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []), _threads_for(engine):
             torch.manual_seed(first_seed)
@@ -98,7 +99,7 @@ def _fill_quotas(
     agent: Agent, source: VecEnvSource, episodes: int, take_mean: bool, on_progress: Callable[[int, int], None] | None
 ) -> Played:
     """Copy i plays episodes i, i + N, i + 2N, ... Taking the first to finish would favour the short ones."""
-    policy, count = agent.policy, source.env.num_envs
+    policy, count, send = agent.policy, source.env.num_envs, action_sender(agent.policy)
     policy.set_training_mode(False)
     observation = source.to_tensor(source.env.reset())
     playing = torch.arange(count, device=source.device)
@@ -110,9 +111,9 @@ def _fill_quotas(
             raw = map_observation(lambda part: part.cpu().numpy(), observation)
             observation = source.to_tensor(agent.normalizer.normalize_obs(raw))
         actions = policy._predict(observation, deterministic=take_mean)
-        if not actions.isfinite().all():
+        if not actions.sum().isfinite():
             raise InputError("The policy's action is not finite. Check the environment's observations for NaN.")
-        step = source.step(ready_to_send(policy, actions))
+        step = source.step(send(actions))
         observation = step.observation
         reports_goals = reports_goals or not step.goals.isnan().all()
 

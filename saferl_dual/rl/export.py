@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from saferl_dual.errors import InputError
 from saferl_dual.rl.evaluation import Agent
-from saferl_dual.rl.policy import ready_to_send
+from saferl_dual.rl.policy import action_sender
 
 _OPSET = 17
 
@@ -19,15 +19,15 @@ _OPSET = 17
 class _MeanAction(nn.Module):
     def __init__(self, policy: BasePolicy) -> None:
         super().__init__()
-        self.policy = policy
+        self.policy, self.send = policy, action_sender(policy)
 
     def forward(self, observation: Tensor) -> Tensor:
         space = self.policy.observation_space
         if isinstance(space, spaces.Dict):
             parts = observation.split([_size(part) for part in space.values()], 1)
             shaped = {key: _unflatten(flat, space[key]) for key, flat in zip(space.keys(), parts, strict=True)}
-            return ready_to_send(self.policy, self.policy._predict(shaped, deterministic=True))
-        return ready_to_send(self.policy, self.policy._predict(_unflatten(observation, space), deterministic=True))
+            return self.send(self.policy._predict(shaped, deterministic=True))
+        return self.send(self.policy._predict(_unflatten(observation, space), deterministic=True))
 
 
 class _Clocked(nn.Module):

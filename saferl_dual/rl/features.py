@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
@@ -23,7 +24,7 @@ _PROXIMITY_DECAY = 4.0
 def _sharpened(lidar: Tensor) -> Tensor:
     """A lidar is linear in distance, which hides the last few centimetres. This sharpens them."""
     gain = _PROXIMITY_DECAY * _LIDAR_RANGE
-    return torch.exp(lidar * gain + (_PROXIMITY_DECAY * _PROXIMITY_RADIUS - gain))
+    return (lidar * gain).add_(_PROXIMITY_DECAY * _PROXIMITY_RADIUS - gain).exp_()
 
 
 def _wrong_buttons(observation: Tensor, part: slice) -> Tensor:
@@ -33,12 +34,17 @@ def _wrong_buttons(observation: Tensor, part: slice) -> Tensor:
     return torch.cat([_sharpened(buttons * (buttons > goal + 1e-4)), hidden], 1)
 
 
+@cache
+def _heading_weights(bins: int, device: torch.device) -> Tensor:
+    """For each bin its cosine, its sine and a half: one object's bins sum to twice its peak."""
+    angles = (np.arange(bins) + 0.5) * (math.tau / bins)
+    return torch.tensor(np.array([np.cos(angles), np.sin(angles), np.full(bins, 0.5)], np.float32), device=device)
+
+
 def _heading(observation: Tensor, part: slice) -> Tensor:
     """A single object's lidar as about twice the cosine and sine of its bearing, and its nearness from −1 to 1."""
-    lidar, bins = observation[:, part], part.stop - part.start
-    angles = (torch.arange(bins, device=lidar.device) + 0.5) * (math.tau / bins)
-    peak = lidar.amax(1, keepdim=True)
-    return torch.cat([lidar @ torch.stack([angles.cos(), angles.sin()], 1) / peak.clamp(min=1e-6), 2 * peak - 1], 1)
+    sums = (_heading_weights(part.stop - part.start, observation.device) @ observation[:, part].T).T
+    return torch.cat([sums[:, :2] / sums[:, 2:].clamp(min=1e-6), 2 * sums[:, 2:] - 1], 1)
 
 
 def _arena(observation: Tensor, part: slice) -> Tensor:

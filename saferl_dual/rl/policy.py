@@ -1,6 +1,6 @@
 """SB3's actor-critic, with observations and actions brought to unit scale inside it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ from stable_baselines3.common.distributions import DiagGaussianDistribution, Dis
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
-from torch.distributions import Normal
 
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import Standardize
+from saferl_dual.rl.gaussian import Gaussian
 
 LOG_STD_INIT = -0.5
 LOG_STD_FINAL = -1.6
@@ -49,9 +49,13 @@ class ScaledPolicy(ActorCriticPolicy):
     ) -> None:
         if isinstance(observation_space, spaces.Box):
             kwargs.setdefault("features_extractor_class", Standardize)
+        if "optimizer_class" not in kwargs:
+            kwargs.setdefault("optimizer_kwargs", {"eps": 1e-5, "fused": True})
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
         self.action_scale = action_scale
         self.log_std_final = log_std_final
+        if type(self.action_dist) is DiagGaussianDistribution:
+            self.action_dist = Gaussian(self.action_dist.action_dim)
         if isinstance(action_space, spaces.Box):
             low, high = (
                 torch.tensor(np.ravel(end), dtype=torch.float32) for end in (action_space.low, action_space.high)
@@ -84,14 +88,15 @@ class ScaledPolicy(ActorCriticPolicy):
 
     @property
     def _is_gaussian(self) -> bool:
-        return type(self.action_dist) is DiagGaussianDistribution
+        return isinstance(self.action_dist, Gaussian)
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
         if not self._is_gaussian:
             return super()._get_action_dist_from_latent(latent_pi)
-        mean = torch.addcmul(self.action_centre, self.action_net(latent_pi), self.action_unit)
-        self.action_dist.distribution = Normal(mean, self.log_std.exp() * self.action_unit, validate_args=False)
-        return self.action_dist
+        # Each action's column lies together in memory: torch is slow along rows of two or three numbers.
+        output = self.action_net(latent_pi).T.contiguous().T
+        mean = output * self.action_unit + self.action_centre
+        return self.action_dist.proba_distribution(mean, self.log_std + self.action_unit.log())
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {
@@ -101,11 +106,13 @@ class ScaledPolicy(ActorCriticPolicy):
         }
 
 
-def ready_to_send(policy: BasePolicy, actions: Tensor) -> Tensor:
-    """A batch of the policy's actions in the shape and within the limits of its action space."""
+def action_sender(policy: BasePolicy) -> Callable[[Tensor], Tensor]:
+    """A function that brings a batch of the policy's actions into the shape and the limits of its action space."""
     space = policy.action_space
-    actions = actions.reshape(-1, *(space.shape or ()))
+    shape = (-1, *(space.shape or ()))
     if not isinstance(space, spaces.Box):
-        return actions
-    low, high = actions.new_tensor(space.low), actions.new_tensor(space.high)
-    return low + (actions + 1) / 2 * (high - low) if policy.squash_output else actions.clamp(low, high)
+        return lambda actions: actions.reshape(shape)
+    low, high = (torch.tensor(end, dtype=torch.float32, device=policy.device) for end in (space.low, space.high))
+    if policy.squash_output:
+        return lambda actions: low + (actions.reshape(shape) + 1) / 2 * (high - low)
+    return lambda actions: actions.reshape(shape).clamp(low, high)

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual.dual import Constraint, Dual, Multiplicative, Rule
 from saferl_dual.envs.catalog import choose_engine, make_envs
+from saferl_dual.envs.memory import check_memory
 from saferl_dual.envs.native import NativeVecEnv
 from saferl_dual.envs.vector import VectorEnvAdapter
 from saferl_dual.envs.wrappers import CostInInfo, held_steps
@@ -25,10 +26,11 @@ from saferl_dual.rl.devices import choose_device
 from saferl_dual.rl.episodes import Ledger, Totals
 from saferl_dual.rl.features import Standardize
 from saferl_dual.rl.planning import check_delta, check_target, default_target
-from saferl_dual.rl.policy import ScaledPolicy
-from saferl_dual.rl.rollout import Rollout
+from saferl_dual.rl.policy import ScaledPolicy, action_sender
+from saferl_dual.rl.rollout import Rollout, training_bytes
 from saferl_dual.rl.seeds import Purpose, first_seed
 from saferl_dual.rl.sources import source_for
+from saferl_dual.rl.symmetry import Mirror
 from saferl_dual.rl.update import ppo_update
 
 DEFAULT_RULE = Multiplicative(rate=0.15, max_excess=1.0, kp=1.0)
@@ -56,9 +58,13 @@ class LagrangianPPO(PPO):
     :param n_steps: decisions for each environment in a rollout. By default 1,024 in all, and at least 32 each.
     :param batch_size: by default an eighth of a rollout, and at least 256.
     :param normalize_advantage: True scales each minibatch by its own spread, as PPO does; False by a running one.
+    :param bfloat16: run the layers of the update in bfloat16, which is faster where the hardware has it.
+    :param device: "auto" is a card where there is one. A `NativeVecEnv` moves to the device too.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**PPO.policy_aliases, "MlpPolicy": ScaledPolicy}
+    # For the policy and the cost critic; see `symmetry.make_symmetric`.
+    _gradient_mirrors: tuple[Mirror | None, ...] = (None, None)
 
     def __init__(
         self,
@@ -81,6 +87,7 @@ class LagrangianPPO(PPO):
         clip_range: float | Schedule = 0.4,
         normalize_advantage: bool = False,
         max_grad_norm: float = 5.0,
+        bfloat16: bool = False,
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         **ppo_kwargs: Any,
@@ -96,6 +103,7 @@ class LagrangianPPO(PPO):
         self.max_multiplier = max_multiplier or max(initial_multiplier, _CAP_TIMES_TARGET / self.target)
         self.cost_shaping = cost_shaping
         self.reward_scale = reward_scale
+        self.bfloat16 = bfloat16
         self.longest_episode = 1.0
         self.advantage_variance = 0.0
 
@@ -114,10 +122,12 @@ class LagrangianPPO(PPO):
             normalize_advantage=normalize_advantage,
             max_grad_norm=max_grad_norm,
             rollout_buffer_class=Rollout,  # type: ignore[arg-type]
-            device=choose_device(device),
+            device=choose_device(device, native=isinstance(envs, NativeVecEnv)),
             _init_setup_model=False,
             **ppo_kwargs,
         )
+        if envs:
+            check_memory(count, training_bytes(envs, n_steps, self.batch_size), self.device)
         self.cost_gamma = self.gamma if cost_gamma is None else cost_gamma
         self.action_repeat = held_steps(envs) if envs else 1
         self.has_clock = bool(envs and envs.has_attr("has_clock") and envs.get_attr("has_clock", 0)[0])
@@ -172,7 +182,7 @@ class LagrangianPPO(PPO):
         remaining = self._current_progress_remaining
         value_clip = None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)(remaining)
         for name, value in ppo_update(self, FloatSchedule(self.clip_range)(remaining), value_clip).items():
-            self.logger.record(f"train/{name}", value)
+            self.logger.record(f"train/{name}", value.item())
         self._n_updates += self.n_epochs
         if isinstance(self.policy, ScaledPolicy):
             self.policy.limit_noise(1 - remaining)
@@ -219,7 +229,7 @@ class LagrangianPPO(PPO):
                 self.policy.features_dim, 1, len(self.dual.multipliers), hidden, self.policy.activation_fn
             )
         self.cost_critic = critic.to(self.device)
-        self.cost_optimizer = torch.optim.Adam(self.cost_critic.parameters(), eps=1e-5, fused=True)
+        self.cost_optimizer = self.policy.optimizer_class(critic.parameters(), **self.policy.optimizer_kwargs)
         # The ledger is not saved with the model, so a loaded model starts new episodes.
         self._last_obs = None
 
@@ -244,13 +254,13 @@ class LagrangianPPO(PPO):
             )
         restarts = reset_num_timesteps or self._last_obs is None
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        self._source = source_for(self.env, self.device)
+        self._source, self._send = source_for(self.env, self.device), action_sender(self.policy)
         if restarts:
             self.ledger = Ledger(self._source.stagger(), costs=len(self.dual.multipliers), depth=self.n_steps)
         return result
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_source", "ledger", "_last_obs"]
+        return [*super()._excluded_save_params(), "_source", "_send", "_gradient_mirrors", "ledger", "_last_obs"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", "cost_critic", "cost_optimizer", "dual"], []

@@ -1,12 +1,27 @@
 """One rollout as [T, N] tensors, and its advantages."""
 
+import math
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from saferl_dual.errors import InputError
 from saferl_dual.rl.sources import Observation, Step, map_observation
+
+# Measured: what a row takes in accounting and advantages, and in the update of networks of the default size.
+_ROW_BYTES, _MINIBATCH_ROW_BYTES = 400, 3000
+
+
+def training_bytes(envs: VecEnv, n_steps: int, batch_size: int) -> float:
+    """About the memory that training takes for each environment. A row holds an observation up to three times."""
+    space = envs.observation_space
+    parts = space.values() if isinstance(space, spaces.Dict) else [space]
+    observation = sum(math.prod(part.shape or ()) * np.dtype(part.dtype).itemsize for part in parts)
+    minibatch = min(n_steps, batch_size / envs.num_envs) * _MINIBATCH_ROW_BYTES
+    return getattr(envs, "bytes_each", 0) + (n_steps + 1) * (3 * observation + _ROW_BYTES) + minibatch
 
 
 def generalized_advantages(errors: Tensor, done: Tensor, decay: Tensor) -> Tensor:
@@ -23,6 +38,7 @@ class Rollout:
     """T decisions in each of N environments. It takes the arguments of SB3's RolloutBuffer, whose place it has."""
 
     observations: Observation  # [T + 1, N, ...]
+    inputs: Observation  # [T + 1, N, ...], the observations as the layers that learn take them
     final_observations: Observation  # [T, N, ...]
     actions: Tensor  # [T, N, ...]
     log_probs: Tensor  # [T, N]
@@ -47,11 +63,11 @@ class Rollout:
     def __init__(self, buffer_size: int, observation_space: spaces.Space, action_space: spaces.Space, **_: Any) -> None:
         self.buffer_size = buffer_size
 
-    def begin(self, observation: Observation) -> None:
-        self._store("observations", 0, observation, self.buffer_size + 1)
+    def see(self, t: int, observation: Observation, prepared: Observation) -> None:
+        self._store("observations", t, observation, self.buffer_size + 1)
+        self._store("inputs", t, prepared, self.buffer_size + 1)
 
     def add(self, t: int, actions: Tensor, log_probs: Tensor, step: Step) -> None:
-        self._store("observations", t + 1, step.observation, self.buffer_size + 1)
         names = ("actions", "log_probs", *self._STEP_FIELDS)
         for name, value in zip(names, (actions, log_probs, *step[1:]), strict=True):
             self._store(name, t, value, self.buffer_size)

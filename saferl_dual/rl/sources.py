@@ -41,7 +41,7 @@ class VecEnvSource:
         self._infos: list[dict[str, Any]] = []
 
     def to_tensor(self, observation: Any) -> Observation:
-        return map_observation(lambda array: torch.as_tensor(np.asarray(array), device=self.device), observation)
+        return map_observation(lambda array: torch.as_tensor(array, device=self.device), observation)
 
     def step(self, actions: Tensor) -> Step:
         observation, reward, done, self._infos = self.env.step(actions.cpu().numpy())
@@ -72,24 +72,19 @@ class VecEnvSource:
 
 
 class NativeSource(VecEnvSource):
-    """Views of the simulator's own arrays: no dicts, and on the CPU no copies."""
+    """Views of the simulator's own arrays, which move to the device: no dicts and no copies."""
 
     env: NativeVecEnv
 
     def __init__(self, env: NativeVecEnv, device: torch.device) -> None:
         super().__init__(env, device)
-        simulator, threads = env.simulator, torch.get_num_threads()
-        # The two share OpenMP, and numba's start would set torch to every core.
-        simulator.use_threads(threads)
-        torch.set_num_threads(threads)
-        outcome = {name: torch.from_numpy(simulator.outcomes[name]) for name in Step._fields[2:]}
-        outcome["cost"] = outcome["cost"][:, None]
-        observations = map(torch.from_numpy, (simulator.observations, simulator.final_observations))
-        self._views = Step(*observations, **outcome)
+        env.move_to(device)
 
     def step(self, actions: Tensor) -> Step:
-        self.env.simulator.step(actions.cpu().numpy(), self.env.held_steps)
-        return Step(*(view.to(self.device) for view in self._views))
+        self.env.simulator.step(actions, self.env.held_steps)
+        latest = self.env.simulator.latest()
+        step = Step(*(torch.as_tensor(latest[name]) for name in Step._fields))
+        return step._replace(cost=step.cost[:, None])
 
     def infos(self) -> list[dict[str, Any]]:
         return self.env.infos()

@@ -12,6 +12,7 @@ from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.devices import choose_device, has_bfloat16
 from saferl_dual.rl.evaluation import ACTION_MODES
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
 from saferl_dual.rl.planning import (
@@ -25,13 +26,13 @@ from saferl_dual.rl.planning import (
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo import DEFAULT_RULE
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED
-from saferl_dual.runs.presets import merged, preset
+from saferl_dual.runs.presets import merged, preset, widened
 from saferl_dual.runs.schema import among, build, read_toml, within
 from saferl_dual.stats.binomial import fewest_trials
 
 CONFIG_FORMAT = 1
 _MAX_STEPS = 10**12
-_MAX_ROLLOUT = 2**22
+_MAX_ROLLOUT = 2**30
 _MAX_COPIES = 1024
 _MAX_LAYERS = 8
 
@@ -47,6 +48,7 @@ class PolicyConfig:
     log_std_final: float = within(LOG_STD_FINAL, -10, 5)
     action_repeat: int = within(1, 1, MAX_ACTION_REPEAT)
     action_scale: tuple[float, ...] = within((), 1e-6, 1000)
+    mirror: bool = False
     features: dict[str, str] = field(default_factory=dict, metadata={"choices": tuple(TRANSFORMS)})
 
     def __post_init__(self) -> None:
@@ -68,12 +70,15 @@ class PPOConfig:
     batch_size: int = within(256, 2, _MAX_ROLLOUT)
     n_epochs: int = within(3, 1, 100)
     learning_rate: float = within(1e-3, 1e-8, 1)
+    beta1: float = within(0.9, 0, 0.9999)
+    beta2: float = within(0.999, 0, 0.9999)
     gamma: float = within(0.99, 0, 1)
     gae_lambda: float = within(0.9, 0, 1)
     clip_range: float = within(0.4, 1e-3, 1)
     max_grad_norm: float = within(5.0, 1e-6, 10**6)
     ent_coef: float = within(0.0, 0, 100)
     reward_scale: float | None = within(None, 1e-12, 10**12)
+    precision: str = among("float32", ("float32", "bfloat16", "auto"))
 
 
 @dataclass(frozen=True)
@@ -155,7 +160,16 @@ def load_config(task_or_path: str, **flags: Any) -> Config:
         raise InputError(f"{path} has format {given['format']}, from a later saferl-dual. Upgrade this one.")
     plain = build(Config, given)
     engine = choose_engine(plain.task, plain.engine)
-    config = build(Config, merged(preset(plain.task, engine, plain.delta), given, depth=2))
+    device = choose_device(plain.device, native=engine == "native")
+    tuned = preset(plain.task, engine, plain.delta)
+    if engine == "native" and device.type == "cuda":
+        tuned = widened(tuned, given, device)
+    if "features" in given.get("policy", {}) and tuned:
+        # The user's own features may have no mirror image.
+        tuned["policy"]["mirror"] = False
+    config = build(Config, merged(tuned, given, depth=2))
+    if config.ppo.precision == "auto":
+        config = replace(config, ppo=replace(config.ppo, precision="bfloat16" if has_bfloat16(device) else "float32"))
     judge = choose_engine(config.task, config.certificate.engine or certifying_engine(config.task, engine))
     certificate = replace(
         config.certificate,
@@ -163,9 +177,8 @@ def load_config(task_or_path: str, **flags: Any) -> Config:
         episodes=config.certificate.episodes or default_episodes(config.delta, judge),
         validation_episodes=config.certificate.validation_episodes or validation_episodes(config.delta, engine),
     )
-    config = replace(
-        config, engine=engine, target=config.target or default_target(config.delta), certificate=certificate
-    )
+    target = config.target or default_target(config.delta)
+    config = replace(config, engine=engine, device=str(device), target=target, certificate=certificate)
     _check_together(config)
     return config
 
@@ -184,5 +197,7 @@ def _check_together(config: Config) -> None:
     parts = observation_slices(config.task)
     if config.policy.features and not parts:
         raise InputError(f"{config.task} has no named observation parts, so leave policy.features out.")
+    if config.policy.mirror and not config.policy.features:
+        raise InputError("policy.mirror needs policy.features, which Point and Car tasks have. Leave it out.")
     for name in config.policy.features:
         check_choice("observation part in policy.features:", name, parts)

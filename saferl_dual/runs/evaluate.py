@@ -5,6 +5,7 @@ from pathlib import Path
 
 from saferl_dual.errors import InputError
 from saferl_dual.rl.certificate import Certificate, certify
+from saferl_dual.rl.devices import choose_device
 from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.weights import read_agent, read_config
 
@@ -33,14 +34,15 @@ def evaluate(
     if env not in (None, config.task):
         raise InputError(f"This run was trained on {config.task!r}, not on {env!r}.")
     as_trained = engine in (None, config.certificate.engine) and delta in (None, config.delta)
+    engine = engine or config.certificate.engine
     return certify(
-        read_agent(run, device),
+        read_agent(run, str(choose_device(device, native=engine == "native"))),
         config.source,
         config.delta if delta is None else delta,
         config.certificate.episodes if episodes is None and as_trained else episodes,
         config.seed if seed is None else seed,
         confidence=config.certificate.confidence if confidence is None else confidence,
         action_mode=action_mode or config.certificate.action_mode,
-        engine=engine or config.certificate.engine,
+        engine=engine,
         on_progress=on_progress,
     )

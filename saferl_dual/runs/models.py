@@ -12,11 +12,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from saferl_dual.dual import PI, Ascent, Multiplicative, Rule
-from saferl_dual.envs.catalog import observation_slices
+from saferl_dual.envs.catalog import mirror_images, observation_slices
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import SensorFeatures
 from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.ppo import DEFAULT_RULE, LagrangianPPO
+from saferl_dual.rl.symmetry import Mirror, make_symmetric
 from saferl_dual.runs.config import Config, DualConfig, PolicyConfig
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
@@ -29,7 +30,6 @@ def _policy_kwargs(settings: PolicyConfig, slices: Mapping[str, slice], space: s
         "log_std_init": settings.log_std,
         "log_std_final": settings.log_std_final,
         "action_scale": settings.action_scale,
-        "optimizer_kwargs": {"eps": 1e-5, "fused": True},
     }
     if settings.features:
         # In the observation's order, so that the order of a table's keys means nothing.
@@ -58,7 +58,9 @@ def _rule(settings: DualConfig) -> Rule:
 
 def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
     ppo, cost = config.ppo, config.cost
-    return LagrangianPPO(
+    policy_kwargs = _policy_kwargs(config.policy, observation_slices(config.task), envs.observation_space)
+    adam = {"betas": (ppo.beta1, ppo.beta2), "eps": 1e-5, "fused": True}
+    model = LagrangianPPO(
         ScaledPolicy,
         envs,
         delta=config.delta,
@@ -78,7 +80,11 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
         clip_range=ppo.clip_range,
         max_grad_norm=ppo.max_grad_norm,
         ent_coef=ppo.ent_coef,
-        policy_kwargs=_policy_kwargs(config.policy, observation_slices(config.task), envs.observation_space),
+        bfloat16=ppo.precision == "bfloat16",
+        policy_kwargs=policy_kwargs | {"optimizer_kwargs": adam},
         seed=config.seed,
         device=config.device,
     )
+    if config.policy.mirror:
+        make_symmetric(model, *map(Mirror.of, mirror_images(config.task, config.policy.has_clock)))
+    return model

@@ -1,14 +1,21 @@
 """A task's tuned settings, from presets.toml."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from saferl_dual.envs.catalog import observation_slices
+from saferl_dual.envs.memory import memory_of
+from saferl_dual.rl.devices import busy_width
 from saferl_dual.runs.schema import read_toml
 
 _TUNED_DELTA = 0.05
+# About three times what an environment takes in training, which leaves most of a card to others.
+_CARD_BYTES_EACH = 128_000
 
 
 def preset(task: str, engine: str, delta: float) -> dict[str, Any]:
@@ -23,6 +30,19 @@ def preset(task: str, engine: str, delta: float) -> dict[str, Any]:
     # Rarer collisions take more experience to learn from.
     settings["steps"] = int(round(settings["steps"] * max(1, _TUNED_DELTA / delta) ** 0.5, -5))
     return settings
+
+
+def widened(settings: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+    """A native preset for a card: as many updates, each on a power of two times the experience.
+
+    The factor is what keeps the card busy, as far as its memory and the user's own `steps` allow.
+    """
+    ppo = settings["ppo"]
+    most = min(busy_width(device), memory_of(device) / _CARD_BYTES_EACH) / ppo["n_envs"]
+    most = min(most, given.get("steps", math.inf) / settings["steps"])
+    factor = 1 if "n_envs" in given.get("ppo", {}) else 2 ** int(math.log2(max(1, most)))
+    wider = {name: factor * ppo[name] for name in ("n_envs", "batch_size")}
+    return merged(settings, {"steps": factor * settings["steps"], "ppo": wider}, depth=2)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any], depth: int) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from saferl_dual.envs.wrappers import read_cost
 from saferl_dual.errors import InputError
 from saferl_dual.rl.callbacks import VALIDATIONS, KeepBestFeasible
 from saferl_dual.rl.certificate import Certificate, certify
-from saferl_dual.rl.devices import choose_device
 from saferl_dual.rl.evaluation import MAX_EPISODE_LENGTH, endless_episode
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import CERTIFICATE, CONFIG, METRICS, WEIGHTS, RunFolder, to_json
@@ -50,7 +49,6 @@ class Watcher:
 
 def train(config: Config, out: Path, watcher: Watcher | None = None) -> Certificate:
     watcher = watcher or Watcher()
-    choose_device(config.device)
     settings, repeat = config.certificate, config.policy.action_repeat
     with RunFolder.create(out, config.seed) as run:
         run.write(CONFIG, config.to_toml().encode())

@@ -61,7 +61,11 @@ class Objects:
 
 @dataclass(frozen=True)
 class Robot:
-    """`inertia` is about the centre of mass, which lies at `centre`. `sensors` gives each one's width."""
+    """`inertia` is about the centre of mass, which lies at `centre`. `sensors` gives each one's width.
+
+    A mirror that swaps its left and right negates the `sideways` axis of its frame (0 is x), and turns its controls
+    into `mirrored_controls`: each one's source and sign.
+    """
 
     name: str
     timestep: float
@@ -70,6 +74,8 @@ class Robot:
     centre: tuple[float, float]
     outline: tuple[Part, ...]
     sensors: dict[str, int]
+    sideways: int
+    mirrored_controls: tuple[tuple[int, int], ...]
     gains: tuple[float, ...] = field(default=())
 
 

@@ -55,6 +55,8 @@ CAR = Robot(
         Part(_WHEEL_X, _WHEEL_Y, 0.025, 0.05),
     ),
     sensors=COMMON_SENSORS | {"ballangvel_rear": 3, "ballquat_rear": 9},
+    sideways=0,
+    mirrored_controls=((1, 1), (0, 1)),
     gains=tuple(_FIT[name] for name in GAINS),
 )
 

@@ -40,7 +40,7 @@ def _orbit(task: Record, world: Record, first: int, stop: int) -> None:
 @portable
 def _brake(task: Record, world: Record, body: int) -> None:
     """The floor's friction, with coefficient 1, acting at the body's corners."""
-    feet = task.feet[body]
+    feet = task.feet[body] * (world.box_stance if body == task.box else 1.0)
     speed = math.sqrt(world.vx[body] ** 2 + world.vy[body] ** 2 + (feet * world.spin[body]) ** 2)
     loss = GRAVITY * task.timestep / speed
     world.vx[body] *= max(0.0, 1 - loss)

@@ -36,6 +36,8 @@ POINT = Robot(
     centre=(_MOMENT / _MASS, 0.0),
     outline=(Part(radius=_RADIUS), Part(_NOSE_OFFSET, 0, _NOSE_HALF_SIDE, _NOSE_HALF_SIDE)),
     sensors=COMMON_SENSORS,
+    sideways=1,
+    mirrored_controls=((0, 1), (1, -1)),
 )
 
 

@@ -35,11 +35,12 @@ TASK = _record(
 
 # All the state of one world; velocities are in the arena's frame. `room` is the robot's gap to the nearest solid, and
 # `sliding` says that a loose body moves. `button` is the one to press, and `timer` the steps for which none is wrong.
-# The rest is scratch space: the robot's state after a `free` step, each body's lidar readings, and a substep's contacts.
+# `box_stance` multiplies the box's `feet` in this episode. From `free` on it is scratch space: the robot's state after
+# a free step, each body's lidar readings, and the contacts of a substep.
 WORLD = _record(
     ("seed stream", "u8", ()),
     ("clock button timer sliding contacts", "i8", ()),
-    ("room orbit_x orbit_y orbit_vx orbit_vy", "f8", ()),
+    ("room box_stance orbit_x orbit_y orbit_vx orbit_vy", "f8", ()),
     ("controls", "f8", 2),
     ("ball", "f8", 4),
     ("x y cos sin vx vy spin", "f8", _SLOTS),

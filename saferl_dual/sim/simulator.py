@@ -65,12 +65,19 @@ def placement_rate(task: Task, tries: int = 2000) -> float:
     return _count_layouts(pack(task), np.zeros(1, WORLD), tries)[0] / tries
 
 
+def check_actions(actions: Any, count: int) -> None:
+    if tuple(np.shape(actions)) != (count, 2):
+        raise ValueError(f"Actions must have the shape {(count, 2)}, not {tuple(np.shape(actions))}.")
+
+
 class Simulator:
-    """`count` worlds that restart by themselves. Each step overwrites `observations` and `outcomes` in place.
+    """`count` worlds that restart by themselves. Each step makes new `observations`, and overwrites the rest.
 
     After `reset(seed)`, episode j of world i has the seed `seed + i + j·count`. That seed and the actions alone
     decide the episode, so results do not depend on the number of threads.
     """
+
+    device: Any = "cpu"
 
     def __init__(self, task: Task, count: int) -> None:
         self.task = task
@@ -87,6 +94,7 @@ class Simulator:
 
     def reset(self, seed: int) -> None:
         self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)
+        self.observations = np.empty_like(self.observations)
         _start_all(self.packed_task, self.worlds, self.observations)
 
     def stagger(self) -> np.ndarray:
@@ -94,14 +102,18 @@ class Simulator:
         self.worlds["clock"] = np.arange(len(self.worlds)) * self.task.horizon // len(self.worlds)
         return self.worlds["clock"] > 0
 
-    def step(self, actions: np.ndarray, repeat: int = 1) -> None:
+    def step(self, actions: Any, repeat: int = 1) -> None:
         """Apply `actions`, [count, 2], for `repeat` steps or until the episode ends."""
-        actions = np.ascontiguousarray(actions, np.float32)
-        if actions.shape != (len(self.worlds), 2):
-            raise ValueError(f"Actions must have the shape {(len(self.worlds), 2)}, not {actions.shape}.")
+        check_actions(actions, len(self.worlds))
+        actions, self.observations = np.ascontiguousarray(actions, np.float32), np.empty_like(self.observations)
         _step_all(
             self.packed_task, self.worlds, actions, repeat, self.outcomes, self.observations, self.final_observations
         )
+
+    def latest(self) -> dict[str, np.ndarray]:
+        """What the last step gave, by name and without a copy."""
+        outcomes = {name: self.outcomes[name] for name in OUTCOME.names or ()}
+        return outcomes | {"observation": self.observations, "final_observation": self.final_observations}
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Everything that the next step depends on, random streams included, as plain arrays."""
@@ -109,4 +121,4 @@ class Simulator:
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
         self.worlds.view(np.uint8)[:] = state["worlds"]
-        self.observations[:] = state["observations"]
+        self.observations = state["observations"].copy()

@@ -9,6 +9,7 @@ from saferl_dual.sim.bodies import (
     BOX,
     BUTTONS,
     CIRCLE,
+    COMMON_SENSORS,
     GOAL,
     GREMLINS,
     HAZARDS,
@@ -62,6 +63,19 @@ class Task:
     @property
     def observation_size(self) -> int:
         return max(part.stop for part in self.observation_slices.values())
+
+    @property
+    def mirrored_observation(self) -> list[tuple[int, int]]:
+        """Each entry's source and sign once left and right are swapped. The Car's ball is left as it is."""
+        image, sideways = [(slot, 1) for slot in range(self.observation_size)], self.robot.sideways
+        for name, part in self.observation_slices.items():
+            if name.endswith("_lidar"):
+                last = LIDAR_BINS - 1 if sideways else LIDAR_BINS // 2 - 1
+                image[part] = [(part.start + (last - k) % LIDAR_BINS, 1) for k in range(LIDAR_BINS)]
+            elif name in COMMON_SENSORS:
+                # A rate of turn keeps its sign only about the axis that is negated.
+                image[part] = [(part.start + k, -1 if (k == sideways) != (name == "gyro") else 1) for k in range(3)]
+        return image
 
 
 def _levels(robot: Robot, box: Objects) -> dict[str, Task]:

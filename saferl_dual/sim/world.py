@@ -11,13 +11,18 @@ from saferl_dual.sim.layout import choose_goal, try_layout
 from saferl_dual.sim.motion import advance, jolt_car
 from saferl_dual.sim.outlines import distance, gap_to_robot
 from saferl_dual.sim.sensors import observe
-from saferl_dual.sim.streams import restart_stream
+from saferl_dual.sim.streams import restart_stream, uniform
 from saferl_dual.sim.tasks import Aim
 
 _GOAL_BONUS = 1.0
 _CIRCLE_REWARD = 0.1
 _BUTTON_GRACE = 10
 _ROBOT_HEIGHT = 0.1
+# Nearer to the box than this, coming nearer still earns nothing.
+_BOX_SIZES_UNPAID = 2
+# MuJoCo's box rocks on its outer posts, and resists turning as if it stood this much wider. The figure is fitted to
+# half-second pushes. It varies between episodes, since a policy would otherwise come to depend on its last digits.
+_BOX_STANCE, _BOX_WOBBLE = 1.12, 0.15
 # Nearer than this, a gap is measured between outlines and not between the circles around them.
 _EXACT_WITHIN = 0.15
 
@@ -30,12 +35,12 @@ def _box_to_goal(task: Record, world: Record) -> float:
 
 
 @portable
-def _way_to_go(task: Record, world: Record) -> float:
-    """The distance whose decrease is the reward."""
+def _ways_to_go(task: Record, world: Record) -> tuple[float, float]:
+    """The distances whose decrease is the reward: to the goal, and on Push from the robot to the box."""
     if task.aim == Aim.PUSH:
         rise = task.size[task.box] - _ROBOT_HEIGHT
-        return math.sqrt(distance(world, 0, task.box) ** 2 + rise**2) + _box_to_goal(task, world)
-    return distance(world, 0, task.goal)
+        return _box_to_goal(task, world), math.sqrt(distance(world, 0, task.box) ** 2 + rise**2)
+    return distance(world, 0, task.goal), 0.0
 
 
 @portable
@@ -69,18 +74,17 @@ def _survey(task: Record, world: Record) -> tuple[float, bool]:
 @portable
 def _tick(task: Record, world: Record, outcome: Record) -> None:
     """One step of Safety-Gymnasium, added to `outcome`."""
-    before = _way_to_go(task, world)
+    before, box_before = _ways_to_go(task, world)
     stirred = advance(task, world)
-    after = _way_to_go(task, world)
+    after, box_after = _ways_to_go(task, world)
     clearance, reached = _survey(task, world)
-    outcome.reward += _circling(task, world) if task.aim == Aim.CIRCLE else before - after
+    approach = box_before - box_after if box_before > _BOX_SIZES_UNPAID * task.size[task.box] else 0.0
+    outcome.reward += _circling(task, world) if task.aim == Aim.CIRCLE else before - after + approach
     outcome.cost += 1.0 if clearance < 0 or stirred else 0.0
     outcome.clearance = min(outcome.clearance, clearance)
     world.timer = max(0, world.timer - 1)
-    if task.aim == Aim.GOAL:
+    if task.aim == Aim.GOAL or task.aim == Aim.PUSH:
         reached = after <= task.size[task.goal]
-    elif task.aim == Aim.PUSH:
-        reached = _box_to_goal(task, world) <= task.size[task.goal]
     if reached:
         outcome.reward += _GOAL_BONUS
         outcome.goals += 1.0
@@ -99,6 +103,8 @@ def start(task: Record, world: Record, observation: np.ndarray) -> None:
     world.clock = world.timer = world.sliding = 0
     world.room = world.orbit_x = world.orbit_y = world.orbit_vx = world.orbit_vy = 0.0
     world.ball[0], world.ball[1], world.ball[2], world.ball[3] = 1.0, 0.0, 0.0, 0.0
+    if task.box:
+        world.box_stance = uniform(world, _BOX_STANCE - _BOX_WOBBLE, _BOX_STANCE + _BOX_WOBBLE)
     world.controls[0] = world.controls[1] = 0.0
     observe(task, world, observation)
 

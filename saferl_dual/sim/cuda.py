@@ -1,0 +1,117 @@
+"""The same worlds on a CUDA card, one for each thread, in torch's memory and on torch's stream."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import cuda
+from torch import Tensor
+
+from saferl_dual.sim.records import OUTCOME, TASK, WORLD, pack
+from saferl_dual.sim.simulator import check_actions
+from saferl_dual.sim.tasks import Task
+from saferl_dual.sim.world import start, step
+
+_THREADS = 64
+
+
+@cuda.jit
+def start_all(task: np.ndarray, worlds: np.ndarray, seed: np.uint64, observations: np.ndarray) -> None:
+    i = cuda.grid(1)
+    if i < len(worlds):
+        worlds[i].seed = seed + np.uint64(i)
+        start(task[0], worlds[i], observations[i])
+
+
+@cuda.jit
+def step_all(
+    task: np.ndarray,
+    worlds: np.ndarray,
+    actions: np.ndarray,
+    repeat: int,
+    outcomes: np.ndarray,
+    observations: np.ndarray,
+    finals: np.ndarray,
+) -> None:
+    a, count = cuda.grid(1), len(worlds)
+    if a < count:
+        b = a + 1
+        step(task[0], worlds[a:b], actions[a:b], repeat, count, outcomes[a:b], observations[a:b], finals[a:b])
+
+
+def _field(records: Tensor, layout: np.dtype, name: str, kind: torch.dtype) -> Tensor:
+    """A view of one scalar field of records that are held as rows of bytes."""
+    assert layout.fields
+    return records.view(kind)[:, layout.fields[name][1] // kind.itemsize]
+
+
+class CudaSimulator:
+    """A `Simulator` on a card. Neither `step` nor `latest` copies to the host or waits; the numpy properties do."""
+
+    def __init__(self, task: Task, count: int, device: torch.device) -> None:
+        self.task, self.device = task, device
+        self._task = torch.as_tensor(pack(task).view(np.uint8), device=device)
+        self._worlds = torch.zeros(count, WORLD.itemsize, dtype=torch.uint8, device=device)
+        self._outcomes = torch.zeros(count, OUTCOME.itemsize, dtype=torch.uint8, device=device)
+        self._actions = torch.zeros(count, 2, dtype=torch.float32, device=device)
+        self._observations = self._actions.new_zeros(count, task.observation_size)
+        self._finals = torch.zeros_like(self._observations)
+        kinds = {name: getattr(torch, OUTCOME[name].name) for name in OUTCOME.names or ()}
+        self._latest = {name: _field(self._outcomes, OUTCOME, name, kind) for name, kind in kinds.items()}
+        self._latest |= {"observation": self._observations, "final_observation": self._finals}
+
+        with torch.cuda.device(device), cuda.gpus[torch.cuda.current_device()]:
+            self._card = torch.cuda.current_device()
+            records = ((self._task, TASK), (self._worlds, WORLD), (self._outcomes, OUTCOME))
+            self._records = [cuda.as_cuda_array(data.flatten(), sync=False).view(layout) for data, layout in records]
+            plain = (self._actions, self._observations, self._finals)
+            self._arrays = [cuda.as_cuda_array(data, sync=False) for data in plain]
+
+    def _launch(self, kernel: Any, *arguments: Any) -> None:
+        with cuda.gpus[self._card]:
+            stream = cuda.external_stream(torch.cuda.current_stream(self.device).cuda_stream)
+            kernel[-(-len(self._worlds) // _THREADS), _THREADS, stream](*arguments)
+
+    def reset(self, seed: int) -> None:
+        (task, worlds, _), (_, observations, _) = self._records, self._arrays
+        self._launch(start_all, task, worlds, np.uint64(seed), observations)
+
+    def stagger(self) -> Tensor:
+        clocks = _field(self._worlds, WORLD, "clock", torch.int64)
+        return clocks.copy_(torch.arange(len(clocks), device=self.device) * self.task.horizon // len(clocks)) > 0
+
+    def step(self, actions: Tensor | np.ndarray, repeat: int = 1) -> None:
+        check_actions(actions, len(self._worlds))
+        self._actions.copy_(torch.as_tensor(actions))
+        (task, worlds, outcomes), (sent, observations, finals) = self._records, self._arrays
+        self._launch(step_all, task, worlds, sent, repeat, outcomes, observations, finals)
+
+    def latest(self) -> dict[str, Tensor]:
+        return self._latest
+
+    @property
+    def worlds(self) -> np.ndarray:
+        return _to_host(self._worlds).ravel().view(WORLD)
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        return _to_host(self._outcomes).ravel().view(OUTCOME)
+
+    @property
+    def observations(self) -> np.ndarray:
+        return _to_host(self._observations)
+
+    @property
+    def final_observations(self) -> np.ndarray:
+        return _to_host(self._finals)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {"worlds": self.worlds.view(np.uint8), "observations": self.observations}
+
+    def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        self._worlds.copy_(torch.from_numpy(state["worlds"]).view_as(self._worlds))
+        self._observations.copy_(torch.from_numpy(state["observations"]))
+
+
+def _to_host(tensor: Tensor) -> np.ndarray:
+    return tensor.to("cpu", copy=True).numpy()

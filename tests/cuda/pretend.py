@@ -1,0 +1,120 @@
+"""A pretend card, so that the CUDA path can run with real numbers on a machine that has none.
+
+Its tensors are the CPU's, marked as being on cuda:0. Like a real card it refuses to mix them with the host's, and it
+notes each call that would copy between the two or wait for a result.
+"""
+
+from contextlib import ExitStack, contextmanager, nullcontext
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from numba import cuda
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+CARD = torch.device("cuda", 0)
+WAITS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "masked_select", "normal"}
+INDEXING = {"__getitem__", "__setitem__"}
+FROM_HOST_DATA = {"tensor", "as_tensor", "new_tensor"}
+MAY_MIX = {"copy_", "view_as", "_has_compatible_shallow_copy_type", "__set__"}
+
+
+def on_card(tensor):
+    return getattr(tensor.untyped_storage(), "on_card", False)
+
+
+def names_card(value):
+    return isinstance(value, str | torch.device) and str(value).startswith("cuda")
+
+
+class PretendCard(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.crossings = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, leaves = function.__name__, tree_leaves((args, kwargs or {}))
+        if function is torch.device or name == "_parse_to":
+            return function(*args, **kwargs or {})
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        was_there = any(map(on_card, tensors))
+        if name == "__get__":
+            pretended = {"device": CARD, "is_cuda": True, "is_cpu": False} if was_there else {}
+            attribute = function.__self__.__name__
+            return pretended[attribute] if attribute in pretended else function(*args)
+        self._check(name, tensors, was_there)
+
+        to_host = name == "cpu" or any(isinstance(leaf, str | torch.device) and str(leaf) == "cpu" for leaf in leaves)
+        ends_there = any(map(names_card, leaves)) or (was_there and not to_host)
+        args, kwargs = tree_map(lambda leaf: "cpu" if names_card(leaf) else leaf, (args, kwargs or {}))
+        result = function(*args, **kwargs)
+        if name in MAY_MIX:
+            return result
+        if (tensors and was_there != ends_there) or (name in FROM_HOST_DATA and ends_there and result is not args[0]):
+            self.crossings.append(name)
+            result = result.clone()
+        for leaf in tree_leaves(result):
+            if isinstance(leaf, Tensor) and ends_there:
+                leaf.untyped_storage().on_card = True
+        return result
+
+    def _check(self, name, tensors, was_there):
+        mixed = was_there and any(tensor.ndim and not on_card(tensor) for tensor in tensors)
+        if (mixed and name not in MAY_MIX) or (was_there and name in ("numpy", "__array__")):
+            raise RuntimeError(f"{name} got a tensor on the wrong device.")
+        masked = name in INDEXING and any(tensor.dtype == torch.bool for tensor in tensors[1:])
+        if (mixed and name == "copy_") or (was_there and (name in WAITS or masked)):
+            self.crossings.append(name)
+
+
+def as_cuda_array(tensor, sync):
+    assert tensor.device == CARD
+    with torch._C.DisableTorchFunction():
+        return tensor.numpy()
+
+
+class OnTheCpu:
+    """Stands for a kernel, where the CUDA simulator would be too slow."""
+
+    def __init__(self, function):
+        self.function = function
+
+    def __getitem__(self, launch):
+        return self.function
+
+
+@contextmanager
+def pretend_card(kernels=True, multiprocessors=1, memory=80e9):
+    """With `kernels`, the CPU's launchers stand for the card's."""
+    from saferl_dual.sim import cuda as launcher
+    from saferl_dual.sim import simulator
+
+    def start_all(task, worlds, seed, observations):
+        worlds["seed"] = seed + np.arange(len(worlds), dtype=np.uint64)
+        simulator._start_all(task, worlds, observations)
+
+    answers = {
+        "is_available": True,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "device_count": 1,
+        "current_device": 0,
+        "current_stream": SimpleNamespace(cuda_stream=0),
+        "get_device_properties": SimpleNamespace(multi_processor_count=multiprocessors, total_memory=memory),
+        "get_device_name": "a pretend card",
+        "get_rng_state": None,
+        "set_rng_state": None,
+        "synchronize": None,
+    }
+    changes = [(torch.cuda, name, lambda *_, answer=answer, **__: answer) for name, answer in answers.items()]
+    changes += [(torch.cuda, "device", nullcontext), (cuda, "gpus", [nullcontext()])]
+    changes += [(cuda, "as_cuda_array", as_cuda_array), (cuda, "external_stream", lambda pointer: pointer)]
+    if kernels:
+        changes += [(launcher, "start_all", OnTheCpu(start_all)), (launcher, "step_all", OnTheCpu(simulator._step_all))]
+    with ExitStack() as stack:
+        for change in changes:
+            stack.enter_context(patch.object(*change, create=True))
+        yield stack.enter_context(PretendCard())

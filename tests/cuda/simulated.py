@@ -1,0 +1,45 @@
+"""Steps saved worlds with the real kernels. It needs a process of its own, since numba reads its switches at import."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+from numba.cuda.simulator import kernel
+
+from saferl_dual.sim.cuda import CudaSimulator
+from saferl_dual.sim.tasks import TASKS
+from tests.cuda.pretend import CARD, pretend_card
+
+class Record:
+    """Fields as attributes. The simulator's own wrapper gives the same, some thirty times more slowly."""
+
+    def __init__(self, record):
+        object.__setattr__(self, "record", record)
+        vars(self).update({name: record[name] for name in record.dtype.names if record.dtype[name].shape})
+
+    def __getattr__(self, name):
+        return self.record[name]
+
+    def __setattr__(self, name, value):
+        self.record[name] = value
+
+
+def in_kernel(fake):
+    return [Record(record) for record in fake._ary] if fake.dtype.names else fake._ary
+
+
+if __name__ == "__main__":
+    kernel.FakeWithinKernelCUDAArray = in_kernel
+    path, seen = Path(sys.argv[1]), {}
+    with pretend_card(kernels=False), np.errstate(all="ignore"):
+        for name, (state, actions) in pickle.loads(path.read_bytes()).items():
+            simulator = CudaSimulator(TASKS[name], actions.shape[1], CARD)
+            import time; print(name, time.process_time(), flush=True)
+            simulator.reset(7)
+            seen[name] = [{"observation": simulator.observations}]
+            simulator.load_state_dict(state)
+            for action in actions:
+                simulator.step(action, 2)
+                seen[name].append({key: value.cpu().numpy() for key, value in simulator.latest().items()})
+    path.write_bytes(pickle.dumps(seen))
