@@ -56,7 +56,7 @@ def collect(model: "LagrangianPPO", source: VecEnvSource, callback: BaseCallback
     """
     policy, rollout = model.policy, model.rollout
     reads_steps = _reads_steps(callback)
-    observation = source.to_tensor(model._last_obs)
+    observation: Observation = model._last_obs
     # Should the rollout be broken off, its steps never reach the ledger, so the next `learn` must start new episodes.
     model._last_obs = None
 

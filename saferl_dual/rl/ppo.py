@@ -255,6 +255,7 @@ class LagrangianPPO(PPO):
         restarts = reset_num_timesteps or self._last_obs is None
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         self._source, self._send = source_for(self.env, self.device), action_sender(self.policy)
+        self._last_obs = self._source.to_tensor(self._last_obs)
         if restarts:
             self.ledger = Ledger(self._source.stagger(), costs=len(self.dual.multipliers), depth=self.n_steps)
         return result

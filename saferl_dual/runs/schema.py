@@ -12,7 +12,14 @@ from saferl_dual.errors import InputError, check_choice, unknown
 
 Settings = TypeVar("Settings")
 _MAX_FILE_BYTES = 1_000_000
-_KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text in quotes", tuple: "a list", dict: "a table"}
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a finite number",
+    str: "text in quotes",
+    tuple: "a list",
+    dict: "a table",
+}
 
 
 def within(default: Any, least: float, most: float) -> Any:

@@ -11,6 +11,7 @@ from saferl_dual.sim.cuda import CudaSimulator
 from saferl_dual.sim.tasks import TASKS
 from tests.cuda.pretend import CARD, pretend_card
 
+
 class Record:
     """Fields as attributes. The simulator's own wrapper gives the same, some thirty times more slowly."""
 
@@ -33,13 +34,12 @@ if __name__ == "__main__":
     kernel.FakeWithinKernelCUDAArray = in_kernel
     path, seen = Path(sys.argv[1]), {}
     with pretend_card(kernels=False), np.errstate(all="ignore"):
-        for name, (state, actions) in pickle.loads(path.read_bytes()).items():
-            simulator = CudaSimulator(TASKS[name], actions.shape[1], CARD)
-            import time; print(name, time.process_time(), flush=True)
+        for name, moments in pickle.loads(path.read_bytes()).items():
+            simulator = CudaSimulator(TASKS[name], 4, CARD)
             simulator.reset(7)
             seen[name] = [{"observation": simulator.observations}]
-            simulator.load_state_dict(state)
-            for action in actions:
-                simulator.step(action, 2)
+            for state, actions in moments:
+                simulator.load_state_dict(state)
+                simulator.step(actions, 2)
                 seen[name].append({key: value.cpu().numpy() for key, value in simulator.latest().items()})
     path.write_bytes(pickle.dumps(seen))

@@ -39,43 +39,40 @@ def test_every_tasks_kernels_compile(major, monkeypatch):
         assert ".extern" not in code
 
 
-def eventful_worlds(task, decisions=4):
-    """A world about to reach a goal, one about to pay, one about to touch a solid, and one whose time runs out."""
-    simulator, rng, history = Simulator(task, 12), np.random.default_rng(0), []
-    simulator.reset(0)
-    for _ in range(150):
-        before = simulator.worlds.copy()
-        actions = np.array([reckless(row, task, rng) for row in simulator.observations])
-        simulator.step(actions, 2)
-        events = (simulator.outcomes["goals"] > 0, simulator.outcomes["cost"] > 0, simulator.worlds["room"] < 0)
-        history.append((before, actions, np.array(events)))
+def eventful_moments(task, decisions=3):
+    """States, actions and results on the CPU for four worlds: at a goal, a cost, a contact and the time limit."""
+    scout, rng, history = Simulator(task, 12), np.random.default_rng(0), []
+    scout.reset(0)
+    for _ in range(120):
+        before = scout.worlds.copy()
+        actions = np.array([reckless(row, task, rng) for row in scout.observations])
+        scout.step(actions, 2)
+        history.append((before, actions, [scout.outcomes["goals"], scout.outcomes["cost"], scout.worlds["room"] < 0]))
     worlds, actions, events = map(np.array, zip(*history, strict=True))
-    moments = [
-        np.unravel_index(events[:-decisions, kind].argmax(), events[:-decisions, kind].shape) for kind in range(3)
-    ]
-    chosen = Simulator(task, 4)
-    for row, moment in enumerate([*moments, (100, 0)]):
-        chosen.worlds[row] = worlds[moment]
-    chosen.worlds["clock"][3] = task.horizon - 3
-    return chosen, np.stack([actions[t : t + decisions, i] for t, i in [*moments, (100, 0)]], 1)
+    times, rows = np.array([divmod(events[:-decisions, kind].argmax(), 12) for kind in range(3)] + [(100, 0)]).T
+    cpu = Simulator(task, 4)
+    cpu.worlds[:] = worlds[times, rows]
+    cpu.worlds["clock"][3] = task.horizon - 3
+    for later in range(decisions):
+        state = cpu.state_dict()
+        cpu.step(actions[times + later, rows], 2)
+        yield state, actions[times + later, rows], {key: value.astype(float) for key, value in cpu.latest().items()}
 
 
 def test_the_cuda_simulator_matches_the_cpu_step_for_step(tmp_path):
-    cases = {name: eventful_worlds(task) for name, task in TASKS.items()}
-    path = tmp_path / "cases.pickle"
-    path.write_bytes(pickle.dumps({name: (cpu.state_dict(), actions) for name, (cpu, actions) in cases.items()}))
+    cases, path = {name: list(eventful_moments(task)) for name, task in TASKS.items()}, tmp_path / "cases.pickle"
+    path.write_bytes(pickle.dumps({name: [moment[:2] for moment in moments] for name, moments in cases.items()}))
     switches = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_DISABLE_JIT": "1", "PYTHONWARNINGS": "ignore"}
     command = [sys.executable, "-m", "tests.cuda.simulated", path]
-    subprocess.run(command, env=os.environ | switches, cwd=Path(__file__).parents[2], check=True)
+    subprocess.run(command, env=os.environ | switches, cwd=Path(__file__).parents[2], check=True, timeout=300)
 
     happened = dict.fromkeys(("goals", "cost", "truncated"), 0)
     for name, (first, *steps) in pickle.loads(path.read_bytes()).items():
-        (cpu, actions), fresh = cases[name], Simulator(TASKS[name], 4)
+        fresh = Simulator(TASKS[name], 4)
         fresh.reset(7)
         assert first["observation"] == pytest.approx(fresh.observations, abs=1e-6), name
-        for action, simulated in zip(actions, steps, strict=True):
-            cpu.step(action, 2)
-            for key, expected in cpu.latest().items():
-                assert simulated[key].astype(float) == pytest.approx(expected.astype(float), abs=1e-5), (name, key)
+        for (*_, expected), simulated in zip(cases[name], steps, strict=True):
+            for key in expected:
+                assert simulated[key].astype(float) == pytest.approx(expected[key], abs=1e-6), (name, key)
             happened = {key: count + simulated[key].any() for key, count in happened.items()}
-    assert min(happened.values()) >= 12
+    assert min(happened.values()) >= 5

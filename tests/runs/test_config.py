@@ -58,7 +58,7 @@ def test_the_examples_load(path):
         (HEAD + "format = 99", "Upgrade"),
         (HEAD + "target = 0.1", "must not pass δ"),
         (HEAD + "[ppo]\ngamma = nan", "finite"),
-        (HEAD + "[ppo]\nn_envs = 200_000", "at most"),
+        (HEAD + "[ppo]\nn_envs = 16_000_000\nn_steps = 128", "at most"),
         (HEAD + "[policy]\nfeatures = { hazard_lidar = 'raw' }", "Did you mean 'hazards_lidar'"),
         (HEAD + "[certificate]\nepisodes = 58", "59 or more"),
         (f'task = "{TASK}"', "No delta"),

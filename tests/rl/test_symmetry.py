@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+
+from saferl_dual import InputError
+from saferl_dual.envs.catalog import make_envs, mirror_images
+from saferl_dual.envs.safety import make_fast
+from saferl_dual.rl.symmetry import Mirror
+from saferl_dual.runs.config import load_config
+from saferl_dual.runs.models import build_model
+from saferl_dual.sim.simulator import Simulator
+from saferl_dual.sim.tasks import TASKS
+
+
+def small_model(tmp_path, level, extra=""):
+    path = tmp_path / "small.toml"
+    path.write_text(f'task = "Safety{level}-v0"\ndelta = 0.1\nppo = {{ n_envs = 16, batch_size = 64 }}\n{extra}')
+    config = load_config(str(path))
+    return build_model(config, make_envs(config.task, "native", 16, 25, config.policy.has_clock))
+
+
+@pytest.mark.parametrize("robot", ["Point", "Car"])
+def test_a_mirrored_world_gives_the_mirrored_observation(robot):
+    name = f"Safety{robot}Goal2-v0"
+    plain, mirrored = Simulator(TASKS[name], 8), Simulator(TASKS[name], 8)
+    observation, action = map(Mirror.of, mirror_images(name, clock=False))
+    for simulator in (plain, mirrored):
+        simulator.reset(0)
+        simulator.packed_task["gains"][0, -3:] = 0  # the Car's random shaking
+    # The robot's sideways axis is y for the Point and x for the Car.
+    for field in ("y" if robot == "Point" else "x", "sin"):
+        mirrored.worlds[field] *= -1
+    actions = torch.rand(8, 2) * 0.04 - 0.01
+    plain.step(actions, 5)
+    mirrored.step(action(actions), 5)
+    expected = observation(torch.from_numpy(plain.observations)).numpy()
+    for name, part in plain.task.observation_slices.items():
+        if name.endswith("_lidar") or name in ("accelerometer", "velocimeter", "gyro"):
+            assert mirrored.observations[:, part] == pytest.approx(expected[:, part], abs=1e-4), name
+
+
+@pytest.mark.parametrize("robot", ["Point", "Car"])
+def test_mirrored_controls_turn_the_other_way_in_mujoco(robot):
+    name = f"Safety{robot}Goal0-v0"
+    (observation, action), env = map(Mirror.of, mirror_images(name, clock=False)), make_fast(name)
+    controls, ends = torch.tensor([0.004, 0.012]), []
+    for each in (controls, action(controls)):
+        env.reset(seed=0)
+        ends.append(torch.tensor(np.mean([env.step(each.numpy())[0] for _ in range(100)], 0)).float())
+    planar = [3, 4, 8]
+    assert ends[0][8].abs() > 0.02
+    assert ends[1][planar] == pytest.approx(observation(ends[0])[planar], rel=0.2, abs=0.01)
+
+
+@pytest.mark.parametrize("level", ["PointGoal1", "CarPush1"])
+def test_the_networks_stay_symmetric_as_they_learn(tmp_path, level):
+    model = small_model(tmp_path, level)
+    before = model.policy.action_net.weight.clone()
+    model.learn(5000)
+    assert (model.policy.action_net.weight - before).abs().max() > 0.01
+    observation, action = map(Mirror.of, mirror_images(f"Safety{level}-v0", clock=False))
+    rows = model.rollout.observations[0]
+
+    @torch.no_grad()
+    def outputs(rows):
+        cost = model.cost_critic(model.policy.extract_features(rows), torch.ones(len(rows), 1))
+        return model.policy.get_distribution(rows).mode(), torch.cat([model.policy.predict_values(rows), cost])
+
+    (mean, values), (mirrored_mean, mirrored_values) = outputs(rows), outputs(observation(rows))
+    assert not np.allclose(mean, mirrored_mean, atol=1e-3)
+    assert mirrored_mean == pytest.approx(action(mean), abs=1e-4)
+    assert mirrored_values == pytest.approx(values, abs=1e-3)
+
+
+def test_features_without_a_mirror_image_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"policy\.mirror = false"):
+        small_model(tmp_path, "PointButton1", "policy.mirror = true")
