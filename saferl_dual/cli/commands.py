@@ -55,5 +55,5 @@ def export(arguments: Namespace) -> tuple[str, int]:
 
 
 def bench(arguments: Namespace) -> tuple[str, int]:
-    result = run_bench(lambda stage: print(f"Measuring {stage.replace('_', ' ')} ...", file=sys.stderr))
+    result = run_bench(lambda index, rounds: print(f"Measuring, round {index} of {rounds} ...", file=sys.stderr))
     return json.dumps(result, indent=2) if arguments.json else describe_bench(result), 0

@@ -1,13 +1,14 @@
 """Speed, as ratios to Safety-Gymnasium as shipped and to stock SB3 PPO on it, measured in one run."""
 
 import platform
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 from stable_baselines3 import PPO
 
 from saferl_dual.envs.catalog import make_envs
@@ -15,68 +16,86 @@ from saferl_dual.envs.native import NativeVectorEnv
 from saferl_dual.envs.pool import usable_cores
 from saferl_dual.envs.repairs import require_installed
 from saferl_dual.envs.safety import make_shipped
+from saferl_dual.rl.devices import has_bfloat16
 from saferl_dual.runs.config import load_config
 from saferl_dual.runs.folder import versions
 from saferl_dual.runs.models import build_model
 
 TASK = "SafetyPointGoal1-v0"
 _HORIZON = 1000
-_NATIVE_ENVS = 4096
+_NATIVE_ENVS = 2048
+_ROUNDS = 6
+
+# Each is made ready and warm, and then does a second or a few of work for each call, which returns how much that was.
+Work = Callable[[], int]
 
 
-def _rate(work: Callable[[], int]) -> float:
-    start = perf_counter()
-    return work() / (perf_counter() - start)
+def shipped_simulator() -> Work:
+    """An episode of random actions, and its reset. One environment uses one core."""
+    env, actions = make_shipped(TASK), np.random.default_rng(0).uniform(-1, 1, (_HORIZON, 2))
+    env.reset(seed=0)
+
+    def work() -> int:
+        steps = 0
+        for action in actions:
+            steps += 1
+            if any(env.step(action)[2:4]):
+                break
+        env.reset()
+        return steps
+
+    return work
 
 
-def shipped_simulator(episodes: int = 5) -> float:
-    """Steps a second with random actions, one reset for each episode included. One environment uses one core."""
-    actions = np.random.default_rng(0).uniform(-1, 1, (_HORIZON, 2))
-    with closing(make_shipped(TASK)) as env:
-        env.reset(seed=0)
-
-        def work() -> int:
-            steps = 0
-            for _ in range(episodes):
-                for action in actions:
-                    steps += 1
-                    if any(env.step(action)[2:4]):
-                        break
-                env.reset()
-            return steps
-
-        return _rate(work)
-
-
-def native_simulator(episodes: int = 4) -> float:
+def native_simulator(count: int = _NATIVE_ENVS, steps: int = 4 * _HORIZON) -> Work:
     """The same through the Gymnasium vector interface, with an observation on every step, on all cores."""
-    actions = np.random.default_rng(0).uniform(-1, 1, (50, _NATIVE_ENVS, 2)).astype(np.float32)
-    envs = NativeVectorEnv(TASK, _NATIVE_ENVS, seed=0)
+    actions = np.random.default_rng(0).uniform(-1, 1, (50, count, 2)).astype(np.float32)
+    envs = NativeVectorEnv(TASK, count, seed=0)
     envs.reset()
     envs.step(actions[0])
 
     def work() -> int:
-        for step in range(episodes * _HORIZON):
+        for step in range(steps):
             envs.step(actions[step % len(actions)])
-        return episodes * _HORIZON * _NATIVE_ENVS
+        return steps * count
 
-    return _rate(work)
+    return work
 
 
-def stock_training(rollouts: int = 4) -> float:
-    """Steps a second of SB3's PPO with its default settings, learning included, after one rollout to warm up."""
-    with closing(make_shipped(TASK)) as env:
-        model = PPO("MlpPolicy", env, seed=0, device="cpu").learn(1)
+def learning(model: PPO, rollouts: int) -> Work:
+    model.learn(1)
+
+    def work() -> int:
         before = model.num_timesteps
-        return _rate(lambda: model.learn(rollouts * model.n_steps, reset_num_timesteps=False).num_timesteps - before)
+        return model.learn(rollouts * model.n_steps * model.n_envs, reset_num_timesteps=False).num_timesteps - before
+
+    return work
 
 
-def native_training(rollouts: int = 60) -> float:
-    """Decisions a second with `train`'s default settings, learning included. Repeated actions are not counted."""
-    config = load_config(TASK, delta=0.05)
-    model = build_model(config, make_envs(TASK, "native", config.ppo.n_envs, config.policy.action_repeat)).learn(1)
-    before, decisions = model.num_timesteps, rollouts * model.n_steps * model.n_envs
-    return _rate(lambda: model.learn(decisions, reset_num_timesteps=False).num_timesteps - before)
+def stock_training() -> Work:
+    """SB3's PPO with its default settings, on the shipped task."""
+    return learning(PPO("MlpPolicy", make_shipped(TASK), seed=0, device="cpu"), rollouts=1)
+
+
+def native_training(device: str = "cpu") -> Work:
+    """Decisions with `train`'s default settings, learning included. Repeated actions are not counted."""
+    config = load_config(TASK, delta=0.05, device=device)
+    envs = make_envs(TASK, "native", config.ppo.n_envs, config.policy.action_repeat)
+    return learning(build_model(config, envs), rollouts=40)
+
+
+def rates_in_turn(
+    works: Mapping[str, Work], rounds: int, on_round: Callable[[int, int], None] = lambda *_: None
+) -> dict[str, float]:
+    """Units a second. They take turns, so that a machine whose speed drifts treats all alike."""
+    done, seconds = dict.fromkeys(works, 0), dict.fromkeys(works, 0.0)
+    for index in range(rounds):
+        on_round(index + 1, rounds)
+        for name, work in works.items():
+            start = perf_counter()
+            done[name] += work()
+            seconds[name] += perf_counter() - start
+    return {name: done[name] / seconds[name] for name in works}
 
 
 def machine() -> dict[str, Any]:
@@ -84,15 +103,19 @@ def machine() -> dict[str, Any]:
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         processor = next(line.partition(": ")[2] for line in lines if line.startswith("model name"))
-    return {"processor": processor, "architecture": platform.machine(), "cores": usable_cores()}
+    return {
+        "processor": processor,
+        "architecture": platform.machine(),
+        "cores": usable_cores(),
+        "bfloat16": has_bfloat16(torch.device("cpu")),
+    }
 
 
-def bench(on_stage: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
+def bench(on_round: Callable[[int, int], None] = lambda *_: None) -> dict[str, Any]:
+    """On the CPU. scripts/gpu-check measures a card."""
     require_installed()
-    rates = {}
-    for measure in (shipped_simulator, native_simulator, stock_training, native_training):
-        on_stage(measure.__name__)
-        rates[measure.__name__] = measure()
+    kinds: list[Callable[[], Work]] = [shipped_simulator, native_simulator, stock_training, native_training]
+    rates = rates_in_turn({kind.__name__: kind() for kind in kinds}, _ROUNDS, on_round)
     ratios = {
         "simulator": rates["native_simulator"] / rates["shipped_simulator"],
         "training": rates["native_training"] / rates["stock_training"],

@@ -12,9 +12,9 @@ from saferl_dual.sim.records import slots
 
 _MAGNETIC_FIELD_Y = -0.5
 _TAN_EIGHTH = math.tan(math.pi / 8)
-# atan(t) / t as a polynomial in t², highest power first: a least-squares fit, good to 1e-10 for |t| ≤ tan(π/8).
+# atan(t) / t as a polynomial in t², highest power first: a least-squares fit, good to 1e-8 for |t| ≤ tan(π/8).
 _FIT_POINTS = _TAN_EIGHTH * np.cos(np.linspace(0, math.pi / 2, 64, endpoint=False))
-_ATAN_SERIES = tuple(np.polyfit(_FIT_POINTS**2, np.arctan(_FIT_POINTS) / _FIT_POINTS, 6).tolist())
+_ATAN_SERIES = tuple(np.polyfit(_FIT_POINTS**2, np.arctan(_FIT_POINTS) / _FIT_POINTS, 4).tolist())
 
 
 @portable
@@ -23,9 +23,9 @@ def bearing_of(ahead: float, left: float) -> float:
     small, large = min(abs(ahead), abs(left)), max(abs(ahead), abs(left), 1e-300)
     beyond_eighth = small > _TAN_EIGHTH * large
     tangent = (small - large if beyond_eighth else small) / (small + large if beyond_eighth else large)
-    series = 0.0
-    for coefficient in _ATAN_SERIES:
-        series = series * tangent * tangent + coefficient
+    series, square = _ATAN_SERIES[0], tangent * tangent
+    for power in range(1, len(_ATAN_SERIES)):
+        series = series * square + _ATAN_SERIES[power]
     angle = series * tangent + (math.pi / 4 if beyond_eighth else 0.0)
     angle = math.pi / 2 - angle if abs(left) > abs(ahead) else angle
     angle = math.pi - angle if ahead < 0 else angle

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from functools import partial
 
 import pytest
 import torch
@@ -122,10 +121,7 @@ def test_a_damaged_run_exits_2(cli, run):
 
 
 def test_bench_reports_ratios_of_its_rates(cli, monkeypatch):
-    for name in ("shipped_simulator", "native_simulator", "stock_training", "native_training"):
-        shortened = partial(getattr(bench, name), 1)
-        shortened.__name__ = name
-        monkeypatch.setattr(bench, name, shortened)
+    monkeypatch.setattr(bench, "_ROUNDS", 1)
     result = json.loads(cli("bench", "--json")[1])
     rates = result["rates"]
     assert result["ratios"] == {
