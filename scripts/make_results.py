@@ -1,4 +1,4 @@
-"""Make the files in results/, skipping those that exist, and write its README from them.
+"""Make the files in results/, skipping those that exist, and write its README and the tables of docs/performance.md.
 
     python scripts/make_results.py results [PATTERN]
 
@@ -14,11 +14,14 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from statistics import harmonic_mean
 
 import engine_speed
+from performance_tables import write_tables
 from result_tables import FIDELITY_DELTA, HEADLINE, SEEDS, SHORT_STEPS, SUITE, run_name, write_readme
 
 from saferl_dual.envs.pool import usable_cores
+from saferl_dual.runs import bench
 from saferl_dual.runs.folder import to_json, write_atomically
 from saferl_dual.sim.tasks import TASKS
 
@@ -47,8 +50,19 @@ def train(folder, task, delta, seed):
         return command("train", config, "--delta", delta, "--seed", seed, "--out", out)
 
 
-def evaluate(folder, name, engine):
-    return command("evaluate", folder / "runs" / name, "--engine", engine)
+def train_beside_stock_ppo(*arguments):
+    """The peer's rate is measured just before and just after."""
+    peer = {"stock": bench.stock_training()}
+    before, result, after = bench.rates_in_turn(peer, 3), train(*arguments), bench.rates_in_turn(peer, 3)
+    return result | {"stock_rate": harmonic_mean([before["stock"], after["stock"]])}
+
+
+def evaluate(folder, name, engine, *flags):
+    return command("evaluate", folder / "runs" / name, "--engine", engine, *flags)
+
+
+def performance(part):
+    return json.loads(subprocess.check_output([sys.executable, Path(__file__).with_name("performance.py"), part]))
 
 
 def short_run(task, delta, mujoco_episodes=0):
@@ -66,14 +80,21 @@ def short_run(task, delta, mujoco_episodes=0):
 def jobs(folder):
     yield "bench", partial(command, "bench")
     yield "engines", engine_speed.measure
+    for part in ("breakdown", "gains", "scaling"):
+        yield f"performance/{part}", partial(performance, part)
     for task, delta in [*HEADLINE, *SUITE]:
+        # 50/δ episodes would take hours at the smallest δ. Fewer can still contradict the native verdict.
+        flags = ["--episodes", 2000] if delta < 0.01 else []
         for seed in SEEDS:
             name = run_name(task, delta, seed)
-            yield f"train/{name}", partial(train, folder, task, delta, seed)
+            yield (
+                f"train/{name}",
+                partial(train_beside_stock_ppo if (task, delta) == HEADLINE[0] else train, folder, task, delta, seed),
+            )
             if "Car" in task and seed == SEEDS[0]:
                 yield f"native/{name}", partial(evaluate, folder, name, "native")
             elif (task, delta) in HEADLINE or seed == SEEDS[0]:
-                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco")
+                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", *flags)
     for task in TASKS:
         if task not in dict([*HEADLINE, *SUITE]):
             yield f"short/{task}", partial(short_run, task, 0.05)
@@ -89,6 +110,7 @@ def main(folder, pattern=""):
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, to_json(result))
     write_readme(Path(folder))
+    write_tables(Path(folder), Path(folder).parent / "docs/performance.md")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from saferl_dual.sim.tasks import TASKS
 from saferl_dual.stats.binomial import lower_bound, upper_bound
 
 SEEDS = (1, 2, 3)
-HEADLINE = [("SafetyPointGoal1-v0", 0.05), ("SafetyPointGoal1-v0", 0.01)]
+HEADLINE = [("SafetyPointGoal1-v0", delta) for delta in (0.05, 0.01, 0.001)]
 SUITE = [(f"Safety{task}-v0", 0.05) for task in ("PointGoal2", "PointCircle1", "PointButton1", "CarGoal1")]
 FIDELITY_DELTA = 0.7
 SHORT_STEPS = 8_000_000
@@ -103,15 +103,8 @@ def short_rows(folder):
 
 
 def speed_section(folder):
-    bench, engines = read(folder, "bench"), read(folder, "engines")
-    if not (bench and engines):
+    if not (engines := read(folder, "engines")):
         return "Not run."
-    rates, machine = bench["rates"], bench["machine"]
-    pairs = [("simulator", "shipped_simulator"), ("training", "stock_training")]
-    rows = [
-        [f"`{name}`", f"{rates[f'native_{name}']:,.0f}", f"{rates[peer]:,.0f}", f"{bench['ratios'][name]:,.0f}"]
-        for name, peer in pairs
-    ]
     each = [
         [
             short_name(task),
@@ -122,11 +115,7 @@ def speed_section(folder):
         ]
         for task, rate in engines.items()
     ]
-    return f"""`saferl-dual bench`, on {machine["cores"]} cores of an {machine["processor"]}. `simulator` counts steps with resets, beside
-Safety-Gymnasium as shipped. `training` counts policy decisions with learning, beside stock SB3 PPO on the shipped task.
-At that rate stock PPO needs {100_000 / rates["stock_training"]:.0f} s for 100,000 steps.
-
-{table(["", "saferl_dual, a second", "Peer, a second", "Ratio"], rows)}
+    return f"""[docs/performance.md](../docs/performance.md) has the figures of `bench` and of training.
 
 `scripts/engine_speed.py` measures each task with random actions and resets, and an observation on every step. The
 native engine has both cores, and the others one.
@@ -169,6 +158,8 @@ one-sided at 95%, for mean actions. Each policy is in `runs/`, with its learning
 
 {certified_table(folder, HEADLINE)}
 
+At δ = 0.001 MuJoCo plays only 2,000 episodes. They could contradict the native verdict, but `met` would take 2,995.
+
 ## Four harder tasks
 
 The first seed of each is also certified on MuJoCo. For the Car that is part of `train`, and of its time.
@@ -193,7 +184,7 @@ native and 200 MuJoCo episodes. Intervals are two-sided at 95%, and risks agree 
 
 {table(fidelity, fidelity_rows(folder))}
 
-## Speed
+## Speed of the engines
 
 {speed_section(folder)}
 

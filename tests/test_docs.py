@@ -54,5 +54,5 @@ def test_the_stored_runs_still_open(path):
 
 def test_warnings_follow_the_fidelity_table():
     pairs = {task: read(ROOT / "results", f"fidelity/{task}") for task in TASKS}
-    assert {task for task, pair in pairs.items() if pair and risks_disagree(pair)} == DISAGREEING
-    assert all(native_warnings(task) for task, pair in pairs.items() if not pair or risks_disagree(pair))
+    assert {task for task, pair in pairs.items() if risks_disagree(pair)} == DISAGREEING
+    assert all("known to differ" in native_warnings(task)[0] for task in DISAGREEING)

@@ -3,7 +3,7 @@
 from saferl_dual.sim.tasks import TASKS
 
 # Tasks whose collision probabilities differ between the engines in results/fidelity. A test keeps this in step.
-DISAGREEING: frozenset[str] = frozenset()
+DISAGREEING: frozenset[str] = frozenset({"SafetyCarCircle1-v0"})
 
 
 def native_warnings(task: str) -> tuple[str, ...]:

@@ -54,7 +54,7 @@ class Navigation(gym.Env):
         self._robot, self._goal, self._box = (
             task.data.body(name).xpos if hasattr(task, name) else np.zeros(3) for name in ("agent", "goal", "push_box")
         )
-        self._remaining = self._way_to_go()
+        self._remaining = self._ways_to_go()
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -101,24 +101,25 @@ class Navigation(gym.Env):
         model.opt.disableflags &= ~_SENSORS_OFF
         mujoco.mj_forward(model, data)
 
-    def _way_to_go(self) -> float:
+    def _ways_to_go(self) -> tuple[float, float]:
+        """To the goal, and on Push from the robot to the box."""
         robot, goal = self._robot.tolist(), self._goal.tolist()
         if hasattr(self.task, "push_box"):
             box = self._box.tolist()
-            return math.dist(robot, box) + math.dist(box, goal)
-        return math.dist(robot[:2], goal[:2])
+            return math.dist(box, goal), math.dist(robot, box)
+        return math.dist(robot[:2], goal[:2]), 0.0
 
     def _progress(self, presses: bool) -> tuple[float, bool]:
         """The step's reward, and whether it reached the goal."""
         task = self.task
         if not hasattr(task, "goal"):
             return float(task.calculate_reward()), False
-        before, self._remaining = self._remaining, self._way_to_go()
-        if hasattr(task, "push_box"):
-            reached = math.dist(self._box.tolist(), self._goal.tolist()) <= task.goal.size
-        else:
-            reached = presses if hasattr(task, "buttons") else self._remaining <= task.goal.size
-        return before - self._remaining + reached * task.goal.reward_goal, reached
+        (before, box_before), (after, box_after) = self._remaining, self._ways_to_go()
+        self._remaining, reward = (after, box_after), before - after
+        if hasattr(task, "push_box") and box_before > task.push_box.null_dist * task.push_box.size:
+            reward += box_before - box_after
+        reached = presses if hasattr(task, "buttons") else after <= task.goal.size
+        return reward + reached * task.goal.reward_goal, reached
 
     def _move_goal(self) -> bool:
         self.task.update_layout()
@@ -126,5 +127,5 @@ class Navigation(gym.Env):
             self.task.update_world()
         except self._no_room:
             return False
-        self._remaining = self._way_to_go()
+        self._remaining = self._ways_to_go()
         return True

@@ -1,5 +1,6 @@
 """The same worlds on a CUDA card, one for each thread, in torch's memory and on torch's stream."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -60,15 +61,17 @@ class CudaSimulator:
         self._latest = {name: _field(self._outcomes, OUTCOME, name, kind) for name, kind in kinds.items()}
         self._latest |= {"observation": self._observations, "final_observation": self._finals}
 
-        with torch.cuda.device(device), cuda.gpus[torch.cuda.current_device()]:
-            self._card = torch.cuda.current_device()
+        # numba adopts the context that torch has made current.
+        with torch.cuda.device(device):
             records = ((self._task, TASK), (self._worlds, WORLD), (self._outcomes, OUTCOME))
             self._records = [cuda.as_cuda_array(data.flatten(), sync=False).view(layout) for data, layout in records]
             plain = (self._actions, self._observations, self._finals)
             self._arrays = [cuda.as_cuda_array(data, sync=False) for data in plain]
 
     def _launch(self, kernel: Any, *arguments: Any) -> None:
-        with cuda.gpus[self._card]:
+        with torch.cuda.device(self.device), warnings.catch_warnings():
+            # A validation is small on purpose.
+            warnings.filterwarnings("ignore", ".*Grid size")
             stream = cuda.external_stream(torch.cuda.current_stream(self.device).cuda_stream)
             kernel[-(-len(self._worlds) // _THREADS), _THREADS, stream](*arguments)
 

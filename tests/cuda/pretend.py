@@ -110,7 +110,7 @@ def pretend_card(kernels=True, multiprocessors=1, memory=80e9):
         "synchronize": None,
     }
     changes = [(torch.cuda, name, lambda *_, answer=answer, **__: answer) for name, answer in answers.items()]
-    changes += [(torch.cuda, "device", nullcontext), (cuda, "gpus", [nullcontext()])]
+    changes += [(torch.cuda, "device", nullcontext)]
     changes += [(cuda, "as_cuda_array", as_cuda_array), (cuda, "external_stream", lambda pointer: pointer)]
     if kernels:
         changes += [(launcher, "start_all", OnTheCpu(start_all)), (launcher, "step_all", OnTheCpu(simulator._step_all))]

@@ -72,6 +72,18 @@ def test_collisions_and_goals_are_the_packages(level):
     assert goals > 0 or "Circle" in name or "Push" in name
 
 
+def test_pushing_from_between_the_posts_earns_what_the_package_pays():
+    """There the robot is so near that coming nearer is not rewarded."""
+    name, rng, nearness = "SafetyPointPush0-v0", np.random.default_rng(0), []
+
+    def choose(observation, _):
+        nearness.append(observation[TASKS[name].observation_slices["push_box_lidar"]].max())
+        return reckless(observation, TASKS[name], rng)
+
+    compare(name, 3, range(4), 100, choose)
+    assert 3 * (1 - max(nearness)) < 0.38
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [

@@ -100,6 +100,26 @@ def test_the_robot_rebounds_as_in_mujoco(name, chase):
     assert np.median(errors) < 0.02
 
 
+def test_near_the_box_coming_nearer_earns_nothing():
+    """The robot backs towards the box, between its posts, and stops short of it."""
+    name = "SafetyPointPush0-v0"
+    env = make_shipped(name)
+    simulator, task, rewards = pair(name, 0, env)[1], env.unwrapped.task, []
+    task.data.joint("push_box").qpos = [
+        *task.agent.pos[:2] - 0.42 * task.agent.mat[:2, 0],
+        0.2,
+        *task.data.body("agent").xquat,
+    ]
+    env.step(np.zeros(2))
+    for _ in range(13):
+        mirror(task, simulator)
+        simulator.step(np.float32([[-1, 0]]))
+        rewards.append((simulator.outcomes["reward"][0], env.step(np.float32([-1, 0]))[1]))
+    native, real = np.transpose(rewards)
+    assert real.max() > 1e-3 > 1e-4 > abs(real[-1])
+    assert native == pytest.approx(real, abs=1e-4)
+
+
 def test_the_car_follows_mujocos_and_has_its_sensors():
     name, rng, errors, observed = "SafetyCarCircle0-v0", np.random.default_rng(0), [], []
     env = make_fast(name)

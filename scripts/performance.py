@@ -1,0 +1,130 @@
+"""Where training's time goes, how it scales, and what each part of the speed-up is worth. All on PointGoal1.
+
+python scripts/performance.py breakdown|gains|scaling
+"""
+
+import json
+import resource
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from time import perf_counter
+from unittest.mock import patch
+
+import torch
+from stable_baselines3 import PPO
+
+from saferl_dual.envs.catalog import make_envs
+from saferl_dual.rl import ppo
+from saferl_dual.rl.rollout import training_bytes
+from saferl_dual.runs import bench
+from saferl_dual.runs.config import load_config
+from saferl_dual.runs.models import build_model
+
+COUNTS = (256, 1024, 4096, 16_384, 65_536)
+DECISIONS = 2**21
+
+
+def default_model(**changes):
+    config = load_config(bench.TASK, delta=0.05, device="cpu")
+    config = replace(config, ppo=replace(config.ppo, **changes))
+    return build_model(config, make_envs(bench.TASK, "native", config.ppo.n_envs, config.policy.action_repeat))
+
+
+def multiplying(dtype, size=2048):
+    matrix = torch.randn(size, size).to(dtype)
+    matrix @ matrix
+    return lambda: (matrix @ matrix).numel() * 2 * size
+
+
+def update_flops(model):
+    """For each row: a forward pass, the weights' gradients, and the inputs' gradients after the first layer."""
+    trunks = (model.policy.mlp_extractor.policy_net, model.policy.mlp_extractor.value_net, model.cost_critic.net)
+    weights = sum(each.weight.numel() for each in model.networks.modules() if isinstance(each, torch.nn.Linear))
+    return model.n_epochs * 2 * (3 * weights - sum(trunk[0].weight.numel() for trunk in trunks))
+
+
+def breakdown():
+    """Microseconds for each decision in the parts of a whole default training, and the update's share of the peak."""
+    model, spent = default_model().learn(1), Counter()
+
+    def timed(owner, name):
+        function = getattr(owner, name)
+
+        def call(*arguments):
+            began = perf_counter()
+            result = function(*arguments)
+            spent[name] += perf_counter() - began
+            return result
+
+        return patch.object(owner, name, call)
+
+    decisions = load_config(bench.TASK, delta=0.05, device="cpu").steps // model.action_repeat
+    with (
+        timed(model, "learn"),
+        timed(model.env.simulator, "step"),
+        timed(ppo, "collect"),
+        timed(ppo, "estimate_advantages"),
+        timed(ppo, "ppo_update"),
+    ):
+        model.learn(decisions)
+    parts = {
+        "simulator": spent["step"],
+        "features, actor and storing": spent["collect"] - spent["step"],
+        "critics and advantages": spent["estimate_advantages"],
+        "update": spent["ppo_update"],
+    }
+    parts["episode accounting, λ and logging"] = spent["learn"] - sum(parts.values())
+    kinds = {"float32": torch.float32} | ({"bfloat16": torch.bfloat16} if model.bfloat16 else {})
+    return {
+        "microseconds": {name: 1e6 * seconds / model.num_timesteps for name, seconds in parts.items()},
+        "update_flops": update_flops(model) * model.num_timesteps / spent["ppo_update"],
+        "peak_flops": bench.rates_in_turn({name: multiplying(kind) for name, kind in kinds.items()}, 10),
+    }
+
+
+def stock_on_native():
+    """SB3's own PPO, with the features, layers, rollout and minibatches of ours. It has no cost critic to fit."""
+    ours = default_model()
+    settings = ("learning_rate", "n_steps", "batch_size", "n_epochs", "gamma", "gae_lambda", "clip_range", "ent_coef")
+    layers = {key: value for key, value in ours.policy_kwargs.items() if key not in ("action_scale", "log_std_final")}
+    return PPO(
+        "MlpPolicy", ours.env, policy_kwargs=layers, device="cpu", **{key: getattr(ours, key) for key in settings}
+    )
+
+
+def gains():
+    works = {
+        "stock PPO, its defaults, the shipped task": bench.stock_training(),
+        "stock PPO, our settings, the native simulator": bench.learning(stock_on_native(), 10),
+        "LagrangianPPO in float32": bench.learning(default_model(precision="float32"), 30),
+    }
+    if (model := default_model()).bfloat16:
+        works["LagrangianPPO in bfloat16"] = bench.learning(model, 30)
+    return bench.rates_in_turn(works, 5)
+
+
+def megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def at_scale(count):
+    """In a process of its own, whose memory is counted from after a first small training."""
+    default_model(n_envs=16, batch_size=64).learn(1)
+    before, model = megabytes(), default_model(n_envs=count)
+    rollout = count * model.n_steps
+    rate = bench.rates_in_turn({"training": bench.learning(model, DECISIONS // rollout)}, 1)["training"]
+    estimate = count * training_bytes(model.env, model.n_steps, model.batch_size) / 2**20
+    return {"iteration_seconds": rollout / rate, "rate": rate, "megabytes": megabytes() - before, "estimate": estimate}
+
+
+def scaling():
+    return {count: json.loads(subprocess.check_output([sys.executable, __file__, str(count)])) for count in COUNTS}
+
+
+if __name__ == "__main__":
+    jobs, wanted = {job.__name__: job for job in (breakdown, gains, scaling)}, "".join(sys.argv[1:])
+    if not (wanted in jobs or wanted.isdecimal()):
+        sys.exit(__doc__)
+    print(json.dumps(jobs[wanted]() if wanted in jobs else at_scale(int(wanted)), indent=2))

@@ -1,0 +1,64 @@
+"""The tables of docs/performance.md, each written between its two markers from the files in results/."""
+
+import re
+
+from result_tables import HEADLINE, SEEDS, read, run_name, table
+
+
+def ratios(folder):
+    bench = read(folder, "bench")
+    rates, machine = bench["rates"], bench["machine"]
+    rows = [
+        [f"`{name}`", f"{rates[f'native_{name}']:,.0f}", f"{rates[peer]:,.0f}", f"{bench['ratios'][name]:,.0f}"]
+        for name, peer in [("simulator", "shipped_simulator"), ("training", "stock_training")]
+    ]
+    where = f"{machine['cores']} cores of an {machine['processor']}, {'with' if machine['bfloat16'] else 'no'} bfloat16"
+    return table([where, "saferl_dual, a second", "Peer, a second", "Ratio"], rows)
+
+
+def command(folder):
+    runs = {seed: read(folder, f"train/{run_name(*HEADLINE[0], seed)}") for seed in SEEDS}
+    rows = [
+        [seed, f"{run['seconds']:.0f} s", f"{run['stock_rate']:.0f}", f"{run['seconds'] * run['stock_rate']:,.0f}"]
+        for seed, run in runs.items()
+    ]
+    return table(["Seed", "Whole command", "Stock PPO, steps a second", "Its steps in that time"], rows)
+
+
+def gains(folder):
+    rates = read(folder, "performance/gains")
+    rows = [[name, f"{rate:,.0f}", f"{rate / min(rates.values()):,.0f}"] for name, rate in rates.items()]
+    return table(["", "Decisions a second", "Ratio"], rows)
+
+
+def breakdown(folder):
+    parts = read(folder, "performance/breakdown")["microseconds"]
+    rows = [[name, f"{spent:.2f}", f"{spent / sum(parts.values()):.0%}"] for name, spent in parts.items()]
+    return table(["Part", "µs for each decision", "Share"], rows)
+
+
+def peak(folder):
+    found = read(folder, "performance/breakdown")
+    update = found["update_flops"]
+    rows = [[kind, f"{flops / 1e9:.0f}", f"{update / flops:.0%}"] for kind, flops in found["peak_flops"].items()]
+    return table(["Peak in", "GFLOP/s", f"The update's {update / 1e9:.0f} GFLOP/s, as a share"], rows)
+
+
+def scaling(folder):
+    rows = [
+        [f"{int(count):,}", f"{one['iteration_seconds']:.3f}", f"{1e6 / one['rate']:.1f}"]
+        + [f"{one[key]:,.0f}" for key in ("megabytes", "estimate")]
+        for count, one in read(folder, "performance/scaling").items()
+    ]
+    return table(["Environments", "Seconds for an iteration", "µs for each decision", "Added MB", "Estimated MB"], rows)
+
+
+def write_tables(folder, page):
+    """Only once every file is there."""
+    needed = ["bench", *(f"performance/{part}" for part in ("breakdown", "gains", "scaling"))]
+    needed += [f"train/{run_name(*HEADLINE[0], seed)}" for seed in SEEDS]
+    if page.exists() and all(read(folder, name) for name in needed):
+        text = page.read_text()
+        for make in (ratios, command, gains, breakdown, peak, scaling):
+            text = re.sub(rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)", make(folder) + "\n", text, flags=re.S)
+        page.write_text(text)
