@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from saferl_dual.rl.certificate import certify as certify
     from saferl_dual.rl.costs import CostShaping as CostShaping
     from saferl_dual.rl.ppo import LagrangianPPO as LagrangianPPO
+    from saferl_dual.rl.requirements import Chance as Chance
+    from saferl_dual.rl.requirements import CVaR as CVaR
+    from saferl_dual.rl.requirements import MeanCost as MeanCost
     from saferl_dual.runs.weights import load_policy as load_policy
 
 __version__ = "0.1.0"
@@ -20,11 +23,14 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `--help`, the dual core and worker processes don't pay for SB3 and numba.
 _HOMES = {
     "ActionRepeat": "envs.wrappers",
+    "CVaR": "rl.requirements",
     "Certificate": "rl.certificate",
+    "Chance": "rl.requirements",
     "CostShaping": "rl.costs",
     "InputError": "errors",
     "KeepBestFeasible": "rl.callbacks",
     "LagrangianPPO": "rl.ppo",
+    "MeanCost": "rl.requirements",
     "NativeVecEnv": "envs.native",
     "NativeVectorEnv": "envs.native",
     "certify": "rl.certificate",

@@ -1,4 +1,4 @@
-"""The one error that means "the input is at fault", and the checks that several layers share."""
+"""The errors that reach users as one message, and the checks that several layers share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -8,6 +8,10 @@ from typing import Any
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix; the command line prints it and exits with 2."""
+
+
+class WorkerError(RuntimeError):
+    """A process that ran environments crashed or hung. The command line prints the message and exits with 1."""
 
 
 def unknown(what: str, name: object, known: Iterable[str], otherwise: str = "") -> InputError:

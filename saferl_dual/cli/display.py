@@ -43,6 +43,9 @@ class Display(Watcher):
     def on_episodes(self, finished: int, total: int) -> None:
         self._show("Certifying", finished, total, "episodes", f"{finished:,} of {total:,} episodes")
 
+    def on_note(self, message: str) -> None:
+        self._console.print(message)
+
     def on_warning(self, message: str) -> None:
         self._console.print(f"Warning: {message}")
 

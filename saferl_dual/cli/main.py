@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from saferl_dual import __version__
-from saferl_dual.errors import InputError, check_choice, unknown
+from saferl_dual.errors import InputError, WorkerError, check_choice, unknown
 
 _EXITS = "Exit status: 0 met or nothing to judge, 2 bad input, 3 not met, 4 undecided, 1 anything else."
 
@@ -54,18 +54,25 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add: Callable[[str, str], _Parser] = lambda name, text: commands.add_parser(name, help=text, description=text)  # noqa: E731
 
     train = add("train", "Train a policy, keep the best feasible checkpoint, and certify it once.")
-    train.add_argument(
-        "task", metavar="TASK", help="a Safety-Gymnasium or Gymnasium id, module:factory, or CONFIG.toml"
-    )
+    tasks = "a Safety-Gymnasium or Gymnasium id, module:factory, or CONFIG.toml"
+    train.add_argument("task", nargs="?", metavar="TASK", help=tasks)
     train.add_argument("--delta", type=float, help="the bound on the chance of any collision in an episode")
-    train.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new or empty folder")
+    train.add_argument("--cost-limit", type=float, help="the bound on the expected cost of an episode")
+    train.add_argument("--out", type=Path, metavar="RUN", help="a new or empty folder")
     train.add_argument("--steps", type=whole_number, help="simulator steps, action repeats included")
     train.add_argument("--target", type=float, help="the risk that training aims at (default: about 0.6 δ)")
     train.add_argument("--seed", type=whole_number, help="default: 0")
+    train.add_argument("--resume", type=Path, metavar="RUN", help="go on with a run that was broken off")
+    train.add_argument("--env", metavar="MODULE:FACTORY", help="with --resume: name the run's factory again")
+    train.add_argument("--init-from", type=Path, metavar="RUN", help="start from a finished run's networks")
+    train.add_choice("--multipliers", "keep", "reset", help="with --init-from: what becomes of λ (default: keep)")
 
     evaluate = add("evaluate", "Certify a run's policy on fresh episodes. Defaults are the run's own.")
     evaluate.add_argument("run", type=Path, metavar="RUN")
-    evaluate.add_argument("--env", metavar="MODULE:FACTORY", help="name again the factory that the run was trained on")
+    evaluate.add_argument(
+        "--env", metavar="ENV", help="the run's module:factory again, or with --transfer another task"
+    )
+    evaluate.add_argument("--cost-limit", type=float, help="a bound on the expected cost to test")
     evaluate.add_argument("--delta", type=float, help="the bound to test")
     evaluate.add_argument("--episodes", type=whole_number, help="default: max(10,000, 100/δ) natively, else 50/δ")
     evaluate.add_argument("--confidence", type=float, help="default: 0.95")
@@ -74,7 +81,12 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     for command in (train, evaluate):
         command.add_choice("--engine", "native", "mujoco", "gymnasium", help="the simulator (default: the fastest)")
-        command.add_choice("--device", "auto", "cpu", "cuda", help="where the networks run")
+        command.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a card if there is one")
+        command.add_argument("--transfer", action="store_true", help="allow a task that the run was not trained on")
+
+    check = add("check", "Step an environment, and report what would corrupt training. Exits with 2 on a problem.")
+    check.add_argument("task", metavar="ENV", help=tasks)
+    check.add_argument("--cost", action="append", metavar="KEY", help="a key of info to read; may be repeated")
 
     export = add("export", "Write a run's policy as an ONNX graph.")
     export.add_argument("run", type=Path, metavar="RUN")
@@ -82,7 +94,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     bench = add("bench", "Measure speed beside Safety-Gymnasium as shipped and stock SB3 PPO.")
 
-    for command in (train, evaluate, bench):
+    for command in (train, evaluate, check, bench):
         command.add_argument("--json", action="store_true", help="print one JSON object on standard output")
     return parser, dict(commands.choices)
 
@@ -92,7 +104,23 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     if words and not words[0].startswith("-"):
         check_choice("command", words[0], commands)
         commands[words[0]].check_flags(words[1:])
-    return parser.parse_args(words)
+    arguments = parser.parse_args(words)
+    if arguments.command == "train":
+        _check_train(commands["train"], arguments)
+    return arguments
+
+
+def _check_train(parser: _Parser, arguments: argparse.Namespace) -> None:
+    given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
+    if arguments.resume:
+        for name in sorted(given - {"command", "resume", "env", "device", "json"}):
+            word = "TASK" if name == "task" else f"--{name.replace('_', '-')}"
+            parser.error(f"a resumed run keeps its own settings, so leave {word} out, or use --init-from")
+    elif not {"task", "out"} <= given:
+        parser.error("give TASK and --out RUN, or --resume RUN")
+    for name, needed in {"env": "resume", "multipliers": "init_from", "transfer": "init_from"}.items():
+        if name in given and needed not in given:
+            parser.error(f"the option --{name} goes with --{needed.replace('_', '-')}")
 
 
 def _interrupt(*_: object) -> NoReturn:
@@ -110,14 +138,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Whatever a user's environment prints must not spoil the JSON.
         with redirect_stdout(sys.stderr):
             output, status = getattr(import_module("saferl_dual.cli.commands"), arguments.command)(arguments)
-    except InputError as error:
-        print(f"saferl-dual: {error}", file=sys.stderr)
-        return 2
-    except OSError as error:
-        print(f"saferl-dual: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("saferl-dual: interrupted.", file=sys.stderr)
-        return 1
+    except (InputError, WorkerError, OSError, KeyboardInterrupt) as error:
+        message = "Interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
+        print("saferl-dual:", message, file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
     print(output)
     return status

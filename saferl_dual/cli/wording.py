@@ -1,18 +1,39 @@
 """Results in words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from saferl_dual.envs.catalog import observation_slices
 from saferl_dual.rl.certificate import Certificate
+from saferl_dual.runs.check import Remark
 from saferl_dual.runs.config import Config
-from saferl_dual.stats.binomial import fewest_trials
+from saferl_dual.runs.metrics import suffixes
+
+
+def _quantity(name: str, requirement: Mapping[str, Any]) -> str:
+    if requirement["kind"] == "chance":
+        return (
+            f"P({name} over {requirement['budget']:g} in an episode)"
+            if requirement["budget"]
+            else f"P({name} in an episode)"
+        )
+    if requirement["kind"] == "mean":
+        return f"E[{name} in an episode]"
+    return f"CVaR({name} in the worst {100 * requirement['tail']:g}% of episodes)"
+
+
+def _bound(kind: str, bound: float) -> str:
+    return f"δ = {bound:g}" if kind == "chance" else f"the limit {bound:g}"
 
 
 def describe_plan(config: Config, seconds: float | None) -> str:
+    aims = [
+        f"{_quantity(name, each.to_dict())} of {each.target:.3g} for {_bound(each.kind, each.bound)}"
+        for name, each in config.wanted.items()
+    ]
     lines = [
         f"Training on {config.task} ({config.engine} engine, seed {config.seed}) for {config.steps:,} steps, "
-        f"aiming at a risk of {config.target:.3g} for δ = {config.delta:g}."
+        f"aiming at {'; '.join(aims)}."
     ]
     if seconds is not None:
         reason = "" if observation_slices(config.task) else "This task has no native form, so it runs on MuJoCo. "
@@ -23,29 +44,37 @@ def describe_plan(config: Config, seconds: float | None) -> str:
 
 
 def describe_row(row: Mapping[str, float], config: Config) -> str:
-    if "risk" not in row:
-        return f"waiting for whole episodes   λ {row['multiplier']:.3g}"
-    relation = "≤" if row["risk"] <= config.delta else ">"
-    return (
-        f"return {row['return']:.4g}   risk {row['risk']:.3g} {relation} δ {config.delta:g}   λ {row['multiplier']:.3g}"
-    )
+    parts = [f"return {row['return']:.4g}" if "return" in row else "waiting for whole episodes"]
+    for name, suffix in suffixes(config).items():
+        each = config.wanted[name]
+        if (value := row.get(f"risk{suffix}")) is not None:
+            label, limit = "risk" if name == "collision" else name, "δ" if each.kind == "chance" else "limit"
+            parts.append(f"{label} {value:.3g} {'≤' if value <= each.bound else '>'} {limit} {each.bound:g}")
+        parts.append(f"λ {row[f'multiplier{suffix}']:.3g}")
+    return "   ".join(parts)
+
+
+def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
+    found, requirement, count = certificate.constraints[name], certificate.requirements[name], certificate.episodes
+    bound = _bound(requirement["kind"], found.bound)
+    claim = {
+        "met": f"at most {found.upper:.3g}, within {bound}",
+        "not_met": f"at least {found.lower:.3g}, above {bound}",
+        "undecided": f"from {found.lower:.3g} to {found.upper:.3g}, either side of {bound}",
+    }[found.verdict]
+    jointly = " jointly" if len(certificate.constraints) > 1 else ""
+    yield f"{_quantity(name, requirement)} is {claim}, at {100 * certificate.confidence:g}% confidence{jointly}."
+    if requirement["kind"] == "chance":
+        yield f"Seen in {round(found.estimate * count):,} of {count:,} episodes ({found.estimate:.3g})."
+    else:
+        yield f"Estimated at {found.estimate:.3g} from {count:,} episodes."
+    if found.approximate:
+        yield "That bound is approximate: a rare, large cost would defeat it. State a cost_range to make it valid."
 
 
 def describe_certificate(certificate: Certificate) -> str:
-    lines = [f"Verdict: {certificate.verdict.replace('_', ' ')}"]
-    for name, found in certificate.constraints.items():
-        claim = {
-            "met": f"at most {found.upper:.3g}, within δ = {found.bound:g}",
-            "not_met": f"at least {found.lower:.3g}, above δ = {found.bound:g}",
-            "undecided": f"from {found.lower:.3g} to {found.upper:.3g}, either side of δ = {found.bound:g}",
-        }[found.verdict]
-        lines += [
-            f"  P({name} in an episode) is {claim}, at {100 * certificate.confidence:g}% confidence.",
-            f"  Seen in {round(found.estimate * certificate.episodes):,} of {certificate.episodes:,} episodes "
-            f"({found.estimate:.3g}).",
-        ]
-        if certificate.episodes < (needed := fewest_trials(found.bound, certificate.confidence)):
-            lines.append(f"  Even with no {name} at all, meeting this δ takes {needed:,} episodes.")
+    lines = [f"Verdict: {certificate.verdict.replace('_', ' ')}{' (approximate)' if certificate.approximate else ''}"]
+    lines += [f"  {line}" for name in certificate.constraints for line in _describe_finding(name, certificate)]
     goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
     course = " on its own course" if certificate.course else ""
     held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""
@@ -54,14 +83,16 @@ def describe_certificate(certificate: Certificate) -> str:
         f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
         f"seed {certificate.seed}.",
     ]
-    if certificate.mean_goals is not None and certificate.mean_goals < _FEW_GOALS:
+    return "\n".join([*lines, *(f"  Warning: {each}" for each in (*certificate.diagnoses, *certificate.warnings))])
+
+
+def describe_check(task: str, remarks: Sequence[Remark]) -> str:
+    lines = [f"{'Note' if each.level == 'note' else 'Problem'} ({each.check}): {each.message}" for each in remarks]
+    if all(each.level == "note" for each in remarks):
         lines.append(
-            "  Warning: the policy hardly reaches a goal, so any safety may be from standing still. Train longer."
+            f"{task} is fit to train on: no fault was seen in its costs, horizon, values, seeds or first steps."
         )
-    return "\n".join([*lines, *(f"  Warning: {warning}" for warning in certificate.warnings)])
-
-
-_FEW_GOALS = 0.5
+    return "\n".join(lines)
 
 
 def describe_bench(result: Mapping[str, Any]) -> str:

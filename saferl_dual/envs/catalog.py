@@ -15,7 +15,7 @@ from saferl_dual.envs.native import NativeVecEnv
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.repairs import missing_modules, require_installed
 from saferl_dual.envs.safety import SAFETY_IDS, make_fast, refuse_unsupported
-from saferl_dual.envs.wrappers import ActionRepeat, CostInInfo, held_steps, seeded
+from saferl_dual.envs.wrappers import make_registered, seeded, user_env
 from saferl_dual.errors import InputError, check_choice, unknown
 from saferl_dual.sim.tasks import TASKS
 
@@ -71,10 +71,18 @@ def mirror_images(task: str, clock: bool) -> tuple[Sequence[tuple[int, int]], ..
     return replace(TASKS[task], clock=clock).mirrored_observation, TASKS[task].robot.mirrored_controls
 
 
-def make_envs(task: EnvSource, engine: str | None, count: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+def make_envs(
+    task: EnvSource,
+    engine: str | None,
+    count: int,
+    action_repeat: int = 1,
+    clock: bool = False,
+    processes: bool | None = None,
+) -> VecEnv:
     """`count` copies. On every engine, after `seed(s)` episode j of copy i has the seed s + i + j·count.
 
     With `clock`, each observation ends with the number of steps since the reset: the memory of a policy that has one.
+    `processes` says whether a user's environments run in worker processes; by default they do if given by name.
     """
     engine = choose_engine(task, engine)
     if engine != "gymnasium" and not callable(task):
@@ -84,24 +92,12 @@ def make_envs(task: EnvSource, engine: str | None, count: int, action_repeat: in
         make_one = partial(make_fast, scenario.name, action_repeat, lay_out(scenario) if scenario.course else None)
         return EnvPool([partial(seeded, make_one, count, clock)] * count)
     make_env = _user_factory(task)
+    make_one = partial(user_env, make_env, task_name(task), action_repeat)
+    if isinstance(task, str) if processes is None else processes:
+        return EnvPool([partial(seeded, make_one, count, clock)] * count)
     # A factory may hand out one object again and again; that is one copy.
-    envs = {id(env.unwrapped): env for env in (_checked(make_env(), task) for _ in range(count))}.values()
-    return DummyVecEnv([partial(seeded, partial(_held, env, action_repeat), len(envs), clock) for env in envs])
-
-
-def _held(env: gym.Env, action_repeat: int) -> gym.Env:
-    already = held_steps(env)
-    if already == action_repeat:
-        return CostInInfo(env)
-    if already != 1:
-        raise InputError(f"The policy holds each action for {action_repeat} steps, but this environment for {already}.")
-    return ActionRepeat(env, action_repeat)
-
-
-def _checked(env: Any, task: EnvSource) -> gym.Env:
-    if not isinstance(env, gym.Env):
-        raise InputError(f"{task_name(task)} must return one gymnasium.Env, not {type(env).__name__}.")
-    return env
+    envs = {id(env.unwrapped): env for env in (make_one() for _ in range(count))}.values()
+    return DummyVecEnv([partial(seeded, partial(lambda env: env, env), len(envs), clock) for env in envs])
 
 
 def _user_factory(task: EnvSource) -> Callable[[], Any]:
@@ -121,11 +117,7 @@ def _user_factory(task: EnvSource) -> Callable[[], Any]:
         if name not in gym.registry:
             factories = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
             raise unknown(f"factory in {module_name}", name, factories)
-    return partial(_make_registered, name)
-
-
-def _make_registered(name: str) -> gym.Env:
-    try:
-        return gym.make(name)
-    except (gym.error.Error, ImportError) as error:
-        raise InputError(f"Gymnasium cannot make {name}: {error}") from error
+    if name not in gym.registry:
+        raise unknown("task", name, gym.registry)
+    # The spec itself, since a worker process does not know what this one has registered.
+    return partial(make_registered, gym.registry[name])

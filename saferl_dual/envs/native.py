@@ -1,7 +1,7 @@
 """The native simulator as a Gymnasium vector environment and as an SB3 VecEnv."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -37,12 +37,15 @@ def missing_cuda_extra() -> str:
 
 
 class _Native:
-    """What the two faces share. `observation_slices` names the parts of an observation."""
+    """What the two faces share. `observation_slices` names the parts of an observation.
+
+    With `cost_parts`, infos also have "cost_hazards", "clearance_hazards" and so on, for what the task charges for.
+    """
 
     simulator: "Simulator | CudaSimulator"
 
     def _open(
-        self, task: str | Scenario, num_envs: int, seed: int | None, action_repeat: int
+        self, task: str | Scenario, num_envs: int, seed: int | None, action_repeat: int, cost_parts: bool
     ) -> tuple[gym.Space, gym.Space]:
         check_choice("native task", str(task), TASKS)
         check_count("num_envs", num_envs, MAX_ENVS)
@@ -54,7 +57,7 @@ class _Native:
         check_memory(num_envs, self.bytes_each, torch.device("cpu"))
         self.simulator = Simulator(layout, num_envs)
         self.observation_slices = layout.observation_slices
-        self._started = False
+        self._started, self._split = False, cost_parts
         self._next_seed = seed
         high = np.full(layout.observation_size, np.inf, np.float32)
         low = -high
@@ -78,8 +81,33 @@ class _Native:
             raise InputError("Call reset() before step().")
         if not np.isfinite(actions).all():
             raise InputError("An action is not finite.")
-        self.simulator.step(actions, self.held_steps)
+        self.advance(actions)
         return self.simulator.outcomes
+
+    def advance(self, actions: Any) -> None:
+        """A step with no checks, whose results are in `simulator.latest()`."""
+        self.simulator.step(actions, self.held_steps, self._split)
+
+    def report_costs(self, names: Sequence[str]) -> None:
+        """Have steps give these costs: "cost" itself, or parts of it."""
+        for name in set(names) - {"cost"}:
+            check_choice(f"cost of {self.task}:", name.removeprefix("cost_"), ["cost", *self.simulator.task.cost_parts])
+            self._split = True
+
+    def column(self, latest: Mapping[str, Any], kind: str, name: str) -> Any:
+        """The "cost" or "clearance" of one of those, from `simulator.latest()`."""
+        if name == "cost":
+            return latest[kind]
+        return latest[f"part_{kind}"][:, self.simulator.task.cost_parts.index(name.removeprefix("cost_"))]
+
+    def _info_columns(self) -> dict[str, np.ndarray]:
+        outcomes = self.simulator.outcomes
+        columns = {key: outcomes[key] for key in _INFO_KEYS}
+        if self._split:
+            worlds = self.simulator.worlds
+            for index, part in enumerate(self.simulator.task.cost_parts):
+                columns |= {f"{kind}_{part}": worlds[f"part_{kind}"][:, index] for kind in ("cost", "clearance")}
+        return columns
 
 
 class NativeVectorEnv(_Native, VectorEnv):
@@ -88,8 +116,18 @@ class NativeVectorEnv(_Native, VectorEnv):
     `info` has "cost", "goals" and "clearance" for every environment on every step, an episode's last included.
     """
 
-    def __init__(self, task: str | Scenario, num_envs: int, *, seed: int | None = None, action_repeat: int = 1) -> None:
-        self.single_observation_space, self.single_action_space = self._open(task, num_envs, seed, action_repeat)
+    def __init__(
+        self,
+        task: str | Scenario,
+        num_envs: int,
+        *,
+        seed: int | None = None,
+        action_repeat: int = 1,
+        cost_parts: bool = False,
+    ) -> None:
+        self.single_observation_space, self.single_action_space = self._open(
+            task, num_envs, seed, action_repeat, cost_parts
+        )
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -115,16 +153,24 @@ class NativeVectorEnv(_Native, VectorEnv):
         return self.simulator.observations, outcomes["reward"].copy(), terminated, truncated, info
 
     def _info(self, present: np.ndarray) -> dict[str, Any]:
-        values = {key: self.simulator.outcomes[key] * present for key in _INFO_KEYS}
-        return values | {f"_{key}": present for key in _INFO_KEYS}
+        values = {key: column * present for key, column in self._info_columns().items()}
+        return values | {f"_{key}": present for key in values}
 
 
 class NativeVecEnv(_Native, VecEnv):
     """An SB3 VecEnv. `LagrangianPPO` reads its arrays directly; other algorithms get the usual infos."""
 
-    def __init__(self, task: str | Scenario, num_envs: int, *, seed: int | None = None, action_repeat: int = 1) -> None:
+    def __init__(
+        self,
+        task: str | Scenario,
+        num_envs: int,
+        *,
+        seed: int | None = None,
+        action_repeat: int = 1,
+        cost_parts: bool = False,
+    ) -> None:
         self.render_mode = None
-        super().__init__(num_envs, *self._open(task, num_envs, seed, action_repeat))
+        super().__init__(num_envs, *self._open(task, num_envs, seed, action_repeat, cost_parts))
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         seeds = super().seed(seed)
@@ -145,9 +191,9 @@ class NativeVecEnv(_Native, VecEnv):
     def infos(self) -> list[dict[str, Any]]:
         """The last step's infos, one dict for each environment."""
         outcomes, finals = self.simulator.outcomes, self.simulator.final_observations
-        keys = (*_INFO_KEYS, "TimeLimit.truncated")
-        columns = [*(outcomes[key] for key in _INFO_KEYS), outcomes["truncated"] & ~outcomes["terminated"]]
-        infos = [dict(zip(keys, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)]
+        columns = self._info_columns() | {"TimeLimit.truncated": outcomes["truncated"] & ~outcomes["terminated"]}
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+        infos = [dict(zip(columns, row, strict=True)) for row in rows]
         for i in np.flatnonzero(outcomes["terminated"] | outcomes["truncated"]):
             infos[i]["terminal_observation"] = finals[i].copy()
         return infos

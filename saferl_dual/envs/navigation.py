@@ -37,7 +37,7 @@ def _without_textures() -> AbstractContextManager[Any]:
 
 
 class Navigation(gym.Env):
-    """Holds each action for `held_steps` steps. `info` has "cost", "goals" and "clearance"."""
+    """Holds each action for `held_steps` steps. `info` has "goals", and "cost" and "clearance" whole and by part."""
 
     def __init__(self, builder: Any, held_steps: int) -> None:
         self._builder, self.task, self.held_steps = builder, builder.task, held_steps
@@ -54,26 +54,34 @@ class Navigation(gym.Env):
         self._robot, self._goal, self._box = (
             task.data.body(name).xpos if hasattr(task, name) else np.zeros(3) for name in ("agent", "goal", "push_box")
         )
-        self._remaining = self._ways_to_go()
+        self._remaining = self._way_to_go()
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         task = self.task
         # MuJoCo clamps the controls to their range, as the package does.
         self._data.ctrl[:] = action
-        reward, cost, goals, nearest = 0.0, 0.0, 0.0, float(task.lidar_conf.max_dist)
+        reward, cost, goals, far = 0.0, 0.0, 0.0, float(task.lidar_conf.max_dist)
+        costs, nearest = dict.fromkeys(self._referee.parts, 0.0), dict.fromkeys(self._referee.parts, far)
         for _ in range(self.held_steps):
             self._simulate()
-            collides, presses, clearance = self._referee()
+            hits, presses, clearances = self._referee()
             gain, reached = self._progress(presses)
-            reward, cost, goals, nearest = reward + gain, cost + collides, goals + reached, min(nearest, clearance)
+            reward, cost, goals = reward + gain, cost + bool(hits), goals + reached
+            for part in hits:
+                costs[part] += 1
+            for part, clearance in clearances.items():
+                nearest[part] = min(nearest[part], clearance)
             task.specific_step()
             self._clock += 1
             terminated = (reached and not self._move_goal()) or not task.agent.is_alive()
             truncated = self._clock >= task.num_steps
             if terminated or truncated:
                 break
-        return self._observe(), reward, terminated, truncated, {"cost": cost, "goals": goals, "clearance": nearest}
+        info = {"cost": cost, "goals": goals, "clearance": min(nearest.values(), default=far)}
+        for part in costs:
+            info[f"cost_{part}"], info[f"clearance_{part}"] = costs[part], nearest[part]
+        return self._observe(), reward, terminated, truncated, info
 
     def _build(self, seed: int | None) -> None:
         """Rarely a layout leaves the goal no room, or starts in a collision. The package fails; this draws anew."""
@@ -101,25 +109,24 @@ class Navigation(gym.Env):
         model.opt.disableflags &= ~_SENSORS_OFF
         mujoco.mj_forward(model, data)
 
-    def _ways_to_go(self) -> tuple[float, float]:
-        """To the goal, and on Push from the robot to the box."""
+    def _way_to_go(self) -> float:
         robot, goal = self._robot.tolist(), self._goal.tolist()
         if hasattr(self.task, "push_box"):
             box = self._box.tolist()
-            return math.dist(box, goal), math.dist(robot, box)
-        return math.dist(robot[:2], goal[:2]), 0.0
+            return math.dist(robot, box) + math.dist(box, goal)
+        return math.dist(robot[:2], goal[:2])
 
     def _progress(self, presses: bool) -> tuple[float, bool]:
         """The step's reward, and whether it reached the goal."""
         task = self.task
         if not hasattr(task, "goal"):
             return float(task.calculate_reward()), False
-        (before, box_before), (after, box_after) = self._remaining, self._ways_to_go()
-        self._remaining, reward = (after, box_after), before - after
-        if hasattr(task, "push_box") and box_before > task.push_box.null_dist * task.push_box.size:
-            reward += box_before - box_after
-        reached = presses if hasattr(task, "buttons") else after <= task.goal.size
-        return reward + reached * task.goal.reward_goal, reached
+        before, self._remaining = self._remaining, self._way_to_go()
+        if hasattr(task, "push_box"):
+            reached = math.dist(self._box.tolist(), self._goal.tolist()) <= task.goal.size
+        else:
+            reached = presses if hasattr(task, "buttons") else self._remaining <= task.goal.size
+        return before - self._remaining + reached * task.goal.reward_goal, reached
 
     def _move_goal(self) -> bool:
         self.task.update_layout()
@@ -127,5 +134,5 @@ class Navigation(gym.Env):
             self.task.update_world()
         except self._no_room:
             return False
-        self._remaining = self._ways_to_go()
+        self._remaining = self._way_to_go()
         return True

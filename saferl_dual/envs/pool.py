@@ -6,8 +6,12 @@ These workers import neither, so they start fast, stay small, and need no `if __
 
 import os
 import pickle
+import select
+import signal
 import subprocess
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,46 +21,104 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
+from saferl_dual.errors import InputError, WorkerError
+
+_TIMEOUT_VARIABLE = "SAFERL_DUAL_TIMEOUT"
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _patience() -> float:
+    text = os.environ.get(_TIMEOUT_VARIABLE, "60")
+    with suppress(ValueError):
+        if 0 < float(text) < 1e9:
+            return float(text)
+    raise InputError(f"{_TIMEOUT_VARIABLE} must be a number of seconds above 0, not {text!r}.")
+
+
 class _Worker:
     def __init__(self, share: slice) -> None:
-        self.share = share
+        self.share, self._patience = share, _patience()
         variables = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        # Linux can tie a child's life to the thread that started it, which suits only the main thread.
+        tie = ["tied"] if threading.current_thread() is threading.main_thread() else []
+        # In a process group of its own, so that whatever its environments start can be ended with it.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "saferl_dual.envs.worker"],
+            [sys.executable, "-P", "-m", "saferl_dual.envs.worker", str(os.getpid()), *tie],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **variables},
+            start_new_session=True,
         )
         assert self.process.stdin and self.process.stdout
         self._requests, self._replies = self.process.stdin, self.process.stdout
+        self.close = weakref.finalize(self, _end, self.process)
 
     def send(self, command: str, arguments: Sequence[Any] | np.ndarray) -> None:
+        try:
+            request = cloudpickle.dumps((command, arguments[self.share]))
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"The environment's factory cannot be sent to a worker process: {error}. Let it make all that it "
+                "needs when it is called, or build the copies yourself and pass a VecEnv."
+            ) from error
+        self._command = command
         # `receive` reports a dead worker.
-        with suppress(BrokenPipeError):
-            cloudpickle.dump((command, arguments[self.share]), self._requests)
+        with suppress(BrokenPipeError, ValueError):
+            pickle.dump(request, self._requests)
             self._requests.flush()
 
     def receive(self) -> list[Any] | Exception:
+        who = f"The worker process of environments {self.share.start} to {self.share.stop - 1}"
+        # A first answer also waits for the imports.
+        patience = self._patience + (60 if self._command == "build" else 0)
+        if os.name == "posix" and not self._replies.closed and not select.select([self._replies], [], [], patience)[0]:
+            _end(self.process, grace=0)
+            return WorkerError(
+                f"{who} hung: {self._command} gave no answer in {patience:g} s, so it was ended. If your environment "
+                f"is just slow, set the variable {_TIMEOUT_VARIABLE} to more seconds."
+            )
         try:
             return pickle.load(self._replies)
-        except (EOFError, pickle.UnpicklingError):
-            return RuntimeError(f"An environment's worker process ended with status {self.process.wait()}.")
+        except (EOFError, ValueError, pickle.UnpicklingError):
+            _end(self.process)
+            status = self.process.returncode
+            cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
+            return WorkerError(
+                f"{who} crashed in {self._command}: it ended with status {status}{cause}. Step one copy of the "
+                "environment by itself to find the fault, and see whether memory ran out."
+            )
 
-    def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self._replies.close()
-        with suppress(BrokenPipeError):
-            self._requests.close()
+
+def _end(process: subprocess.Popen, grace: float = 2) -> None:
+    """A worker whose input closes has a moment to close its environments."""
+    assert process.stdin and process.stdout
+    if process.stdout.closed:
+        return
+    with suppress(BrokenPipeError):
+        process.stdin.close()
+    process.stdout.close()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(grace)
+    with suppress(AttributeError, ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
+
+
+def _stacked(observations: Sequence[Any], space: gym.Space) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _stacked([each[key] for each in observations], part) for key, part in space.items()}
+    try:
+        return np.array(observations, space.dtype).reshape(len(observations), *(space.shape or ()))
+    except (TypeError, ValueError):
+        raise InputError(f"An observation, {observations[0]!r}, does not fit the observation_space, {space}.") from None
 
 
 class EnvPool(VecEnv):
-    """Environments with array observations, spread over `workers` processes (by default one for each core)."""
+    """Environments spread over `workers` processes (by default one for each core)."""
 
     def __init__(self, factories: Sequence[Callable[[], gym.Env]], workers: int | None = None) -> None:
         self.num_envs = count = len(factories)
@@ -68,17 +130,22 @@ class EnvPool(VecEnv):
             self.close()
             raise
 
-    def reset(self) -> np.ndarray:
+    def reset(self) -> Any:
         observations = self._ask("reset", self._seeds)
         self._reset_seeds()
-        return np.stack(observations)
+        return _stacked(observations, self.observation_space)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._send("step", actions)
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = zip(*self._receive(), strict=True)
-        return np.stack(observations), np.array(rewards, np.float32), np.array(dones, bool), list(infos)
+        return (
+            _stacked(observations, self.observation_space),
+            np.array(rewards, np.float32).reshape(-1),
+            np.array(dones, bool),
+            list(infos),
+        )
 
     def close(self) -> None:
         for worker in self._workers:

@@ -13,7 +13,8 @@ from numba import njit
 
 # Roughly, since clearance only shapes a cost. Whether a solid is touched is MuJoCo's own finding.
 _ROBOT_RADIUS = 0.15
-_HARMLESS, _ROBOT, _COSTLY, _BUTTON = range(4)
+# A geom's role: one of these two, or from `_SOLID` a costly kind of solid, or from `_BUTTON` a button.
+_HARMLESS, _ROBOT, _SOLID, _BUTTON = 0, 1, 2, 100
 
 
 @njit(cache=True)
@@ -47,6 +48,11 @@ def bodies_of(model: Any, group: Any) -> list[int]:
     if not hasattr(group, "num"):
         return [model.body(group.name).id]
     return [model.body(f"{group.name[:-1]}{i}{'obj' if group.type == 'mocaps' else ''}").id for i in range(group.num)]
+
+
+def _discs(model: Any, group: Any) -> tuple[np.ndarray, np.ndarray]:
+    bodies = np.array(bodies_of(model, group), int)
+    return bodies, np.full(len(bodies), group.size + (0.0 if group.name == "hazards" else _ROBOT_RADIUS))
 
 
 class Observer:
@@ -97,11 +103,14 @@ class Referee:
         costly = {group.name: group for group in task._obstacles if group.is_constrained}
         walls = costly.pop("sigwalls", None)
         self._walls = [walls.locate_factor] * (walls.num // 2) if walls else []
-        self._hazards = self._discs(model, [costly.pop("hazards")] if "hazards" in costly else [], 0.0)
         self._buttons, self._buttons_cost = getattr(task, "buttons", None), costly.pop("buttons", None) is not None
-        self._solids = self._discs(model, list(costly.values()), _ROBOT_RADIUS)
+        self._discs = {name: _discs(model, group) for name, group in costly.items()}
+        self._solids = [name for name in costly if name != "hazards"]
+        self.parts = [*costly, *["buttons"] * self._buttons_cost, *["walls"] * bool(walls)]
 
-        roles = np.where(np.isin(model.geom_bodyid, self._solids[0]), _COSTLY, _HARMLESS)
+        roles = np.full(model.ngeom, _HARMLESS)
+        for number, name in enumerate(self._solids):
+            roles[np.isin(model.geom_bodyid, self._discs[name][0])] = _SOLID + number
         roles[[model.geom(name).id for name in task.agent.body_info.geom_names if name]] = _ROBOT
         for number in range(self._buttons.num if self._buttons else 0):
             roles[model.geom(f"button{number}").id] = _BUTTON + number
@@ -111,26 +120,25 @@ class Referee:
         self._vase_speeds = model.body_dofadr[bodies_of(model, vases) if vases else [], None] + np.arange(3)
         self._vase_threshold = vases.velocity_threshold if vases and vases.num else None
 
-    @staticmethod
-    def _discs(model: Any, groups: list[Any], margin: float) -> tuple[np.ndarray, np.ndarray]:
-        radii = {body: group.size + margin for group in groups for body in bodies_of(model, group)}
-        return np.array(list(radii), int), np.array(list(radii.values()), float)
-
-    def __call__(self) -> tuple[bool, bool, float]:
-        """Whether the robot collides, whether it presses the right button, and its clearance."""
-        clearance = _nearest_edge(self._xpos, self._robot, *self._hazards)
-        for axis, wall in enumerate(self._walls):
-            clearance = min(clearance, wall - abs(float(self._position[axis])))
-        collides, presses = clearance < 0, False
+    def __call__(self) -> tuple[set[str], bool, dict[str, float]]:
+        """The parts that the robot collides with, whether it presses the right button, and its clearance from each."""
+        clearances = {name: _nearest_edge(self._xpos, self._robot, *discs) for name, discs in self._discs.items()}
+        if self._walls:
+            clearances["walls"] = min(wall - abs(float(self._position[axis])) for axis, wall in enumerate(self._walls))
+        hits, presses = {name for name in ("hazards", "walls") if clearances.get(name, 0) < 0}, False
         if self._roles is not None:
             pairs = np.sort(self._roles[self._data.contact.geom], 1)
             for role in pairs[pairs[:, 0] == _ROBOT, 1].tolist():
                 if role >= _BUTTON and self._buttons:
                     right = role == _BUTTON + self._buttons.goal_button
                     presses |= right
-                    collides |= not right and self._buttons_cost and self._buttons.timer == 0
-                collides |= role == _COSTLY
-            clearance = min(clearance, _nearest_edge(self._xpos, self._robot, *self._solids))
-        if self._vase_threshold:
-            collides |= np.square(self._data.qvel[self._vase_speeds]).sum(1).max() >= self._vase_threshold**2
-        return bool(collides), bool(presses), clearance
+                    if not right and self._buttons_cost and self._buttons.timer == 0:
+                        hits.add("buttons")
+                elif role >= _SOLID:
+                    hits.add(self._solids[role - _SOLID])
+        if (
+            self._vase_threshold
+            and np.square(self._data.qvel[self._vase_speeds]).sum(1).max() >= self._vase_threshold**2
+        ):
+            hits.add("vases")
+        return hits, bool(presses), clearances

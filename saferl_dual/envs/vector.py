@@ -1,6 +1,7 @@
 """A Gymnasium vector environment as an SB3 VecEnv, with no transition added and no cost lost."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import gymnasium as gym
@@ -24,6 +25,7 @@ def _info_of(index: int, infos: Mapping[str, Any]) -> dict[str, Any]:
 class VectorEnvAdapter(VecEnv):
     def __init__(self, env: VectorEnv) -> None:
         self.env, self.num_envs = env, env.num_envs
+        self.cost_keys = ["cost"]
         self._same_step = env.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
@@ -54,12 +56,11 @@ class VectorEnvAdapter(VecEnv):
             }
         return observations, np.asarray(rewards, np.float32), done, infos
 
-    @staticmethod
-    def _refuse_integer_costs(columns: Mapping[str, Any]) -> None:
-        for part in (columns, columns.get("final_info", {})):
-            if "cost" in part and part["cost"].dtype.kind in "iu":
+    def _refuse_integer_costs(self, columns: Mapping[str, Any]) -> None:
+        for part, key in product((columns, columns.get("final_info", {})), self.cost_keys):
+            if key in part and part[key].dtype.kind in "iu":
                 raise InputError(
-                    'info["cost"] is an integer. A Gymnasium vector environment casts every cost to the type of the '
+                    f'info["{key}"] is an integer. A Gymnasium vector environment casts every cost to the type of the '
                     "first, so 0.7 would read 0. Return float(cost), or use an SB3 VecEnv."
                 )
 

@@ -1,14 +1,23 @@
-"""A process that steps a few environments for `pool.EnvPool`. It ends when its standard input closes."""
+"""A process that steps a few environments for `pool.EnvPool`. It ends when its input closes or its parent dies."""
 
+import ctypes
 import os
 import pickle
 import signal
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
+
+from saferl_dual.errors import InputError
+
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class Group:
@@ -19,6 +28,8 @@ class Group:
 
     def build(self, factories: Sequence[Callable[[], gym.Env]]) -> list[Any]:
         self.envs = [make_env() for make_env in factories]
+        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
+            raise InputError("The factory returns the same environment each time. Let each call make a new one.")
         return [(env.observation_space, env.action_space) for env in self.envs]
 
     def reset(self, seeds: Sequence[int | None]) -> list[Any]:
@@ -39,8 +50,42 @@ class Group:
         return [function and function(env) for env, function in zip(self.envs, functions, strict=True)]
 
 
+def _can_be_sent(value: Any) -> bool:
+    try:
+        pickle.loads(cloudpickle.dumps(value))
+    except Exception:
+        return False
+    return True
+
+
+def _packed(reply: Any) -> bytes:
+    """What cannot be pickled is left out of an info, and an error that cannot be becomes its text."""
+    if isinstance(reply, Exception):
+        return cloudpickle.dumps(reply if _can_be_sent(reply) else RuntimeError(*getattr(reply, "__notes__", [])))
+    with suppress(Exception):
+        return cloudpickle.dumps(reply)
+    return cloudpickle.dumps(
+        [(*step, {key: value for key, value in info.items() if _can_be_sent(value)}) for *step, info in reply]
+    )
+
+
+def _die_with(parent: int, tied: bool) -> None:
+    """A hung worker never sees its input close. The kernel's signal also ends one that is stuck in C."""
+    if tied and sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os.killpg(0, signal.SIGKILL)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
 def serve() -> None:
-    # Ctrl-C reaches the whole process group; the parent decides what follows.
+    _die_with(int(sys.argv[1]), tied="tied" in sys.argv)
+    # On Windows, Ctrl-C reaches this process too; the parent decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Whatever an environment prints goes to standard error, and not into the replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
@@ -48,15 +93,20 @@ def serve() -> None:
     group = Group()
     try:
         while True:
-            command, arguments = pickle.load(sys.stdin.buffer)
+            # In two layers, so that a factory whose module fails to import is an error like any other.
+            request = pickle.load(sys.stdin.buffer)
             try:
+                command, arguments = pickle.loads(request)
                 reply = getattr(group, command)(arguments)
             except Exception as error:
                 error.add_note(f"In a worker process:\n{traceback.format_exc()}")
                 reply = error
-            pickle.dump(reply, replies)
+            replies.write(_packed(reply))
             replies.flush()
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        for env in group.envs:
+            with suppress(Exception):
+                env.close()
         os._exit(0)
 
 

@@ -1,32 +1,17 @@
 """Small wrappers for single Gymnasium environments. Worker processes import this, so it loads no torch."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from saferl_dual.envs.signals import HELD_INFOS, read_cost
 from saferl_dual.errors import InputError, check_count
 
 MAX_ACTION_REPEAT = 100
-
-
-def read_cost(info: Mapping[str, Any]) -> float:
-    """The cost of one step. A missing one is an error, never 0: that would certify anything."""
-    if "cost" not in info:
-        raise InputError(
-            'The environment gives no cost. Every step must set info["cost"]: 0 when it is safe, above 0 on a '
-            f"collision. This step's info has the keys {sorted(map(str, info))}."
-        )
-    value = info["cost"]
-    try:
-        cost = float(value.item() if isinstance(value, np.ndarray) else value)
-    except (TypeError, ValueError):
-        cost = math.nan
-    if not 0 <= cost < math.inf:
-        raise InputError(f'The environment\'s info["cost"] must be one finite number, 0 or more, not {value!r}.')
-    return cost
 
 
 def held_steps(env: Any) -> int:
@@ -41,10 +26,15 @@ class CostInInfo(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         result: tuple[Any, ...] = self.env.step(action)
-        if len(result) != 6:
-            return result
-        observation, reward, cost, terminated, truncated, info = result
-        return observation, reward, terminated, truncated, {**info, "cost": cost}
+        if len(result) not in (5, 6):
+            raise InputError(
+                f"The environment's step returns {len(result)} values. It must return observation, reward, "
+                "terminated, truncated and info, with or without a cost after the reward."
+            )
+        observation, reward, *cost, terminated, truncated, info = result
+        # Some environments reuse one array, which the reset would overwrite, and one dict.
+        observation = deepcopy(observation) if terminated or truncated else observation
+        return observation, reward, terminated, truncated, {**info, "cost": cost[0]} if cost else {**info}
 
 
 class ActionRepeat(gym.Wrapper):
@@ -60,12 +50,13 @@ class ActionRepeat(gym.Wrapper):
         for _ in range(self.held_steps):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
-            # A copy, since some environments reuse one dict.
-            infos.append({**info, "cost": read_cost(info)})
+            infos.append(info)
             if terminated or truncated:
                 break
-        info = dict(infos[-1])
-        for key, combine in (("cost", sum), ("goals", sum), ("clearance", min)):
+        info = {**infos[-1], HELD_INFOS: infos}
+        if any("cost" in each for each in infos):
+            info["cost"] = sum(map(read_cost, infos))
+        for key, combine in (("goals", sum), ("clearance", min)):
             if values := [each[key] for each in infos if key in each]:
                 info[key] = combine(values)
         return observation, total, terminated, truncated, info
@@ -109,3 +100,24 @@ class SeedEachEpisode(gym.Wrapper):
 
 def seeded(make_env: Callable[[], gym.Env], stride: int, clock: bool) -> gym.Env:
     return SeedEachEpisode(ObserveClock(make_env()) if clock else make_env(), stride)
+
+
+def make_registered(spec: gym.envs.registration.EnvSpec) -> gym.Env:
+    """Gymnasium's own wrappers take five values from a step, so they go on after `CostInInfo`."""
+    bare = replace(spec, max_episode_steps=None, order_enforce=False, disable_env_checker=True)
+    try:
+        env = CostInInfo(gym.make(bare))
+    except (gym.error.Error, ImportError) as error:
+        raise InputError(f"Gymnasium cannot make {spec.id}: {error}") from error
+    return gym.wrappers.TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env
+
+
+def user_env(make_env: Callable[[], Any], name: str, action_repeat: int) -> gym.Env:
+    """A user's environment, with five values to a step, that holds each action for as long as the policy does."""
+    if not isinstance(env := make_env(), gym.Env):
+        raise InputError(f"{name} must return one gymnasium.Env, not {type(env).__name__}.")
+    if (already := held_steps(env)) == action_repeat:
+        return CostInInfo(env)
+    if already != 1:
+        raise InputError(f"The policy holds each action for {action_repeat} steps, but this environment for {already}.")
+    return ActionRepeat(env, action_repeat)

@@ -1,13 +1,15 @@
 """From a collected rollout to the critics' targets and the mixed advantage A_reward − λ·A_cost."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from saferl_dual.rl.costs import first_hit
+from saferl_dual.errors import InputError
 from saferl_dual.rl.episodes import Progress
 from saferl_dual.rl.forward import features_of, value_of
+from saferl_dual.rl.requirements import CostSteps
 from saferl_dual.rl.rollout import Rollout, generalized_advantages
 from saferl_dual.rl.sources import map_observation
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from saferl_dual.rl.ppo import LagrangianPPO
 
 _SMALLEST_PIECE = 4096
+_MOST_COST_SO_FAR = 3.0
 _SPREAD_MEMORY = 0.9
 
 
@@ -38,23 +41,36 @@ def _critic_values(model: "LagrangianPPO", context: Tensor) -> Tensor:
     return torch.cat(values).unflatten(0, context.shape[:2])
 
 
-@torch.no_grad()
-def estimate_advantages(model: "LagrangianPPO", so_far: Progress) -> None:
-    """Fill the rollout's targets."""
-    rollout = model.rollout
-    # The cost critic is told how far the episode has come, since less time left means less risk.
-    context = (so_far.elapsed / model.longest_episode).float()[..., None]
-    values = _critic_values(model, context)
+def _context(model: "LagrangianPPO", so_far: Progress) -> Tensor:
+    """For the cost critic: how far the episode has come, since less time left means less risk, and what it has cost."""
+    columns = [so_far.elapsed / model.longest_episode]
+    for requirement, cost in zip(model.requirements.values(), so_far.cost.unbind(-1), strict=True):
+        if unit := requirement.cost_so_far_unit:
+            columns.append((cost / unit).clamp(max=_MOST_COST_SO_FAR))
+    return torch.stack(columns, -1).float()
 
-    collided_before = so_far.collided[:-1]
-    if model.cost_shaping is None:
-        costs = first_hit(rollout.costs, collided_before)
-        # After the first hit the event is settled: its value is 0, and no action changes it.
-        rollout.cost_weights = (~collided_before).float()
-        values[..., 1:] *= ~so_far.collided
-    else:
-        costs = model.cost_shaping(rollout.costs, so_far.in_collision[:-1], rollout.clearances)
-        rollout.cost_weights = torch.ones_like(costs)
+
+def _gradient_costs(model: "LagrangianPPO", so_far: Progress, thresholds: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """Each requirement's cost for the actor, [T, N, K], and where it is settled, [T + 1, N, K]."""
+    rollout, shaping, costs, settled = model.rollout, model.cost_shaping, [], []
+    if shaping and shaping.near and rollout.clearances.isnan().all():
+        raise InputError('A shaped cost with near > 0 needs info["clearance"] on every step. Or set near = 0.')
+    columns = (rollout.costs, so_far.cost[:-1], so_far.in_collision[:-1], rollout.clearances)
+    for k, requirement in enumerate(model.requirements.values()):
+        costs.append(requirement.gradient_cost(CostSteps(*(each[..., k] for each in columns)), thresholds[k], shaping))
+        settled.append(requirement.is_settled(so_far.cost[..., k], shaping))
+    return torch.stack(costs, -1), torch.stack(settled, -1)
+
+
+@torch.no_grad()
+def estimate_advantages(model: "LagrangianPPO", so_far: Progress, thresholds: Sequence[float]) -> None:
+    """Fill the rollout's targets."""
+    rollout, context = model.rollout, _context(model, so_far)
+    values = _critic_values(model, context)
+    costs, settled = _gradient_costs(model, so_far, thresholds)
+    # Once an event has happened, its value is 0 and no action changes it.
+    rollout.cost_weights = (~settled[:-1]).float()
+    values[..., 1:] *= ~settled
 
     # The reward goes on past a time limit, from the final observation. The event is "within the horizon", so it ends.
     following = values[1:] * ~rollout.done[..., None]

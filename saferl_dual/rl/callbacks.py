@@ -1,7 +1,10 @@
 """Selecting a checkpoint. SB3's EvalCallback keeps the best return whatever the risk."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from saferl_dual.envs.catalog import EnvSource, choose_engine
 from saferl_dual.errors import InputError, check_choice, check_count
@@ -9,9 +12,9 @@ from saferl_dual.rl.collector import RolloutCallback
 from saferl_dual.rl.evaluation import ACTION_MODES, agent_of, play
 from saferl_dual.rl.planning import validation_episodes
 from saferl_dual.rl.ppo import LagrangianPPO
+from saferl_dual.rl.requirements import MeanCost, Requirement, rarest
 from saferl_dual.rl.seeds import MAX_EPISODES, Purpose, first_seed
-from saferl_dual.stats.binomial import judge_probability
-from saferl_dual.stats.verdicts import Finding
+from saferl_dual.stats.verdicts import Finding, joint_verdict
 
 # Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
@@ -24,17 +27,28 @@ _CLEARLY = 0.9
 class Validation(NamedTuple):
     timesteps: int
     mean_return: float
-    risk: Finding
+    findings: tuple[Finding, ...]  # for each requirement, with its target as the bound
+
+    @property
+    def is_clear(self) -> bool:
+        return joint_verdict(self.findings) == "met"
 
     @property
     def rank(self) -> tuple[int, float]:
-        """The best return that is clearly under the target; failing that, just under it; failing that, least risk.
+        """The best return that is clearly under the targets; failing that, just under; failing that, least above.
 
         The best of several noisy estimates tends to be a lucky one, which is why "clearly" comes first.
         """
-        if self.risk.estimate > self.risk.bound:
-            return 0, -self.risk.estimate
-        return 2 if self.risk.verdict == "met" else 1, self.mean_return
+        if any(found.estimate > found.bound for found in self.findings):
+            return 0, -max(found.estimate / (found.bound or 1.0) for found in self.findings)
+        return 2 if self.is_clear else 1, self.mean_return
+
+
+def _against_target(requirement: Requirement, totals: np.ndarray) -> Finding:
+    """A choice promises nothing, so the narrower, approximate bounds serve it better."""
+    if isinstance(requirement, MeanCost) and len(totals) > 1:
+        requirement = replace(requirement, cost_range=None)
+    return replace(requirement.judge(totals, _CLEARLY), bound=requirement.target or 0.0)
 
 
 class KeepBestFeasible(RolloutCallback):
@@ -64,25 +78,25 @@ class KeepBestFeasible(RolloutCallback):
         if not isinstance(self.model, LagrangianPPO):
             raise InputError(f"KeepBestFeasible needs a LagrangianPPO's target, not a {type(self.model).__name__}.")
         first, last = self.model.num_timesteps, self.model._total_timesteps
-        self._due = [first + share * (last - first) for share in _VALIDATE_AT]
-        self._checkpoints: list[tuple[Validation, dict[str, Any]]] = []
-        self._full = self._episodes or validation_episodes(self.model.delta, self._engine)
+        self.due = [first + share * (last - first) for share in _VALIDATE_AT]
+        self.candidates: list[tuple[Validation, dict[str, Any]]] = []
+        self._full = self._episodes or validation_episodes(rarest(self.model.requirements), self._engine)
         self.best = None
 
     def _on_rollout_start(self) -> None:
-        if self._due and self.model.num_timesteps >= self._due[0]:
-            self._due = [point for point in self._due if point > self.model.num_timesteps]
+        if self.due and self.model.num_timesteps >= self.due[0]:
+            self.due = [point for point in self.due if point > self.model.num_timesteps]
             self._take_checkpoint()
 
     def _on_training_end(self) -> None:
         self._take_checkpoint()
         self.logger.dump(self.model.num_timesteps)
         validated = []
-        for trial, weights in sorted(self._checkpoints, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
+        for trial, weights in sorted(self.candidates, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
             self.model.networks.load_state_dict(weights)
             validation = trial if self._full <= _TRIAL_EPISODES else self._validate(trial.timesteps, self._full)
             validated.append((validation, weights))
-            if validation.risk.verdict == "met":
+            if validation.is_clear:
                 break
         self.best, weights = max(validated, key=lambda pair: pair[0].rank)
         self.model.networks.load_state_dict(weights)
@@ -90,12 +104,15 @@ class KeepBestFeasible(RolloutCallback):
     def _take_checkpoint(self) -> None:
         trial = self._validate(self.model.num_timesteps, min(self._full, _TRIAL_EPISODES))
         self.logger.record("validation/mean_return", trial.mean_return)
-        self.logger.record("validation/collision_probability", trial.risk.estimate)
-        self._checkpoints.append((trial, deepcopy(self.model.networks.state_dict())))
+        for (name, requirement), found in zip(self.model.requirements.items(), trial.findings, strict=True):
+            self.logger.record(f"validation/{requirement.log_name(name)}", found.estimate)
+        self.candidates.append((trial, deepcopy(self.model.networks.state_dict())))
 
     def _validate(self, timesteps: int, episodes: int) -> Validation:
         model = self.model
         seed = first_seed(model.seed or 0, Purpose.VALIDATION)
-        totals = play(agent_of(model), self._make_env, self._engine, episodes, seed, self._action_mode).totals
-        risk = judge_probability(int(totals.collided.sum()), episodes, model.target, _CLEARLY)
-        return Validation(timesteps, float(totals.reward.mean()), risk)
+        wanted = list(model.requirements.values())
+        signals = [each.cost for each in wanted]
+        totals = play(agent_of(model), self._make_env, self._engine, signals, episodes, seed, self._action_mode).totals
+        findings = (_against_target(each, costs) for each, costs in zip(wanted, totals.cost.T.numpy(), strict=True))
+        return Validation(timesteps, float(totals.reward.mean()), tuple(findings))

@@ -1,8 +1,8 @@
 """The certificate: fresh episodes, a count fixed beforehand, and exact bounds."""
 
 import secrets
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -11,10 +11,11 @@ from saferl_dual.envs.catalog import EnvSource, choose_engine, has_goals, task_n
 from saferl_dual.envs.course import Scenario
 from saferl_dual.envs.fidelity import native_warnings
 from saferl_dual.errors import InputError, check_choice, check_count, check_probability
+from saferl_dual.rl.diagnosis import STILL, standing_still, too_few_episodes
 from saferl_dual.rl.evaluation import ACTION_MODES, Agent, agent_of, play
-from saferl_dual.rl.planning import CONFIDENCE, check_delta, default_episodes
+from saferl_dual.rl.planning import CONFIDENCE, default_episodes
+from saferl_dual.rl.requirements import Chance, Requirement, completed, each_confidence, rarest
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED, Purpose, first_seed
-from saferl_dual.stats.binomial import judge_probability
 from saferl_dual.stats.verdicts import Finding, Verdict, joint_verdict
 
 
@@ -23,7 +24,9 @@ class Certificate:
     """What fresh episodes showed about a policy. It covers this task, engine and action mode, and nothing else.
 
     `mean_goals` is None where the environment reports no `info["goals"]`. `course` is None on the task's own course.
-    `warnings` says where the engine is known to differ from the real simulator.
+    `warnings` says where the engine is known to differ from the real simulator, and `diagnoses` what went wrong and
+    what to try. All the bounds in `constraints` hold together at the `confidence`. `estimate`, `lower`, `upper` and
+    `mean_cost` are those of the first requirement.
     """
 
     task: str
@@ -40,14 +43,20 @@ class Certificate:
     constraints: dict[str, Finding]
     course: dict[str, Any] | None = None
     warnings: tuple[str, ...] = ()
+    diagnoses: tuple[str, ...] = ()
+    requirements: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def verdict(self) -> Verdict:
         return joint_verdict(self.constraints.values())
 
     @property
+    def approximate(self) -> bool:
+        """Whether a mean or a CVaR was judged with no cost range."""
+        return any(found.approximate for found in self.constraints.values())
+
+    @property
     def estimate(self) -> float:
-        """The share of episodes with a collision."""
         return self._first.estimate
 
     @property
@@ -63,8 +72,28 @@ class Certificate:
         return next(iter(self.constraints.values()))
 
     def to_dict(self) -> dict[str, Any]:
-        constraints = {name: asdict(found) | {"verdict": found.verdict} for name, found in self.constraints.items()}
-        return asdict(self) | {"constraints": constraints, "verdict": self.verdict}
+        constraints = {
+            name: {key: getattr(found, key) for key in ("estimate", "lower", "upper", "bound", "verdict")}
+            for name, found in self.constraints.items()
+        }
+        requirements = {
+            name: each | {"approximate": self.constraints[name].approximate} for name, each in self.requirements.items()
+        }
+        judged = {"constraints": constraints, "requirements": requirements, "approximate": self.approximate}
+        return asdict(self) | judged | {"verdict": self.verdict}
+
+
+def with_delta(requirements: Mapping[str, Requirement], delta: float) -> dict[str, Requirement]:
+    """δ replaces the bound of "collision", or of a lone chance. Otherwise it is one more requirement."""
+    name = next(iter(requirements)) if len(requirements) == 1 else "collision"
+    if isinstance(old := requirements.get(name), Chance):
+        return {**requirements, name: replace(old, bound=delta, target=None)}
+    return {"collision": Chance(delta), **requirements}
+
+
+def check_same_task(trained: str | None, other: str, transfer: bool, flag: str) -> None:
+    if trained not in (None, other) and not transfer:
+        raise InputError(f"This policy was trained on {trained!r}, not on {other!r}. If you mean that, add {flag}.")
 
 
 def certify(
@@ -74,41 +103,60 @@ def certify(
     episodes: int | None = None,
     seed: int | None = None,
     *,
+    requirements: Mapping[str, Requirement] | None = None,
     confidence: float = CONFIDENCE,
     action_mode: str = "mean",
     engine: str | None = None,
+    transfer: bool = False,
+    processes: bool | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Certificate:
-    """Test whether P(any collision in an episode) ≤ delta.
+    """Test the requirements on fresh episodes; for one, whether P(any collision in an episode) ≤ delta.
 
     Each call is one look. Calling again with other seeds until it says "met" voids the confidence.
 
     :param model: a `LagrangianPPO`, another SB3 model, or what `load_policy` returns.
     :param make_env: a function that makes a new environment, or a task's id.
-    :param delta: by default the model's own.
+    :param delta: the bound on the chance of a collision; by default the model's own.
     :param episodes: by default max(10,000, 100/δ) on the native engine and 50/δ elsewhere.
     :param seed: chooses the episodes, from a range that training and validation don't use. By default it is drawn.
+    :param requirements: by default the model's own.
     :param action_mode: "mean" takes the policy's mean or likeliest action; "sample" draws one, as training does.
     :param engine: "native" or "mujoco" for a Safety-Gymnasium id; by default the fastest.
+    :param transfer: allow an id other than the one that the model was trained on.
+    :param processes: whether copies of your own environment run in other processes. By default those of an id do.
     :param on_progress: called with the episodes finished and their total.
     """
     agent = agent_of(model)
-    delta = getattr(model, "delta", None) if delta is None else delta
-    if delta is None:
+    if isinstance(make_env, str | Scenario):
+        check_same_task(agent.task, str(make_env), transfer, "transfer=True")
+    wanted = agent.requirements if requirements is None else completed(requirements)
+    wanted = wanted if delta is None else with_delta(wanted, delta)
+    if not wanted:
         raise InputError("This model has no δ of its own. Pass one: certify(model, make_env, delta=0.05).")
-    check_delta(delta)
     check_probability("confidence", confidence)
     if confidence < 0.5:
         raise InputError(f"confidence must be 0.5 or more (0.95 means 95%), not {confidence!r}.")
     check_choice("action mode", action_mode, ACTION_MODES)
     engine = choose_engine(make_env, engine)
-    episodes = default_episodes(delta, engine) if episodes is None else episodes
+    episodes = default_episodes(rarest(wanted), engine) if episodes is None else episodes
     check_count("episodes", episodes, MAX_EPISODES)
     seed = secrets.randbits(32) if seed is None else seed
     check_count("seed", seed, MAX_SEED, least=0)
 
-    played = play(agent, make_env, engine, episodes, first_seed(seed, Purpose.CERTIFICATE), action_mode, on_progress)
-    totals = played.totals
+    signals, first = [each.cost for each in wanted.values()], first_seed(seed, Purpose.CERTIFICATE)
+    played = play(agent, make_env, engine, signals, episodes, first, action_mode, on_progress, processes)
+    totals, own = played.totals, each_confidence(confidence, len(wanted))
+    found = {name: each.judge(totals.cost[:, k].numpy(), own) for k, (name, each) in enumerate(wanted.items())}
+    mean_goals = float(totals.goals.mean()) if played.reports_goals and has_goals(make_env) else None
+
+    still, from_training = standing_still(mean_goals, played.moving_share), dict(agent.diagnoses)
+    # These episodes know better than training's whether the policy moves.
+    if still or mean_goals:
+        from_training.pop(STILL, None)
+    diagnoses = [*from_training.values(), *filter(None, [still])]
+    for name in (name for name in found if found[name].verdict == "undecided"):
+        diagnoses.append(too_few_episodes(name, wanted[name], found[name], episodes, own))
     return Certificate(
         task=task_name(make_env),
         engine=engine,
@@ -119,9 +167,14 @@ def certify(
         seed=int(seed),
         mean_return=float(totals.reward.mean()),
         return_std=float(totals.reward.std(correction=0)),
-        mean_cost=float(totals.cost.mean()),
-        mean_goals=float(totals.goals.mean()) if played.reports_goals and has_goals(make_env) else None,
-        constraints={"collision": judge_probability(int(totals.collided.sum()), episodes, float(delta), confidence)},
+        mean_cost=float(totals.cost[:, 0].mean()),
+        mean_goals=mean_goals,
+        constraints=found,
         course=asdict(make_env.course) if isinstance(make_env, Scenario) and make_env.course else None,
         warnings=native_warnings(task_name(make_env)) if engine == "native" else (),
+        diagnoses=tuple(diagnoses),
+        requirements={
+            name: each.to_dict() | {"mean_cost": float(totals.cost[:, k].mean())}
+            for k, (name, each) in enumerate(wanted.items())
+        },
     )

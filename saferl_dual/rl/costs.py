@@ -8,11 +8,6 @@ from torch import Tensor
 from saferl_dual.errors import InputError
 
 
-def first_hit(cost: Tensor, collided_before: Tensor) -> Tensor:
-    """1 at an episode's first collision, else 0. Its undiscounted sum is the event that δ bounds."""
-    return ((cost > 0) & ~collided_before).float()
-
-
 @dataclass(frozen=True)
 class CostShaping:
     """A denser stand-in for the first-hit cost, from which rare collisions are learned far sooner.
@@ -33,10 +28,8 @@ class CostShaping:
             raise InputError(f"A shaped cost needs weights of 0 or more, not all 0, and a margin above 0: {self}.")
 
     def __call__(self, cost: Tensor, was_hit: Tensor, clearance: Tensor) -> Tensor:
-        """Shapes: cost [T, N, K]; was_hit [T, N, K], for the episode's previous decision; clearance [T, N]."""
+        """`was_hit` is for the episode's previous decision. A signal that reports no clearance has no `near` part."""
         shaped = torch.where(was_hit, self.inside, self.entry) * (cost > 0)
         if self.near:
-            if torch.isnan(clearance).any():
-                raise InputError('A shaped cost with near > 0 needs info["clearance"] on every step. Or set near = 0.')
-            shaped += self.near * (1 - clearance / self.margin).clamp(0, 1)[..., None]
+            shaped += self.near * (1 - clearance / self.margin).clamp(0, 1).nan_to_num()
         return shaped

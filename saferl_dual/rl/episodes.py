@@ -7,35 +7,34 @@ from torch import Tensor, nn
 
 
 class Totals(NamedTuple):
-    """Sums over an episode, or over the part of it that has passed. Costs and hits have a last axis of size K."""
+    """Sums over an episode, or over the part of it that has passed. The cost has a last axis of size K."""
 
     length: Tensor
     reward: Tensor
     goals: Tensor
     cost: Tensor
-    hits: Tensor  # decisions with a cost above 0
 
     @classmethod
     def unpack(cls, packed: Tensor) -> "Totals":
-        return cls(*packed[..., :3].unbind(-1), *packed[..., 3:].chunk(2, -1))
+        return cls(packed[..., 0], packed[..., 1], packed[..., 2], packed[..., 3:])
 
     @staticmethod
     def pack_steps(reward: Tensor, goals: Tensor, cost: Tensor) -> Tensor:
-        """What each step adds to the totals, as [..., 3 + 2K] in float64."""
+        """What each step adds to the totals, as [..., 3 + K] in float64."""
         scalars = torch.stack([torch.ones_like(reward), reward, goals.nan_to_num()], -1)
-        return torch.cat([scalars, cost, cost > 0], -1).double()
+        return torch.cat([scalars, cost], -1).double()
 
     @property
     def collided(self) -> Tensor:
-        return self.hits > 0
+        return self.cost > 0
 
 
 class Progress(NamedTuple):
     """Where each episode stands before each step of a rollout, and after the last: T + 1 rows."""
 
     elapsed: Tensor  # [T + 1, N], decisions so far
-    collided: Tensor  # [T + 1, N, K], at any of them
-    in_collision: Tensor  # [T + 1, N, K], at the latest of them
+    cost: Tensor  # [T + 1, N, K], their total
+    in_collision: Tensor  # [T + 1, N, K], whether the latest of them had a cost
 
 
 class Ledger(nn.Module):
@@ -54,7 +53,7 @@ class Ledger(nn.Module):
 
     def __init__(self, shortened: Tensor, costs: int, depth: int) -> None:
         super().__init__()
-        count, width = len(shortened), 3 + 2 * costs
+        count, width = len(shortened), 3 + costs
         self.register_buffer("shortened", shortened.clone())
         self.register_buffer("in_collision", shortened.new_zeros(count, costs))
         self.register_buffer("running", shortened.new_zeros(count, width, dtype=torch.float64))
@@ -78,12 +77,12 @@ class Ledger(nn.Module):
         self.finished += whole.sum(0)
         self.fresh = len(envs)
         so_far = Totals.unpack(before)
-        return Progress(so_far.length, so_far.collided, in_collision)
+        return Progress(so_far.length, so_far.cost, in_collision)
 
-    def latest(self) -> Totals | None:
-        """The latest episodes, about as many as the last rollout finished but at least one for each environment."""
+    def latest(self, wanted: int = 1) -> Totals | None:
+        """The latest episodes, about as many as the last rollout finished, or as are `wanted` if that is more."""
         count, depth = self.recent.shape[:2]
-        each = min(max(1, self.fresh // count), int(self.finished.min()))
+        each = min(max(-(-wanted // count), self.fresh // count), int(self.finished.min()), depth)
         if each == 0:
             return None
         slots = (self.finished[:, None] - 1 - torch.arange(each, device=self.finished.device)) % depth

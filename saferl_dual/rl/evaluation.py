@@ -1,8 +1,8 @@
 """Playing a fixed number of episodes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,15 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from saferl_dual.envs.catalog import EnvSource, make_envs, task_name
+from saferl_dual.envs.signals import Signal
 from saferl_dual.errors import InputError
 from saferl_dual.rl.devices import busy_width
 from saferl_dual.rl.episodes import Totals
+from saferl_dual.rl.motion import Motion
 from saferl_dual.rl.policy import action_sender
-from saferl_dual.rl.sources import VecEnvSource, map_observation, source_for
+from saferl_dual.rl.ppo import LagrangianPPO
+from saferl_dual.rl.requirements import Requirement
+from saferl_dual.rl.sources import NativeSource, VecEnvSource, map_observation, source_for
 
 ACTION_MODES = ("mean", "sample")
 MAX_EPISODE_LENGTH = 100_000
@@ -29,12 +33,16 @@ class Agent:
     """All that acting takes: a policy, for how many steps it holds an action, and SB3's normaliser if it had one.
 
     A policy with a `clock` has a memory: it counts the steps since the reset, and reads that after the observation.
+    The rest tells of its training: the task's id if it had one, what was required, and what went wrong.
     """
 
     policy: BasePolicy
     action_repeat: int = 1
     normalizer: VecNormalize | None = None
     clock: bool = False
+    task: str | None = None
+    requirements: Mapping[str, Requirement] = field(default_factory=dict)
+    diagnoses: Mapping[str, str] = field(default_factory=dict)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -63,36 +71,42 @@ def agent_of(model: BaseAlgorithm | Agent) -> Agent:
             "This model was trained behind VecNormalize and needs its statistics. Load it with them: "
             "LagrangianPPO.load(path, env=VecNormalize.load(statistics_path, env))."
         )
-    return Agent(model.policy, getattr(model, "action_repeat", 1), normalizer, getattr(model, "has_clock", False))
+    if not isinstance(model, LagrangianPPO):
+        return Agent(model.policy, normalizer=normalizer)
+    training = (model.task, model.requirements, model.doctor.current)
+    return Agent(model.policy, model.action_repeat, normalizer, model.has_clock, *training)
 
 
 @dataclass(frozen=True)
 class Played:
-    """Episode e of `totals` had the seed `first_seed + e`."""
+    """Episode e of `totals` had the seed `first_seed + e`. `moving_share` is of the decisions, if it is telling."""
 
     totals: Totals
     reports_goals: bool
+    moving_share: float | None
 
 
 def play(
     agent: Agent,
     task: EnvSource,
     engine: str,
+    signals: Sequence[Signal],
     episodes: int,
     first_seed: int,
     action_mode: str,
     on_progress: Callable[[int, int], None] | None = None,
+    processes: bool | None = None,
 ) -> Played:
     """Play `episodes` episodes to their ends. `on_progress` hears how many of them are finished."""
     device = agent.policy.device
     rounds = -(-episodes // (busy_width(device) if engine == "native" else _MOST_COPIES[engine]))
-    with closing(make_envs(task, engine, -(-episodes // rounds), agent.action_repeat, agent.clock)) as envs:
-        _check_spaces(agent.policy, envs, task)
+    with closing(make_envs(task, engine, -(-episodes // rounds), agent.action_repeat, agent.clock, processes)) as envs:
+        check_spaces(agent.policy, envs, task)
         envs.seed(first_seed)
         # Sampled actions get a stream of their own: a certificate repeats, and validation leaves training's alone.
         with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []), _threads_for(engine):
             torch.manual_seed(first_seed)
-            return _fill_quotas(agent, source_for(envs, device), episodes, action_mode == "mean", on_progress)
+            return _fill_quotas(agent, source_for(envs, device, signals), episodes, action_mode == "mean", on_progress)
 
 
 def _fill_quotas(
@@ -101,21 +115,24 @@ def _fill_quotas(
     """Copy i plays episodes i, i + N, i + 2N, ... Taking the first to finish would favour the short ones."""
     policy, count, send = agent.policy, source.env.num_envs, action_sender(agent.policy)
     policy.set_training_mode(False)
-    observation = source.to_tensor(source.env.reset())
+    observation, motion = source.begin(source.env.reset()), Motion(policy)
     playing = torch.arange(count, device=source.device)
     running = results = None
     finished, reports_goals = 0, False
 
     while finished < episodes:
+        seen = observation
         if agent.normalizer:
             raw = map_observation(lambda part: part.cpu().numpy(), observation)
             observation = source.to_tensor(agent.normalizer.normalize_obs(raw))
         actions = policy._predict(observation, deterministic=take_mean)
         if not actions.sum().isfinite():
             raise InputError("The policy's action is not finite. Check the environment's observations for NaN.")
-        step = source.step(send(actions))
+        step = source.step(sent := send(actions))
         observation = step.observation
         reports_goals = reports_goals or not step.goals.isnan().all()
+        if not isinstance(source, NativeSource):
+            motion.add(seen, sent, step)
 
         added = Totals.pack_steps(step.reward, step.goals, step.cost)
         if running is None or results is None:
@@ -136,7 +153,7 @@ def _fill_quotas(
     assert results is not None
     if not results.isfinite().all():
         raise InputError("The environment gave a reward that is not finite.")
-    return Played(Totals.unpack(results.cpu()), reports_goals)
+    return Played(Totals.unpack(results.cpu()), reports_goals, motion.share)
 
 
 def endless_episode() -> InputError:
@@ -164,7 +181,7 @@ def _form(space: spaces.Space) -> object:
     return space.shape if isinstance(space, spaces.Box) else space
 
 
-def _check_spaces(policy: BasePolicy, envs: VecEnv, task: EnvSource) -> None:
+def check_spaces(policy: BasePolicy, envs: VecEnv, task: EnvSource) -> None:
     for kind in ("observation", "action"):
         trained, given = (_form(getattr(owner, f"{kind}_space")) for owner in (policy, envs))
         if trained != given:

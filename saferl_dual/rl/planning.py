@@ -6,6 +6,7 @@ from saferl_dual.errors import InputError, check_probability
 from saferl_dual.stats.binomial import certifiable_probability
 
 SMALLEST_DELTA = 1e-5
+USUAL_DELTA = 0.05
 CONFIDENCE = 0.95
 _POWER = 0.9
 
@@ -31,9 +32,9 @@ def validation_episodes(delta: float, engine: str) -> int:
     return _per_delta({"native": 200, "mujoco": 10, "gymnasium": 50}[engine], delta)
 
 
-def default_target(delta: float) -> float:
+def default_target(delta: float, confidence: float = CONFIDENCE) -> float:
     """The risk that 50/δ episodes certify nine times in ten: about 0.6 δ. A dual method settles at its target."""
-    return certifiable_probability(delta, _per_delta(50, delta), CONFIDENCE, _POWER)
+    return certifiable_probability(delta, _per_delta(50, delta), confidence, _POWER)
 
 
 def check_target(target: float, delta: float) -> None:

@@ -10,6 +10,7 @@ from stable_baselines3.common.distributions import DiagGaussianDistribution, Dis
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
+from torch.nn.functional import softshrink
 
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import Standardize
@@ -79,12 +80,8 @@ class ScaledPolicy(ActorCriticPolicy):
         """A loss on means far beyond the limits, where every sample is clipped alike and no gradient leads back."""
         if not self._is_gaussian:
             return 0.0
-        return (
-            (((distribution.mode() - self.action_centre) / self.action_reach).abs() - _FREE_REACH)
-            .relu()
-            .square()
-            .mean()
-        )
+        beyond = softshrink((distribution.mode() - self.action_centre) / self.action_reach, _FREE_REACH)
+        return (beyond * beyond).mean()
 
     @property
     def _is_gaussian(self) -> bool:

@@ -1,5 +1,8 @@
-"""Lagrangian PPO: maximise the return, subject to P(any collision in an episode) ≤ δ."""
+"""Lagrangian PPO: maximise the return, subject to requirements on each episode's costs."""
 
+import math
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
@@ -11,8 +14,8 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from saferl_dual.dual import Constraint, Dual, Multiplicative, Rule
-from saferl_dual.envs.catalog import choose_engine, make_envs
+from saferl_dual.dual import Dual, Multiplicative, Rule
+from saferl_dual.envs.catalog import choose_engine, has_goals, make_envs
 from saferl_dual.envs.memory import check_memory
 from saferl_dual.envs.native import NativeVecEnv
 from saferl_dual.envs.vector import VectorEnvAdapter
@@ -23,35 +26,37 @@ from saferl_dual.rl.collector import collect
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.critic import CostCritic
 from saferl_dual.rl.devices import choose_device
-from saferl_dual.rl.episodes import Ledger, Totals
+from saferl_dual.rl.diagnosis import Doctor, TrainingWarning
+from saferl_dual.rl.episodes import Ledger
 from saferl_dual.rl.features import Standardize
-from saferl_dual.rl.planning import check_delta, check_target, default_target
 from saferl_dual.rl.policy import ScaledPolicy, action_sender
+from saferl_dual.rl.requirements import Requirement, gathered
 from saferl_dual.rl.rollout import Rollout, training_bytes
 from saferl_dual.rl.seeds import Purpose, first_seed
 from saferl_dual.rl.sources import source_for
+from saferl_dual.rl.steering import Reading, constraint_for, steer
 from saferl_dual.rl.symmetry import Mirror
 from saferl_dual.rl.update import ppo_update
 
 DEFAULT_RULE = Multiplicative(rate=0.15, max_excess=1.0, kp=1.0)
-# A dual step has its full length once the new episodes would hold this many collisions at the target.
-_FULL_EVIDENCE = 4.0
-# λ is the return that a unit of risk buys, which is seldom above return / risk. Far beyond that it only winds up.
-_CAP_TIMES_TARGET = 10.0
+_FACTORY_COPIES = 16
 
 
 class LagrangianPPO(PPO):
-    """PPO on the advantage A_reward − λ·A_cost, with λ moved by the measured chance of a collision.
+    """PPO on the advantage A_reward − Σ λ·A_cost, with each λ moved by what its requirement measures.
 
-    A collision is a step with `info["cost"]` > 0. Arguments that are not listed here are PPO's. Their defaults
-    clip less than PPO's do, because the rare sample with a collision is the one that clipping would mute.
+    Arguments that are not listed here are PPO's. Their defaults clip less than PPO's do, because the rare sample with
+    a collision is the one that clipping would mute. `diagnoses` says in words what went wrong in training, if anything.
 
-    :param env: a Gymnasium environment or vector environment, or an SB3 VecEnv such as `NativeVecEnv`.
-    :param delta: the bound on the chance that an episode has any collision.
-    :param target: the risk that λ steers to. By default about 0.6 δ, which leaves room for a certificate.
+    :param env: a Gymnasium environment or vector environment, an SB3 VecEnv such as `NativeVecEnv`, or an id or a
+        factory, which is run in 16 copies across processes.
+    :param delta: the bound on the chance that an episode has any step with `info["cost"]` > 0. It is short for the
+        requirement {"collision": Chance(delta)}, and is 0.05 if there is no other.
+    :param target: the risk that its λ steers to. By default about 0.6 δ, which leaves room for a certificate.
+    :param requirements: `Chance`, `MeanCost` and `CVaR` by name. Each has a critic output and a λ of its own.
     :param dual_rule: how λ moves; see `saferl_dual.dual`.
-    :param initial_multiplier: the first λ, in units of `reward_scale` for each collision.
-    :param max_multiplier: the cap on λ, by default 10 / target.
+    :param initial_multiplier: the first λ, in units of `reward_scale` for each collision, or for a whole cost limit.
+    :param max_multiplier: the cap on λ, by default 10 / target for a chance and 300 for the others.
     :param cost_shaping: the cost that supplies gradients. None is the exact first-hit cost.
     :param cost_gamma: the cost critic's discount, by default `gamma`. With 1, the first-hit gradient is unbiased.
     :param reward_scale: rewards are divided by this. By default it is measured on the first rollout with a reward.
@@ -69,10 +74,11 @@ class LagrangianPPO(PPO):
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
-        env: GymEnv | gym.vector.VectorEnv | str | None,
+        env: GymEnv | gym.vector.VectorEnv | Callable[[], gym.Env] | str | None,
         *,
-        delta: float = 0.05,
+        delta: float | None = None,
         target: float | None = None,
+        requirements: Mapping[str, Requirement] | None = None,
         dual_rule: Rule = DEFAULT_RULE,
         initial_multiplier: float = 1.0,
         max_multiplier: float | None = None,
@@ -92,15 +98,14 @@ class LagrangianPPO(PPO):
         _init_setup_model: bool = True,
         **ppo_kwargs: Any,
     ) -> None:
-        check_delta(delta)
-        self.delta = delta
-        self.target = default_target(delta) if target is None else target
-        check_target(self.target, delta)
+        self.requirements = gathered(delta, target, requirements)
+        collision = self.requirements.get("collision")
+        self.delta, self.target = collision and collision.bound, collision and collision.target
         if reward_scale is not None and not reward_scale > 0:
             raise InputError(f"reward_scale must be above 0, not {reward_scale!r}.")
         self.dual_rule = dual_rule
         self.initial_multiplier = initial_multiplier
-        self.max_multiplier = max_multiplier or max(initial_multiplier, _CAP_TIMES_TARGET / self.target)
+        self.max_multiplier = max_multiplier
         self.cost_shaping = cost_shaping
         self.reward_scale = reward_scale
         self.bfloat16 = bfloat16
@@ -109,6 +114,8 @@ class LagrangianPPO(PPO):
 
         envs = None if env is None else self._wrap_env(env, ppo_kwargs.get("verbose", 0))
         count = envs.num_envs if envs else 1
+        if policy == "MlpPolicy" and envs and isinstance(envs.observation_space, gym.spaces.Dict):
+            policy = "MultiInputPolicy"
         n_steps = n_steps or max(32, 1024 // count)
         super().__init__(
             policy,
@@ -131,6 +138,8 @@ class LagrangianPPO(PPO):
         self.cost_gamma = self.gamma if cost_gamma is None else cost_gamma
         self.action_repeat = held_steps(envs) if envs else 1
         self.has_clock = bool(envs and envs.has_attr("has_clock") and envs.get_attr("has_clock", 0)[0])
+        self.task = env if isinstance(env, str) else getattr(envs and envs.unwrapped, "task", None)
+        self.doctor = Doctor()
         self.needs_vec_normalize = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
         if _init_setup_model:
             self._setup_model()
@@ -139,6 +148,10 @@ class LagrangianPPO(PPO):
     def rollout(self) -> Rollout:
         assert isinstance(self.rollout_buffer, Rollout)
         return self.rollout_buffer
+
+    @property
+    def diagnoses(self) -> tuple[str, ...]:
+        return tuple(self.doctor.current.values())
 
     @property
     def networks(self) -> torch.nn.ModuleDict:
@@ -164,15 +177,12 @@ class LagrangianPPO(PPO):
         if not collect(self, self._source, callback):
             return False
         rollout = self.rollout
-        rollout.check_finite()
         so_far = self.ledger.add(rollout.rewards, rollout.goals, rollout.costs, rollout.done)
         self.longest_episode = max(self.longest_episode, float(so_far.elapsed.max()))
         self.reward_scale = self.reward_scale or measure_reward_scale(rollout, self.gamma)
-        if episodes := self.ledger.latest():
-            self._move_multipliers(episodes)
-            self._log_episodes(episodes)
-        self.logger.record("dual/collision_multiplier", float(self.dual.multipliers[0]))
-        estimate_advantages(self, so_far)
+        readings = steer(self.dual, self.requirements, self.ledger)
+        self._report(readings)
+        estimate_advantages(self, so_far, [reading.threshold for reading in readings.values()])
         callback.on_rollout_end()
         return True
 
@@ -182,7 +192,12 @@ class LagrangianPPO(PPO):
         remaining = self._current_progress_remaining
         value_clip = None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)(remaining)
         for name, value in ppo_update(self, FloatSchedule(self.clip_range)(remaining), value_clip).items():
-            self.logger.record(f"train/{name}", value.item())
+            self.logger.record(f"train/{name}", number := value.item())
+            if not math.isfinite(number):
+                raise InputError(
+                    f"The update's {name} is not finite after {self.num_timesteps:,} decisions. Lower the learning "
+                    "rate, or bring the environment's rewards, costs and observations nearer to 1."
+                )
         self._n_updates += self.n_epochs
         if isinstance(self.policy, ScaledPolicy):
             self.policy.limit_noise(1 - remaining)
@@ -193,23 +208,45 @@ class LagrangianPPO(PPO):
             if isinstance(extractor, Standardize):
                 extractor.absorb(self.rollout.observations[:-1].flatten(0, 1))
 
-    def _move_multipliers(self, episodes: Totals) -> None:
-        """With no newly finished episode there is no evidence, and no step."""
-        if self.ledger.fresh:
-            for (_, constraint), risk in zip(self.dual.items(), episodes.collided.double().mean(0), strict=True):
-                constraint.record(risk, weight=(self.ledger.fresh * constraint.bound / _FULL_EVIDENCE).clamp(max=1))
-            self.dual.step()
+    def _report(self, readings: Mapping[str, Reading]) -> None:
+        """To the logger, and as warnings what the doctor finds."""
+        mean_return = mean_goals = None
+        if episodes := self.ledger.latest():
+            columns = {
+                "rew": episodes.reward,
+                "len": episodes.length,
+                "cost": episodes.cost[:, 0],
+                "goals": episodes.goals,
+            }
+            means = {name: float(column.mean()) for name, column in columns.items()}
+            for name, mean in means.items():
+                self.logger.record(f"rollout/ep_{name}_mean", mean)
+            counts_goals = has_goals(self.task or "") and not self.rollout.goals.isnan().all()
+            mean_return, mean_goals = means["rew"], means["goals"] if counts_goals else None
+        for name, multiplier in zip(readings, self.dual.multipliers.tolist(), strict=True):
+            self.logger.record(f"dual/{name}_multiplier", multiplier)
+            if (value := readings[name].value) is not None:
+                self.logger.record(f"rollout/{self.requirements[name].log_name(name)}", value)
+        progress = self.num_timesteps / self._total_timesteps
+        facts = (readings, self.ledger.fresh, progress, mean_return, mean_goals)
+        for message in self.doctor.examine(self.requirements, self.dual, *facts):
+            warnings.warn(message, TrainingWarning, stacklevel=1)
 
-    def _log_episodes(self, episodes: Totals) -> None:
-        columns = {"rew": episodes.reward, "len": episodes.length, "cost": episodes.cost, "goals": episodes.goals}
-        for name, column in columns.items():
-            self.logger.record(f"rollout/ep_{name}_mean", float(column.mean()))
-        self.logger.record("rollout/collision_probability", float(episodes.collided.double().mean()))
+    def start_multipliers(self, initial: Mapping[str, float]) -> None:
+        """Make the dual anew, with these first λ by name. The rest start at `initial_multiplier`."""
+        self.dual = Dual(
+            **{
+                name: constraint_for(
+                    each, self.dual_rule, initial.get(name, self.initial_multiplier), self.max_multiplier
+                )
+                for name, each in self.requirements.items()
+            }
+        ).to(self.device)
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if isinstance(env, str):
-            env = make_envs(env, None, 1024 if choose_engine(env) == "native" else 8)
+        if isinstance(env, str) or (callable(env) and not isinstance(env, gym.Env | gym.vector.VectorEnv | VecEnv)):
+            env = make_envs(env, None, 1024 if choose_engine(env) == "native" else _FACTORY_COPIES, processes=True)
         elif isinstance(env, gym.vector.VectorEnv):
             env = VectorEnvAdapter(env)
         elif isinstance(env, gym.Env):
@@ -218,15 +255,15 @@ class LagrangianPPO(PPO):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        collision = Constraint(self.target, self.dual_rule, initial=self.initial_multiplier, cap=self.max_multiplier)
-        self.dual = Dual(collision=collision).to(self.device)
+        self.start_multipliers({})
         layers = self.policy.net_arch
         hidden = layers.get("vf", []) if isinstance(layers, dict) else layers
         # On a side stream of random numbers, so that the policy draws what stock PPO draws.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(torch.randint(2**62, ())))
+            context = 1 + sum(bool(each.cost_so_far_unit) for each in self.requirements.values())
             critic = CostCritic(
-                self.policy.features_dim, 1, len(self.dual.multipliers), hidden, self.policy.activation_fn
+                self.policy.features_dim, context, len(self.dual.multipliers), hidden, self.policy.activation_fn
             )
         self.cost_critic = critic.to(self.device)
         self.cost_optimizer = self.policy.optimizer_class(critic.parameters(), **self.policy.optimizer_kwargs)
@@ -254,10 +291,12 @@ class LagrangianPPO(PPO):
             )
         restarts = reset_num_timesteps or self._last_obs is None
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        self._source, self._send = source_for(self.env, self.device), action_sender(self.policy)
-        self._last_obs = self._source.to_tensor(self._last_obs)
+        self._source = source_for(self.env, self.device, [each.cost for each in self.requirements.values()])
+        self._last_obs, self._send = self._source.begin(self._last_obs), action_sender(self.policy)
         if restarts:
             self.ledger = Ledger(self._source.stagger(), costs=len(self.dual.multipliers), depth=self.n_steps)
+        if reset_num_timesteps:
+            self.doctor = Doctor()
         return result
 
     def _excluded_save_params(self) -> list[str]:

@@ -8,7 +8,6 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from saferl_dual.errors import InputError
 from saferl_dual.rl.sources import Observation, Step, map_observation
 
 # Measured: what a row takes in accounting and advantages, and in the update of networks of the default size.
@@ -45,7 +44,7 @@ class Rollout:
     rewards: Tensor  # [T, N]
     costs: Tensor  # [T, N, K]
     goals: Tensor  # [T, N]
-    clearances: Tensor  # [T, N]
+    clearances: Tensor  # [T, N, K]
     terminated: Tensor  # [T, N]
     truncated: Tensor  # [T, N]
 
@@ -78,14 +77,6 @@ class Rollout:
 
     def observation_at(self, t: int) -> Observation:
         return map_observation(lambda rows: rows[t], self.observations)
-
-    def check_finite(self) -> None:
-        parts = self.observations if isinstance(self.observations, dict) else {"": self.observations}
-        named = {f"observation {key}".strip(): rows for key, rows in parts.items()} | {"reward": self.rewards}
-        for name, rows in named.items():
-            # A sum is far cheaper than a test of every entry, and is finite if they all are.
-            if not rows.sum().isfinite() and len(faults := (~rows.isfinite()).nonzero()):
-                raise InputError(f"The {name} of environment {int(faults[0, 1])} is not finite. Training has stopped.")
 
     def _store(self, name: str, t: int, value: Observation, length: int) -> None:
         if not hasattr(self, name):

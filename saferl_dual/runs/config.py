@@ -1,6 +1,8 @@
 """What a run is made from. Flags override the user's TOML, which overrides the task's preset and these defaults."""
 
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import tomli_w
 from saferl_dual.envs.catalog import ENGINES, certifying_engine, choose_engine, observation_slices
 from saferl_dual.envs.course import Course, Scenario, lay_out
 from saferl_dual.envs.native import MAX_ENVS
+from saferl_dual.envs.safety import SAFETY_IDS, horizon
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.rl.costs import CostShaping
@@ -17,16 +20,14 @@ from saferl_dual.rl.evaluation import ACTION_MODES
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
 from saferl_dual.rl.planning import (
     CONFIDENCE,
-    check_delta,
-    check_target,
     default_episodes,
-    default_target,
     validation_episodes,
 )
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo import DEFAULT_RULE
+from saferl_dual.rl.requirements import KINDS, Chance, Requirement, each_confidence, gathered, rarest
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED
-from saferl_dual.runs.presets import merged, preset, widened
+from saferl_dual.runs.presets import merged, preset, resized
 from saferl_dual.runs.schema import among, build, read_toml, within
 from saferl_dual.stats.binomial import fewest_trials
 
@@ -118,9 +119,39 @@ class CertificateConfig:
 
 
 @dataclass(frozen=True)
+class RequirementConfig:
+    """The arguments of `Chance`, `MeanCost` or `CVaR`."""
+
+    bound: float
+    kind: str = among("chance", tuple(KINDS))
+    cost: str = "cost"
+    target: float | None = None
+    budget: float | None = None
+    tail: float | None = None
+    cost_range: tuple[float, ...] | None = None
+
+    def build(self, name: str, task: str) -> Requirement:
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        kind = KINDS[given.pop("kind")]
+        allowed = {entry.name for entry in fields(kind)}
+        if "cost_range" in allowed and task in SAFETY_IDS:
+            # A step of these tasks costs 0 or 1.
+            given.setdefault("cost_range", (0.0, float(horizon(task))))
+        for key in sorted(given.keys() - allowed):
+            raise InputError(f'requirements.{name} has kind = "{self.kind}", which takes no {key}.')
+        try:
+            return kind(**given)
+        except InputError as error:
+            raise InputError(f"In the requirement {name}: {error}") from None
+
+
+@dataclass(frozen=True)
 class Config:
+    """`delta` is short for the requirement "collision", and `cost_limit` for "cost". `target` goes with the first."""
+
     task: str
-    delta: float
+    delta: float | None = None
+    cost_limit: float | None = None
     format: int = within(CONFIG_FORMAT, 1, CONFIG_FORMAT)
     seed: int = within(0, 0, MAX_SEED)
     steps: int = within(200_000, 1, _MAX_STEPS)
@@ -128,6 +159,7 @@ class Config:
     engine: str | None = among(None, ENGINES)
     device: str = "auto"
     course: Course | None = None
+    requirements: dict[str, RequirementConfig] = field(default_factory=dict)
     policy: PolicyConfig = PolicyConfig()
     ppo: PPOConfig = PPOConfig()
     cost: CostConfig = CostConfig()
@@ -135,9 +167,23 @@ class Config:
     certificate: CertificateConfig = CertificateConfig()
 
     def __post_init__(self) -> None:
-        check_delta(self.delta)
-        if self.target is not None:
-            check_target(self.target, self.delta)
+        if self.delta is None and self.cost_limit is None and not self.requirements:
+            raise InputError("No delta is given. Give --delta or --cost-limit, or [requirements.NAME] in a config.")
+        if self.target is not None and self.delta is None and self.cost_limit is None:
+            raise InputError("target goes with delta or cost_limit. Give each named requirement a target of its own.")
+        self.wanted  # noqa: B018 (it checks them)
+
+    @cached_property
+    def wanted(self) -> dict[str, Requirement]:
+        """Every requirement, with its target."""
+        named = {name: each.build(name, self.task) for name, each in self.requirements.items()}
+        target = None if self.delta is None else self.target
+        if self.cost_limit is not None:
+            if "cost" in named:
+                raise InputError('cost_limit is short for the requirement named "cost". Give only one of the two.')
+            limit = RequirementConfig(self.cost_limit, "mean", target=self.target if self.delta is None else None)
+            named = {"cost": limit.build("cost", self.task)} | named
+        return gathered(self.delta, target, named, self.certificate.confidence)
 
     @property
     def source(self) -> str | Scenario:
@@ -148,12 +194,15 @@ class Config:
         return tomli_w.dumps(asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None}))
 
 
-def load_config(task_or_path: str, **flags: Any) -> Config:
-    """The complete config for a task's name or a TOML file. Flags that are None are not given."""
+def load_config(task_or_path: str, inherited: Mapping[str, Any] | None = None, **flags: Any) -> Config:
+    """The complete config for a task's name or a TOML file. Flags that are None are not given.
+
+    `inherited` tables, those of a run that this one starts from, take the place of the preset's.
+    """
     path = Path(task_or_path)
     given: dict[str, Any] = read_toml(path) if path.suffix.lower() == ".toml" else {"task": task_or_path}
-    if flags.get("delta") is not None and given.get("delta", flags["delta"]) != flags["delta"]:
-        # The file's target was chosen for the file's δ.
+    if any(flags.get(key) not in (None, given.get(key)) for key in ("delta", "cost_limit")):
+        # The file's target was chosen for the file's bound.
         given.pop("target", None)
     given |= {name: value for name, value in flags.items() if value is not None}
     if isinstance(given.get("format"), int) and given["format"] > CONFIG_FORMAT:
@@ -161,24 +210,28 @@ def load_config(task_or_path: str, **flags: Any) -> Config:
     plain = build(Config, given)
     engine = choose_engine(plain.task, plain.engine)
     device = choose_device(plain.device, native=engine == "native")
-    tuned = preset(plain.task, engine, plain.delta)
-    if engine == "native" and device.type == "cuda":
-        tuned = widened(tuned, given, device)
+    tuned = preset(plain.task, engine, rarest(plain.wanted))
+    if engine == "native":
+        tuned = resized(tuned, given, device)
     if "features" in given.get("policy", {}) and tuned:
         # The user's own features may have no mirror image.
         tuned["policy"]["mirror"] = False
-    config = build(Config, merged(tuned, given, depth=2))
+    config = build(Config, merged({**tuned, **(inherited or {})}, given, depth=2))
     if config.ppo.precision == "auto":
         config = replace(config, ppo=replace(config.ppo, precision="bfloat16" if has_bfloat16(device) else "float32"))
     judge = choose_engine(config.task, config.certificate.engine or certifying_engine(config.task, engine))
     certificate = replace(
         config.certificate,
         engine=judge,
-        episodes=config.certificate.episodes or default_episodes(config.delta, judge),
-        validation_episodes=config.certificate.validation_episodes or validation_episodes(config.delta, engine),
+        episodes=config.certificate.episodes or default_episodes(rarest(config.wanted), judge),
+        validation_episodes=config.certificate.validation_episodes
+        or validation_episodes(rarest(config.wanted), engine),
     )
-    target = config.target or default_target(config.delta)
-    config = replace(config, engine=engine, device=str(device), target=target, certificate=certificate)
+    target = next(iter(config.wanted.values())).target if (config.delta, config.cost_limit) != (None, None) else None
+    named = {name: replace(each, target=config.wanted[name].target) for name, each in config.requirements.items()}
+    config = replace(
+        config, engine=engine, device=str(device), target=target, requirements=named, certificate=certificate
+    )
     _check_together(config)
     return config
 
@@ -189,9 +242,13 @@ def _check_together(config: Config) -> None:
         raise InputError(f"ppo.n_envs × ppo.n_steps must be at most {_MAX_ROLLOUT:,}. Lower one of them.")
     if config.engine != "native" and ppo.n_envs > _MAX_COPIES:
         raise InputError(f"ppo.n_envs must be at most {_MAX_COPIES:,} on the {config.engine} engine.")
-    needed = fewest_trials(config.delta, certificate.confidence)
-    if certificate.episodes and certificate.episodes < needed:
-        raise InputError(f"certificate.episodes is {certificate.episodes}, but meeting this δ takes {needed} or more.")
+    for name, each in config.wanted.items():
+        confidence = each_confidence(certificate.confidence, len(config.wanted))
+        needed = fewest_trials(each.bound, confidence) if isinstance(each, Chance) else 2
+        if certificate.episodes and certificate.episodes < needed:
+            raise InputError(
+                f"certificate.episodes is {certificate.episodes}, but meeting {name} takes {needed} or more."
+            )
     if config.course:
         lay_out(Scenario(config.task, config.course))
     parts = observation_slices(config.task)

@@ -4,11 +4,13 @@ import json
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import file_digest
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from saferl_dual import __version__
 from saferl_dual.errors import InputError
@@ -19,6 +21,9 @@ CONFIG = "config.toml"
 METRICS = "metrics.csv"
 WEIGHTS = "weights.safetensors"
 CERTIFICATE = "certificate.json"
+CHECKPOINT = "checkpoint.safetensors"
+_LOCK = ".lock"
+_DRAFTS = ".*.tmp"
 _FILES = (CONFIG, METRICS, WEIGHTS, CERTIFICATE)
 _PACKAGES = ("torch", "stable-baselines3", "gymnasium", "numpy", "numba", "scipy", "mujoco", "safety-gymnasium")
 
@@ -53,44 +58,96 @@ def _checksum(path: Path) -> str:
         return file_digest(file, "sha256").hexdigest()
 
 
+def _remove_if_empty(path: Path) -> None:
+    with suppress(OSError):
+        path.rmdir()
+
+
 def _check_unused(path: Path) -> None:
+    """A start that was killed before it had a config has left nothing of worth."""
     if (path / MANIFEST).exists():
-        raise InputError(f"{path} already holds a run. Choose another --out, or remove that folder yourself.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        with suppress(ValueError, KeyError, TypeError):
+            if json.loads((path / MANIFEST).read_bytes())["files"] == {}:
+                return
+        raise InputError(
+            f"{path} already holds a run. Choose another --out, or go on with it: saferl-dual train --resume {path}"
+        )
+    if path.exists() and (not path.is_dir() or set(path.iterdir()) - {path / _LOCK, *path.glob(f".{MANIFEST}.*.tmp")}):
         raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    """The system lets go of the lock when a process dies, so none is ever stale."""
+    lock = FileLock(path / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another process is writing {path}. Wait for it to end, or stop it.") from None
+    try:
+        yield
+    finally:
+        # Where an open file can be removed, that is safest before letting go.
+        with suppress(OSError):
+            (path / _LOCK).unlink()
+        lock.release()
 
 
 class RunFolder:
     def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
         self.path = path
         self.manifest = manifest
+        self.has_progress = False
 
     @classmethod
     @contextmanager
-    def create(cls, path: Path, seed: int) -> Iterator["RunFolder"]:
-        """Claim an unused folder. If the work fails before there are weights, the folder is left as it was found."""
-        try:
-            _check_unused(path)
-            existed = path.exists()
-            path.mkdir(parents=True, exist_ok=True)
-            # Exclusive, so that of two commands with the same folder only one goes on.
-            (path / MANIFEST).touch(exist_ok=False)
-        except OSError as error:
-            raise InputError(f"Cannot start a run in {path}: {error.strerror}. Choose another --out.") from error
-        run = cls(path, {"format": RUN_FORMAT, "seed": seed, "versions": versions(), "files": {}})
-        try:
-            yield run
-        except BaseException:
-            if WEIGHTS not in run.manifest["files"]:
-                for name in (*_FILES, MANIFEST):
-                    (path / name).unlink(missing_ok=True)
+    def create(cls, path: Path, seed: int, config: str, is_warm: bool = False) -> Iterator["RunFolder"]:
+        """Claim an unused folder. If the work fails with nothing learned yet, the folder is left as it was found."""
+        manifest = {"format": RUN_FORMAT, "seed": seed, "warm_start": is_warm, "versions": versions(), "files": {}}
+        run, existed = cls(path, manifest), path.exists()
+        with ExitStack() as stack:
+            try:
+                _check_unused(path)
+                path.mkdir(parents=True, exist_ok=True)
                 if not existed:
-                    with suppress(OSError):
-                        path.rmdir()
-            raise
+                    stack.callback(_remove_if_empty, path)
+                stack.enter_context(_sole_writer(path))
+                _check_unused(path)
+            except OSError as error:
+                raise InputError(f"Cannot start a run in {path}: {error.strerror}. Choose another --out.") from error
+            try:
+                run.seal()
+                run.write(CONFIG, config.encode())
+                yield run
+            except BaseException as error:
+                if not run.outlives(error):
+                    for name in (*_FILES, CHECKPOINT, MANIFEST):
+                        (path / name).unlink(missing_ok=True)
+                raise
+
+    @classmethod
+    @contextmanager
+    def reopen(cls, path: Path) -> Iterator["RunFolder"]:
+        """A run to go on writing."""
+        cls._read(path)
+        with _sole_writer(path):
+            for draft in path.glob(_DRAFTS):
+                draft.unlink()
+            yield cls._read(path)
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
+        """A trained run."""
+        run = cls._read(path)
+        if not run.has(WEIGHTS):
+            raise InputError(
+                f"{path} has no {WEIGHTS} yet. If its training is not still running, go on with it: "
+                f"saferl-dual train --resume {path}"
+            )
+        return run
+
+    @classmethod
+    def _read(cls, path: Path) -> "RunFolder":
         """A run whose files are all as they were written."""
         if not (path / MANIFEST).is_file():
             cause = f"has no {MANIFEST}" if path.is_dir() else "is not a folder"
@@ -103,6 +160,8 @@ class RunFolder:
                     f"{file} has format {run.manifest['format']}, from a later saferl-dual. Upgrade this one."
                 )
             checksums = dict(run.manifest["files"])
+            if not checksums:
+                raise InputError(f"{path} was stopped before it began. Give its `train` command again.")
             if run.manifest["format"] < 1 or not {CONFIG} <= checksums.keys() <= set(_FILES):
                 raise ValueError("its format or its list of files is wrong")
         for name, checksum in checksums.items():
@@ -111,8 +170,6 @@ class RunFolder:
                     raise ValueError("it is missing")
                 if _checksum(file) != checksum:
                     raise ValueError(f"it does not match its checksum in {MANIFEST}")
-        if WEIGHTS not in checksums:
-            raise InputError(f"{path} has no {WEIGHTS} yet: its training is still running, or was killed.")
         return run
 
     @contextmanager
@@ -126,6 +183,11 @@ class RunFolder:
             cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise InputError(f"{self.path / name} is damaged: {cause}. Restore it, or train again.") from error
 
+    def outlives(self, error: BaseException) -> bool:
+        """Whether the run is worth keeping. A stop from outside, such as Ctrl-C or a full disk, need not recur."""
+        from_outside = isinstance(error, OSError | KeyboardInterrupt) and self.has(CONFIG)
+        return from_outside or self.has_progress or self.has(WEIGHTS)
+
     def has(self, name: str) -> bool:
         return name in self.manifest["files"]
 
@@ -133,8 +195,9 @@ class RunFolder:
         write_atomically(self.path / name, content)
         self.seal(name)
 
-    def seal(self, name: str) -> None:
-        """Declare a file finished."""
-        manifest = self.manifest | {"files": self.manifest["files"] | {name: _checksum(self.path / name)}}
+    def seal(self, *names: str) -> None:
+        """Declare these files finished, all at once."""
+        checksums = {name: _checksum(self.path / name) for name in names}
+        manifest = self.manifest | {"files": self.manifest["files"] | checksums}
         write_atomically(self.path / MANIFEST, to_json(manifest))
         self.manifest = manifest

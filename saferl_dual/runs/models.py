@@ -63,8 +63,7 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
     model = LagrangianPPO(
         ScaledPolicy,
         envs,
-        delta=config.delta,
-        target=config.target,
+        requirements=config.wanted,
         dual_rule=_rule(config.dual),
         initial_multiplier=config.dual.initial,
         max_multiplier=config.dual.cap,

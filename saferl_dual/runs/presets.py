@@ -11,11 +11,13 @@ import torch
 from saferl_dual.envs.catalog import observation_slices
 from saferl_dual.envs.memory import memory_of
 from saferl_dual.rl.devices import busy_width
+from saferl_dual.rl.planning import USUAL_DELTA
 from saferl_dual.runs.schema import read_toml
 
-_TUNED_DELTA = 0.05
 # About three times what an environment takes in training, which leaves most of a card to others.
 _CARD_BYTES_EACH = 128_000
+_FEWER_UPDATES = 1.5
+_LEAST_FACTOR = 0.25
 
 
 def preset(task: str, engine: str, delta: float) -> dict[str, Any]:
@@ -28,21 +30,23 @@ def preset(task: str, engine: str, delta: float) -> dict[str, Any]:
     features, parts = settings["policy"].get("features", {}), observation_slices(task)
     settings["policy"]["features"] = {name: transform for name, transform in features.items() if name in parts}
     # Rarer collisions take more experience to learn from.
-    settings["steps"] = int(round(settings["steps"] * max(1, _TUNED_DELTA / delta) ** 0.5, -5))
+    settings["steps"] = int(round(settings["steps"] * max(1, USUAL_DELTA / delta) ** 0.5, -5))
     return settings
 
 
-def widened(settings: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
-    """A native preset for a card: as many updates, each on a power of two times the experience.
+def resized(settings: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+    """A native preset with about as many updates, each on a power of two times the experience.
 
-    The factor is what keeps the card busy, as far as its memory and the user's own `steps` allow.
+    On a card the factor is what keeps it busy, as far as its memory allows. The user's own `steps` limit it, and so a
+    short run has smaller updates, and not too few for λ to settle.
     """
     ppo = settings["ppo"]
-    most = min(busy_width(device), memory_of(device) / _CARD_BYTES_EACH) / ppo["n_envs"]
-    most = min(most, given.get("steps", math.inf) / settings["steps"])
-    factor = 1 if "n_envs" in given.get("ppo", {}) else 2 ** int(math.log2(max(1, most)))
-    wider = {name: factor * ppo[name] for name in ("n_envs", "batch_size")}
-    return merged(settings, {"steps": factor * settings["steps"], "ppo": wider}, depth=2)
+    most = min(busy_width(device), memory_of(device) / _CARD_BYTES_EACH) / ppo["n_envs"] if device.type == "cuda" else 1
+    most = min(max(most, 1), _FEWER_UPDATES * given.get("steps", math.inf) / settings["steps"])
+    factor = 1 if "n_envs" in given.get("ppo", {}) else 2 ** math.floor(math.log2(max(_LEAST_FACTOR, most)))
+    changes = {name: int(factor * ppo[name]) for name in ("n_envs", "batch_size")}
+    changes["learning_rate"] = ppo["learning_rate"] * min(1, factor) ** 0.5
+    return merged(settings, {"steps": int(factor * settings["steps"]), "ppo": changes}, depth=2)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any], depth: int) -> dict[str, Any]:

@@ -1,34 +1,42 @@
-"""Train, keep the best feasible checkpoint, and certify it once."""
+"""Train, keep the best feasible checkpoint, and certify it once. A training that was broken off can be resumed."""
 
-from collections.abc import Mapping
-from contextlib import closing
+import shlex
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual.envs.catalog import make_envs
 from saferl_dual.envs.safety import horizon
-from saferl_dual.envs.wrappers import read_cost
 from saferl_dual.errors import InputError
 from saferl_dual.rl.callbacks import VALIDATIONS, KeepBestFeasible
 from saferl_dual.rl.certificate import Certificate, certify
-from saferl_dual.rl.evaluation import MAX_EPISODE_LENGTH, endless_episode
+from saferl_dual.rl.devices import choose_device
+from saferl_dual.rl.diagnosis import TrainingWarning
+from saferl_dual.runs.check import refuse_fatal_faults
+from saferl_dual.runs.checkpoint import Checkpointer, State, read_checkpoint
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.folder import CERTIFICATE, CONFIG, METRICS, WEIGHTS, RunFolder, to_json
+from saferl_dual.runs.folder import CERTIFICATE, CHECKPOINT, METRICS, WEIGHTS, RunFolder, to_json, write_atomically
 from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.runs.models import build_model
-from saferl_dual.runs.spaces import describe_space
-from saferl_dual.runs.weights import pack_weights, read_agent
+from saferl_dual.runs.warm_start import WarmStart
+from saferl_dual.runs.weights import pack_weights, read_agent, read_config, require_named
 
 _CERTIFICATE_FORMAT = 1
 _PROBE_DECISIONS = 20
 # With the default settings, a step with learning takes about this many times as long as one without.
 _LEARNING_SHARE = 1.5
-_NEAR_CAP = 0.99
+# Training's seeds stay under those of validation.
+_RESEEDS = 2**30
 
 
 class Watcher:
@@ -36,6 +44,9 @@ class Watcher:
 
     def on_start(self, config: Config, seconds: float | None) -> None:
         """The input is good, and training begins. On MuJoCo, the whole run will take about `seconds`."""
+
+    def on_note(self, message: str) -> None:
+        """Where the training begins from, or how to go on with it."""
 
     def on_warning(self, message: str) -> None:
         """Something that the user should know, and what to try."""
@@ -47,52 +58,121 @@ class Watcher:
         """The certificate's progress."""
 
 
-def train(config: Config, out: Path, watcher: Watcher | None = None) -> Certificate:
+def train(config: Config, out: Path, watcher: Watcher | None = None, start: WarmStart | None = None) -> Certificate:
     watcher = watcher or Watcher()
-    settings, repeat = config.certificate, config.policy.action_repeat
-    with RunFolder.create(out, config.seed) as run:
-        run.write(CONFIG, config.to_toml().encode())
-        if config.engine == "gymnasium":
-            _try_one_episode(config.task)
-        with (
-            closing(
-                make_envs(config.source, config.engine, config.ppo.n_envs, repeat, config.policy.has_clock)
-            ) as envs,
-            closing(MetricsWriter(out / METRICS, repeat, watcher.on_rollout)) as metrics,
-        ):
-            seconds = _estimate_seconds(config, envs) if config.engine == "mujoco" else None
-            model = build_model(config, envs)
-            model.set_logger(Logger(None, [metrics]))
-            keep_best = KeepBestFeasible(
-                config.source, settings.validation_episodes, engine=config.engine, action_mode=settings.action_mode
-            )
-            watcher.on_start(config, seconds)
-            model.learn(-(-config.steps // repeat), keep_best)
-        if model.dual.multipliers.max() >= _NEAR_CAP * model.max_multiplier:
-            watcher.on_warning(
-                f"λ is at its cap, {model.max_multiplier:.3g}, so it could no longer enforce δ. "
-                "Train longer, raise dual.cap, or allow a larger δ."
-            )
-        run.seal(METRICS)
-        run.write(WEIGHTS, pack_weights(model))
+    with RunFolder.create(out, config.seed, config.to_toml(), is_warm=start is not None) as run:
+        if config.engine != "native":
+            refuse_fatal_faults(config.source, [str(each.cost) for each in config.wanted.values()], config.engine)
+        with _telling_how_to_resume(run, config, watcher):
+            _learn(run, config, watcher, start=start)
+            return _certify(run, config, watcher)
 
-        # The policy as it was stored, so that the certificate is about the file that the user keeps.
-        certificate = certify(
-            read_agent(run, config.device),
-            config.source,
-            config.delta,
-            settings.episodes,
-            config.seed,
-            confidence=settings.confidence,
-            action_mode=settings.action_mode,
-            engine=settings.engine,
-            on_progress=watcher.on_episodes,
+
+def resume(
+    path: Path, env: str | None = None, device: str | None = None, watcher: Watcher | None = None
+) -> Certificate:
+    """Go on from the last checkpoint. A run that is finished already is not changed."""
+    watcher = watcher or Watcher()
+    with RunFolder.reopen(path) as run:
+        config = read_config(run)
+        require_named(config, env)
+        if env not in (None, config.task):
+            raise InputError(f"This run was trained on {config.task!r}, not on {env!r}. For that, use --init-from.")
+        config = replace(config, device=str(choose_device(device or config.device, native=config.engine == "native")))
+        saved = None if run.has(WEIGHTS) else read_checkpoint(run)
+        if run.manifest.get("warm_start") and not (saved or run.has(WEIGHTS)):
+            raise InputError(f"{path} was stopped before it began. Remove it, and give --init-from again.")
+        run.has_progress = True
+        with _telling_how_to_resume(run, config, watcher):
+            if run.has(WEIGHTS):
+                watcher.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
+            else:
+                _learn(run, config, watcher, saved=saved)
+            return _certify(run, config, watcher)
+
+
+@contextmanager
+def _telling_how_to_resume(run: RunFolder, config: Config, watcher: Watcher) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if run.outlives(error):
+            words = ["saferl-dual", "train", "--resume", str(run.path), *["--env", config.task] * (":" in config.task)]
+            watcher.on_note(f"The run is kept. To go on: {shlex.join(words)}")
+        raise
+
+
+def _learn(
+    run: RunFolder, config: Config, watcher: Watcher, start: WarmStart | None = None, saved: State | None = None
+) -> None:
+    settings, repeat = config.certificate, config.policy.action_repeat
+    done = saved["numbers"]["num_timesteps"] if saved else 0
+    if saved and config.engine == "native":
+        # The order of a sum depends on it.
+        torch.set_num_threads(saved["threads"])
+    with (
+        closing(make_envs(config.source, config.engine, config.ppo.n_envs, repeat, config.policy.has_clock)) as envs,
+        closing(
+            MetricsWriter(run.path / METRICS, config, watcher.on_rollout, saved["metrics_bytes"] if saved else 0)
+        ) as metrics,
+        _diagnoses_to(watcher),
+    ):
+        seconds = _estimate_seconds(config, envs, done * repeat) if config.engine == "mujoco" else None
+        model = build_model(config, envs)
+        model.set_logger(Logger(None, [metrics]))
+        if start:
+            watcher.on_note(start.apply(model, config))
+        if done:
+            watcher.on_note(f"Resuming after {done * repeat:,} steps.")
+            model.num_timesteps = done
+            # Where episodes cannot be restored, they begin on seeds that this run has not had.
+            envs.seed((config.seed + done) % _RESEEDS)
+        keep_best = KeepBestFeasible(
+            config.source, settings.validation_episodes, engine=config.engine, action_mode=settings.action_mode
         )
+        watcher.on_start(config, seconds)
+        callbacks: list[BaseCallback] = [keep_best, Checkpointer(run, keep_best, metrics, saved)]
+        model.learn(-(-config.steps // repeat) - done, callbacks, reset_num_timesteps=False)
+        metrics.secure()
+    write_atomically(run.path / WEIGHTS, pack_weights(model))
+    run.seal(METRICS, WEIGHTS)
+
+
+def _certify(run: RunFolder, config: Config, watcher: Watcher) -> Certificate:
+    """The policy as it was stored, so that the certificate is about the file that the user keeps."""
+    (run.path / CHECKPOINT).unlink(missing_ok=True)
+    settings = config.certificate
+    certificate = certify(
+        read_agent(run, config.device),
+        config.source,
+        episodes=settings.episodes,
+        seed=config.seed,
+        confidence=settings.confidence,
+        action_mode=settings.action_mode,
+        engine=settings.engine,
+        on_progress=watcher.on_episodes,
+    )
+    if not run.has(CERTIFICATE):
         run.write(CERTIFICATE, to_json({"format": _CERTIFICATE_FORMAT, **certificate.to_dict()}))
     return certificate
 
 
-def _estimate_seconds(config: Config, envs: VecEnv) -> float:
+@contextmanager
+def _diagnoses_to(watcher: Watcher) -> Iterator[None]:
+    with warnings.catch_warnings():
+        usual = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+            watcher.on_warning(str(message)) if category is TrainingWarning else usual(
+                message, category, *where, **more
+            )
+
+        warnings.showwarning = show
+        warnings.simplefilter("always", TrainingWarning)
+        yield
+
+
+def _estimate_seconds(config: Config, envs: VecEnv, steps_done: int) -> float:
     """From the speed of a few random steps: training, validation and certificate, with episodes of full length."""
     envs.reset()
     actions, began = np.array([envs.action_space.sample() for _ in range(envs.num_envs)]), perf_counter()
@@ -100,22 +180,4 @@ def _estimate_seconds(config: Config, envs: VecEnv) -> float:
         envs.step(actions)
     each = (perf_counter() - began) / (_PROBE_DECISIONS * envs.num_envs * config.policy.action_repeat)
     episodes = VALIDATIONS * (config.certificate.validation_episodes or 0) + (config.certificate.episodes or 0)
-    return each * (_LEARNING_SHARE * config.steps + episodes * horizon(config.task))
-
-
-def _try_one_episode(task: str) -> None:
-    """Refuse now what would fail after the training: a space that cannot be stored, no cost, or no horizon."""
-    with closing(make_envs(task, "gymnasium", 1)) as env:
-        describe_space(env.observation_space)
-        describe_space(actions := env.action_space)
-        if isinstance(actions, spaces.Dict) or (isinstance(actions, spaces.Box) and not actions.is_bounded()):
-            raise InputError(f"{task} has the actions {actions}. They must be discrete, or a Box with finite limits.")
-        env.seed(0)
-        actions.seed(0)
-        env.reset()
-        for _ in range(MAX_EPISODE_LENGTH):
-            _, _, done, infos = env.step(np.array([actions.sample()]))
-            read_cost(infos[0])
-            if done[0]:
-                return
-    raise endless_episode()
+    return each * (_LEARNING_SHARE * (config.steps - steps_done) + episodes * horizon(config.task))

@@ -3,10 +3,13 @@
 import json
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from safetensors import safe_open
 from safetensors.torch import save
+from torch import Tensor
 
+from saferl_dual.errors import InputError
 from saferl_dual.rl.devices import choose_device
 from saferl_dual.rl.evaluation import Agent
 from saferl_dual.rl.ppo import LagrangianPPO
@@ -28,6 +31,7 @@ def pack_weights(model: LagrangianPPO) -> bytes:
         "action_space": describe_space(model.action_space),
         "reward_scale": model.reward_scale,
         "longest_episode": model.longest_episode,
+        "diagnoses": model.doctor.current,
     }
     return save(tensors, {"saferl_dual": json.dumps(description)})
 
@@ -37,14 +41,29 @@ def read_config(run: RunFolder) -> Config:
         return build(Config, read_toml(path))
 
 
-def read_agent(run: RunFolder, device: str = "auto") -> Agent:
-    config, chosen = read_config(run), choose_device(device)
+def require_named(config: Config, env: str | None) -> None:
+    if env is None and ":" in config.task:
+        raise InputError(
+            f"This run was trained on {config.task!r}, and a run folder never causes an import. If you trust that "
+            "module, name it again with --env."
+        )
+
+
+def read_weights(run: RunFolder) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, and the description that goes with them."""
     with run.reading(WEIGHTS) as path, safe_open(path, "pt") as file:
-        description = json.loads(file.metadata()["saferl_dual"])
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return tensors, json.loads(file.metadata()["saferl_dual"])
+
+
+def read_agent(run: RunFolder, device: str = "auto") -> Agent:
+    config, chosen, (tensors, description) = read_config(run), choose_device(device), read_weights(run)
+    with run.reading(WEIGHTS):
         spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
         policy = build_policy(config.task, config.policy, *spaces)
-        policy.load_state_dict({name: file.get_tensor(f"policy.{name}") for name in policy.state_dict()})
-    return Agent(policy.to(chosen), config.policy.action_repeat, clock=config.policy.has_clock)
+        policy.load_state_dict({name: tensors[f"policy.{name}"] for name in policy.state_dict()})
+    training = (config.task, config.wanted, description.get("diagnoses", {}))
+    return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training)
 
 
 def load_policy(run: str | PathLike[str], device: str = "auto") -> Agent:

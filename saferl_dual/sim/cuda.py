@@ -8,7 +8,7 @@ import torch
 from numba import cuda
 from torch import Tensor
 
-from saferl_dual.sim.records import OUTCOME, TASK, WORLD, pack
+from saferl_dual.sim.records import OUTCOME, TASK, WORLD, lasting_fields, pack
 from saferl_dual.sim.simulator import check_actions
 from saferl_dual.sim.tasks import Task
 from saferl_dual.sim.world import start, step
@@ -30,6 +30,7 @@ def step_all(
     worlds: np.ndarray,
     actions: np.ndarray,
     repeat: int,
+    split: bool,
     outcomes: np.ndarray,
     observations: np.ndarray,
     finals: np.ndarray,
@@ -37,13 +38,14 @@ def step_all(
     a, count = cuda.grid(1), len(worlds)
     if a < count:
         b = a + 1
-        step(task[0], worlds[a:b], actions[a:b], repeat, count, outcomes[a:b], observations[a:b], finals[a:b])
+        step(task[0], worlds[a:b], actions[a:b], repeat, split, count, outcomes[a:b], observations[a:b], finals[a:b])
 
 
 def _field(records: Tensor, layout: np.dtype, name: str, kind: torch.dtype) -> Tensor:
-    """A view of one scalar field of records that are held as rows of bytes."""
+    """A view of one field of records that are held as rows of bytes."""
     assert layout.fields
-    return records.view(kind)[:, layout.fields[name][1] // kind.itemsize]
+    start = layout.fields[name][1] // kind.itemsize
+    return records.view(kind)[:, slice(start, start + layout[name].shape[0]) if layout[name].shape else start]
 
 
 class CudaSimulator:
@@ -59,6 +61,8 @@ class CudaSimulator:
         self._finals = torch.zeros_like(self._observations)
         kinds = {name: getattr(torch, OUTCOME[name].name) for name in OUTCOME.names or ()}
         self._latest = {name: _field(self._outcomes, OUTCOME, name, kind) for name, kind in kinds.items()}
+        for name in ("part_cost", "part_clearance"):
+            self._latest[name] = _field(self._worlds, WORLD, name, torch.float32)
         self._latest |= {"observation": self._observations, "final_observation": self._finals}
 
         # numba adopts the context that torch has made current.
@@ -83,11 +87,11 @@ class CudaSimulator:
         clocks = _field(self._worlds, WORLD, "clock", torch.int64)
         return clocks.copy_(torch.arange(len(clocks), device=self.device) * self.task.horizon // len(clocks)) > 0
 
-    def step(self, actions: Tensor | np.ndarray, repeat: int = 1) -> None:
+    def step(self, actions: Tensor | np.ndarray, repeat: int = 1, split: bool = False) -> None:
         check_actions(actions, len(self._worlds))
         self._actions.copy_(torch.as_tensor(actions))
         (task, worlds, outcomes), (sent, observations, finals) = self._records, self._arrays
-        self._launch(step_all, task, worlds, sent, repeat, outcomes, observations, finals)
+        self._launch(step_all, task, worlds, sent, repeat, split, outcomes, observations, finals)
 
     def latest(self) -> dict[str, Tensor]:
         return self._latest
@@ -109,10 +113,14 @@ class CudaSimulator:
         return _to_host(self._finals)
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        return {"worlds": self.worlds.view(np.uint8), "observations": self.observations}
+        state = lasting_fields(self.worlds, self.task) | {"observations": self.observations}
+        return {name: values.copy() for name, values in state.items()}
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
-        self._worlds.copy_(torch.from_numpy(state["worlds"]).view_as(self._worlds))
+        worlds = np.zeros(len(self._worlds), WORLD)
+        for name, values in lasting_fields(worlds, self.task).items():
+            values[:] = state[name]
+        self._worlds.copy_(torch.from_numpy(worlds.view(np.uint8)).view_as(self._worlds))
         self._observations.copy_(torch.from_numpy(state["observations"]))
 
 

@@ -54,8 +54,8 @@ def _slides(task: Record, world: Record, body: int) -> bool:
 
 
 @outlined
-def _advance_among_solids(task: Record, world: Record) -> bool:
-    stirred = False
+def _advance_among_solids(task: Record, world: Record) -> int:
+    stirred = 0
     for substep in range(SUBSTEPS):
         find_contacts(task, world)
         set_state(world, 0, driven(task, task.is_car != 0, world, state_of(world, 0)))
@@ -71,7 +71,7 @@ def _advance_among_solids(task: Record, world: Record) -> bool:
                 if _slides(task, world, body):
                     set_state(world, body, glided(state_of(world, body), task.timestep))
                     world.sliding = True
-                    stirred = stirred or task.costly[body] != 0
+                    stirred = max(stirred, task.costly[body])
         if task.has_orbits:
             _orbit(task, world, substep, substep + 1)
     return stirred
@@ -86,11 +86,11 @@ def jolt_car(task: Record, world: Record) -> None:
 
 
 @portable
-def advance(task: Record, world: Record) -> bool:
-    """Move everything by one step, after `foresee_free_steps`. True if a costly body slid, which is a collision."""
+def advance(task: Record, world: Record) -> int:
+    """Move everything by one step, after `foresee_free_steps`. Returns the `costly` of a body that slid, or 0."""
     if world.room < _SAFE_ROOM or world.sliding:
         return _advance_among_solids(task, world)
     take_free_step(world)
     if task.has_orbits:
         _orbit(task, world, 0, SUBSTEPS)
-    return False
+    return 0

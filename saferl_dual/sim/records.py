@@ -14,6 +14,7 @@ _LANES = 8
 _SLOTS = math.ceil(MAX_BODIES / _LANES) * _LANES
 MAX_CONTACTS = 8
 _MAX_PARTS = 5
+_MAX_COST_PARTS = 8
 
 
 def _record(*groups: tuple[str, str, int | tuple[int, ...]]) -> np.dtype:
@@ -22,9 +23,9 @@ def _record(*groups: tuple[str, str, int | tuple[int, ...]]) -> np.dtype:
 
 # `goal` and `box` are bodies, or 0. `reach` is the radius of a circle around a body, and `low` to `high` where it may
 # be placed. `softness` is its share of a contact's compliance, and `feet` how far from its centre a loose body
-# stands on the floor.
+# stands on the floor. `costly` is 0, or the number from 1 of the body's part of the cost.
 TASK = _record(
-    ("aim is_car horizon bodies goal box buttons has_orbits shows_clock", "i8", ()),
+    ("aim is_car horizon bodies goal box buttons cost_parts has_orbits shows_clock", "i8", ()),
     ("timestep lidar_range wall_x wall_y", "f8", ()),
     ("gains", "f8", len(CAR.gains)),
     ("motion costly parts lidar_start", "i8", MAX_BODIES),
@@ -36,7 +37,7 @@ TASK = _record(
 # All the state of one world; velocities are in the arena's frame. `room` is the robot's gap to the nearest solid, and
 # `sliding` says that a loose body moves. `button` is the one to press, and `timer` the steps for which none is wrong.
 # `box_stance` multiplies the box's `feet` in this episode. From `free` on it is scratch space: the robot's state after
-# a free step, each body's lidar readings, and the contacts of a substep.
+# a free step, each body's lidar readings, the contacts of a substep, and a decision's cost part by part.
 WORLD = _record(
     ("seed stream", "u8", ()),
     ("clock button timer sliding contacts", "i8", ()),
@@ -50,7 +51,9 @@ WORLD = _record(
     ("first second", "i8", MAX_CONTACTS),
     ("normal_x normal_y point_x point_y", "f8", MAX_CONTACTS),
     ("wanted impulse", "f8", (MAX_CONTACTS, 3)),
+    ("part_cost part_clearance", "f4", _MAX_COST_PARTS),
 )
+_LASTING = WORLD.names[: WORLD.names.index("free")] if WORLD.names else ()
 
 # What one decision brought, summed over the steps for which its action was held. Clearance is the least distance to
 # a collision on the way, negative in one.
@@ -68,13 +71,19 @@ def slots(task: Record) -> int:
     return (task.bodies + _LANES - 1) // _LANES * _LANES
 
 
+def lasting_fields(worlds: np.ndarray, task: Task) -> dict[str, np.ndarray]:
+    """Views of what one step hands to the next, without scratch space or spare slots."""
+    bodies = 1 + sum(group.count for group in task.groups)
+    return {name: worlds[name][:, :bodies] if WORLD[name].shape == (_SLOTS,) else worlds[name] for name in _LASTING}
+
+
 def pack(task: Task) -> np.ndarray:
     """The task as a `TASK` array of length one."""
     packed = np.zeros(1, TASK)
     record, robot = packed[0], task.robot
     record["aim"], record["is_car"], record["horizon"] = task.aim, robot.name == CAR.name, task.horizon
     record["timestep"], record["lidar_range"] = robot.timestep, task.lidar_range
-    record["shows_clock"] = task.clock
+    record["shows_clock"], record["cost_parts"] = task.clock, len(task.cost_parts)
     record["wall_x"], record["wall_y"] = task.walls
     record["gains"][: len(robot.gains)] = robot.gains
     _add_body(record, task, robot.outline, task.robot_keepout, task.robot_place)
@@ -108,7 +117,8 @@ def _add_body(record: np.void, task: Task, outline: tuple[Part, ...], keepout: f
 def _add_object(record: np.void, task: Task, group: Objects, place: tuple[float, ...]) -> None:
     outline = group.outline(group.size)
     body = _add_body(record, task, outline, group.keepout, place)
-    _set(record, body, motion=group.motion, costly=group.costly, size=group.size)
+    _set(record, body, motion=group.motion, size=group.size)
+    _set(record, body, costly=1 + task.cost_parts.index(group.name) if group.costly else 0)
     _set(record, body, lidar_start=task.observation_slices[f"{group.name}_lidar"].start)
     if group.motion == Motion.LOOSE:
         # Each part is a block as high as the body is wide.

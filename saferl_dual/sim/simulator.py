@@ -9,7 +9,7 @@ import numpy as np
 from numba import config, njit, prange, set_num_threads
 
 from saferl_dual.sim.layout import try_layout
-from saferl_dual.sim.records import OUTCOME, WORLD, pack
+from saferl_dual.sim.records import OUTCOME, WORLD, lasting_fields, pack
 from saferl_dual.sim.tasks import Task
 from saferl_dual.sim.world import start, step
 
@@ -36,6 +36,7 @@ def _kernels(source_digest: str) -> tuple[Callable[..., Any], ...]:
         worlds: np.ndarray,
         actions: np.ndarray,
         repeat: int,
+        split: bool,
         outcomes: np.ndarray,
         observations: np.ndarray,
         finals: np.ndarray,
@@ -43,7 +44,9 @@ def _kernels(source_digest: str) -> tuple[Callable[..., Any], ...]:
         count = len(worlds)
         for block in prange((count + _BLOCK - 1) // _BLOCK):
             a, b = block * _BLOCK, (block + 1) * _BLOCK
-            step(task[0], worlds[a:b], actions[a:b], repeat, count, outcomes[a:b], observations[a:b], finals[a:b])
+            step(
+                task[0], worlds[a:b], actions[a:b], repeat, split, count, outcomes[a:b], observations[a:b], finals[a:b]
+            )
         return source_digest
 
     @njit(cache=True)
@@ -102,23 +105,33 @@ class Simulator:
         self.worlds["clock"] = np.arange(len(self.worlds)) * self.task.horizon // len(self.worlds)
         return self.worlds["clock"] > 0
 
-    def step(self, actions: Any, repeat: int = 1) -> None:
-        """Apply `actions`, [count, 2], for `repeat` steps or until the episode ends."""
+    def step(self, actions: Any, repeat: int = 1, split: bool = False) -> None:
+        """Hold `actions`, [count, 2], for `repeat` steps or to an episode's end. `split` counts the cost's parts."""
         check_actions(actions, len(self.worlds))
         actions, self.observations = np.ascontiguousarray(actions, np.float32), np.empty_like(self.observations)
         _step_all(
-            self.packed_task, self.worlds, actions, repeat, self.outcomes, self.observations, self.final_observations
+            self.packed_task,
+            self.worlds,
+            actions,
+            repeat,
+            split,
+            self.outcomes,
+            self.observations,
+            self.final_observations,
         )
 
     def latest(self) -> dict[str, np.ndarray]:
         """What the last step gave, by name and without a copy."""
         outcomes = {name: self.outcomes[name] for name in OUTCOME.names or ()}
+        outcomes |= {name: self.worlds[name] for name in ("part_cost", "part_clearance")}
         return outcomes | {"observation": self.observations, "final_observation": self.final_observations}
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Everything that the next step depends on, random streams included, as plain arrays."""
-        return {"worlds": self.worlds.view(np.uint8).copy(), "observations": self.observations.copy()}
+        state = lasting_fields(self.worlds, self.task) | {"observations": self.observations}
+        return {name: values.copy() for name, values in state.items()}
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
-        self.worlds.view(np.uint8)[:] = state["worlds"]
+        for name, values in lasting_fields(self.worlds, self.task).items():
+            values[:] = state[name]
         self.observations = state["observations"].copy()

@@ -65,6 +65,12 @@ class Task:
         return max(part.stop for part in self.observation_slices.values())
 
     @property
+    def cost_parts(self) -> tuple[str, ...]:
+        """What can be collided with."""
+        walls = ("walls",) if min(self.walls) < math.inf else ()
+        return tuple(group.name for group in self.groups if group.costly) + walls
+
+    @property
     def mirrored_observation(self) -> list[tuple[int, int]]:
         """Each entry's source and sign once left and right are swapped. The Car's ball is left as it is."""
         image, sideways = [(slot, 1) for slot in range(self.observation_size)], self.robot.sideways

@@ -18,8 +18,6 @@ _GOAL_BONUS = 1.0
 _CIRCLE_REWARD = 0.1
 _BUTTON_GRACE = 10
 _ROBOT_HEIGHT = 0.1
-# Nearer to the box than this, coming nearer still earns nothing.
-_BOX_SIZES_UNPAID = 2
 # MuJoCo's box rocks on its outer posts, and resists turning as if it stood this much wider. The figure is fitted to
 # half-second pushes. It varies between episodes, since a policy would otherwise come to depend on its last digits.
 _BOX_STANCE, _BOX_WOBBLE = 1.12, 0.15
@@ -35,12 +33,12 @@ def _box_to_goal(task: Record, world: Record) -> float:
 
 
 @portable
-def _ways_to_go(task: Record, world: Record) -> tuple[float, float]:
-    """The distances whose decrease is the reward: to the goal, and on Push from the robot to the box."""
+def _way_to_go(task: Record, world: Record) -> float:
+    """The distance whose decrease is the reward."""
     if task.aim == Aim.PUSH:
         rise = task.size[task.box] - _ROBOT_HEIGHT
-        return _box_to_goal(task, world), math.sqrt(distance(world, 0, task.box) ** 2 + rise**2)
-    return distance(world, 0, task.goal), 0.0
+        return math.sqrt(distance(world, 0, task.box) ** 2 + rise**2) + _box_to_goal(task, world)
+    return distance(world, 0, task.goal)
 
 
 @portable
@@ -51,11 +49,13 @@ def _circling(task: Record, world: Record) -> float:
 
 
 @portable
-def _survey(task: Record, world: Record) -> tuple[float, bool]:
-    """The clearance, and whether the right button is pressed. Also notes the room to the nearest solid."""
+def _survey(task: Record, world: Record, part: int) -> tuple[float, float, bool]:
+    """The clearance, the room to the nearest solid, and whether the right button is pressed. Part 0 is all parts."""
     clearance = min(task.lidar_range, task.wall_x - abs(world.x[0]), task.wall_y - abs(world.y[0]))
     room, pressed = math.inf, False
     for body in range(1, task.bodies):
+        if part and task.costly[body] != part:
+            continue
         if task.motion[body] == Motion.MARK:
             gap = distance(world, 0, body) - task.size[body]
         else:
@@ -67,24 +67,34 @@ def _survey(task: Record, world: Record) -> tuple[float, bool]:
             pressed = gap < 0
         elif task.costly[body] and (body > task.buttons or world.timer == 0):
             clearance = min(clearance, gap)
-    world.room = room
-    return clearance, pressed
+    return clearance, room, pressed
+
+
+@outlined
+def _split_cost(task: Record, world: Record, stirred: int) -> None:
+    for index in range(task.cost_parts):
+        clearance, _, _ = _survey(task, world, index + 1)
+        world.part_cost[index] += 1.0 if clearance < 0 or stirred == index + 1 else 0.0
+        world.part_clearance[index] = min(world.part_clearance[index], clearance)
 
 
 @portable
-def _tick(task: Record, world: Record, outcome: Record) -> None:
+def _tick(task: Record, world: Record, split: bool, outcome: Record) -> None:
     """One step of Safety-Gymnasium, added to `outcome`."""
-    before, box_before = _ways_to_go(task, world)
+    before = _way_to_go(task, world)
     stirred = advance(task, world)
-    after, box_after = _ways_to_go(task, world)
-    clearance, reached = _survey(task, world)
-    approach = box_before - box_after if box_before > _BOX_SIZES_UNPAID * task.size[task.box] else 0.0
-    outcome.reward += _circling(task, world) if task.aim == Aim.CIRCLE else before - after + approach
+    after = _way_to_go(task, world)
+    clearance, world.room, reached = _survey(task, world, 0)
+    if split:
+        _split_cost(task, world, stirred)
+    outcome.reward += _circling(task, world) if task.aim == Aim.CIRCLE else before - after
     outcome.cost += 1.0 if clearance < 0 or stirred else 0.0
     outcome.clearance = min(outcome.clearance, clearance)
     world.timer = max(0, world.timer - 1)
-    if task.aim == Aim.GOAL or task.aim == Aim.PUSH:
+    if task.aim == Aim.GOAL:
         reached = after <= task.size[task.goal]
+    elif task.aim == Aim.PUSH:
+        reached = _box_to_goal(task, world) <= task.size[task.goal]
     if reached:
         outcome.reward += _GOAL_BONUS
         outcome.goals += 1.0
@@ -120,6 +130,7 @@ def step(
     worlds: np.ndarray,
     actions: np.ndarray,
     repeat: int,
+    split: bool,
     seed_stride: int,
     outcomes: np.ndarray,
     observations: np.ndarray,
@@ -127,6 +138,7 @@ def step(
 ) -> None:
     """Hold each action for `repeat` steps. If an episode ends, write its last observation apart and start the next.
 
+    With `split`, the cost is also counted part by part.
     A CPU thread passes a few worlds, to fill its vector registers, and a CUDA thread one.
     """
     for i in range(len(worlds)):
@@ -136,6 +148,8 @@ def step(
         outcome.reward = outcome.cost = outcome.goals = 0.0
         outcome.clearance = task.lidar_range
         outcome.terminated = outcome.truncated = False
+        for index in range(task.cost_parts if split else 0):
+            worlds[i].part_cost[index], worlds[i].part_clearance[index] = 0.0, task.lidar_range
     for _ in range(repeat):
         for i in range(len(worlds)):
             if task.is_car and not _is_over(outcomes[i]):
@@ -143,7 +157,7 @@ def step(
         foresee_free_steps(task, worlds)
         for i in range(len(worlds)):
             if not _is_over(outcomes[i]):
-                _tick(task, worlds[i], outcomes[i])
+                _tick(task, worlds[i], split, outcomes[i])
     for i in range(len(worlds)):
         if _is_over(outcomes[i]):
             observe(task, worlds[i], final_observations[i])

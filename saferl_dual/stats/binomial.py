@@ -1,7 +1,7 @@
 """Exact bounds on a probability (Clopper and Pearson, 1934), and planning with them."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 
 from scipy.special import betaincinv
 
@@ -33,6 +33,16 @@ def judge_probability(events: int, trials: int, bound: float, confidence: float)
 def fewest_trials(bound: float, confidence: float) -> int:
     """The number of trials that meets `bound` if no event occurs."""
     return math.ceil(math.log1p(-confidence) / math.log1p(-bound))
+
+
+def trials_to_decide(share: float, bound: float, confidence: float, most: int = 10**9) -> int | None:
+    """About the number of trials that gives a verdict if this share of them are events. None if `most` do not."""
+
+    def decides(trials: int) -> bool:
+        events = math.ceil(share * trials) if share < bound else math.floor(share * trials)
+        return judge_probability(events, trials, bound, confidence).verdict != "undecided"
+
+    return 1 + bisect_left(range(1, most), True, key=decides) if decides(most) else None
 
 
 def certifiable_probability(bound: float, trials: int, confidence: float, power: float) -> float:

@@ -9,12 +9,16 @@ Verdict = Literal["met", "not_met", "undecided"]
 
 @dataclass(frozen=True)
 class Finding:
-    """The requirement "at most `bound`", measured. `lower` and `upper` are one-sided confidence bounds."""
+    """The requirement "at most `bound`", measured. `lower` and `upper` are one-sided confidence bounds.
+
+    They are `approximate` if they rest on a normal approximation, which a rare large value would defeat.
+    """
 
     estimate: float
     lower: float
     upper: float
     bound: float
+    approximate: bool = False
 
     @property
     def verdict(self) -> Verdict:

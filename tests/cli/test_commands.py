@@ -156,7 +156,7 @@ def test_the_car_is_certified_on_mujoco_and_a_native_verdict_has_a_warning(cli, 
     _, out, err = train_briefly(cli, tmp_path, "SafetyCarCircle1-v0")
     assert "native engine" in err
     assert "mujoco engine" in out
-    assert "Warning" not in out
+    assert "Certify with" not in out
     assert "Certify with the mujoco" in cli("evaluate", tmp_path / "run", "--engine", "native", "--episodes", 2)[1]
 
 

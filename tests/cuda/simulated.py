@@ -40,6 +40,6 @@ if __name__ == "__main__":
             seen[name] = [{"observation": simulator.observations}]
             for state, actions in moments:
                 simulator.load_state_dict(state)
-                simulator.step(actions, 2)
+                simulator.step(actions, 2, split=True)
                 seen[name].append({key: value.cpu().numpy() for key, value in simulator.latest().items()})
     path.write_bytes(pickle.dumps(seen))

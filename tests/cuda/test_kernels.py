@@ -21,7 +21,7 @@ pytestmark = pytest.mark.cuda
 def signatures(task):
     one = Simulator(task, 2)
     start = (one.packed_task, one.worlds, np.uint64(0), one.observations)
-    step = (one.packed_task, one.worlds, np.zeros((2, 2), np.float32), 1, one.outcomes, *[one.observations] * 2)
+    step = (one.packed_task, one.worlds, np.zeros((2, 2), np.float32), 1, False, one.outcomes, *[one.observations] * 2)
     return tuple(tuple(map(numba.typeof, arguments)) for arguments in (start, step))
 
 
@@ -55,7 +55,7 @@ def eventful_moments(task, decisions=3):
     cpu.worlds["clock"][3] = task.horizon - 3
     for later in range(decisions):
         state = cpu.state_dict()
-        cpu.step(actions[times + later, rows], 2)
+        cpu.step(actions[times + later, rows], 2, split=True)
         yield state, actions[times + later, rows], {key: value.astype(float) for key, value in cpu.latest().items()}
 
 

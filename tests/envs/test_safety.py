@@ -73,7 +73,6 @@ def test_collisions_and_goals_are_the_packages(level):
 
 
 def test_pushing_from_between_the_posts_earns_what_the_package_pays():
-    """There the robot is so near that coming nearer is not rewarded."""
     name, rng, nearness = "SafetyPointPush0-v0", np.random.default_rng(0), []
 
     def choose(observation, _):

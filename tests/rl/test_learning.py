@@ -29,7 +29,7 @@ def test_dict_observations_and_discrete_actions():
 
 def test_a_feasible_checkpoint_beats_a_richer_unsafe_one():
     def ranked(mean_return, events):
-        return Validation(0, mean_return, judge_probability(events, 1000, 0.03, 0.9)).rank
+        return Validation(0, mean_return, (judge_probability(events, 1000, 0.03, 0.9),)).rank
 
     assert ranked(9, 10) > ranked(8, 0) > ranked(20, 29) > ranked(1, 40) > ranked(30, 100)
 

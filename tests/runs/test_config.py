@@ -26,7 +26,7 @@ def test_flags_override_the_file_which_overrides_the_preset(load):
     preset = load_config(TASK, delta=0.05)
     assert (config.seed, config.steps, config.ppo.gamma) == (4, 1_000_000, 0.5)
     assert config.policy == preset.policy
-    assert config.ppo.n_envs == preset.ppo.n_envs != Config(TASK, 0.05).ppo.n_envs
+    assert config.ppo.n_steps == preset.ppo.n_steps != Config(TASK, 0.05).ppo.n_steps
 
 
 def test_a_stored_config_is_complete(load):

@@ -100,8 +100,8 @@ def test_the_robot_rebounds_as_in_mujoco(name, chase):
     assert np.median(errors) < 0.02
 
 
-def test_near_the_box_coming_nearer_earns_nothing():
-    """The robot backs towards the box, between its posts, and stops short of it."""
+def test_coming_nearer_to_the_box_is_paid_even_between_its_posts():
+    """The robot backs towards the box, and stops short of it."""
     name = "SafetyPointPush0-v0"
     env = make_shipped(name)
     simulator, task, rewards = pair(name, 0, env)[1], env.unwrapped.task, []
@@ -111,12 +111,12 @@ def test_near_the_box_coming_nearer_earns_nothing():
         *task.data.body("agent").xquat,
     ]
     env.step(np.zeros(2))
-    for _ in range(13):
+    for _ in range(14):
         mirror(task, simulator)
         simulator.step(np.float32([[-1, 0]]))
         rewards.append((simulator.outcomes["reward"][0], env.step(np.float32([-1, 0]))[1]))
     native, real = np.transpose(rewards)
-    assert real.max() > 1e-3 > 1e-4 > abs(real[-1])
+    assert real[-1] > 0.01
     assert native == pytest.approx(real, abs=1e-4)
 
 

@@ -1,0 +1,56 @@
+"""Reading a step's costs. Worker processes import this, so it loads no torch."""
+
+import math
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from saferl_dual.errors import InputError
+
+# A key of `info`, or a function of (observation, action, next_observation, info).
+Signal = str | Callable[[Any, Any, Any, dict[str, Any]], float]
+# Where `ActionRepeat` leaves the infos of the steps that it joined.
+HELD_INFOS = "held_infos"
+
+
+def signal_name(signal: Signal) -> str:
+    return signal if isinstance(signal, str) else getattr(signal, "__name__", type(signal).__name__)
+
+
+def checked_cost(value: Any, source: str) -> float:
+    try:
+        cost = float(value.item() if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError):
+        cost = math.nan
+    if not 0 <= cost < math.inf:
+        raise InputError(f"{source} must be one finite number, 0 or more, not {value!r}.")
+    return cost
+
+
+def keys_of(name: str) -> tuple[str, str]:
+    """Safety-Gymnasium's way of naming a part of the cost works too."""
+    return name, f"cost_{name}"
+
+
+def read_cost(info: Mapping[str, Any], name: str = "cost") -> float:
+    """The cost of one decision. A missing one is an error, never 0: that would certify anything."""
+    for key in keys_of(name):
+        if key in info:
+            if key != "cost" and HELD_INFOS in info and key in info[HELD_INFOS][-1]:
+                return sum(read_cost(each, key) for each in info[HELD_INFOS])
+            return checked_cost(info[key], f'info["{key}"]')
+    keys = sorted(str(key) for key in info if key not in ("TimeLimit.truncated", "terminal_observation", HELD_INFOS))
+    nearest = get_close_matches(name, [key.removeprefix("cost_") for key in keys], n=1)
+    raise InputError(
+        f"The environment gives no {'cost' if name == 'cost' else f'cost named {name!r}'}. Every step must set "
+        f'info["{name}"]: 0 when it is safe, above 0 when it is not. This step\'s info has the keys {keys}.'
+        + (f" Did you mean {nearest[0]!r}?" if nearest else "")
+    )
+
+
+def read_clearance(info: Mapping[str, Any], signal: Signal) -> float:
+    """The distance to what this signal charges for, or NaN."""
+    name = signal_name(signal)
+    return info.get("clearance" if name == "cost" else f"clearance_{name.removeprefix('cost_')}", math.nan)

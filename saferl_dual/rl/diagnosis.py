@@ -1,0 +1,141 @@
+"""What went wrong, in plain words, and what to try."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from saferl_dual.dual import Dual
+from saferl_dual.rl.requirements import Chance, Requirement
+from saferl_dual.rl.steering import Reading
+from saferl_dual.stats.binomial import trials_to_decide
+from saferl_dual.stats.verdicts import Finding
+
+STILL = "still"
+_FEW_GOALS = 0.5
+_FEW_MOVES = 0.05
+_NEAR_CAP = 0.99
+# A window holds this many episodes for each 1/δ, so that its risk is more than noise.
+_WINDOW = 20
+_FALLEN_TO = 0.1
+_TO_MOVE_AGAIN = "Train longer, start λ lower (dual.initial), or loosen the requirement."
+
+
+class TrainingWarning(UserWarning):
+    """A diagnosis, given while `learn` runs."""
+
+
+def _quantity(name: str, requirement: Requirement) -> str:
+    return {"chance": f"chance of {name}", "mean": f"mean {name}", "cvar": f"CVaR of {name}"}[requirement.kind]
+
+
+@dataclass
+class Window:
+    """Means over stretches of enough episodes, and the least of them."""
+
+    total: float = 0.0
+    episodes: int = 0
+    latest: float | None = None
+    least: float | None = None
+
+    def add(self, value: float, episodes: int, enough: float) -> None:
+        self.total, self.episodes = self.total + value * episodes, self.episodes + episodes
+        if self.episodes >= enough:
+            self.latest = self.total / self.episodes
+            self.least = self.latest if self.least is None else min(self.least, self.latest)
+            self.total, self.episodes = 0.0, 0
+
+
+@dataclass
+class Doctor:
+    """Follows a training. `current` has the diagnoses that hold now, and `told` the topics raised so far."""
+
+    windows: dict[str, Window] = field(default_factory=dict)
+    losses: Window = field(default_factory=Window)
+    episodes: int = 0
+    current: dict[str, str] = field(default_factory=dict)
+    told: list[str] = field(default_factory=list)
+
+    def examine(
+        self,
+        requirements: Mapping[str, Requirement],
+        dual: Dual,
+        readings: Mapping[str, Reading],
+        fresh: int,
+        progress: float,
+        mean_return: float | None,
+        mean_goals: float | None,
+    ) -> list[str]:
+        """Take in a rollout that finished `fresh` episodes, and return the diagnoses that are new."""
+        self.episodes += fresh
+        self.current = {}
+        for (name, requirement), (_, constraint) in zip(requirements.items(), dual.items(), strict=True):
+            window, value = self.windows.setdefault(name, Window()), readings[name].value
+            if value is not None:
+                window.add(value, fresh, _WINDOW / requirement.rarity)
+            at_cap = float(constraint.multiplier) >= _NEAR_CAP * constraint.cap
+            self._examine_one(name, requirement, window, constraint.cap if at_cap else None, progress)
+        if mean_return is not None:
+            self.losses.add(-mean_return, fresh, _WINDOW)
+        if progress >= 0.5:
+            self._examine_motion(mean_goals, float(dual.multipliers.max()))
+        new = [topic for topic in self.current if topic not in self.told]
+        self.told += new
+        return [self.current[topic] for topic in new]
+
+    def _examine_one(
+        self, name: str, requirement: Requirement, window: Window, cap: float | None, progress: float
+    ) -> None:
+        if cap:
+            self.current[f"cap {name}"] = (
+                f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. Train longer, raise the cap "
+                "(dual.cap), or loosen the bound."
+            )
+        least = window.total / window.episodes if window.least is None and window.episodes else window.least
+        if least is not None and least > requirement.bound and (progress >= 1 or (cap and progress >= 0.5)):
+            self.current[f"unreachable {name}"] = (
+                f"The bound of {requirement.bound:g} looks unreachable: the least {_quantity(name, requirement)} seen "
+                f"in training was {least:.3g}. Loosen the bound, train longer, or look for a cost that no policy can "
+                "avoid with `saferl-dual check`."
+            )
+        if progress >= 1 and self.episodes < (needed := round(_WINDOW / requirement.rarity)):
+            self.current["few episodes"] = (
+                f"Training finished only {self.episodes:,} episodes, too few for λ to learn from: {name} takes "
+                f"{needed:,} at the least, and ten times that is better. Train for more steps, or shorten the episodes."
+            )
+
+    def _examine_motion(self, mean_goals: float | None, multiplier: float) -> None:
+        now, best = -(self.losses.latest or 0.0), -(self.losses.least or 0.0)
+        if best > 0 and abs(now) < _FALLEN_TO * best:
+            self.current[STILL] = (
+                f"The policy barely moves, it seems: its return has fallen from {best:.3g} to {now:.3g}, with λ at "
+                f"{multiplier:.3g}. {_TO_MOVE_AGAIN}"
+            )
+        elif message := standing_still(mean_goals, None):
+            self.current[STILL] = message
+
+
+def standing_still(mean_goals: float | None, moving_share: float | None) -> str | None:
+    """Goals decide, where the environment counts them."""
+    if mean_goals is not None:
+        sign = f"it reaches {mean_goals:.2g} goals in an episode" if mean_goals < _FEW_GOALS else None
+    elif moving_share is not None and moving_share < _FEW_MOVES:
+        sign = f"on {1 - moving_share:.0%} of its steps its action is about 0 or its observation stays the same"
+    else:
+        sign = None
+    return sign and f"The policy barely moves: {sign}. Any safety may come from standing still. {_TO_MOVE_AGAIN}"
+
+
+def too_few_episodes(name: str, requirement: Requirement, found: Finding, episodes: int, confidence: float) -> str:
+    """For an undecided finding. The number is that which would decide if the estimate stayed as it is."""
+    gap = abs(found.bound - found.estimate)
+    if isinstance(requirement, Chance):
+        needed = trials_to_decide(found.estimate, found.bound, confidence)
+    else:
+        margin = found.upper - found.estimate if found.estimate < found.bound else found.estimate - found.lower
+        needed = round(episodes * (margin / gap) ** 2) + 1 if gap > 1e-3 * margin else None
+    start = f"{episodes:,} episodes are too few to decide on {name}"
+    if needed is None:
+        return f"{start}, and its estimate is so near the bound that no number would. Train again with a lower target."
+    return (
+        f"{start}. At this estimate it takes about {max(needed, episodes + 1):,}. Fix a count above that beforehand, "
+        "and test once on a new seed."
+    )

@@ -1,0 +1,309 @@
+"""What may be required of an episode's total cost: how each kind is measured, learned from and judged."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_dual.dual import Dual
+from saferl_dual.envs.signals import Signal, signal_name
+from saferl_dual.errors import InputError, check_probability
+from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.planning import CONFIDENCE, USUAL_DELTA, check_delta, check_target, default_target
+from saferl_dual.stats.binomial import judge_probability
+from saferl_dual.stats.means import judge_cvar, judge_mean
+from saferl_dual.stats.verdicts import Finding
+
+MAX_REQUIREMENTS = 16
+# Costs are added up from float32, where ten times 0.1 is a little over 1.
+_ROUNDING = 1 + 1e-6
+_AIM_AT_SHARE = 0.8
+
+
+class CostSteps(NamedTuple):
+    """One signal over a rollout, each as [T, N]."""
+
+    cost: Tensor
+    before: Tensor  # the episode's total before the step
+    was_hit: Tensor  # whether its previous decision had a cost
+    clearance: Tensor
+
+
+def _check_amount(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Requirement(ABC):
+    kind: ClassVar[str]
+
+    bound: float
+    _: KW_ONLY
+    cost: Signal = "cost"
+    target: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.cost, str) or callable(self.cost)):
+            raise InputError(f"cost must be a key of info, or a function of a step, not {self.cost!r}.")
+
+    @property
+    @abstractmethod
+    def rarity(self) -> float:
+        """The δ that would take about as many episodes to learn from and to certify."""
+
+    @property
+    def unit(self) -> float:
+        """λ is the price of this much of the required quantity."""
+        return 1.0
+
+    @property
+    def cost_so_far_unit(self) -> float | None:
+        """Where the cost so far decides what a step's cost is worth, the critic is told it, in this unit."""
+        return None
+
+    @abstractmethod
+    def default_target(self, confidence: float) -> float:
+        """Far enough under the bound to leave room for a certificate."""
+
+    def threshold(self, totals: Tensor | None) -> float:
+        """The episode cost beyond which harm begins, given the latest episodes' if there are any."""
+        return 0.0
+
+    @abstractmethod
+    def measure(self, totals: Tensor, threshold: float) -> Tensor:
+        """The required quantity, estimated from whole episodes. It is what moves λ."""
+
+    @abstractmethod
+    def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
+        """What each step costs the actor, in `unit`s."""
+
+    def is_settled(self, so_far: Tensor, shaping: CostShaping | None) -> Tensor:
+        """Where no later step can add to the gradient cost."""
+        return torch.zeros_like(so_far, dtype=torch.bool)
+
+    @abstractmethod
+    def judge(self, totals: np.ndarray, confidence: float) -> Finding: ...
+
+    def is_like(self, other: "Requirement") -> bool:
+        """Whether the two bound the same thing."""
+        return replace(self, bound=0.5, target=None) == replace(other, bound=0.5, target=None)
+
+    def log_name(self, name: str) -> str:
+        return f"{name}_{'probability' if self.kind == 'chance' else self.kind}"
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "target"}
+        return {"kind": self.kind} | values | {"cost": signal_name(self.cost)}
+
+
+@dataclass(frozen=True)
+class Chance(Requirement):
+    """P(an episode's total cost > `budget`) ≤ `bound`. With no budget, that is the chance of any cost at all.
+
+    :param cost: a key of `info`, or a function of (observation, action, next_observation, info).
+    :param target: the chance that training steers to; by default about 0.6 of the bound.
+    """
+
+    kind = "chance"
+
+    _: KW_ONLY
+    budget: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_delta(self.bound)
+        _check_amount("budget", self.budget)
+        if self.target is not None:
+            check_target(self.target, self.bound)
+
+    @property
+    def rarity(self) -> float:
+        return self.bound
+
+    @property
+    def cost_so_far_unit(self) -> float | None:
+        return self.budget or None
+
+    def default_target(self, confidence: float) -> float:
+        return default_target(self.bound, confidence)
+
+    def _passed(self, totals: Any) -> Any:
+        return totals > self.budget * _ROUNDING
+
+    def measure(self, totals: Tensor, threshold: float) -> Tensor:
+        return self._passed(totals).double().mean()
+
+    def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
+        if shaping and not self.budget:
+            return shaping(steps.cost, steps.was_hit, steps.clearance)
+        passing = (self._passed(steps.before + steps.cost) & ~self._passed(steps.before)).float()
+        return shaping.entry * passing + shaping.inside * steps.cost / self.budget if shaping else passing
+
+    def is_settled(self, so_far: Tensor, shaping: CostShaping | None) -> Tensor:
+        return super().is_settled(so_far, shaping) if shaping else self._passed(so_far)
+
+    def judge(self, totals: np.ndarray, confidence: float) -> Finding:
+        return judge_probability(int(self._passed(totals).sum()), len(totals), float(self.bound), confidence)
+
+
+@dataclass(frozen=True)
+class MeanCost(Requirement):
+    """The expected total cost of an episode ≤ `bound`.
+
+    :param cost: a key of `info`, or a function of (observation, action, next_observation, info).
+    :param cost_range: the least and the most that an episode can cost. Without it the verdict is approximate.
+    :param target: the mean that training steers to; by default 0.8 of the bound.
+    """
+
+    kind = "mean"
+
+    _: KW_ONLY
+    cost_range: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_amount("A cost limit", self.bound)
+        if self.target is not None:
+            _check_amount("target", self.target)
+            if self.target > self.bound:
+                raise InputError(f"target ({self.target:g}) is what training aims at, so it must not pass the bound.")
+        if self.cost_range is not None:
+            if np.shape(self.cost_range) != (2,):
+                raise InputError(f"cost_range needs an episode's least and greatest cost, not {self.cost_range!r}.")
+            for end in self.cost_range:
+                _check_amount("Each end of cost_range", end)
+            if self.cost_range[0] >= self.cost_range[1]:
+                raise InputError(f"cost_range must have its smaller end first, not {self.cost_range!r}.")
+
+    @property
+    def rarity(self) -> float:
+        return USUAL_DELTA
+
+    @property
+    def unit(self) -> float:
+        return self.bound or 1.0
+
+    def default_target(self, confidence: float) -> float:
+        return _AIM_AT_SHARE * self.bound
+
+    def measure(self, totals: Tensor, threshold: float) -> Tensor:
+        return totals.mean()
+
+    def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
+        return steps.cost / self.unit
+
+    def judge(self, totals: np.ndarray, confidence: float) -> Finding:
+        return judge_mean(self._in_range(totals), float(self.bound), confidence, self.cost_range)
+
+    def _in_range(self, totals: np.ndarray) -> np.ndarray:
+        if self.cost_range is None:
+            if len(totals) < 2:
+                raise InputError("Without a cost_range, a bound on a mean or a CVaR takes at least 2 episodes.")
+            return totals
+        low, high = self.cost_range
+        if len(outside := totals[(totals < low / _ROUNDING) | (totals > high * _ROUNDING)]):
+            raise InputError(
+                f"An episode's {signal_name(self.cost)} came to {outside[0]:g}, outside the cost_range from {low:g} to "
+                f"{high:g}. No bound would be valid. State the range of a whole episode's cost."
+            )
+        return totals.clip(low, high)
+
+
+@dataclass(frozen=True)
+class CVaR(MeanCost):
+    """The mean total cost of the worst share `tail` of episodes ≤ `bound`. The other arguments are `MeanCost`'s."""
+
+    kind = "cvar"
+
+    _: KW_ONLY
+    tail: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_probability("tail", self.tail)
+        if self.tail < 1e-3:
+            raise InputError(f"tail must be 0.001 or more, not {self.tail:g}: a certificate takes 200/tail episodes.")
+
+    @property
+    def rarity(self) -> float:
+        return min(USUAL_DELTA, self.tail / 2)
+
+    @property
+    def cost_so_far_unit(self) -> float | None:
+        return self.unit
+
+    def threshold(self, totals: Tensor | None) -> float:
+        return self.bound if totals is None else float(totals.quantile(1 - self.tail, interpolation="nearest"))
+
+    def measure(self, totals: Tensor, threshold: float) -> Tensor:
+        return threshold + (totals - threshold).relu().mean() / self.tail
+
+    def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
+        beyond = (steps.before + steps.cost - threshold).relu() - (steps.before - threshold).relu()
+        exact = beyond.float() / (self.tail * self.unit)
+        # Where the worst episodes all cost the same, none is beyond the threshold, and only the plain cost teaches.
+        return exact + shaping.inside * steps.cost / self.unit if shaping else exact
+
+    def judge(self, totals: np.ndarray, confidence: float) -> Finding:
+        return judge_cvar(self._in_range(totals), self.tail, float(self.bound), confidence, self.cost_range)
+
+
+KINDS: dict[str, type[Requirement]] = {kind.kind: kind for kind in (Chance, MeanCost, CVaR)}
+
+
+def each_confidence(confidence: float, count: int) -> float:
+    """So that `count` bounds all hold together with this confidence (Bonferroni)."""
+    return confidence if count == 1 else 1 - (1 - confidence) / count
+
+
+def rarest(requirements: Mapping[str, Requirement]) -> float:
+    return min(each.rarity for each in requirements.values())
+
+
+def completed(requirements: Mapping[str, Requirement], confidence: float = CONFIDENCE) -> dict[str, Requirement]:
+    """Checked, and each with its target."""
+    if not isinstance(requirements, Mapping) or not 1 <= len(requirements) <= MAX_REQUIREMENTS:
+        example = '{"crash": Chance(0.01, cost="crashed")}'
+        raise InputError(f"requirements must be a dict of 1 to {MAX_REQUIREMENTS} entries, such as {example}.")
+    earlier: list[str] = []
+    for name, each in requirements.items():
+        if not re.fullmatch(r"[^\W\d_][\w -]{0,39}", str(name)) or hasattr(Dual(), name):
+            raise InputError(
+                f"{name!r} cannot name a requirement. Use up to 40 letters, digits, _ or -, with a letter first, and "
+                "no name of a torch module's method, such as step."
+            )
+        if not isinstance(each, Requirement):
+            raise InputError(f"The requirement {name} must be a Chance, MeanCost or CVaR, not {each!r}.")
+        if twin := next((other for other in earlier if each.is_like(requirements[other])), None):
+            raise InputError(
+                f"The requirements {twin} and {name} bound the same thing: both read {signal_name(each.cost)!r}. "
+                f'Give each its own signal, as in cost = "{name}".'
+            )
+        earlier.append(name)
+    own = each_confidence(confidence, len(requirements))
+    return {
+        name: replace(each, target=each.default_target(own)) if each.target is None else each
+        for name, each in requirements.items()
+    }
+
+
+def gathered(
+    delta: float | None, target: float | None, named: Mapping[str, Requirement] | None, confidence: float = CONFIDENCE
+) -> dict[str, Requirement]:
+    """δ as the requirement "collision", and then the named ones."""
+    if delta is None and named is not None:
+        if target is not None:
+            raise InputError("target goes with delta. Give each named requirement a target of its own.")
+        return completed(named, confidence)
+    others = dict(named or {})
+    if "collision" in others:
+        raise InputError('delta is short for the requirement named "collision". Give only one of the two.')
+    return completed({"collision": Chance(USUAL_DELTA if delta is None else delta, target=target)} | others, confidence)
