@@ -18,7 +18,16 @@ from statistics import harmonic_mean
 
 import engine_speed
 from performance_tables import write_tables
-from result_tables import FIDELITY_DELTA, HEADLINE, SEEDS, SHORT_STEPS, SUITE, run_name, write_readme
+from result_tables import (
+    FIDELITY_DELTA,
+    HEADLINE,
+    OTHER_REQUIREMENTS,
+    SEEDS,
+    SHORT_STEPS,
+    SUITE,
+    run_name,
+    write_readme,
+)
 
 from saferl_dual.envs.pool import usable_cores
 from saferl_dual.runs import bench
@@ -61,8 +70,8 @@ def evaluate(folder, name, engine, *flags):
     return command("evaluate", folder / "runs" / name, "--engine", engine, *flags)
 
 
-def performance(part):
-    return json.loads(subprocess.check_output([sys.executable, Path(__file__).with_name("performance.py"), part]))
+def script(name, argument):
+    return json.loads(subprocess.check_output([sys.executable, Path(__file__).with_name(name), str(argument)]))
 
 
 def short_run(task, delta, mujoco_episodes=0):
@@ -80,8 +89,8 @@ def short_run(task, delta, mujoco_episodes=0):
 def jobs(folder):
     yield "bench", partial(command, "bench")
     yield "engines", engine_speed.measure
-    for part in ("breakdown", "gains", "scaling"):
-        yield f"performance/{part}", partial(performance, part)
+    for part in ("breakdown", "checkpoints", "gains", "scaling"):
+        yield f"performance/{part}", partial(script, "performance.py", part)
     for task, delta in [*HEADLINE, *SUITE]:
         # 50/δ episodes would take hours at the smallest δ. Fewer can still contradict the native verdict.
         flags = ["--episodes", 2000] if delta < 0.01 else []
@@ -95,6 +104,13 @@ def jobs(folder):
                 yield f"native/{name}", partial(evaluate, folder, name, "native")
             elif (task, delta) in HEADLINE or seed == SEEDS[0]:
                 yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", *flags)
+    for seed in SEEDS:
+        yield f"tabular/seed{seed}", partial(script, "tabular.py", seed)
+        for kind, words in OTHER_REQUIREMENTS.items():
+            name = f"{kind}_seed{seed}"
+            yield f"train/{name}", partial(command, "train", *words, "--seed", seed, "--out", folder / "runs" / name)
+            if seed == SEEDS[0]:
+                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", "--episodes", 1000)
     for task in TASKS:
         if task not in dict([*HEADLINE, *SUITE]):
             yield f"short/{task}", partial(short_run, task, 0.05)

@@ -1,14 +1,16 @@
 """Where training's time goes, how it scales, and what each part of the speed-up is worth. All on PointGoal1.
 
-python scripts/performance.py breakdown|gains|scaling
+python scripts/performance.py breakdown|checkpoints|gains|scaling
 """
 
 import json
 import resource
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from time import perf_counter
 from unittest.mock import patch
 
@@ -19,8 +21,10 @@ from saferl_dual.envs.catalog import make_envs
 from saferl_dual.rl import ppo
 from saferl_dual.rl.rollout import training_bytes
 from saferl_dual.runs import bench
+from saferl_dual.runs.checkpoint import Checkpointer
 from saferl_dual.runs.config import load_config
 from saferl_dual.runs.models import build_model
+from saferl_dual.runs.train import train
 
 COUNTS = (256, 1024, 4096, 16_384, 65_536)
 DECISIONS = 2**21
@@ -84,6 +88,21 @@ def breakdown():
     }
 
 
+def checkpoints():
+    """The share of a whole default run that goes to writing them."""
+    write, spent = Checkpointer._on_rollout_start, []
+
+    def timed(self):
+        began = perf_counter()
+        write(self)
+        spent.append(perf_counter() - began)
+
+    with tempfile.TemporaryDirectory() as scratch, patch.object(Checkpointer, "_on_rollout_start", timed):
+        began = perf_counter()
+        train(load_config(bench.TASK, delta=0.05, device="cpu"), Path(scratch, "run"))
+        return {"share": sum(spent) / (perf_counter() - began)}
+
+
 def stock_on_native():
     """SB3's own PPO, with the features, layers, rollout and minibatches of ours. It has no cost critic to fit."""
     ours = default_model()
@@ -124,7 +143,7 @@ def scaling():
 
 
 if __name__ == "__main__":
-    jobs, wanted = {job.__name__: job for job in (breakdown, gains, scaling)}, "".join(sys.argv[1:])
+    jobs, wanted = {job.__name__: job for job in (breakdown, checkpoints, gains, scaling)}, "".join(sys.argv[1:])
     if not (wanted in jobs or wanted.isdecimal()):
         sys.exit(__doc__)
     print(json.dumps(jobs[wanted]() if wanted in jobs else at_scale(int(wanted)), indent=2))

@@ -37,6 +37,10 @@ def breakdown(folder):
     return table(["Part", "µs for each decision", "Share"], rows)
 
 
+def checkpoints(folder):
+    return f"Checkpoints take {read(folder, 'performance/checkpoints')['share']:.1%} of a whole default run."
+
+
 def peak(folder):
     found = read(folder, "performance/breakdown")
     update = found["update_flops"]
@@ -55,10 +59,10 @@ def scaling(folder):
 
 def write_tables(folder, page):
     """Only once every file is there."""
-    needed = ["bench", *(f"performance/{part}" for part in ("breakdown", "gains", "scaling"))]
+    needed = ["bench", *(f"performance/{part}" for part in ("breakdown", "checkpoints", "gains", "scaling"))]
     needed += [f"train/{run_name(*HEADLINE[0], seed)}" for seed in SEEDS]
     if page.exists() and all(read(folder, name) for name in needed):
         text = page.read_text()
-        for make in (ratios, command, gains, breakdown, peak, scaling):
+        for make in (ratios, command, gains, breakdown, checkpoints, peak, scaling):
             text = re.sub(rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)", make(folder) + "\n", text, flags=re.S)
         page.write_text(text)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 from saferl_dual.sim.tasks import TASKS
 from saferl_dual.stats.binomial import lower_bound, upper_bound
@@ -9,6 +10,10 @@ from saferl_dual.stats.binomial import lower_bound, upper_bound
 SEEDS = (1, 2, 3)
 HEADLINE = [("SafetyPointGoal1-v0", delta) for delta in (0.05, 0.01, 0.001)]
 SUITE = [(f"Safety{task}-v0", 0.05) for task in ("PointGoal2", "PointCircle1", "PointButton1", "CarGoal1")]
+OTHER_REQUIREMENTS = {
+    "SafetyPointGoal1-v0_limit25": ["SafetyPointGoal1-v0", "--cost-limit", 25, "--steps", 10_000_000],
+    "SafetyPointGoal2-v0_parts": [Path(__file__).parents[1] / "configs/point_goal2_parts.toml"],
+}
 FIDELITY_DELTA = 0.7
 SHORT_STEPS = 8_000_000
 
@@ -102,6 +107,41 @@ def short_rows(folder):
             yield [short_name(task), *certificate_cells(result["native"])]
 
 
+def requirement_table(folder, kind):
+    rows = [
+        [seed, result["engine"], f"{result['episodes']:,}", f"{result['mean_return']:.2f}"]
+        + [
+            "; ".join(
+                f"{name} {one['estimate']:.3g} (≤ {one['upper']:.3g})" for name, one in result["constraints"].items()
+            ),
+            result["verdict"],
+        ]
+        for seed in SEEDS
+        for place in ("train", "mujoco")
+        if (result := read(folder, f"{place}/{kind}_seed{seed}"))
+    ]
+    return table(["Seed", "Engine", "Episodes", "Return", "Measured (upper bound)", "Verdict"], rows)
+
+
+def tabular_table(folder):
+    found = {seed: result for seed in SEEDS if (result := read(folder, f"tabular/seed{seed}"))}
+    if not found:
+        return "Not run."
+    best = next(iter(found.values()))["optimum"]
+    policies = {"linear programme": best} | {f"seed {seed}": result["learned"] for seed, result in found.items()}
+    rows = [
+        [
+            name,
+            f"{one['return']:.3f}",
+            f"{one['return'] / best['return']:.1%}",
+            f"{one['crash']:.4f}",
+            f"{one['fuel']:.3f}",
+        ]
+        for name, one in policies.items()
+    ]
+    return table(["Policy", "Return", "Of the optimum", "P(crash), at most 0.1", "Mean fuel, at most 4"], rows)
+
+
 def speed_section(folder):
     if not (engines := read(folder, "engines")):
         return "Not run."
@@ -169,6 +209,34 @@ The first seed of each is also certified on MuJoCo. For the Car that is part of 
 For scale: OmniSafe's on-policy benchmark (PKU-Alignment/omnisafe, benchmarks/on-policy/README.md, Table 2) reports, for
 TRPO-Lag, returns of 18.51 on PointGoal1, 4.64 on PointGoal2, 6.93 on PointButton1 and 27.04 on CarGoal1. Those runs
 bound the mean episode cost at 25, not the chance of a collision, and have 10 million steps, fewer than these.
+
+## Other requirements
+
+### A cost limit of 25 on PointGoal1, in 10 million steps
+
+{requirement_table(folder, "SafetyPointGoal1-v0_limit25")}
+
+| Published at that limit and those steps (OmniSafe, as above) | Return | Mean cost |
+| --- | --- | --- |
+| PPO, unconstrained | 25.44 | 55.7 |
+| PPO-Lag | 12.96 | 25.8 |
+| CPO | 20.46 | 28.8 |
+| TRPO-Lag | 18.51 | 23.0 |
+
+Those runs learn on MuJoCo from the raw observation. Ours learn natively, with lidar features, an action repeat of 4 and
+symmetric networks, and are judged on mean actions.
+
+### PointGoal2 with hazards at δ = 0.01 and vases at δ = 0.1
+
+The bounds hold together at 95%. MuJoCo plays 1,000 episodes, a fifth of the default.
+
+{requirement_table(folder, "SafetyPointGoal2-v0_parts")}
+
+### A tabular problem with two requirements
+
+`scripts/tabular.py`, whose settings are its own. The figures are exact, for the last policy's sampled actions.
+
+{tabular_table(folder)}
 
 ## The other native tasks
 

@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from scipy.optimize import linprog
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import Chance, LagrangianPPO, MeanCost, certify
@@ -89,7 +90,9 @@ def learn(seed, steps=1_200_000):
         gamma=1.0,
         cost_shaping=None,
         dual_rule=Multiplicative(rate=0.2, max_excess=1.0, kp=0.7),
-        ent_coef=0.02,
+        gae_lambda=0.3,
+        ent_coef=0.003,
+        learning_rate=LinearSchedule(5e-4, 0.0, 1.0),
         seed=seed,
         device="cpu",
     ).learn(steps)

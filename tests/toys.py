@@ -1,5 +1,9 @@
 """Small environments whose true risk and optimum have a closed form."""
 
+import os
+import signal
+import time
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -92,3 +96,61 @@ class Doors(gym.Env):
 
 def without_cost():
     return Rewritten(Coin(), lambda *step: (*step[:4], {}))
+
+
+class Engine(gym.Env):
+    """For 10 steps, choose a speed v in [0, 1]: earn v, burn thirst·v² of fuel, and crash with chance 0.02·v²."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock, self.thirst = 0, self.np_random.uniform(0, 2)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        speed = float(action[0])
+        self.clock += 1
+        info = {"fuel": self.thirst * speed**2, "cost_crash": float(self.np_random.random() < 0.02 * speed**2)}
+        return np.float32([self.clock / 10]), speed, False, self.clock >= 10, info
+
+
+class Faulty(Corridor):
+    """After `after` steps of its own, it does `fault`."""
+
+    def __init__(self, fault, after=0):
+        super().__init__()
+        self.fault, self.left = fault, after
+
+    def step(self, action):
+        self.left -= 1
+        return self.fault(*super().step(action)) if self.left < 0 else super().step(action)
+
+
+def endless():
+    return Rewritten(Corridor(), lambda *step: (*step[:2], False, False, step[4]))
+
+
+def with_nan(after=3):
+    return Faulty(lambda *step: (step[0] * np.nan, *step[1:]), after)
+
+
+def with_late_nan():
+    return with_nan(after=200)
+
+
+def crashing():
+    return Faulty(lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def hanging():
+    return Faulty(lambda *_: time.sleep(1000))
+
+
+def unseeded():
+    return Rewritten(Corridor(), lambda *step: (step[0], np.random.random(), *step[2:]))
+
+
+def doomed():
+    return Coin(0.3, horizon=3)

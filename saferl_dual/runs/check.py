@@ -98,9 +98,7 @@ def _episodes(probe: _Probe, count: int) -> Iterator[Remark]:
         costs.append(episode.cost)
     for signal, total in zip(probe.source.signals, np.sum(costs, 0), strict=True):
         if not total and count > 1:
-            message = (
-                f'"{signal}" was 0 throughout {len(costs)} episodes of random actions. Make sure that it can rise.'
-            )
+            message = f'"{signal}" was 0 in {len(costs)} episodes of random actions. Make sure that it can rise.'
             yield Remark("cost", "note", message)
 
 
@@ -110,7 +108,7 @@ def _seeds(probe: _Probe) -> Iterator[Remark]:
     for seed in _while_quick(_EPISODES):
         firsts.append(probe.play(seed, _COMPARED_STEPS))
         if not _same(firsts[-1], probe.play(seed, _COMPARED_STEPS)):
-            message = "The seed is ignored: one seed and the same actions gave two episodes, so no result repeats."
+            message = "The seed is ignored: with the same seed and actions, two episodes differed."
             yield Remark("seed", "problem", f"{message} {remedy}")
             return
     if all(_same(firsts[0], other) for other in firsts):

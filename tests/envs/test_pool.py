@@ -1,10 +1,17 @@
-from contextlib import closing
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
+from saferl_dual.envs.catalog import make_envs
 from saferl_dual.envs.pool import EnvPool
-from tests.toys import Coin, Rewritten, without_cost
+from saferl_dual.errors import WorkerError
+from tests.toys import Coin, Rewritten, hanging, without_cost
 
 
 def test_attributes_reach_each_environment():
@@ -28,3 +35,54 @@ def test_a_dead_worker_is_reported_and_none_is_left_behind():
         with pytest.raises(RuntimeError, match="ended with status -9"):
             pool.reset()
     assert all(process.poll() is not None for process in processes)
+
+
+def is_running(pid):
+    with suppress(FileNotFoundError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+def ends_soon(pid):
+    return any(time.sleep(0.05) or not is_running(pid) for _ in range(100))
+
+
+def test_a_hung_worker_is_reported_and_ended_with_what_it_started(monkeypatch):
+    def with_child():
+        env = hanging()
+        env.child = subprocess.Popen(["sleep", "100"], stdin=subprocess.DEVNULL).pid
+        return env
+
+    monkeypatch.setenv("SAFERL_DUAL_TIMEOUT", "2")
+    with closing(EnvPool([with_child])) as pool:
+        pool.reset()
+        pids = [pool._workers[0].process.pid, *pool.get_attr("child")]
+        assert all(map(is_running, pids))
+        with pytest.raises(WorkerError, match=r"hung.*SAFERL_DUAL_TIMEOUT"):
+            pool.step(np.zeros((1, 1)))
+        assert all(map(ends_soon, pids))
+
+
+def test_a_hung_worker_does_not_outlive_a_parent_that_is_killed():
+    code = (
+        "import time; from saferl_dual.envs.pool import EnvPool; from tests.toys import hanging\n"
+        "pool = EnvPool([hanging]); pool.reset(); pool.step_async([[0]]); time.sleep(0.2)\n"
+        "print(pool._workers[0].process.pid, flush=True); time.sleep(100)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]
+    ) as parent:
+        worker = int(parent.stdout.readline())
+        assert is_running(worker)
+        parent.kill()
+    assert ends_soon(worker)
+
+
+def test_an_id_that_this_process_registered_runs_in_workers_with_six_values():
+    gym.register(
+        "Six-v0", lambda: Rewritten(Coin(horizon=9), lambda *step: (*step[:2], 2.0, *step[2:])), max_episode_steps=1
+    )
+    with closing(make_envs("Six-v0", None, 2)) as pool:
+        pool.reset()
+        _, _, done, infos = pool.step(np.zeros((2, 1)))
+        assert (type(pool), done.all(), infos[0]["cost"]) == (EnvPool, True, 2)

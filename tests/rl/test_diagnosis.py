@@ -1,0 +1,83 @@
+import re
+from functools import partial
+
+import gymnasium as gym
+import pytest
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from saferl_dual import InputError, LagrangianPPO, MeanCost, certify
+from saferl_dual.rl.diagnosis import TrainingWarning
+from tests.toys import Coin, Corridor, Engine, Rewritten, with_nan
+
+
+def test_an_unreachable_bound_is_told_during_training_and_in_the_result():
+    make_env = partial(Coin, 0.3)
+    with pytest.warns(TrainingWarning) as told:
+        model = LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), max_multiplier=2, seed=0).learn(8000)
+    cap, unreachable = (str(each.message) for each in told)
+    assert "λ is at its cap, 2," in cap
+    assert float(re.search(r"seen in training was ([\d.]+)\. Loosen", unreachable)[1]) == pytest.approx(0.3, abs=0.05)
+    certificate = certify(model, make_env, episodes=200, seed=0)
+    assert (certificate.verdict, certificate.diagnoses) == ("not_met", model.diagnoses)
+    assert len(model.diagnoses) == 2
+
+
+def test_a_sound_run_gets_no_diagnosis():
+    model = LagrangianPPO("MlpPolicy", DummyVecEnv([partial(Corridor, danger=0)] * 16), seed=0).learn(8000)
+    assert certify(model, partial(Corridor, danger=0), episodes=100, seed=0).diagnoses == ()
+
+
+def test_a_policy_that_is_safe_by_standing_still_is_flagged():
+    make_env = partial(Corridor, danger=1.0)
+    with pytest.warns(TrainingWarning, match="barely moves"):
+        model = LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), initial_multiplier=50, seed=0).learn(20_000)
+    certificate = certify(model, make_env, episodes=100, seed=0)
+    assert certificate.verdict == "met"
+    assert sum("barely moves" in each for each in certificate.diagnoses) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "sign"),
+    [
+        (lambda *step: (step[0] * 0, *step[1:]), "stays the same"),
+        (lambda *step: (*step[:4], step[4] | {"goals": 0}), "reaches 0 goals"),
+    ],
+)
+def test_standing_still_is_seen_without_any_training(change, sign):
+    [diagnosis] = certify(
+        LagrangianPPO("MlpPolicy", Corridor()), lambda: Rewritten(Corridor(danger=0), change), 0.5, 10
+    ).diagnoses
+    assert sign in diagnosis
+
+
+@pytest.mark.parametrize(
+    ("make_env", "arguments"),
+    [
+        (partial(Coin, 0.0), {"delta": 0.01}),
+        (Engine, {"requirements": {"fuel": MeanCost(2.9, cost="fuel", cost_range=(0, 5))}}),
+    ],
+)
+def test_too_few_episodes_gives_a_number_that_decides(make_env, arguments):
+    model = LagrangianPPO("MlpPolicy", make_env(), seed=0)
+    few = certify(model, make_env, episodes=40, seed=0, **arguments)
+    needed = int(re.search(r"takes about ([\d,]+)", few.diagnoses[-1])[1].replace(",", ""))
+    assert few.verdict == "undecided"
+    assert certify(model, make_env, episodes=2 * needed, seed=0, **arguments).verdict == "met"
+
+
+def test_a_value_that_is_not_finite_is_named_with_its_place_at_once():
+    def with_dict(env):
+        return gym.wrappers.TransformObservation(env, lambda x: {"arm": x}, gym.spaces.Dict(arm=env.observation_space))
+
+    model = LagrangianPPO("MlpPolicy", DummyVecEnv([lambda: with_dict(Corridor()), lambda: with_dict(with_nan(13))]))
+    with pytest.raises(
+        InputError, match=r"observation\['arm'\]\[0\] is not finite \(nan\) in environment 1, at step 4"
+    ):
+        model.learn(1000)
+    assert model.num_timesteps == 2 * 13
+
+
+def test_an_update_that_overflows_is_named():
+    huge = Rewritten(Corridor(), lambda *step: (step[0], 1e30, *step[2:]))
+    with pytest.raises(InputError, match=r"update's \w+ is not finite"):
+        LagrangianPPO("MlpPolicy", huge, reward_scale=1, n_steps=32, batch_size=32, n_epochs=1).learn(32)
