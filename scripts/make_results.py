@@ -109,8 +109,8 @@ def jobs(folder):
         for kind, words in OTHER_REQUIREMENTS.items():
             name = f"{kind}_seed{seed}"
             yield f"train/{name}", partial(command, "train", *words, "--seed", seed, "--out", folder / "runs" / name)
-            if seed == SEEDS[0]:
-                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", "--episodes", 1000)
+            if seed == SEEDS[0] and "limit" in kind:
+                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco")
     for task in TASKS:
         if task not in dict([*HEADLINE, *SUITE]):
             yield f"short/{task}", partial(short_run, task, 0.05)

@@ -109,8 +109,11 @@ def short_rows(folder):
 
 def requirement_table(folder, kind):
     rows = [
-        [seed, result["engine"], f"{result['episodes']:,}", f"{result['mean_return']:.2f}"]
-        + [
+        [
+            seed,
+            result["engine"],
+            f"{result['episodes']:,}",
+            f"{result['mean_return']:.2f}",
             "; ".join(
                 f"{name} {one['estimate']:.3g} (≤ {one['upper']:.3g})" for name, one in result["constraints"].items()
             ),
@@ -228,7 +231,7 @@ symmetric networks, and are judged on mean actions.
 
 ### PointGoal2 with hazards at δ = 0.01 and vases at δ = 0.1
 
-The bounds hold together at 95%. MuJoCo plays 1,000 episodes, a fifth of the default.
+The bounds hold together at 95%.
 
 {requirement_table(folder, "SafetyPointGoal2-v0_parts")}
 

@@ -77,7 +77,7 @@ def truth(model):
     return totals(np.array(occupancy))
 
 
-def learn(seed, steps=1_200_000):
+def learn(seed, steps=1_500_000):
     """With no discount and no shaping, the gradient is the Lagrangian's own. The targets are just under the bounds."""
     requirements = {
         "crash": Chance(CRASH_BOUND, cost="crash", target=0.96 * CRASH_BOUND),
@@ -91,7 +91,7 @@ def learn(seed, steps=1_200_000):
         cost_shaping=None,
         dual_rule=Multiplicative(rate=0.2, max_excess=1.0, kp=0.7),
         gae_lambda=0.3,
-        ent_coef=0.003,
+        ent_coef=0.008,
         learning_rate=LinearSchedule(5e-4, 0.0, 1.0),
         seed=seed,
         device="cpu",
@@ -100,5 +100,5 @@ def learn(seed, steps=1_200_000):
 
 if __name__ == "__main__":
     model = learn(int(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)
-    certificate = certify(model, Courier, episodes=20_000, seed=int(sys.argv[1]), action_mode="sample")
+    certificate = certify(model, Courier, episodes=10_000, seed=int(sys.argv[1]), action_mode="sample")
     print(json.dumps({"optimum": optimum(), "learned": truth(model), "certificate": certificate.to_dict()}, indent=2))

@@ -137,7 +137,7 @@ def _first_steps(probe: _Probe) -> Iterator[Remark]:
             yield Remark(
                 "first step",
                 "problem",
-                f'In {count} of {len(doomed)} episodes the first step has "{signal}" above 0 whatever the action. No '
+                f'In {count} of {len(doomed)} episodes the first step has "{signal}" whatever the action. No '
                 f"policy can bring its chance under about {count / len(doomed):.2g}. Begin episodes in a safe state, or "
                 "bound the mean or a budget.",
             )

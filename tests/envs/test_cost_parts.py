@@ -1,5 +1,3 @@
-from itertools import takewhile
-
 import numpy as np
 import pytest
 
@@ -16,7 +14,7 @@ def test_a_part_first_costs_when_the_packages_does_on_both_engines(level, part):
     name, rng, seen = f"SafetyPoint{level}-v0", np.random.default_rng(0), 0
     shipped, fast, native = make_shipped(name), make_fast(name), NativeVectorEnv(name, 1, seed=0, cost_parts=True)
     native.reset()
-    for seed in takewhile(lambda _: not seen, range(12)):
+    for seed in range(12):
         observation, _ = shipped.reset(seed=seed)
         fast.reset(seed=seed)
         for _ in range(150):
@@ -30,6 +28,8 @@ def test_a_part_first_costs_when_the_packages_does_on_both_engines(level, part):
             if info["cost"]:
                 seen += found[0][f"cost_{part}"]
                 break
+        if seen:
+            break
     assert seen
 
 
