@@ -12,9 +12,14 @@ from saferl_dual.sim.tasks import TASKS
 from scripts.result_tables import read, risks_disagree
 
 ROOT = Path(__file__).parents[1]
-OWN_ENVIRONMENT, TRAINED_RUN, DUAL_CORE = re.findall(
-    r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S
-)
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+
+
+TRAINED_RUN, DUAL_CORE = blocks("python.md", "python")
+LEDGE, TRAINING = blocks("own_environment.md", "python")
 
 
 def run_example(code, monkeypatch):
@@ -23,10 +28,19 @@ def run_example(code, monkeypatch):
     return names
 
 
-def test_the_example_of_an_own_environment(monkeypatch):
-    certificate = run_example(OWN_ENVIRONMENT, monkeypatch)["certificate"]
-    assert certificate.verdict == "met"
+def test_the_guide_in_python(monkeypatch):
+    certificate = run_example(LEDGE + TRAINING, monkeypatch)["certificate"]
+    assert (certificate.verdict, certificate.approximate, certificate.diagnoses) == ("met", False, ())
     assert certificate.mean_return > 10
+
+
+def test_the_guide_on_the_command_line(cli, tmp_path, monkeypatch):
+    (tmp_path / "ledge.py").write_text(LEDGE)
+    (tmp_path / "ledge.toml").write_text(*blocks("own_environment.md", "toml"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert cli("check", "ledge:Ledge", "--cost", "fell", "--cost", "effort")[0] == 0
+    assert cli("train", "ledge.toml", "--out", "runs/ledge")[0] == 0
 
 
 def test_the_example_of_a_trained_run(monkeypatch):
