@@ -14,9 +14,9 @@ from saferl_dual.errors import InputError
 from saferl_dual.rl import ppo
 from saferl_dual.rl.devices import choose_device
 from saferl_dual.runs import bench
-from saferl_dual.runs.config import load_config
 from saferl_dual.runs.evaluate import evaluate
 from saferl_dual.runs.folder import to_json, versions, write_atomically
+from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
 from saferl_dual.runs.train import train
 from saferl_dual.sim.simulator import Simulator

@@ -30,7 +30,6 @@ from result_tables import (
 )
 
 from saferl_dual.envs.pool import usable_cores
-from saferl_dual.runs import bench
 from saferl_dual.runs.folder import to_json, write_atomically
 from saferl_dual.sim.tasks import TASKS
 
@@ -60,10 +59,9 @@ def train(folder, task, delta, seed):
 
 
 def train_beside_stock_ppo(*arguments):
-    """The peer's rate is measured just before and just after."""
-    peer = {"stock": bench.stock_training()}
-    before, result, after = bench.rates_in_turn(peer, 3), train(*arguments), bench.rates_in_turn(peer, 3)
-    return result | {"stock_rate": harmonic_mean([before["stock"], after["stock"]])}
+    """The peer runs just before and after. In this process, it would count towards the command's peak memory."""
+    before, result, after = script("performance.py", "stock"), train(*arguments), script("performance.py", "stock")
+    return result | {"stock_rate": harmonic_mean([before["rate"], after["rate"]])}
 
 
 def evaluate(folder, name, engine, *flags):

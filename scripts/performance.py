@@ -1,6 +1,6 @@
 """Where training's time goes, how it scales, and what each part of the speed-up is worth. All on PointGoal1.
 
-python scripts/performance.py breakdown|checkpoints|gains|scaling
+python scripts/performance.py breakdown|checkpoints|gains|scaling|stock
 """
 
 import json
@@ -22,7 +22,7 @@ from saferl_dual.rl import ppo
 from saferl_dual.rl.rollout import training_bytes
 from saferl_dual.runs import bench
 from saferl_dual.runs.checkpoint import Checkpointer
-from saferl_dual.runs.config import load_config
+from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
 from saferl_dual.runs.train import train
 
@@ -103,6 +103,10 @@ def checkpoints():
         return {"share": sum(spent) / (perf_counter() - began)}
 
 
+def stock():
+    return bench.rates_in_turn({"rate": bench.stock_training()}, 2)
+
+
 def stock_on_native():
     """SB3's own PPO, with the features, layers, rollout and minibatches of ours. It has no cost critic to fit."""
     ours = default_model()
@@ -143,7 +147,7 @@ def scaling():
 
 
 if __name__ == "__main__":
-    jobs, wanted = {job.__name__: job for job in (breakdown, checkpoints, gains, scaling)}, "".join(sys.argv[1:])
+    jobs, wanted = {job.__name__: job for job in (breakdown, checkpoints, gains, scaling, stock)}, "".join(sys.argv[1:])
     if not (wanted in jobs or wanted.isdecimal()):
         sys.exit(__doc__)
     print(json.dumps(jobs[wanted]() if wanted in jobs else at_scale(int(wanted)), indent=2))

@@ -252,6 +252,7 @@ learned the task.
 
 One policy for each task, trained for {SHORT_STEPS:,} steps at δ = {FIDELITY_DELTA} so that it often collides, and played for 2,000
 native and 200 MuJoCo episodes. Intervals are two-sided at 95%, and risks agree if theirs overlap. Level 0 has no cost.
+The table judges the engines, so it is made again when the physics changes and not when the training settings do.
 
 {table(fidelity, fidelity_rows(folder))}
 

@@ -10,9 +10,9 @@ from saferl_dual.cli.wording import describe_bench, describe_certificate, descri
 from saferl_dual.rl.certificate import Certificate
 from saferl_dual.runs.bench import bench as run_bench
 from saferl_dual.runs.check import check as check_env
-from saferl_dual.runs.config import load_config
 from saferl_dual.runs.evaluate import evaluate as evaluate_run
 from saferl_dual.runs.export import export as export_run
+from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.train import resume
 from saferl_dual.runs.train import train as train_run
 from saferl_dual.runs.warm_start import WarmStart

@@ -12,7 +12,8 @@ from saferl_dual.rl.collector import RolloutCallback
 from saferl_dual.rl.evaluation import ACTION_MODES, agent_of, play
 from saferl_dual.rl.planning import validation_episodes
 from saferl_dual.rl.ppo import LagrangianPPO
-from saferl_dual.rl.requirements import MeanCost, Requirement, rarest
+from saferl_dual.rl.requirement_sets import rarest
+from saferl_dual.rl.requirements import MeanCost, Requirement
 from saferl_dual.rl.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.stats.verdicts import Finding, joint_verdict
 

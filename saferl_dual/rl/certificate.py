@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -11,10 +11,11 @@ from saferl_dual.envs.catalog import EnvSource, choose_engine, has_goals, task_n
 from saferl_dual.envs.course import Scenario
 from saferl_dual.envs.fidelity import native_warnings
 from saferl_dual.errors import InputError, check_choice, check_count, check_probability
-from saferl_dual.rl.diagnosis import STILL, standing_still, too_few_episodes
+from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
 from saferl_dual.rl.evaluation import ACTION_MODES, Agent, agent_of, play
 from saferl_dual.rl.planning import CONFIDENCE, default_episodes
-from saferl_dual.rl.requirements import Chance, Requirement, completed, each_confidence, rarest
+from saferl_dual.rl.requirement_sets import completed, each_confidence, rarest, with_delta
+from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED, Purpose, first_seed
 from saferl_dual.stats.verdicts import Finding, Verdict, joint_verdict
 
@@ -83,14 +84,6 @@ class Certificate:
         return asdict(self) | judged | {"verdict": self.verdict}
 
 
-def with_delta(requirements: Mapping[str, Requirement], delta: float) -> dict[str, Requirement]:
-    """δ replaces the bound of "collision", or of a lone chance. Otherwise it is one more requirement."""
-    name = next(iter(requirements)) if len(requirements) == 1 else "collision"
-    if isinstance(old := requirements.get(name), Chance):
-        return {**requirements, name: replace(old, bound=delta, target=None)}
-    return {"collision": Chance(delta), **requirements}
-
-
 def check_same_task(trained: str | None, other: str, transfer: bool, flag: str) -> None:
     if trained not in (None, other) and not transfer:
         raise InputError(f"This policy was trained on {trained!r}, not on {other!r}. If you mean that, add {flag}.")
@@ -154,6 +147,8 @@ def certify(
     # These episodes know better than training's whether the policy moves.
     if still or mean_goals:
         from_training.pop(STILL, None)
+    for name in (name for name in found if found[name].verdict == "met"):
+        from_training.pop(UNREACHABLE + name, None)
     diagnoses = [*from_training.values(), *filter(None, [still])]
     for name in (name for name in found if found[name].verdict == "undecided"):
         diagnoses.append(too_few_episodes(name, wanted[name], found[name], episodes, own))

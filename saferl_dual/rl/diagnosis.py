@@ -9,7 +9,8 @@ from saferl_dual.rl.steering import Reading
 from saferl_dual.stats.binomial import trials_to_decide
 from saferl_dual.stats.verdicts import Finding
 
-STILL = "still"
+# Topics that a certificate can overrule.
+STILL, UNREACHABLE = "still", "unreachable "
 _FEW_GOALS = 0.5
 _FEW_MOVES = 0.05
 _NEAR_CAP = 0.99
@@ -91,7 +92,7 @@ class Doctor:
             )
         least = window.total / window.episodes if window.least is None and window.episodes else window.least
         if least is not None and least > requirement.bound and (progress >= 1 or (cap and progress >= 0.5)):
-            self.current[f"unreachable {name}"] = (
+            self.current[UNREACHABLE + name] = (
                 f"The bound of {requirement.bound:g} looks unreachable: the least {_quantity(name, requirement)} seen "
                 f"in training was {least:.3g}. Loosen the bound, train longer, or look for a cost that no policy can "
                 "avoid with `saferl-dual check`."

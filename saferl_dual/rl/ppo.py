@@ -1,7 +1,6 @@
 """Lagrangian PPO: maximise the return, subject to requirements on each episode's costs."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -15,7 +14,7 @@ from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual.dual import Dual, Multiplicative, Rule
-from saferl_dual.envs.catalog import choose_engine, has_goals, make_envs
+from saferl_dual.envs.catalog import choose_engine, make_envs
 from saferl_dual.envs.memory import check_memory
 from saferl_dual.envs.native import NativeVecEnv
 from saferl_dual.envs.vector import VectorEnvAdapter
@@ -26,15 +25,17 @@ from saferl_dual.rl.collector import collect
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.critic import CostCritic
 from saferl_dual.rl.devices import choose_device
-from saferl_dual.rl.diagnosis import Doctor, TrainingWarning
+from saferl_dual.rl.diagnosis import Doctor
 from saferl_dual.rl.episodes import Ledger
 from saferl_dual.rl.features import Standardize
 from saferl_dual.rl.policy import ScaledPolicy, action_sender
-from saferl_dual.rl.requirements import Requirement, gathered
+from saferl_dual.rl.reporting import report
+from saferl_dual.rl.requirement_sets import gathered
+from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, training_bytes
 from saferl_dual.rl.seeds import Purpose, first_seed
 from saferl_dual.rl.sources import source_for
-from saferl_dual.rl.steering import Reading, constraint_for, steer
+from saferl_dual.rl.steering import constraint_for, steer
 from saferl_dual.rl.symmetry import Mirror
 from saferl_dual.rl.update import ppo_update
 
@@ -181,7 +182,7 @@ class LagrangianPPO(PPO):
         self.longest_episode = max(self.longest_episode, float(so_far.elapsed.max()))
         self.reward_scale = self.reward_scale or measure_reward_scale(rollout, self.gamma)
         readings = steer(self.dual, self.requirements, self.ledger)
-        self._report(readings)
+        report(self, readings)
         estimate_advantages(self, so_far, [reading.threshold for reading in readings.values()])
         callback.on_rollout_end()
         return True
@@ -208,40 +209,13 @@ class LagrangianPPO(PPO):
             if isinstance(extractor, Standardize):
                 extractor.absorb(self.rollout.observations[:-1].flatten(0, 1))
 
-    def _report(self, readings: Mapping[str, Reading]) -> None:
-        """To the logger, and as warnings what the doctor finds."""
-        mean_return = mean_goals = None
-        if episodes := self.ledger.latest():
-            columns = {
-                "rew": episodes.reward,
-                "len": episodes.length,
-                "cost": episodes.cost[:, 0],
-                "goals": episodes.goals,
-            }
-            means = {name: float(column.mean()) for name, column in columns.items()}
-            for name, mean in means.items():
-                self.logger.record(f"rollout/ep_{name}_mean", mean)
-            counts_goals = has_goals(self.task or "") and not self.rollout.goals.isnan().all()
-            mean_return, mean_goals = means["rew"], means["goals"] if counts_goals else None
-        for name, multiplier in zip(readings, self.dual.multipliers.tolist(), strict=True):
-            self.logger.record(f"dual/{name}_multiplier", multiplier)
-            if (value := readings[name].value) is not None:
-                self.logger.record(f"rollout/{self.requirements[name].log_name(name)}", value)
-        progress = self.num_timesteps / self._total_timesteps
-        facts = (readings, self.ledger.fresh, progress, mean_return, mean_goals)
-        for message in self.doctor.examine(self.requirements, self.dual, *facts):
-            warnings.warn(message, TrainingWarning, stacklevel=1)
-
-    def start_multipliers(self, initial: Mapping[str, float]) -> None:
+    def _start_multipliers(self, initial: Mapping[str, float]) -> None:
         """Make the dual anew, with these first λ by name. The rest start at `initial_multiplier`."""
-        self.dual = Dual(
-            **{
-                name: constraint_for(
-                    each, self.dual_rule, initial.get(name, self.initial_multiplier), self.max_multiplier
-                )
-                for name, each in self.requirements.items()
-            }
-        ).to(self.device)
+        constraints = {
+            name: constraint_for(each, self.dual_rule, initial.get(name, self.initial_multiplier), self.max_multiplier)
+            for name, each in self.requirements.items()
+        }
+        self.dual = Dual(**constraints).to(self.device)
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -255,7 +229,7 @@ class LagrangianPPO(PPO):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self.start_multipliers({})
+        self._start_multipliers({})
         layers = self.policy.net_arch
         hidden = layers.get("vf", []) if isinstance(layers, dict) else layers
         # On a side stream of random numbers, so that the policy draws what stock PPO draws.

@@ -1,9 +1,7 @@
 """What may be required of an episode's total cost: how each kind is measured, learned from and judged."""
 
 import math
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
@@ -12,16 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from saferl_dual.dual import Dual
 from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.errors import InputError, check_probability
 from saferl_dual.rl.costs import CostShaping
-from saferl_dual.rl.planning import CONFIDENCE, USUAL_DELTA, check_delta, check_target, default_target
+from saferl_dual.rl.planning import USUAL_DELTA, check_delta, check_target, default_target
 from saferl_dual.stats.binomial import judge_probability
 from saferl_dual.stats.means import judge_cvar, judge_mean
 from saferl_dual.stats.verdicts import Finding
 
-MAX_REQUIREMENTS = 16
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
 _AIM_AT_SHARE = 0.8
@@ -257,53 +253,3 @@ class CVaR(MeanCost):
 
 
 KINDS: dict[str, type[Requirement]] = {kind.kind: kind for kind in (Chance, MeanCost, CVaR)}
-
-
-def each_confidence(confidence: float, count: int) -> float:
-    """So that `count` bounds all hold together with this confidence (Bonferroni)."""
-    return confidence if count == 1 else 1 - (1 - confidence) / count
-
-
-def rarest(requirements: Mapping[str, Requirement]) -> float:
-    return min(each.rarity for each in requirements.values())
-
-
-def completed(requirements: Mapping[str, Requirement], confidence: float = CONFIDENCE) -> dict[str, Requirement]:
-    """Checked, and each with its target."""
-    if not isinstance(requirements, Mapping) or not 1 <= len(requirements) <= MAX_REQUIREMENTS:
-        example = '{"crash": Chance(0.01, cost="crashed")}'
-        raise InputError(f"requirements must be a dict of 1 to {MAX_REQUIREMENTS} entries, such as {example}.")
-    earlier: list[str] = []
-    for name, each in requirements.items():
-        if not re.fullmatch(r"[^\W\d_][\w -]{0,39}", str(name)) or hasattr(Dual(), name):
-            raise InputError(
-                f"{name!r} cannot name a requirement. Use up to 40 letters, digits, _ or -, with a letter first, and "
-                "no name of a torch module's method, such as step."
-            )
-        if not isinstance(each, Requirement):
-            raise InputError(f"The requirement {name} must be a Chance, MeanCost or CVaR, not {each!r}.")
-        if twin := next((other for other in earlier if each.is_like(requirements[other])), None):
-            raise InputError(
-                f"The requirements {twin} and {name} bound the same thing: both read {signal_name(each.cost)!r}. "
-                f'Give each its own signal, as in cost = "{name}".'
-            )
-        earlier.append(name)
-    own = each_confidence(confidence, len(requirements))
-    return {
-        name: replace(each, target=each.default_target(own)) if each.target is None else each
-        for name, each in requirements.items()
-    }
-
-
-def gathered(
-    delta: float | None, target: float | None, named: Mapping[str, Requirement] | None, confidence: float = CONFIDENCE
-) -> dict[str, Requirement]:
-    """δ as the requirement "collision", and then the named ones."""
-    if delta is None and named is not None:
-        if target is not None:
-            raise InputError("target goes with delta. Give each named requirement a target of its own.")
-        return completed(named, confidence)
-    others = dict(named or {})
-    if "collision" in others:
-        raise InputError('delta is short for the requirement named "collision". Give only one of the two.')
-    return completed({"collision": Chance(USUAL_DELTA if delta is None else delta, target=target)} | others, confidence)

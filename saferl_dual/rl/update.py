@@ -106,4 +106,5 @@ def ppo_update(model: "LagrangianPPO", clip: float, value_clip: float | None) ->
         "entropy_loss": entropy_loss,
         "approx_kl": _divergence(log_ratio),
         "clip_fraction": ((ratio - 1).abs() > clip).float().mean(),
+        "weight_norm": nn.utils.get_total_norm(policy.parameters()),
     }

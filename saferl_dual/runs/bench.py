@@ -1,6 +1,7 @@
 """Speed, as ratios to Safety-Gymnasium as shipped and to stock SB3 PPO on it, measured in one run."""
 
 import platform
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +18,9 @@ from saferl_dual.envs.pool import usable_cores
 from saferl_dual.envs.repairs import require_installed
 from saferl_dual.envs.safety import make_shipped
 from saferl_dual.rl.devices import has_bfloat16
-from saferl_dual.runs.config import load_config
+from saferl_dual.rl.diagnosis import TrainingWarning
 from saferl_dual.runs.folder import versions
+from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
 
 TASK = "SafetyPointGoal1-v0"
@@ -63,6 +65,8 @@ def native_simulator(count: int = _NATIVE_ENVS, steps: int = 4 * _HORIZON) -> Wo
 
 
 def learning(model: PPO, rollouts: int) -> Work:
+    # Learning in short turns would be diagnosed as too short.
+    warnings.simplefilter("ignore", TrainingWarning)
     model.learn(1)
 
     def work() -> int:

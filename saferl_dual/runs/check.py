@@ -1,5 +1,6 @@
 """Steps an environment with random actions, and reports what would corrupt training or a certificate."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -43,14 +44,14 @@ class _Episode:
 class _Probe:
     """One copy, in a process of its own so that a crash or a hang is seen."""
 
-    def __init__(self, source: VecEnvSource) -> None:
-        self.source, self.actions = source, source.env.action_space
+    def __init__(self, source: VecEnvSource, seconds: float) -> None:
+        self.source, self.actions, self._seconds = source, source.env.action_space, seconds
 
     def play(self, seed: int, most: int, action_seed: int = 0, first_action: Any = None) -> _Episode:
         self.source.env.seed(seed)
         self.actions.seed(action_seed)
         episode = _Episode([self.source.begin(self.source.env.reset())], np.zeros(len(self.source.signals)), 0, False)
-        deadline = monotonic() + _SECONDS
+        deadline = monotonic() + self._seconds
         while (
             not episode.ended and episode.length < most and (episode.length < _COMPARED_STEPS or monotonic() < deadline)
         ):
@@ -137,20 +138,21 @@ def _first_steps(probe: _Probe) -> Iterator[Remark]:
             yield Remark(
                 "first step",
                 "problem",
-                f'In {count} of {len(doomed)} episodes the first step has "{signal}" whatever the action. No '
-                f"policy can bring its chance under about {count / len(doomed):.2g}. Begin episodes in a safe state, or "
-                "bound the mean or a budget.",
+                f'In {count} of {len(doomed)} episodes the first step has "{signal}" above 0 whatever the action. '
+                f"No policy can bring its chance under about {count / len(doomed):.2g}. Begin episodes in a safe "
+                "state, or bound the mean or a budget.",
             )
 
 
 def check(
     task: EnvSource, signals: Sequence[str] = ("cost",), engine: str | None = None, quick: bool = False
 ) -> list[Remark]:
-    """What was found. The first fatal fault ends the search. `quick` plays one episode only."""
+    """What was found. The first fatal fault ends the search. `quick` plays only one episode, but to its end."""
     remarks: list[Remark] = []
     with closing(make_envs(task, engine, 1)) as env:
         try:
-            _spaces(probe := _Probe(VecEnvSource(env, torch.device("cpu"), signals)))
+            probe = _Probe(VecEnvSource(env, torch.device("cpu"), signals), math.inf if quick else _SECONDS)
+            _spaces(probe)
             remarks += _episodes(probe, 1 if quick else _EPISODES)
             if not quick:
                 remarks += _seeds(probe)

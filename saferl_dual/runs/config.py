@@ -1,40 +1,32 @@
-"""What a run is made from. Flags override the user's TOML, which overrides the task's preset and these defaults."""
+"""What a run is made from, with the defaults that apply where no preset does."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import tomli_w
 
-from saferl_dual.envs.catalog import ENGINES, certifying_engine, choose_engine, observation_slices
-from saferl_dual.envs.course import Course, Scenario, lay_out
+from saferl_dual.envs.catalog import ENGINES
+from saferl_dual.envs.course import Course, Scenario
 from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.safety import SAFETY_IDS, horizon
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
-from saferl_dual.errors import InputError, check_choice
+from saferl_dual.errors import InputError
 from saferl_dual.rl.costs import CostShaping
-from saferl_dual.rl.devices import choose_device, has_bfloat16
 from saferl_dual.rl.evaluation import ACTION_MODES
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
 from saferl_dual.rl.planning import (
     CONFIDENCE,
-    default_episodes,
-    validation_episodes,
 )
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo import DEFAULT_RULE
-from saferl_dual.rl.requirements import KINDS, Chance, Requirement, each_confidence, gathered, rarest
+from saferl_dual.rl.requirement_sets import gathered
+from saferl_dual.rl.requirements import KINDS, Requirement
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED
-from saferl_dual.runs.presets import merged, preset, resized
-from saferl_dual.runs.schema import among, build, read_toml, within
-from saferl_dual.stats.binomial import fewest_trials
+from saferl_dual.runs.schema import among, within
 
 CONFIG_FORMAT = 1
 _MAX_STEPS = 10**12
-_MAX_ROLLOUT = 2**30
-_MAX_COPIES = 1024
+MAX_ROLLOUT = 2**30
 _MAX_LAYERS = 8
 
 
@@ -67,8 +59,8 @@ class PolicyConfig:
 @dataclass(frozen=True)
 class PPOConfig:
     n_envs: int = within(16, 1, MAX_ENVS)
-    n_steps: int = within(64, 2, _MAX_ROLLOUT)
-    batch_size: int = within(256, 2, _MAX_ROLLOUT)
+    n_steps: int = within(64, 2, MAX_ROLLOUT)
+    batch_size: int = within(256, 2, MAX_ROLLOUT)
     n_epochs: int = within(3, 1, 100)
     learning_rate: float = within(1e-3, 1e-8, 1)
     beta1: float = within(0.9, 0, 0.9999)
@@ -192,69 +184,3 @@ class Config:
 
     def to_toml(self) -> str:
         return tomli_w.dumps(asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None}))
-
-
-def load_config(task_or_path: str, inherited: Mapping[str, Any] | None = None, **flags: Any) -> Config:
-    """The complete config for a task's name or a TOML file. Flags that are None are not given.
-
-    `inherited` tables, those of a run that this one starts from, take the place of the preset's.
-    """
-    path = Path(task_or_path)
-    given: dict[str, Any] = read_toml(path) if path.suffix.lower() == ".toml" else {"task": task_or_path}
-    if any(flags.get(key) not in (None, given.get(key)) for key in ("delta", "cost_limit")):
-        # The file's target was chosen for the file's bound.
-        given.pop("target", None)
-    given |= {name: value for name, value in flags.items() if value is not None}
-    if isinstance(given.get("format"), int) and given["format"] > CONFIG_FORMAT:
-        raise InputError(f"{path} has format {given['format']}, from a later saferl-dual. Upgrade this one.")
-    plain = build(Config, given)
-    engine = choose_engine(plain.task, plain.engine)
-    device = choose_device(plain.device, native=engine == "native")
-    tuned = preset(plain.task, engine, rarest(plain.wanted))
-    if engine == "native":
-        tuned = resized(tuned, given, device)
-    if "features" in given.get("policy", {}) and tuned:
-        # The user's own features may have no mirror image.
-        tuned["policy"]["mirror"] = False
-    config = build(Config, merged({**tuned, **(inherited or {})}, given, depth=2))
-    if config.ppo.precision == "auto":
-        config = replace(config, ppo=replace(config.ppo, precision="bfloat16" if has_bfloat16(device) else "float32"))
-    judge = choose_engine(config.task, config.certificate.engine or certifying_engine(config.task, engine))
-    certificate = replace(
-        config.certificate,
-        engine=judge,
-        episodes=config.certificate.episodes or default_episodes(rarest(config.wanted), judge),
-        validation_episodes=config.certificate.validation_episodes
-        or validation_episodes(rarest(config.wanted), engine),
-    )
-    target = next(iter(config.wanted.values())).target if (config.delta, config.cost_limit) != (None, None) else None
-    named = {name: replace(each, target=config.wanted[name].target) for name, each in config.requirements.items()}
-    config = replace(
-        config, engine=engine, device=str(device), target=target, requirements=named, certificate=certificate
-    )
-    _check_together(config)
-    return config
-
-
-def _check_together(config: Config) -> None:
-    ppo, certificate = config.ppo, config.certificate
-    if ppo.n_envs * ppo.n_steps > _MAX_ROLLOUT:
-        raise InputError(f"ppo.n_envs × ppo.n_steps must be at most {_MAX_ROLLOUT:,}. Lower one of them.")
-    if config.engine != "native" and ppo.n_envs > _MAX_COPIES:
-        raise InputError(f"ppo.n_envs must be at most {_MAX_COPIES:,} on the {config.engine} engine.")
-    for name, each in config.wanted.items():
-        confidence = each_confidence(certificate.confidence, len(config.wanted))
-        needed = fewest_trials(each.bound, confidence) if isinstance(each, Chance) else 2
-        if certificate.episodes and certificate.episodes < needed:
-            raise InputError(
-                f"certificate.episodes is {certificate.episodes}, but meeting {name} takes {needed} or more."
-            )
-    if config.course:
-        lay_out(Scenario(config.task, config.course))
-    parts = observation_slices(config.task)
-    if config.policy.features and not parts:
-        raise InputError(f"{config.task} has no named observation parts, so leave policy.features out.")
-    if config.policy.mirror and not config.policy.features:
-        raise InputError("policy.mirror needs policy.features, which Point and Car tasks have. Leave it out.")
-    for name in config.policy.features:
-        check_choice("observation part in policy.features:", name, parts)

@@ -47,6 +47,6 @@ class WarmStart:
             critic = model.cost_critic
             critic.load_state_dict({name: tensors[f"cost_critic.{name}"] for name in critic.state_dict()})
         kept = {name: float(tensors[f"dual.{name}.multiplier"]) for name in alike if self.keep_multipliers}
-        model.start_multipliers(kept)
+        model._start_multipliers(kept)
         fates = (f"{name} keeps {kept[name]:.3g}" if name in kept else f"{name} starts anew" for name in config.wanted)
         return f"Starting from the policy in {self.path}. λ: {', '.join(fates)}."

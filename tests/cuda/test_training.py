@@ -8,7 +8,7 @@ import torch
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify
 from saferl_dual.envs.catalog import make_envs
 from saferl_dual.rl import ppo
-from saferl_dual.runs.config import load_config
+from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
 from tests.cuda.pretend import CARD, pretend_card
 from tests.toys import Corridor, Doors
@@ -48,7 +48,7 @@ def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatc
         model = build_model(config, make_envs(config.task, "native", 8, 50, config.policy.has_clock))
         watch("collect", ppo.collect)
         watch("ppo_update", ppo.ppo_update)
-        model.learn(3 * 8 * 16)
+        model.learn(3 * 8 * model.n_steps)
         state = [*model.networks.state_dict().values(), *model.ledger.buffers(), *vars(model.rollout).values()]
         assert {each.device for each in state if isinstance(each, torch.Tensor)} == {CARD}
         assert model.dual.collision.steps > 0

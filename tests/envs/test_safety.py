@@ -130,3 +130,17 @@ def test_a_pushed_box_reaches_its_goal_as_in_the_package():
     name, rng = "SafetyPointPush0-v0", np.random.default_rng(0)
     layout = lay_out(Scenario(name, Course(extent=1.5, robot=(-0.7, 0), objects=objects)))
     assert compare(name, 2, [0], 300, lambda seen, _: reckless(seen, layout, rng, "goal_lidar"), layout)[1] == 1
+
+
+def test_the_observations_parts_have_the_packages_names():
+    parts = make_fast(TASK).task.obs_info.obs_space_dict
+    with closing(make_envs(TASK, "native", 1)) as envs:
+        widths = [(name, part.stop - part.start) for name, part in envs.observation_slices.items()]
+    assert widths == [(name, space.shape[0]) for name, space in parts.items()]
+
+
+def test_the_real_simulator_needs_no_display(monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    with closing(make_envs(TASK, "mujoco", 1)) as envs:
+        assert envs.reset().shape == envs.step(np.zeros((1, 2)))[0].shape == (1, 60)

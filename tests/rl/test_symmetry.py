@@ -6,7 +6,7 @@ from saferl_dual import InputError
 from saferl_dual.envs.catalog import make_envs, mirror_images
 from saferl_dual.envs.safety import make_fast
 from saferl_dual.rl.symmetry import Mirror
-from saferl_dual.runs.config import load_config
+from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
 from saferl_dual.sim.simulator import Simulator
 from saferl_dual.sim.tasks import TASKS

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from saferl_dual import InputError
-from saferl_dual.runs.config import Config, load_config
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.schema import build
 
 TASK = "SafetyPointGoal1-v0"
