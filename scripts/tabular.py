@@ -33,21 +33,44 @@ MOVES = (1 - CRASH)[..., None] * (
 )
 
 
+def drive(place, speed, rng):
+    """For one courier or an array of them: the next place, the reward, the crash and the fuel."""
+    crashed = rng.random(np.shape(place)) < CRASH[place, speed]
+    onward = rng.random(np.shape(place)) < ONWARD[speed]
+    return (place + onward) % PLACES, REWARD[place, speed], crashed, FUEL[place, speed]
+
+
 class Courier(gym.Env):
     observation_space = gym.spaces.Dict(place=gym.spaces.Discrete(PLACES), time=gym.spaces.Discrete(HORIZON + 1))
     action_space = gym.spaces.Discrete(SPEEDS)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.time = int(self.np_random.integers(PLACES)), 0
+        self.place, self.time = self.np_random.integers(PLACES), 0
         return {"place": self.place, "time": self.time}, {}
 
     def step(self, speed):
-        now = self.place, speed
-        crashed = self.np_random.random() < CRASH[now]
-        self.place, self.time = (self.place + (self.np_random.random() < ONWARD[speed])) % PLACES, self.time + 1
-        info = {"crash": float(crashed), "fuel": FUEL[now]}
-        return {"place": self.place, "time": self.time}, REWARD[now], crashed or self.time == HORIZON, False, info
+        self.place, reward, crashed, fuel = drive(self.place, speed, self.np_random)
+        self.time += 1
+        seen, info = {"place": self.place, "time": self.time}, {"crash": crashed, "fuel": fuel}
+        return seen, reward, crashed or self.time == HORIZON, False, info
+
+
+class Couriers(DummyVecEnv):
+    """The same as arrays, since the last percent takes millions of steps."""
+
+    def reset(self):
+        self.rng = np.random.default_rng(self._seeds[0])
+        self.place, self.time = self.rng.integers(PLACES, size=self.num_envs), np.zeros(self.num_envs, int)
+        return {"place": self.place, "time": self.time}
+
+    def step_wait(self):
+        place, reward, crashed, fuel = drive(self.place, self.actions, self.rng)
+        done = crashed | (self.time + 1 == HORIZON)
+        self.place = np.where(done, self.rng.integers(PLACES, size=self.num_envs), place)
+        self.time = np.where(done, 0, self.time + 1)
+        infos = [{"crash": one, "fuel": other} for one, other in zip(crashed.tolist(), fuel.tolist(), strict=True)]
+        return {"place": self.place, "time": self.time}, reward, done, infos
 
 
 def totals(occupancy):
@@ -77,22 +100,24 @@ def truth(model):
     return totals(np.array(occupancy))
 
 
-def learn(seed, steps=1_500_000):
+def learn(seed, steps=6_000_000):
     """With no discount and no shaping, the gradient is the Lagrangian's own. The targets are just under the bounds."""
     requirements = {
-        "crash": Chance(CRASH_BOUND, cost="crash", target=0.96 * CRASH_BOUND),
-        "fuel": MeanCost(FUEL_BOUND, cost="fuel", target=0.985 * FUEL_BOUND, cost_range=(0, HORIZON * FUEL.max())),
+        "crash": Chance(CRASH_BOUND, cost="crash", target=0.975 * CRASH_BOUND),
+        "fuel": MeanCost(FUEL_BOUND, cost="fuel", target=0.99 * FUEL_BOUND, cost_range=(0, HORIZON * FUEL.max())),
     }
     return LagrangianPPO(
         "MlpPolicy",
-        DummyVecEnv([Courier] * 256),
+        Couriers([Courier] * 1024),
         requirements=requirements,
         gamma=1.0,
         cost_shaping=None,
         dual_rule=Multiplicative(rate=0.2, max_excess=1.0, kp=0.7),
         gae_lambda=0.3,
-        ent_coef=0.008,
-        learning_rate=LinearSchedule(5e-4, 0.0, 1.0),
+        ent_coef=0.01,
+        n_epochs=1,
+        batch_size=2048,
+        learning_rate=LinearSchedule(8e-4, 0.0, 1.0),
         seed=seed,
         device="cpu",
     ).learn(steps)

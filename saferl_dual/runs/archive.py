@@ -24,7 +24,7 @@ def pack_tree(tree: Any) -> bytes:
 
     def set_aside(value: Tensor | np.ndarray) -> dict[str, str]:
         key, is_tensor = str(len(arrays)), isinstance(value, Tensor)
-        arrays[key] = np.array(value.numpy(force=True) if isinstance(value, Tensor) else value, order="C")
+        arrays[key] = np.array(value.detach().cpu().numpy() if isinstance(value, Tensor) else value, order="C")
         return {"$tensor" if is_tensor else "$array": key}
 
     outline = json.dumps(tree, default=set_aside)

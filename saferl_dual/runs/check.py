@@ -51,16 +51,16 @@ class _Probe:
         self.source.env.seed(seed)
         self.actions.seed(action_seed)
         episode = _Episode([self.source.begin(self.source.env.reset())], np.zeros(len(self.source.signals)), 0, False)
-        deadline = monotonic() + self._seconds
-        while (
-            not episode.ended and episode.length < most and (episode.length < _COMPARED_STEPS or monotonic() < deadline)
-        ):
+        deadline = math.inf
+        while not episode.ended and episode.length < most and monotonic() < deadline:
             action = self.actions.sample() if first_action is None else first_action
             step = self.source.step(torch.as_tensor(np.array([action])))
             episode.cost += step.cost[0].numpy()
             episode.length, episode.ended = episode.length + 1, bool(step.terminated | step.truncated)
             if episode.length <= _COMPARED_STEPS:
                 episode.trace += [step.final_observation, step.reward, step.cost]
+                # The clock starts only after these, since a first step may be compiling.
+                deadline = monotonic() + self._seconds
         return episode
 
 
