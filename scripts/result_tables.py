@@ -237,7 +237,7 @@ The bounds hold together at 95%.
 
 ### A tabular problem with two requirements
 
-`scripts/tabular.py`, whose settings are its own. The figures are exact, for the last policy's sampled actions.
+`scripts/tabular.py`, whose settings are its own. The figures are exact, for the kept policy's sampled actions.
 
 {tabular_table(folder)}
 

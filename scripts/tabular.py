@@ -16,7 +16,7 @@ from scipy.optimize import linprog
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from saferl_dual import Chance, LagrangianPPO, MeanCost, certify
+from saferl_dual import Chance, KeepBestFeasible, LagrangianPPO, MeanCost, certify
 from saferl_dual.dual import Multiplicative
 
 PLACES, SPEEDS, HORIZON = 5, 3, 10
@@ -120,7 +120,7 @@ def learn(seed, steps=6_000_000):
         learning_rate=LinearSchedule(8e-4, 0.0, 1.0),
         seed=seed,
         device="cpu",
-    ).learn(steps)
+    ).learn(steps, KeepBestFeasible(Courier, 15_000, action_mode="sample"))
 
 
 if __name__ == "__main__":
