@@ -201,6 +201,7 @@ one-sided at 95%, for mean actions. Each policy is in `runs/`, with its learning
 
 {certified_table(folder, HEADLINE)}
 
+The memory in the first three rows is an upper bound, since it counts the peer that was timed beside them.
 At δ = 0.001 MuJoCo plays only 2,000 episodes. They could contradict the native verdict, but `met` would take 2,995.
 
 ## Four harder tasks

@@ -68,5 +68,6 @@ def test_the_stored_runs_still_open(path):
 
 def test_warnings_follow_the_fidelity_table():
     pairs = {task: read(ROOT / "results", f"fidelity/{task}") for task in TASKS}
-    assert {task for task, pair in pairs.items() if risks_disagree(pair)} == DISAGREEING
+    assert {task for task, pair in pairs.items() if pair and risks_disagree(pair)} == DISAGREEING
+    assert all(pair or native_warnings(task) for task, pair in pairs.items())
     assert all("known to differ" in native_warnings(task)[0] for task in DISAGREEING)
