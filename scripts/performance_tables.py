@@ -64,5 +64,7 @@ def write_tables(folder, page):
     if page.exists() and all(read(folder, name) for name in needed):
         text = page.read_text()
         for make in (ratios, command, gains, breakdown, checkpoints, peak, scaling):
-            text = re.sub(rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)", make(folder) + "\n", text, flags=re.S)
+            text = re.sub(
+                rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)", make(folder) + "\n", text, count=1, flags=re.S
+            )
         page.write_text(text)
