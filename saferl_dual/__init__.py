@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from saferl_dual.envs.native import NativeVectorEnv as NativeVectorEnv
     from saferl_dual.envs.wrappers import ActionRepeat as ActionRepeat
     from saferl_dual.errors import InputError as InputError
+    from saferl_dual.rl.augmented import AugmentedPPO as AugmentedPPO
+    from saferl_dual.rl.calibration import OnlineDual as OnlineDual
+    from saferl_dual.rl.calibration import calibrate as calibrate
     from saferl_dual.rl.callbacks import KeepBestFeasible as KeepBestFeasible
     from saferl_dual.rl.certificate import Certificate as Certificate
     from saferl_dual.rl.certificate import certify as certify
@@ -23,6 +26,7 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `--help`, the dual core and worker processes don't pay for SB3 and numba.
 _HOMES = {
     "ActionRepeat": "envs.wrappers",
+    "AugmentedPPO": "rl.augmented",
     "CVaR": "rl.requirements",
     "Certificate": "rl.certificate",
     "Chance": "rl.requirements",
@@ -33,6 +37,8 @@ _HOMES = {
     "MeanCost": "rl.requirements",
     "NativeVecEnv": "envs.native",
     "NativeVectorEnv": "envs.native",
+    "OnlineDual": "rl.calibration",
+    "calibrate": "rl.calibration",
     "certify": "rl.certificate",
     "load_policy": "runs.weights",
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
 
@@ -39,3 +40,15 @@ def check_probability(name: str, value: Any) -> None:
 def check_count(name: str, value: Any, most: int, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")
+
+
+def check_format(file: object, found: object, latest: int) -> None:
+    if isinstance(found, int) and found > latest:
+        raise InputError(f"{file} has format {found}, from a later saferl-dual. Upgrade this one.")
+
+
+def import_extra(module: str, purpose: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(f"{purpose} needs the {extra} extra. Install it with:\n  pip install {module}") from error

@@ -14,8 +14,8 @@ from saferl_dual.errors import InputError
 from saferl_dual.rl import ppo
 from saferl_dual.rl.devices import choose_device
 from saferl_dual.runs import bench
-from saferl_dual.runs.evaluate import evaluate
-from saferl_dual.runs.folder import to_json, versions, write_atomically
+from saferl_dual.runs.evaluate import examine
+from saferl_dual.runs.files import to_json, versions, write_atomically
 from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
 from saferl_dual.runs.train import train
@@ -84,7 +84,7 @@ def training(device, **flags):
     with tempfile.TemporaryDirectory() as scratch:
         config, run = load_config(bench.TASK, delta=0.05, seed=1, device=str(device), **flags), Path(scratch, "run")
         began, on_card = perf_counter(), train(config, run)
-        seconds, on_cpu = perf_counter() - began, evaluate(run, device="cpu")
+        seconds, on_cpu = perf_counter() - began, examine(run, device="cpu").certify()
     return {
         "passed": all(each.verdict == "met" and each.mean_return >= 22.5 for each in (on_card, on_cpu)),
         "environments": config.ppo.n_envs,

@@ -20,17 +20,21 @@ import engine_speed
 from performance_tables import write_tables
 from result_tables import (
     FIDELITY_DELTA,
+    FRONTIER_DELTAS,
     HEADLINE,
     OTHER_REQUIREMENTS,
+    PENALTIES,
+    SECOND_BASELINE,
     SEEDS,
     SHORT_STEPS,
     SUITE,
+    augmented_name,
     run_name,
     write_readme,
 )
 
 from saferl_dual.envs.pool import usable_cores
-from saferl_dual.runs.folder import to_json, write_atomically
+from saferl_dual.runs.files import to_json, write_atomically
 from saferl_dual.sim.tasks import TASKS
 
 
@@ -45,6 +49,7 @@ def command(*words):
     seconds = time.perf_counter() - started
     return json.loads(output) | {
         "seconds": round(seconds, 1),
+        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
         "megabytes": usage.ru_maxrss // 1024,
         "cores": usable_cores(),
     }
@@ -84,7 +89,41 @@ def short_run(task, delta, mujoco_episodes=0):
         return result
 
 
+def augmented(folder, seed):
+    """A default run comes first, for its time."""
+    task, name = HEADLINE[0][0], augmented_name(seed)
+    with tempfile.TemporaryDirectory() as scratch:
+        default = command("train", task, "--delta", 0.05, "--seed", seed, "--out", Path(scratch, "run"))
+    trained = command("train", task, "--augmented", "--seed", seed, "--out", folder / "runs" / name)
+    certificates = {delta: evaluate(folder, name, "native", "--delta", delta) for delta in FRONTIER_DELTAS}
+    return {"default_cpu_seconds": default["cpu_seconds"], "cpu_seconds": trained["cpu_seconds"], "at": certificates}
+
+
+def baselines(task, deltas):
+    """Only the points are kept."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return command("frontier", task, "--deltas", listed(deltas), "--penalties", listed(PENALTIES), "--out", scratch)
+
+
+def listed(numbers):
+    return ",".join(map(str, numbers))
+
+
 def jobs(folder):
+    task = HEADLINE[0][0]
+    yield (
+        "frontier/frontier",
+        partial(command, "frontier", task, "--deltas", listed(FRONTIER_DELTAS), "--out", folder / "frontier"),
+    )
+    yield f"baselines/{task}", partial(baselines, task, [])
+    yield f"baselines/{SECOND_BASELINE}", partial(baselines, SECOND_BASELINE, FRONTIER_DELTAS)
+    for seed in SEEDS:
+        yield f"augmented/seed{seed}", partial(augmented, folder, seed)
+    for delta in FRONTIER_DELTAS:
+        yield (
+            f"augmented/mujoco_delta{delta}",
+            partial(evaluate, folder, augmented_name(SEEDS[0]), "mujoco", "--delta", delta),
+        )
     yield "bench", partial(command, "bench")
     yield "engines", engine_speed.measure
     for part in ("breakdown", "checkpoints", "gains", "scaling"):

@@ -14,12 +14,19 @@ OTHER_REQUIREMENTS = {
     "SafetyPointGoal1-v0_limit25": ["SafetyPointGoal1-v0", "--cost-limit", 25, "--steps", 10_000_000],
     "SafetyPointGoal2-v0_parts": [Path(__file__).parents[1] / "configs/point_goal2_parts.toml"],
 }
+FRONTIER_DELTAS = (0.2, 0.05, 0.01)
+PENALTIES = (0, 0.3, 1, 3, 10, 30)
+SECOND_BASELINE = "SafetyPointCircle1-v0"
 FIDELITY_DELTA = 0.7
 SHORT_STEPS = 8_000_000
 
 
 def run_name(task, delta, seed):
     return f"{task}_delta{delta}_seed{seed}"
+
+
+def augmented_name(seed):
+    return f"{HEADLINE[0][0]}_augmented_seed{seed}"
 
 
 def read(folder, name):

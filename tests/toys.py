@@ -154,3 +154,56 @@ def unseeded():
 
 def doomed():
     return Coin(0.3, horizon=3)
+
+
+class Rooms(gym.Env):
+    """The monitoring problem: three rooms in a row. The middle one pays, and the outer two must be watched.
+
+    From the middle, a policy that sees only the room always turns the same way, and so neglects one of them.
+    """
+
+    observation_space = action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.room, self.clock = 1, 0
+        return self.room, {}
+
+    def step(self, action):
+        self.room, self.clock = int(np.clip(self.room + action - 1, 0, 2)), self.clock + 1
+        away = {"left": float(self.room != 0), "right": float(self.room != 2)}
+        return self.room, float(self.room == 1), False, self.clock >= 10, away
+
+
+class Painted(Coin):
+    """A picture that turns white in a collision, if it is asked for pictures."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        super().__init__(risk=0.3, horizon=3)
+        self.render_mode = render_mode
+
+    def step(self, action):
+        *step, info = super().step(action)
+        self.hit = info["cost"]
+        return *step, info
+
+    def render(self):
+        if self.render_mode == "rgb_array":
+            return np.full((40, 60, 3), 255 * (self.clock and self.hit), np.uint8)
+
+
+class Weather(gym.Env):
+    """The observation is the chance of a collision on the episode's only step."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.chance = self.np_random.uniform(0, 0.6, 1).astype(np.float32)
+        return self.chance, {}
+
+    def step(self, action):
+        return self.chance, 0.0, True, False, {"cost": float(self.np_random.random() < self.chance[0])}

@@ -1,39 +1,27 @@
 """Results in words."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from saferl_dual.envs.catalog import observation_slices
-from saferl_dual.rl.certificate import Certificate
 from saferl_dual.runs.check import Remark
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.metrics import suffixes
-
-
-def _quantity(name: str, requirement: Mapping[str, Any]) -> str:
-    if requirement["kind"] == "chance":
-        return (
-            f"P({name} over {requirement['budget']:g} in an episode)"
-            if requirement["budget"]
-            else f"P({name} in an episode)"
-        )
-    if requirement["kind"] == "mean":
-        return f"E[{name} in an episode]"
-    return f"CVaR({name} in the worst {100 * requirement['tail']:g}% of episodes)"
-
-
-def _bound(kind: str, bound: float) -> str:
-    return f"δ = {bound:g}" if kind == "chance" else f"the limit {bound:g}"
+from saferl_dual.views.sentences import bound_in_words, quantity
 
 
 def describe_plan(config: Config, seconds: float | None) -> str:
     aims = [
-        f"{_quantity(name, each.to_dict())} of {each.target:.3g} for {_bound(each.kind, each.bound)}"
+        f"{quantity(name, each.to_dict())} of {each.target:.3g} for {bound_in_words(each.kind, each.bound)}"
         for name, each in config.wanted.items()
     ]
+    method = f"aiming at {'; '.join(aims)}"
+    if config.augmented:
+        method = "with λ as an input, from {:g} to {:g}".format(*config.dual.range)
+    elif config.penalty is not None:
+        method = f"with λ held at {config.penalty:g}"
     lines = [
-        f"Training on {config.task} ({config.engine} engine, seed {config.seed}) for {config.steps:,} steps, "
-        f"aiming at {'; '.join(aims)}."
+        f"Training on {config.task} ({config.engine} engine, seed {config.seed}) for {config.steps:,} steps, {method}."
     ]
     if seconds is not None:
         reason = "" if observation_slices(config.task) else "This task has no native form, so it runs on MuJoCo. "
@@ -50,40 +38,9 @@ def describe_row(row: Mapping[str, float], config: Config) -> str:
         if (value := row.get(f"risk{suffix}")) is not None:
             label, limit = "risk" if name == "collision" else name, "δ" if each.kind == "chance" else "limit"
             parts.append(f"{label} {value:.3g} {'≤' if value <= each.bound else '>'} {limit} {each.bound:g}")
-        parts.append(f"λ {row[f'multiplier{suffix}']:.3g}")
+        if config.steers:
+            parts.append(f"λ {row[f'multiplier{suffix}']:.3g}")
     return "   ".join(parts)
-
-
-def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
-    found, requirement, count = certificate.constraints[name], certificate.requirements[name], certificate.episodes
-    bound = _bound(requirement["kind"], found.bound)
-    claim = {
-        "met": f"at most {found.upper:.3g}, within {bound}",
-        "not_met": f"at least {found.lower:.3g}, above {bound}",
-        "undecided": f"from {found.lower:.3g} to {found.upper:.3g}, either side of {bound}",
-    }[found.verdict]
-    jointly = " jointly" if len(certificate.constraints) > 1 else ""
-    yield f"{_quantity(name, requirement)} is {claim}, at {100 * certificate.confidence:g}% confidence{jointly}."
-    if requirement["kind"] == "chance":
-        yield f"Seen in {round(found.estimate * count):,} of {count:,} episodes ({found.estimate:.3g})."
-    else:
-        yield f"Estimated at {found.estimate:.3g} from {count:,} episodes."
-    if found.approximate:
-        yield "That bound is approximate: a rare, large cost would defeat it. State a cost_range to make it valid."
-
-
-def describe_certificate(certificate: Certificate) -> str:
-    lines = [f"Verdict: {certificate.verdict.replace('_', ' ')}{' (approximate)' if certificate.approximate else ''}"]
-    lines += [f"  {line}" for name in certificate.constraints for line in _describe_finding(name, certificate)]
-    goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
-    course = " on its own course" if certificate.course else ""
-    held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""
-    lines += [
-        f"  Mean return {certificate.mean_return:.4g}{goals}, mean cost {certificate.mean_cost:.3g}.",
-        f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
-        f"seed {certificate.seed}.",
-    ]
-    return "\n".join([*lines, *(f"  Warning: {each}" for each in (*certificate.diagnoses, *certificate.warnings))])
 
 
 def describe_check(task: str, remarks: Sequence[Remark]) -> str:

@@ -52,6 +52,17 @@ class Ascent:
 
 
 @dataclass(frozen=True)
+class Fixed:
+    """λ stays where it began: a fixed penalty, to compare with."""
+
+    def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
+        return multiplier.clone()
+
+    def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
+        return state, state
+
+
+@dataclass(frozen=True)
 class PI:
     """I ← Π(I + ki·g) and λ = Π(I + kp·ξ), where ξ is a moving mean of g that keeps `memory` of its past.
 

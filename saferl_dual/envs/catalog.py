@@ -91,7 +91,7 @@ def make_envs(
             return NativeVecEnv(replace(scenario, clock=clock), count, action_repeat=action_repeat)
         make_one = partial(make_fast, scenario.name, action_repeat, lay_out(scenario) if scenario.course else None)
         return EnvPool([partial(seeded, make_one, count, clock)] * count)
-    make_env = _user_factory(task)
+    make_env = user_factory(task)
     make_one = partial(user_env, make_env, task_name(task), action_repeat)
     if isinstance(task, str) if processes is None else processes:
         return EnvPool([partial(seeded, make_one, count, clock)] * count)
@@ -100,7 +100,7 @@ def make_envs(
     return DummyVecEnv([partial(seeded, partial(lambda env: env, env), len(envs), clock) for env in envs])
 
 
-def _user_factory(task: EnvSource) -> Callable[[], Any]:
+def user_factory(task: EnvSource) -> Callable[..., Any]:
     if callable(task):
         return task
     module_name, _, name = str(task).rpartition(":")

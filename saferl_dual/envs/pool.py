@@ -24,9 +24,13 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from saferl_dual.errors import InputError, WorkerError
 
 _TIMEOUT_VARIABLE = "SAFERL_DUAL_TIMEOUT"
+CORES_VARIABLE = "_SAFERL_DUAL_CORES"
 
 
 def usable_cores() -> int:
+    """A job among others is told its share."""
+    if share := os.environ.get(CORES_VARIABLE):
+        return int(share)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -102,11 +102,14 @@ def seeded(make_env: Callable[[], gym.Env], stride: int, clock: bool) -> gym.Env
     return SeedEachEpisode(ObserveClock(make_env()) if clock else make_env(), stride)
 
 
-def make_registered(spec: gym.envs.registration.EnvSpec) -> gym.Env:
+def make_registered(spec: gym.envs.registration.EnvSpec, render_mode: str | None = None) -> gym.Env:
     """Gymnasium's own wrappers take five values from a step, so they go on after `CostInInfo`."""
     bare = replace(spec, max_episode_steps=None, order_enforce=False, disable_env_checker=True)
     try:
         env = CostInInfo(gym.make(bare))
+        if render_mode in env.metadata.get("render_modes", ()):
+            env.close()
+            env = CostInInfo(gym.make(bare, render_mode=render_mode))
     except (gym.error.Error, ImportError) as error:
         raise InputError(f"Gymnasium cannot make {spec.id}: {error}") from error
     return gym.wrappers.TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env

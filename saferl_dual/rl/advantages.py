@@ -53,8 +53,11 @@ def _context(model: "LagrangianPPO", so_far: Progress) -> Tensor:
 def _gradient_costs(model: "LagrangianPPO", so_far: Progress, thresholds: Sequence[float]) -> tuple[Tensor, Tensor]:
     """Each requirement's cost for the actor, [T, N, K], and where it is settled, [T + 1, N, K]."""
     rollout, shaping, costs, settled = model.rollout, model.cost_shaping, [], []
-    if shaping and shaping.near and rollout.clearances.isnan().all():
-        raise InputError('A shaped cost with near > 0 needs info["clearance"] on every step. Or set near = 0.')
+    if shaping and shaping.near:
+        missing = rollout.clearances.isnan().flatten(0, 1)
+        # A signal may have no clearance at all, so long as another has one.
+        if missing.all() or (missing.any(0) & ~missing.all(0)).any():
+            raise InputError('A shaped cost with near > 0 needs info["clearance"] on every step. Or set near = 0.')
     columns = (rollout.costs, so_far.cost[:-1], so_far.in_collision[:-1], rollout.clearances)
     for k, requirement in enumerate(model.requirements.values()):
         costs.append(requirement.gradient_cost(CostSteps(*(each[..., k] for each in columns)), thresholds[k], shaping))
@@ -77,7 +80,8 @@ def estimate_advantages(model: "LagrangianPPO", so_far: Progress, thresholds: Se
     cut = rollout.truncated & ~rollout.terminated
     if cut.any():
         finals = map_observation(lambda part: part[cut], rollout.final_observations)
-        following[..., 0][cut] = model.policy.predict_values(finals).flatten()
+        _, features = features_of(model.policy, model._prepare(finals, cut.nonzero()[:, 1]))
+        following[..., 0][cut] = value_of(model.policy, features)
 
     signals = torch.cat([rollout.rewards[..., None] / (model.reward_scale or 1.0), costs], -1)
     discounts = signals.new_tensor([model.gamma] + [model.cost_gamma] * costs.shape[-1])
@@ -87,7 +91,7 @@ def estimate_advantages(model: "LagrangianPPO", so_far: Progress, thresholds: Se
 
     rollout.context, rollout.values = context[:-1], values[:-1, :, 0]
     rollout.returns, rollout.cost_returns = targets[..., 0], targets[..., 1:]
-    rollout.advantages = advantages[..., 0] - advantages[..., 1:] @ model.dual.multipliers
+    rollout.advantages = model._mix(advantages)
     if not model.normalize_advantage:
         _steady_scale(model)
 

@@ -1,19 +1,16 @@
 """Selecting a checkpoint. SB3's EvalCallback keeps the best return whatever the risk."""
 
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from saferl_dual.envs.catalog import EnvSource, choose_engine
 from saferl_dual.errors import InputError, check_choice, check_count
+from saferl_dual.rl.agent import agent_of
 from saferl_dual.rl.collector import RolloutCallback
-from saferl_dual.rl.evaluation import ACTION_MODES, agent_of, play
+from saferl_dual.rl.evaluation import ACTION_MODES, Trial, play
 from saferl_dual.rl.planning import validation_episodes
 from saferl_dual.rl.ppo import LagrangianPPO
 from saferl_dual.rl.requirement_sets import rarest
-from saferl_dual.rl.requirements import MeanCost, Requirement
 from saferl_dual.rl.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.stats.verdicts import Finding, joint_verdict
 
@@ -22,7 +19,6 @@ _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
 VALIDATIONS = len(_VALIDATE_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
 _TRIAL_EPISODES = 500
-_CLEARLY = 0.9
 
 
 class Validation(NamedTuple):
@@ -43,13 +39,6 @@ class Validation(NamedTuple):
         if any(found.estimate > found.bound for found in self.findings):
             return 0, -max(found.estimate / (found.bound or 1.0) for found in self.findings)
         return 2 if self.is_clear else 1, self.mean_return
-
-
-def _against_target(requirement: Requirement, totals: np.ndarray) -> Finding:
-    """A choice promises nothing, so the narrower, approximate bounds serve it better."""
-    if isinstance(requirement, MeanCost) and len(totals) > 1:
-        requirement = replace(requirement, cost_range=None)
-    return replace(requirement.judge(totals, _CLEARLY), bound=requirement.target or 0.0)
 
 
 class KeepBestFeasible(RolloutCallback):
@@ -114,6 +103,7 @@ class KeepBestFeasible(RolloutCallback):
         seed = first_seed(model.seed or 0, Purpose.VALIDATION)
         wanted = list(model.requirements.values())
         signals = [each.cost for each in wanted]
-        totals = play(agent_of(model), self._make_env, self._engine, signals, episodes, seed, self._action_mode).totals
-        findings = (_against_target(each, costs) for each, costs in zip(wanted, totals.cost.T.numpy(), strict=True))
+        trial = Trial(self._make_env, self._engine, signals, episodes, seed, self._action_mode)
+        totals = play(agent_of(model), trial).totals
+        findings = (each.against_target(costs) for each, costs in zip(wanted, totals.cost.T.numpy(), strict=True))
         return Validation(timesteps, float(totals.reward.mean()), tuple(findings))

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -11,13 +11,16 @@ from saferl_dual.envs.catalog import EnvSource, choose_engine, has_goals, task_n
 from saferl_dual.envs.course import Scenario
 from saferl_dual.envs.fidelity import native_warnings
 from saferl_dual.errors import InputError, check_choice, check_count, check_probability
+from saferl_dual.rl.agent import Agent, agent_of
 from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
-from saferl_dual.rl.evaluation import ACTION_MODES, Agent, agent_of, play
+from saferl_dual.rl.evaluation import ACTION_MODES, Played, Trial, play
 from saferl_dual.rl.planning import CONFIDENCE, default_episodes
 from saferl_dual.rl.requirement_sets import completed, each_confidence, rarest, with_delta
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED, Purpose, first_seed
 from saferl_dual.stats.verdicts import Finding, Verdict, joint_verdict
+
+_FOUND = ("estimate", "lower", "upper", "bound")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Certificate:
     `mean_goals` is None where the environment reports no `info["goals"]`. `course` is None on the task's own course.
     `warnings` says where the engine is known to differ from the real simulator, and `diagnoses` what went wrong and
     what to try. All the bounds in `constraints` hold together at the `confidence`. `estimate`, `lower`, `upper` and
-    `mean_cost` are those of the first requirement.
+    `mean_cost` are those of the first requirement. `multipliers` are the λ at which an augmented policy acted.
     """
 
     task: str
@@ -46,6 +49,7 @@ class Certificate:
     warnings: tuple[str, ...] = ()
     diagnoses: tuple[str, ...] = ()
     requirements: dict[str, dict[str, Any]] = field(default_factory=dict)
+    multipliers: dict[str, float] | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -72,10 +76,21 @@ class Certificate:
     def _first(self) -> Finding:
         return next(iter(self.constraints.values()))
 
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":
+        """The inverse of `to_dict`. The earliest certificates name no requirements, and bound a chance."""
+        wanted = stored.get("requirements") or {name: {"kind": "chance", "budget": 0} for name in stored["constraints"]}
+        found = {
+            name: Finding(**{key: each[key] for key in _FOUND}, approximate=wanted[name].get("approximate", False))
+            for name, each in stored["constraints"].items()
+        }
+        known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
+        known |= {"constraints": found, "requirements": wanted}
+        return cls(**known)
+
     def to_dict(self) -> dict[str, Any]:
         constraints = {
-            name: {key: getattr(found, key) for key in ("estimate", "lower", "upper", "bound", "verdict")}
-            for name, found in self.constraints.items()
+            name: {key: getattr(found, key) for key in (*_FOUND, "verdict")} for name, found in self.constraints.items()
         }
         requirements = {
             name: each | {"approximate": self.constraints[name].approximate} for name, each in self.requirements.items()
@@ -103,6 +118,7 @@ def certify(
     transfer: bool = False,
     processes: bool | None = None,
     on_progress: Callable[[int, int], None] | None = None,
+    _play: Callable[..., Played] = play,
 ) -> Certificate:
     """Test the requirements on fresh episodes; for one, whether P(any collision in an episode) ≤ delta.
 
@@ -138,7 +154,7 @@ def certify(
     check_count("seed", seed, MAX_SEED, least=0)
 
     signals, first = [each.cost for each in wanted.values()], first_seed(seed, Purpose.CERTIFICATE)
-    played = play(agent, make_env, engine, signals, episodes, first, action_mode, on_progress, processes)
+    played = _play(agent, Trial(make_env, engine, signals, episodes, first, action_mode, processes), on_progress)
     totals, own = played.totals, each_confidence(confidence, len(wanted))
     found = {name: each.judge(totals.cost[:, k].numpy(), own) for k, (name, each) in enumerate(wanted.items())}
     mean_goals = float(totals.goals.mean()) if played.reports_goals and has_goals(make_env) else None
@@ -172,4 +188,5 @@ def certify(
             name: each.to_dict() | {"mean_cost": float(totals.cost[:, k].mean())}
             for k, (name, each) in enumerate(wanted.items())
         },
+        multipliers=agent.multipliers,
     )

@@ -6,8 +6,8 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 from torch import Tensor
 
-from saferl_dual.rl.forward import distribution_of, features_of, prepare
-from saferl_dual.rl.sources import NativeSource, Observation, Step, VecEnvSource, map_observation
+from saferl_dual.rl.forward import distribution_of, features_of
+from saferl_dual.rl.sources import NativeSource, Observation, Step, VecEnvSource, map_observation, to_numpy
 
 if TYPE_CHECKING:
     from saferl_dual.rl.ppo import LagrangianPPO
@@ -28,10 +28,6 @@ def _reads_steps(callback: BaseCallback) -> bool:
     return not isinstance(callback, RolloutCallback)
 
 
-def _to_numpy(value: Observation) -> Any:
-    return map_observation(lambda part: part.cpu().numpy().copy(), value)
-
-
 def _sb3_locals(
     model: "LagrangianPPO", observation: Observation, actions: Tensor, sent: Tensor, step: Step
 ) -> dict[str, Any]:
@@ -41,11 +37,11 @@ def _sb3_locals(
         "n_rollout_steps": model.n_steps,
         "obs_tensor": observation,
         "values": model.policy.predict_values(observation),
-        "actions": _to_numpy(actions.reshape(sent.shape)),
-        "clipped_actions": _to_numpy(sent),
-        "new_obs": _to_numpy(step.observation),
-        "rewards": _to_numpy(step.reward),
-        "dones": _to_numpy(step.terminated | step.truncated),
+        "actions": to_numpy(actions.reshape(sent.shape)),
+        "clipped_actions": to_numpy(sent),
+        "new_obs": to_numpy(step.observation),
+        "rewards": to_numpy(step.reward),
+        "dones": to_numpy(step.terminated | step.truncated),
     }
 
 
@@ -64,7 +60,7 @@ def collect(model: "LagrangianPPO", source: VecEnvSource, callback: BaseCallback
         if model.use_sde and (t == 0 or (model.sde_sample_freq > 0 and t % model.sde_sample_freq == 0)):
             policy.reset_noise(model.n_envs)
         with torch.no_grad():
-            rollout.see(t, observation, prepared := prepare(policy, observation))
+            rollout.see(t, observation, prepared := model._prepare(observation))
             distribution = distribution_of(policy, features_of(policy, prepared)[0])
             actions = distribution.sample()
             log_probs = distribution.log_prob(actions)
@@ -76,11 +72,11 @@ def collect(model: "LagrangianPPO", source: VecEnvSource, callback: BaseCallback
         observation = step.observation
         model.num_timesteps += model.n_envs
         if not isinstance(source, NativeSource):
-            model._update_info_buffer(source.infos(), _to_numpy(step.terminated | step.truncated))
+            model._update_info_buffer(source.infos(), to_numpy(step.terminated | step.truncated))
         if not callback.on_step():
             return False
 
     with torch.no_grad():
-        rollout.see(model.n_steps, observation, prepare(policy, observation))
+        rollout.see(model.n_steps, observation, model._prepare(observation))
     model._last_obs = map_observation(torch.clone, observation)
     return True

@@ -1,11 +1,14 @@
 """The cost critic."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from stable_baselines3.common.torch_layers import create_mlp
 from torch import Tensor, nn
+
+from saferl_dual.rl.requirements import Requirement
 
 
 class CostCritic(nn.Module):
@@ -26,3 +29,10 @@ class CostCritic(nn.Module):
 
     def forward(self, features: Tensor, context: Tensor) -> Tensor:
         return self.net(torch.cat([features, context], -1))
+
+
+def cost_critic_for(policy: Any, requirements: Mapping[str, Requirement]) -> CostCritic:
+    """With the layers of the policy's own critic."""
+    hidden = policy.net_arch.get("vf", []) if isinstance(policy.net_arch, dict) else policy.net_arch
+    context = 1 + sum(bool(each.cost_so_far_unit) for each in requirements.values())
+    return CostCritic(policy.features_dim, context, len(requirements), hidden, policy.activation_fn)

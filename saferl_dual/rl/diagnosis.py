@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from saferl_dual.dual import Dual
+from saferl_dual.dual import Dual, Fixed
 from saferl_dual.rl.requirements import Chance, Requirement
 from saferl_dual.rl.steering import Reading
 from saferl_dual.stats.binomial import trials_to_decide
@@ -72,6 +72,8 @@ class Doctor:
             window, value = self.windows.setdefault(name, Window()), readings[name].value
             if value is not None:
                 window.add(value, fresh, _WINDOW / requirement.rarity)
+            if isinstance(constraint.rule, Fixed):
+                continue
             at_cap = float(constraint.multiplier) >= _NEAR_CAP * constraint.cap
             self._examine_one(name, requirement, window, constraint.cap if at_cap else None, progress)
         if mean_return is not None:

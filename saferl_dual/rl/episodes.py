@@ -24,10 +24,6 @@ class Totals(NamedTuple):
         scalars = torch.stack([torch.ones_like(reward), reward, goals.nan_to_num()], -1)
         return torch.cat([scalars, cost], -1).double()
 
-    @property
-    def collided(self) -> Tensor:
-        return self.cost > 0
-
 
 class Progress(NamedTuple):
     """Where each episode stands before each step of a rollout, and after the last: T + 1 rows."""

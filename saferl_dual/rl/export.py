@@ -3,14 +3,15 @@
 import io
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
-from saferl_dual.errors import InputError
-from saferl_dual.rl.evaluation import Agent
+from saferl_dual.errors import import_extra
+from saferl_dual.rl.agent import Agent
 from saferl_dual.rl.policy import action_sender
 
 _OPSET = 17
@@ -49,13 +50,13 @@ def _unflatten(flat: Tensor, space: spaces.Space) -> Tensor:
     return flat.reshape(-1, *(space.shape or ()))
 
 
+def require_onnx() -> Any:
+    return import_extra("onnx", "Exporting", "onnx")
+
+
 def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
     """The graph for the mean action. An observation is one flat row; a Dict's parts stand in the order of its keys."""
-    try:
-        import onnx
-    except ImportError as error:
-        raise InputError("Exporting needs the onnx extra. Install it with:\n  pip install onnx") from error
-
+    onnx = require_onnx()
     row = torch.zeros(2, _size(agent.policy.observation_space), device=agent.policy.device)
     module, examples = (
         (_Clocked(agent), (row[:, :-1], row[:, -1:])) if agent.clock else (_MeanAction(agent.policy), (row,))

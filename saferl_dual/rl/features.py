@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -123,3 +124,30 @@ class Standardize(BaseFeaturesExtractor):
         share = len(observations) / self.count
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
         self.mean.lerp_(mean, share)
+
+
+class WithMultipliers(BaseFeaturesExtractor):
+    """Another extractor's features, and then each λ: its logarithm, from −1 to 1 over the `span`."""
+
+    multipliers: Tensor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        inner: tuple[type[BaseFeaturesExtractor], dict[str, Any]],
+        count: int,
+        span: tuple[float, float],
+    ) -> None:
+        extractor = inner[0](observation_space, **inner[1])
+        super().__init__(observation_space, extractor.features_dim + count)
+        self.inner, self.span = extractor, span
+        self._middle, self._reach = math.sqrt(span[0] * span[1]), math.log(span[1] / span[0]) / 2
+        self.register_buffer("multipliers", torch.full((count,), float(span[1])))
+
+    def decode(self, codes: Tensor) -> Tensor:
+        return self._middle * (codes * self._reach).exp()
+
+    def forward(self, observation: Any) -> Tensor:
+        features = self.inner(observation)
+        codes = (self.multipliers.clamp(*self.span) / self._middle).log() / self._reach
+        return torch.cat([features, codes.expand(features.shape[0], -1)], 1)

@@ -7,18 +7,18 @@ from torch import Tensor
 from saferl_dual.rl.sources import Observation
 
 
-def _has_fixed_features(policy: ActorCriticPolicy) -> bool:
+def has_fixed_features(policy: ActorCriticPolicy) -> bool:
     return policy.share_features_extractor and next(policy.features_extractor.parameters(), None) is None
 
 
 def prepare(policy: ActorCriticPolicy, observation: Observation) -> Observation:
     """The input of the layers that learn: the features if their extractor has no weights, else the observation."""
-    return policy.extract_features(observation) if _has_fixed_features(policy) else observation
+    return policy.extract_features(observation) if has_fixed_features(policy) else observation
 
 
 def features_of(policy: ActorCriticPolicy, prepared: Observation) -> tuple[Tensor, Tensor]:
     """The actor's features and the critics'."""
-    features = prepared if _has_fixed_features(policy) else policy.extract_features(prepared)
+    features = prepared if has_fixed_features(policy) else policy.extract_features(prepared)
     return features if isinstance(features, tuple) else (features, features)
 
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor
 
-from saferl_dual.rl.sources import Step
+from saferl_dual.rl.sources import Step, map_observation
 
 # A continuous action under this share of its reach counts as none.
 _IDLE = 0.02
@@ -21,12 +21,8 @@ class Motion:
         self.idle = _IDLE * (space.high - space.low).min() / 2 if isinstance(space, spaces.Box) else -1
 
     def add(self, seen: Any, actions: Tensor, step: Step) -> None:
-        pairs = (
-            zip(seen.values(), step.observation.values(), strict=True)
-            if isinstance(seen, dict)
-            else [(seen, step.observation)]
-        )
-        changed = torch.stack([(old != new).reshape(len(old), -1).any(1) for old, new in pairs]).any(0)
+        parts = map_observation(lambda old, new: (old != new).reshape(len(old), -1).any(1), seen, step.observation)
+        changed = torch.stack(list(parts.values())).any(0) if isinstance(parts, dict) else parts
         acts, within = actions.reshape(len(actions), -1).abs().amax(1) > self.idle, ~(step.terminated | step.truncated)
         self.moving += int((changed & acts & within).sum())
         self.steps, self.ends = self.steps + int(within.sum()), self.ends + int((~within).sum())

@@ -16,6 +16,7 @@ from saferl_dual.errors import InputError
 from saferl_dual.rl.features import Standardize
 from saferl_dual.rl.gaussian import Gaussian
 
+ADAM: dict[str, Any] = {"eps": 1e-5, "fused": True}
 LOG_STD_INIT = -0.5
 LOG_STD_FINAL = -1.6
 # Early enough that the mean has time to take up the risk that the noise gives back.
@@ -51,7 +52,7 @@ class ScaledPolicy(ActorCriticPolicy):
         if isinstance(observation_space, spaces.Box):
             kwargs.setdefault("features_extractor_class", Standardize)
         if "optimizer_class" not in kwargs:
-            kwargs.setdefault("optimizer_kwargs", {"eps": 1e-5, "fused": True})
+            kwargs.setdefault("optimizer_kwargs", dict(ADAM))
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
         self.action_scale = action_scale
         self.log_std_final = log_std_final

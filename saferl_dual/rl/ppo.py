@@ -23,18 +23,19 @@ from saferl_dual.errors import InputError
 from saferl_dual.rl.advantages import estimate_advantages, measure_reward_scale
 from saferl_dual.rl.collector import collect
 from saferl_dual.rl.costs import CostShaping
-from saferl_dual.rl.critic import CostCritic
+from saferl_dual.rl.critic import cost_critic_for
 from saferl_dual.rl.devices import choose_device
 from saferl_dual.rl.diagnosis import Doctor
 from saferl_dual.rl.episodes import Ledger
 from saferl_dual.rl.features import Standardize
+from saferl_dual.rl.forward import prepare
 from saferl_dual.rl.policy import ScaledPolicy, action_sender
 from saferl_dual.rl.reporting import report
 from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, training_bytes
 from saferl_dual.rl.seeds import Purpose, first_seed
-from saferl_dual.rl.sources import source_for
+from saferl_dual.rl.sources import Observation, source_for
 from saferl_dual.rl.steering import constraint_for, steer
 from saferl_dual.rl.symmetry import Mirror
 from saferl_dual.rl.update import ppo_update
@@ -205,9 +206,17 @@ class LagrangianPPO(PPO):
         if hasattr(self.policy, "log_std"):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
         # Only now, so that the update saw the features on which the actions were chosen.
-        for extractor in {self.policy.pi_features_extractor, self.policy.vf_features_extractor}:
+        for extractor in self.policy.modules():
             if isinstance(extractor, Standardize):
                 extractor.absorb(self.rollout.observations[:-1].flatten(0, 1))
+
+    def _prepare(self, observation: Observation, envs: torch.Tensor | slice = slice(None)) -> Observation:
+        """The input of the layers that learn, for rows that come from these environments."""
+        return prepare(self.policy, observation)
+
+    def _mix(self, advantages: torch.Tensor) -> torch.Tensor:
+        """A_reward − Σ λ·A_cost, from [T, N, 1 + K]."""
+        return advantages[..., 0] - advantages[..., 1:] @ self.dual.multipliers
 
     def _start_multipliers(self, initial: Mapping[str, float]) -> None:
         """Make the dual anew, with these first λ by name. The rest start at `initial_multiplier`."""
@@ -230,15 +239,10 @@ class LagrangianPPO(PPO):
     def _setup_model(self) -> None:
         super()._setup_model()
         self._start_multipliers({})
-        layers = self.policy.net_arch
-        hidden = layers.get("vf", []) if isinstance(layers, dict) else layers
         # On a side stream of random numbers, so that the policy draws what stock PPO draws.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(torch.randint(2**62, ())))
-            context = 1 + sum(bool(each.cost_so_far_unit) for each in self.requirements.values())
-            critic = CostCritic(
-                self.policy.features_dim, context, len(self.dual.multipliers), hidden, self.policy.activation_fn
-            )
+            critic = cost_critic_for(self.policy, self.requirements)
         self.cost_critic = critic.to(self.device)
         self.cost_optimizer = self.policy.optimizer_class(critic.parameters(), **self.policy.optimizer_kwargs)
         # The ledger is not saved with the model, so a loaded model starts new episodes.

@@ -21,6 +21,15 @@ from saferl_dual.stats.verdicts import Finding
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
 _AIM_AT_SHARE = 0.8
+_CLEARLY = 0.9
+# A dual step has its full length once the new episodes would hold this many of the rare ones that matter,
+_FULL_EVIDENCE = 4.0
+# or for a mean, once there are this many of them.
+_EPISODES_FOR_A_MEAN = 8
+_EPISODES_IN_TAIL = 20
+# λ is the return that a unit of risk buys, which is seldom above return / risk. Far beyond that it only winds up.
+_CAP_TIMES_TARGET = 10.0
+_CAP_OF_A_MEAN = 300.0
 
 
 class CostSteps(NamedTuple):
@@ -69,6 +78,20 @@ class Requirement(ABC):
     def default_target(self, confidence: float) -> float:
         """Far enough under the bound to leave room for a certificate."""
 
+    @abstractmethod
+    def usual_cap(self, target: float) -> float:
+        """The cap on λ, unless the user sets one."""
+
+    @property
+    @abstractmethod
+    def full_evidence(self) -> float:
+        """How many new episodes give a dual step its full length."""
+
+    @property
+    def threshold_episodes(self) -> int:
+        """How many episodes `threshold` wants."""
+        return 0
+
     def threshold(self, totals: Tensor | None) -> float:
         """The episode cost beyond which harm begins, given the latest episodes' if there are any."""
         return 0.0
@@ -87,6 +110,10 @@ class Requirement(ABC):
 
     @abstractmethod
     def judge(self, totals: np.ndarray, confidence: float) -> Finding: ...
+
+    def against_target(self, totals: np.ndarray) -> Finding:
+        """For choosing a policy. A choice promises nothing, so narrow bounds serve it better than valid ones."""
+        return replace(self.judge(totals, _CLEARLY), bound=self.target or 0.0)
 
     def is_like(self, other: "Requirement") -> bool:
         """Whether the two bound the same thing."""
@@ -130,6 +157,13 @@ class Chance(Requirement):
 
     def default_target(self, confidence: float) -> float:
         return default_target(self.bound, confidence)
+
+    def usual_cap(self, target: float) -> float:
+        return _CAP_TIMES_TARGET / target
+
+    @property
+    def full_evidence(self) -> float:
+        return _FULL_EVIDENCE / (self.target or self.bound)
 
     def _passed(self, totals: Any) -> Any:
         return totals > self.budget * _ROUNDING
@@ -190,6 +224,16 @@ class MeanCost(Requirement):
     def default_target(self, confidence: float) -> float:
         return _AIM_AT_SHARE * self.bound
 
+    def usual_cap(self, target: float) -> float:
+        return _CAP_OF_A_MEAN
+
+    @property
+    def full_evidence(self) -> float:
+        return _EPISODES_FOR_A_MEAN
+
+    def against_target(self, totals: np.ndarray) -> Finding:
+        return Requirement.against_target(replace(self, cost_range=None) if len(totals) > 1 else self, totals)
+
     def measure(self, totals: Tensor, threshold: float) -> Tensor:
         return totals.mean()
 
@@ -235,6 +279,15 @@ class CVaR(MeanCost):
     @property
     def cost_so_far_unit(self) -> float | None:
         return self.unit
+
+    @property
+    def full_evidence(self) -> float:
+        return _FULL_EVIDENCE / self.tail
+
+    @property
+    def threshold_episodes(self) -> int:
+        # A quantile of one rollout's few episodes would be biased.
+        return math.ceil(_EPISODES_IN_TAIL / self.tail)
 
     def threshold(self, totals: Tensor | None) -> float:
         return self.bound if totals is None else float(totals.quantile(1 - self.tail, interpolation="nearest"))

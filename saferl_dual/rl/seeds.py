@@ -8,7 +8,7 @@ MAX_SEED = 2**32 - 1
 MAX_EPISODES = 10_000_000
 
 # Safety-Gymnasium takes seeds under 2³². Each purpose has a quarter of them, and starts in that quarter's first half.
-_QUARTER = 2**30
+QUARTER = 2**30
 
 
 class Purpose(IntEnum):
@@ -20,4 +20,4 @@ class Purpose(IntEnum):
 def first_seed(seed: int, purpose: Purpose) -> int:
     """Where the episodes of `seed` begin. It is hashed, so that seeds 1 and 2 don't share all episodes but one."""
     offset = int(np.random.SeedSequence([int(seed), purpose]).generate_state(1)[0])
-    return purpose * _QUARTER + offset % (_QUARTER // 2)
+    return purpose * QUARTER + offset % (QUARTER // 2)

@@ -23,6 +23,10 @@ def map_observation(function: Callable[..., Any], first: Observation, *others: O
     return function(first, *others)
 
 
+def to_numpy(value: Observation) -> Any:
+    return map_observation(lambda part: np.array(part.cpu().numpy() if torch.is_tensor(part) else part), value)
+
+
 class Step(NamedTuple):
     """One decision in N environments, with K costs. The tensors may be overwritten by the next step."""
 
@@ -55,7 +59,7 @@ class VecEnvSource:
 
     def begin(self, observation: Any) -> Observation:
         """Takes the observation on which the first action will be chosen, and returns it on the device."""
-        observation = map_observation(lambda part: part.cpu().numpy() if torch.is_tensor(part) else part, observation)
+        observation = to_numpy(observation)
         self._check_finite("observation", observation)
         self._before = self._raw(observation)
         return self.to_tensor(observation)

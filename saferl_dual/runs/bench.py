@@ -19,7 +19,7 @@ from saferl_dual.envs.repairs import require_installed
 from saferl_dual.envs.safety import make_shipped
 from saferl_dual.rl.devices import has_bfloat16
 from saferl_dual.rl.diagnosis import TrainingWarning
-from saferl_dual.runs.folder import versions
+from saferl_dual.runs.files import versions
 from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
 

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from saferl_dual.envs.catalog import EnvSource, make_envs, task_name
 from saferl_dual.errors import InputError, WorkerError
-from saferl_dual.rl.evaluation import MAX_EPISODE_LENGTH
+from saferl_dual.rl.evaluation import MAX_EPISODE_LENGTH, endless_episode
 from saferl_dual.rl.sources import VecEnvSource
 from saferl_dual.runs.spaces import describe_space
 
@@ -89,12 +89,8 @@ def _episodes(probe: _Probe, count: int) -> Iterator[Remark]:
     for seed in _while_quick(count):
         episode = probe.play(seed, MAX_EPISODE_LENGTH, seed)
         if not episode.ended:
-            yield Remark(
-                "horizon",
-                "fatal" if episode.length >= MAX_EPISODE_LENGTH else "problem",
-                f"An episode has not ended after {episode.length:,} steps. Requirements are about whole episodes, so "
-                "give the environment a horizon, such as gymnasium.wrappers.TimeLimit(env, 1000).",
-            )
+            level = "fatal" if episode.length >= MAX_EPISODE_LENGTH else "problem"
+            yield Remark("horizon", level, endless_episode(episode.length))
             return
         costs.append(episode.cost)
     for signal, total in zip(probe.source.signals, np.sum(costs, 0), strict=True):

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from saferl_dual.envs.native import NativeVecEnv
-from saferl_dual.errors import InputError
+from saferl_dual.errors import check_format
 from saferl_dual.rl.callbacks import KeepBestFeasible, Validation
 from saferl_dual.rl.collector import RolloutCallback
 from saferl_dual.rl.diagnosis import Doctor, Window
 from saferl_dual.rl.ppo import LagrangianPPO
 from saferl_dual.runs.archive import pack_tree, read_tree
-from saferl_dual.runs.folder import CHECKPOINT, RunFolder, write_atomically
+from saferl_dual.runs.files import write_atomically
+from saferl_dual.runs.folder import CHECKPOINT, RunFolder
 from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.stats.verdicts import Finding
 
@@ -33,8 +34,7 @@ def read_checkpoint(run: RunFolder) -> State | None:
         return None
     with run.reading(CHECKPOINT) as path:
         state = read_tree(path)
-        if state["format"] > _CHECKPOINT_FORMAT:
-            raise InputError(f"{path} has format {state['format']}, from a later saferl-dual. Upgrade this one.")
+        check_format(path, state["format"], _CHECKPOINT_FORMAT)
         return state
 
 
@@ -44,7 +44,7 @@ class Checkpointer(RolloutCallback):
     model: LagrangianPPO
 
     def __init__(
-        self, run: RunFolder, keep_best: KeepBestFeasible, metrics: MetricsWriter, saved: State | None
+        self, run: RunFolder, keep_best: KeepBestFeasible | None, metrics: MetricsWriter, saved: State | None
     ) -> None:
         super().__init__()
         self._run, self._keep_best, self._metrics, self._saved = run, keep_best, metrics, saved
@@ -73,14 +73,15 @@ class Checkpointer(RolloutCallback):
             "torch_random": torch.get_rng_state(),
             "numpy_random": np.random.get_state(),
             "doctor": asdict(model.doctor),
-            "due": self._keep_best.due,
-            "candidates": [
-                {"trial": [*trial[:2], [astuple(found) for found in trial.findings]], "networks": weights}
-                for trial, weights in self._keep_best.candidates
-            ],
             "metrics_bytes": self._metrics.secure(),
             "unlogged": {name: float(value) for name, value in model.logger.name_to_value.items()},
         }
+        if self._keep_best:
+            state["due"] = self._keep_best.due
+            state["candidates"] = [
+                {"trial": [*trial[:2], [astuple(found) for found in trial.findings]], "networks": weights}
+                for trial, weights in self._keep_best.candidates
+            ]
         if isinstance(model.env, NativeVecEnv):
             state |= {"simulator": model.env.simulator.state_dict(), "ledger": model.ledger.state_dict()}
         return state
@@ -97,11 +98,12 @@ class Checkpointer(RolloutCallback):
         doctor = state["doctor"]
         windows = {name: Window(**window) for name, window in doctor["windows"].items()}
         model.doctor = Doctor(**doctor | {"windows": windows, "losses": Window(**doctor["losses"])})
-        self._keep_best.due = state["due"]
-        for candidate in state["candidates"]:
-            timesteps, mean_return, findings = candidate["trial"]
-            trial = Validation(timesteps, mean_return, tuple(Finding(*found) for found in findings))
-            self._keep_best.candidates.append((trial, candidate["networks"]))
+        if self._keep_best:
+            self._keep_best.due = state["due"]
+            for candidate in state["candidates"]:
+                timesteps, mean_return, findings = candidate["trial"]
+                trial = Validation(timesteps, mean_return, tuple(Finding(*found) for found in findings))
+                self._keep_best.candidates.append((trial, candidate["networks"]))
         for name, value in state["unlogged"].items():
             model.logger.record(name, value)
         if isinstance(model.env, NativeVecEnv):

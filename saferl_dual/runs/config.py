@@ -11,12 +11,11 @@ from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.safety import SAFETY_IDS, horizon
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError
+from saferl_dual.rl.augmented import USUAL_RANGE, check_range
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.evaluation import ACTION_MODES
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
-from saferl_dual.rl.planning import (
-    CONFIDENCE,
-)
+from saferl_dual.rl.planning import CONFIDENCE
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo import DEFAULT_RULE
 from saferl_dual.rl.requirement_sets import gathered
@@ -88,15 +87,17 @@ class CostConfig:
 
 @dataclass(frozen=True)
 class DualConfig:
-    """`rate` is the step of any rule, and PI's ki."""
+    """`rate` is the step of any rule, and PI's ki. `range` is that of an augmented run's λ."""
 
     rule: str = among("multiplicative", ("multiplicative", "pi", "ascent"))
     rate: float = within(DEFAULT_RULE.rate, 0, 10**6)
     kp: float = within(DEFAULT_RULE.kp, 0, 10**6)
     initial: float = within(1.0, 0, 10**9)
     cap: float | None = within(None, 1e-3, 10**9)
+    range: tuple[float, ...] = USUAL_RANGE
 
     def __post_init__(self) -> None:
+        check_range("dual.range", self.range)
         if self.cap and self.initial > self.cap:
             raise InputError(f"dual.initial ({self.initial:g}) must not be above dual.cap ({self.cap:g}).")
 
@@ -148,6 +149,8 @@ class Config:
     seed: int = within(0, 0, MAX_SEED)
     steps: int = within(200_000, 1, _MAX_STEPS)
     target: float | None = None
+    penalty: float | None = within(None, 0, 10**9)
+    augmented: bool = False
     engine: str | None = among(None, ENGINES)
     device: str = "auto"
     course: Course | None = None
@@ -159,11 +162,24 @@ class Config:
     certificate: CertificateConfig = CertificateConfig()
 
     def __post_init__(self) -> None:
-        if self.delta is None and self.cost_limit is None and not self.requirements:
+        if self.augmented and self.penalty is not None:
+            raise InputError("An augmented run trains for every penalty at once. Give only one of the two.")
+        if self.steers and not self.has_bound:
             raise InputError("No delta is given. Give --delta or --cost-limit, or [requirements.NAME] in a config.")
         if self.target is not None and self.delta is None and self.cost_limit is None:
             raise InputError("target goes with delta or cost_limit. Give each named requirement a target of its own.")
-        self.wanted  # noqa: B018 (it checks them)
+        if len(self.wanted) > 1 and self.augmented:
+            raise InputError("An augmented run takes one requirement. For several, use AugmentedPPO in Python.")
+
+    @property
+    def has_bound(self) -> bool:
+        """Without one, the usual δ serves as a yardstick."""
+        return self.delta is not None or self.cost_limit is not None or bool(self.requirements)
+
+    @property
+    def steers(self) -> bool:
+        """Whether the dual moves λ in training."""
+        return self.penalty is None and not self.augmented
 
     @cached_property
     def wanted(self) -> dict[str, Requirement]:
@@ -175,7 +191,7 @@ class Config:
                 raise InputError('cost_limit is short for the requirement named "cost". Give only one of the two.')
             limit = RequirementConfig(self.cost_limit, "mean", target=self.target if self.delta is None else None)
             named = {"cost": limit.build("cost", self.task)} | named
-        return gathered(self.delta, target, named, self.certificate.confidence)
+        return gathered(self.delta, target, named or None, self.certificate.confidence)
 
     @property
     def source(self) -> str | Scenario:

@@ -1,36 +1,49 @@
 """Export a stored run."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 from saferl_dual.errors import InputError
-from saferl_dual.rl.export import to_onnx
-from saferl_dual.runs.folder import CERTIFICATE, RunFolder, write_atomically
-from saferl_dual.runs.weights import read_agent, read_config
+from saferl_dual.rl.certificate import Certificate
+from saferl_dual.rl.export import require_onnx, to_onnx
+from saferl_dual.runs.evaluate import examine
+from saferl_dual.runs.files import check_new, write_output
+from saferl_dual.runs.folder import CERTIFICATE_FORMAT, RunFolder
+from saferl_dual.runs.weights import read_agent, read_certificate, read_config
 
 _ONNX_FORMAT = 1
 
 
-def export(path: Path, target: Path) -> dict[str, str]:
-    """Write the run's policy to a new ONNX file, and return the metadata that went with it."""
+def export(
+    path: Path,
+    target: Path,
+    delta: float | None = None,
+    env: str | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> tuple[int, Certificate | None]:
+    """Write the run's policy to a new ONNX file. Returns its action repeat, and its certificate if that is new.
+
+    With `delta`, an augmented policy is calibrated and certified for it first, and the graph holds that λ.
+    """
     run = RunFolder.open(path)
-    if target.exists():
-        raise InputError(f"{target} exists already. Choose another name, or remove it yourself.")
-    config, certificate = read_config(run), None
-    if run.has(CERTIFICATE):
-        with run.reading(CERTIFICATE) as file:
-            certificate = json.loads(file.read_bytes())
+    check_new(target)
+    require_onnx()
+    config, agent, stored, fresh = read_config(run), read_agent(run, "cpu"), read_certificate(run), None
+    if delta not in (None, config.delta):
+        if not config.augmented:
+            raise InputError(
+                f"{path} holds one policy, which --delta cannot change. Leave it out, or train with --augmented."
+            )
+        examination = examine(path, env=env, delta=delta, device="cpu")
+        agent, fresh = examination.agent, examination.certify(on_progress=on_progress)
+        stored = {"format": CERTIFICATE_FORMAT, **fresh.to_dict()}
     metadata = {
         "format": str(_ONNX_FORMAT),
         "task": config.task,
         "action_mode": "mean",
-        "action_repeat": str(config.policy.action_repeat),
-        "certificate": json.dumps(certificate),
+        "action_repeat": str(agent.action_repeat),
+        "certificate": json.dumps(stored),
     }
-    graph = to_onnx(read_agent(run, "cpu"), metadata)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(target, graph)
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from error
-    return metadata
+    write_output(target, to_onnx(agent, metadata))
+    return agent.action_repeat, fresh

@@ -1,56 +1,25 @@
 """The run folder. `run.json` lists each finished file with its checksum, and is the last thing that a write changes."""
 
 import json
-import os
-import platform
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from hashlib import file_digest
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from saferl_dual import __version__
-from saferl_dual.errors import InputError
+from saferl_dual.errors import InputError, check_format
+from saferl_dual.runs.files import LOCK, reading, sole_writer, to_json, versions, write_atomically
 
 RUN_FORMAT = 1
+CERTIFICATE_FORMAT = 1
 MANIFEST = "run.json"
 CONFIG = "config.toml"
 METRICS = "metrics.csv"
 WEIGHTS = "weights.safetensors"
 CERTIFICATE = "certificate.json"
 CHECKPOINT = "checkpoint.safetensors"
-_LOCK = ".lock"
 _DRAFTS = ".*.tmp"
 _FILES = (CONFIG, METRICS, WEIGHTS, CERTIFICATE)
-_PACKAGES = ("torch", "stable-baselines3", "gymnasium", "numpy", "numba", "scipy", "mujoco", "safety-gymnasium")
-
-
-def versions() -> dict[str, str]:
-    found = {"saferl-dual": __version__, "python": platform.python_version()}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found
-
-
-def to_json(value: Any) -> bytes:
-    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash or a full disk, `path` holds all of the old content or all of the new."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _checksum(path: Path) -> str:
@@ -72,25 +41,8 @@ def _check_unused(path: Path) -> None:
         raise InputError(
             f"{path} already holds a run. Choose another --out, or go on with it: saferl-dual train --resume {path}"
         )
-    if path.exists() and (not path.is_dir() or set(path.iterdir()) - {path / _LOCK, *path.glob(f".{MANIFEST}.*.tmp")}):
+    if path.exists() and (not path.is_dir() or set(path.iterdir()) - {path / LOCK, *path.glob(f".{MANIFEST}.*.tmp")}):
         raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
-
-
-@contextmanager
-def _sole_writer(path: Path) -> Iterator[None]:
-    """The system lets go of the lock when a process dies, so none is ever stale."""
-    lock = FileLock(path / _LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"Another process is writing {path}. Wait for it to end, or stop it.") from None
-    try:
-        yield
-    finally:
-        # Where an open file can be removed, that is safest before letting go.
-        with suppress(OSError):
-            (path / _LOCK).unlink()
-        lock.release()
 
 
 class RunFolder:
@@ -111,7 +63,7 @@ class RunFolder:
                 path.mkdir(parents=True, exist_ok=True)
                 if not existed:
                     stack.callback(_remove_if_empty, path)
-                stack.enter_context(_sole_writer(path))
+                stack.enter_context(sole_writer(path))
                 _check_unused(path)
             except OSError as error:
                 raise InputError(f"Cannot start a run in {path}: {error.strerror}. Choose another --out.") from error
@@ -130,7 +82,7 @@ class RunFolder:
     def reopen(cls, path: Path) -> Iterator["RunFolder"]:
         """A run to go on writing."""
         cls._read(path)
-        with _sole_writer(path):
+        with sole_writer(path):
             for draft in path.glob(_DRAFTS):
                 draft.unlink()
             yield cls._read(path)
@@ -155,10 +107,7 @@ class RunFolder:
         run = cls(path, {})
         with run.reading(MANIFEST) as file:
             run.manifest = json.loads(file.read_bytes())
-            if run.manifest["format"] > RUN_FORMAT:
-                raise InputError(
-                    f"{file} has format {run.manifest['format']}, from a later saferl-dual. Upgrade this one."
-                )
+            check_format(file, run.manifest["format"], RUN_FORMAT)
             checksums = dict(run.manifest["files"])
             if not checksums:
                 raise InputError(f"{path} was stopped before it began. Give its `train` command again.")
@@ -172,21 +121,25 @@ class RunFolder:
                     raise ValueError(f"it does not match its checksum in {MANIFEST}")
         return run
 
-    @contextmanager
-    def reading(self, name: str) -> Iterator[Path]:
-        """A file's path. Whatever goes wrong while reading it is reported as damage to that file."""
-        try:
-            yield self.path / name
-        except InputError:
-            raise
-        except Exception as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
-            raise InputError(f"{self.path / name} is damaged: {cause}. Restore it, or train again.") from error
+    def reading(self, name: str) -> AbstractContextManager[Path]:
+        return reading(self.path / name)
 
     def outlives(self, error: BaseException) -> bool:
         """Whether the run is worth keeping. A stop from outside, such as Ctrl-C or a full disk, need not recur."""
         from_outside = isinstance(error, OSError | KeyboardInterrupt) and self.has(CONFIG)
         return from_outside or self.has_progress or self.has(WEIGHTS)
+
+    def contents(self) -> dict[str, bytes]:
+        """For another machine. The manifest is last, as in any write."""
+        return {name: (self.path / name).read_bytes() for name in [*self.manifest["files"], MANIFEST]}
+
+    @classmethod
+    def unpack(cls, path: Path, contents: Mapping[str, bytes]) -> "RunFolder":
+        path.mkdir(parents=True, exist_ok=True)
+        for name in (*_FILES, MANIFEST):
+            if name in contents:
+                write_atomically(path / name, contents[name])
+        return cls.open(path)
 
     def has(self, name: str) -> bool:
         return name in self.manifest["files"]

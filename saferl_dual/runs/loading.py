@@ -9,12 +9,9 @@ import torch
 
 from saferl_dual.envs.catalog import certifying_engine, choose_engine, observation_slices
 from saferl_dual.envs.course import Scenario, lay_out
-from saferl_dual.errors import InputError, check_choice
+from saferl_dual.errors import InputError, check_choice, check_format
 from saferl_dual.rl.devices import choose_device, has_bfloat16
-from saferl_dual.rl.planning import (
-    default_episodes,
-    validation_episodes,
-)
+from saferl_dual.rl.planning import default_episodes, validation_episodes
 from saferl_dual.rl.requirement_sets import each_confidence, rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import CONFIG_FORMAT, MAX_ROLLOUT, Config
@@ -26,22 +23,32 @@ _MAX_COPIES = 1024
 
 
 def load_config(task_or_path: str, inherited: Mapping[str, Any] | None = None, **flags: Any) -> Config:
-    """The complete config for a task's name or a TOML file. Flags that are None are not given.
+    """The complete config for a task's name or a TOML file, with flags."""
+    return complete_config(with_flags(read_settings(task_or_path), **flags), inherited)
 
-    `inherited` tables, those of a run that this one starts from, take the place of the preset's.
-    """
+
+def read_settings(task_or_path: str) -> dict[str, Any]:
     path = Path(task_or_path)
     given: dict[str, Any] = read_toml(path) if path.suffix.lower() == ".toml" else {"task": task_or_path}
+    check_format(path, given.get("format"), CONFIG_FORMAT)
+    return given
+
+
+def with_flags(settings: Mapping[str, Any], **flags: Any) -> dict[str, Any]:
+    """Flags that are None are not given."""
+    given = dict(settings)
     if any(flags.get(key) not in (None, given.get(key)) for key in ("delta", "cost_limit")):
         # The file's target was chosen for the file's bound.
         given.pop("target", None)
-    given |= {name: value for name, value in flags.items() if value is not None}
-    if isinstance(given.get("format"), int) and given["format"] > CONFIG_FORMAT:
-        raise InputError(f"{path} has format {given['format']}, from a later saferl-dual. Upgrade this one.")
+    return given | {name: value for name, value in flags.items() if value is not None}
+
+
+def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Config:
+    """`inherited` tables, those of a run that this one starts from, take the place of the preset's."""
     plain = build(Config, given)
     engine = choose_engine(plain.task, plain.engine)
     device = choose_device(plain.device, native=engine == "native")
-    tuned = preset(plain.task, engine, rarest(plain.wanted))
+    tuned = preset(plain.task, engine, rarest(plain.wanted), plain.augmented)
     if engine == "native":
         tuned = resized(tuned, given, device)
     if "features" in given.get("policy", {}) and tuned:

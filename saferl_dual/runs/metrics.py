@@ -1,4 +1,4 @@
-"""A run's metrics: one CSV row for each rollout. They are an output only; nothing reads them back."""
+"""A run's metrics: one CSV row for each rollout. Only a report reads them back."""
 
 import csv
 import os
@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.logger import KVWriter
 
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import METRICS, RunFolder
 
 _OF_EPISODES = {"cost": "rollout/ep_cost_mean", "goals": "rollout/ep_goals_mean"}
 _OF_UPDATES = {name: f"train/{name}" for name in ("value_loss", "cost_value_loss", "approx_kl", "std")}
@@ -26,6 +28,14 @@ def _columns(config: Config) -> dict[str, str]:
         during |= {f"risk{suffix}": f"rollout/{logged}", f"multiplier{suffix}": f"dual/{name}_multiplier"}
         validated[f"validation_risk{suffix}"] = f"validation/{logged}"
     return during | _OF_EPISODES | validated | _OF_UPDATES
+
+
+def read_metrics(run: RunFolder) -> dict[str, np.ndarray]:
+    """By column, with NaN for an empty cell."""
+    with run.reading(METRICS) as path, path.open(newline="", encoding="utf-8") as file:
+        names, *rows = csv.reader(file)
+        table = np.array([[float(cell or "nan") for cell in row] for row in rows]).reshape(len(rows), len(names))
+        return dict(zip(names, table.T, strict=True))
 
 
 class MetricsWriter(KVWriter):

@@ -1,6 +1,6 @@
 """From a config to a model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,19 +11,21 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
-from saferl_dual.dual import PI, Ascent, Multiplicative, Rule
+from saferl_dual.dual import PI, Ascent, Fixed, Multiplicative, Rule
 from saferl_dual.envs.catalog import mirror_images, observation_slices
+from saferl_dual.rl.augmented import AugmentedPPO, conditioned
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import SensorFeatures
-from saferl_dual.rl.policy import ScaledPolicy
+from saferl_dual.rl.policy import ADAM, ScaledPolicy
 from saferl_dual.rl.ppo import DEFAULT_RULE, LagrangianPPO
 from saferl_dual.rl.symmetry import Mirror, make_symmetric
-from saferl_dual.runs.config import Config, DualConfig, PolicyConfig
+from saferl_dual.runs.config import Config, DualConfig
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
 
 
-def _policy_kwargs(settings: PolicyConfig, slices: Mapping[str, slice], space: spaces.Space) -> dict[str, Any]:
+def _policy_kwargs(config: Config, space: spaces.Space) -> dict[str, Any]:
+    settings, slices = config.policy, observation_slices(config.task)
     kwargs: dict[str, Any] = {
         "net_arch": {"pi": list(settings.hidden), "vf": list(settings.critic_hidden)},
         "activation_fn": _ACTIVATIONS[settings.activation],
@@ -40,11 +42,11 @@ def _policy_kwargs(settings: PolicyConfig, slices: Mapping[str, slice], space: s
     return kwargs
 
 
-def build_policy(
-    task: str, settings: PolicyConfig, observation_space: spaces.Space, action_space: spaces.Space
-) -> ActorCriticPolicy:
+def build_policy(config: Config, observation_space: spaces.Space, action_space: spaces.Space) -> ActorCriticPolicy:
     """The policy of `build_model`, untrained and without an environment."""
-    kwargs = _policy_kwargs(settings, observation_slices(task), observation_space)
+    kwargs = _policy_kwargs(config, observation_space)
+    if config.augmented:
+        kwargs = conditioned(kwargs, observation_space, len(config.wanted), config.dual.range)
     return ScaledPolicy(observation_space, action_space, lambda _: 0.0, **kwargs)
 
 
@@ -56,17 +58,24 @@ def _rule(settings: DualConfig) -> Rule:
     return Multiplicative(settings.rate, kp=settings.kp, max_excess=DEFAULT_RULE.max_excess)
 
 
+def _method(config: Config) -> Callable[..., LagrangianPPO]:
+    """The three ways to come by λ."""
+    dual = config.dual
+    if config.augmented:
+        return partial(AugmentedPPO, multiplier_range=dual.range)
+    if config.penalty is not None:
+        return partial(LagrangianPPO, dual_rule=Fixed(), initial_multiplier=config.penalty)
+    return partial(LagrangianPPO, dual_rule=_rule(dual), initial_multiplier=dual.initial, max_multiplier=dual.cap)
+
+
 def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
     ppo, cost = config.ppo, config.cost
-    policy_kwargs = _policy_kwargs(config.policy, observation_slices(config.task), envs.observation_space)
-    adam = {"betas": (ppo.beta1, ppo.beta2), "eps": 1e-5, "fused": True}
-    model = LagrangianPPO(
+    policy_kwargs = _policy_kwargs(config, envs.observation_space)
+    adam = ADAM | {"betas": (ppo.beta1, ppo.beta2)}
+    model = _method(config)(
         ScaledPolicy,
         envs,
         requirements=config.wanted,
-        dual_rule=_rule(config.dual),
-        initial_multiplier=config.dual.initial,
-        max_multiplier=config.dual.cap,
         cost_shaping=CostShaping(cost.entry, cost.inside, cost.near, cost.margin) if cost.signal == "shaped" else None,
         cost_gamma=cost.gamma,
         reward_scale=ppo.reward_scale,

@@ -18,9 +18,10 @@ from saferl_dual.runs.schema import read_toml
 _CARD_BYTES_EACH = 128_000
 _FEWER_UPDATES = 1.5
 _LEAST_FACTOR = 0.25
+_AUGMENTED_STEPS = 2.5
 
 
-def preset(task: str, engine: str, delta: float) -> dict[str, Any]:
+def preset(task: str, engine: str, delta: float, augmented: bool = False) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if engine == "gymnasium":
         return settings
@@ -30,7 +31,8 @@ def preset(task: str, engine: str, delta: float) -> dict[str, Any]:
     features, parts = settings["policy"].get("features", {}), observation_slices(task)
     settings["policy"]["features"] = {name: transform for name, transform in features.items() if name in parts}
     # Rarer collisions take more experience to learn from.
-    settings["steps"] = int(round(settings["steps"] * max(1, USUAL_DELTA / delta) ** 0.5, -5))
+    longer = max(_AUGMENTED_STEPS if augmented else 1, (USUAL_DELTA / delta) ** 0.5)
+    settings["steps"] = int(round(settings["steps"] * longer, -5))
     return settings
 
 

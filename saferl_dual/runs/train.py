@@ -18,25 +18,25 @@ from stable_baselines3.common.vec_env import VecEnv
 from saferl_dual.envs.catalog import make_envs
 from saferl_dual.envs.safety import horizon
 from saferl_dual.errors import InputError
+from saferl_dual.rl.calibration import calibrate
 from saferl_dual.rl.callbacks import VALIDATIONS, KeepBestFeasible
 from saferl_dual.rl.certificate import Certificate, certify
 from saferl_dual.rl.devices import choose_device
 from saferl_dual.rl.diagnosis import TrainingWarning
+from saferl_dual.rl.seeds import QUARTER
 from saferl_dual.runs.check import refuse_fatal_faults
 from saferl_dual.runs.checkpoint import Checkpointer, State, read_checkpoint
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.folder import CERTIFICATE, CHECKPOINT, METRICS, WEIGHTS, RunFolder, to_json, write_atomically
+from saferl_dual.runs.files import to_json, write_atomically
+from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, METRICS, WEIGHTS, RunFolder
 from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.runs.models import build_model
 from saferl_dual.runs.warm_start import WarmStart
 from saferl_dual.runs.weights import pack_weights, read_agent, read_config, require_named
 
-_CERTIFICATE_FORMAT = 1
 _PROBE_DECISIONS = 20
 # With the default settings, a step with learning takes about this many times as long as one without.
 _LEARNING_SHARE = 1.5
-# Training's seeds stay under those of validation.
-_RESEEDS = 2**30
 
 
 class Watcher:
@@ -126,14 +126,19 @@ def _learn(
             watcher.on_note(f"Resuming after {done * repeat:,} steps.")
             model.num_timesteps = done
             # Where episodes cannot be restored, they begin on seeds that this run has not had.
-            envs.seed((config.seed + done) % _RESEEDS)
-        keep_best = KeepBestFeasible(
-            config.source, settings.validation_episodes, engine=config.engine, action_mode=settings.action_mode
-        )
+            envs.seed((config.seed + done) % QUARTER)
+        how: dict[str, Any] = {"engine": config.engine, "action_mode": settings.action_mode}
+        # A baseline is its last iterate: choosing by the risk would be a second way to meet the bound.
+        keep_best = KeepBestFeasible(config.source, settings.validation_episodes, **how) if config.steers else None
         watcher.on_start(config, seconds)
-        callbacks: list[BaseCallback] = [keep_best, Checkpointer(run, keep_best, metrics, saved)]
+        callbacks: list[BaseCallback] = [*filter(None, [keep_best]), Checkpointer(run, keep_best, metrics, saved)]
         model.learn(-(-config.steps // repeat) - done, callbacks, reset_num_timesteps=False)
         metrics.secure()
+    if config.augmented:
+        watcher.on_note("Finding λ on calibration episodes.")
+        chosen = calibrate(model, config.source, None, settings.validation_episodes, config.seed, **how)
+        model.policy.load_state_dict(chosen.policy.state_dict())
+        model.doctor.current = dict(chosen.diagnoses)
     write_atomically(run.path / WEIGHTS, pack_weights(model))
     run.seal(METRICS, WEIGHTS)
 
@@ -153,7 +158,7 @@ def _certify(run: RunFolder, config: Config, watcher: Watcher) -> Certificate:
         on_progress=watcher.on_episodes,
     )
     if not run.has(CERTIFICATE):
-        run.write(CERTIFICATE, to_json({"format": _CERTIFICATE_FORMAT, **certificate.to_dict()}))
+        run.write(CERTIFICATE, to_json({"format": CERTIFICATE_FORMAT, **certificate.to_dict()}))
     return certificate
 
 

@@ -30,6 +30,8 @@ class WarmStart:
         run = RunFolder.open(self.path)
         old = read_config(run)
         check_same_task(old.task, config.task, self.transfer, "--transfer")
+        if old.augmented != config.augmented or (old.augmented and old.dual.range != config.dual.range):
+            raise InputError(f"A run that starts from {self.path} must have its `augmented` and its dual.range.")
         for key, value in asdict(old.policy).items():
             if not key.startswith("log_std") and getattr(config.policy, key) != value:
                 raise InputError(
@@ -46,7 +48,11 @@ class WarmStart:
         if alike == list(old.wanted) == list(config.wanted):
             critic = model.cost_critic
             critic.load_state_dict({name: tensors[f"cost_critic.{name}"] for name in critic.state_dict()})
-        kept = {name: float(tensors[f"dual.{name}.multiplier"]) for name in alike if self.keep_multipliers}
+        kept = {
+            name: float(tensors[f"dual.{name}.multiplier"])
+            for name in alike
+            if self.keep_multipliers and old.steers and config.steers
+        }
         model._start_multipliers(kept)
         fates = (f"{name} keeps {kept[name]:.3g}" if name in kept else f"{name} starts anew" for name in config.wanted)
         return f"Starting from the policy in {self.path}. λ: {', '.join(fates)}."

@@ -10,11 +10,12 @@ from safetensors.torch import save
 from torch import Tensor
 
 from saferl_dual.errors import InputError
+from saferl_dual.rl.agent import Agent
+from saferl_dual.rl.critic import CostCritic, cost_critic_for
 from saferl_dual.rl.devices import choose_device
-from saferl_dual.rl.evaluation import Agent
 from saferl_dual.rl.ppo import LagrangianPPO
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.folder import CONFIG, WEIGHTS, RunFolder
+from saferl_dual.runs.folder import CERTIFICATE, CONFIG, WEIGHTS, RunFolder
 from saferl_dual.runs.models import build_policy
 from saferl_dual.runs.schema import build, read_toml
 from saferl_dual.runs.spaces import describe_space, rebuild_space
@@ -41,6 +42,13 @@ def read_config(run: RunFolder) -> Config:
         return build(Config, read_toml(path))
 
 
+def read_certificate(run: RunFolder) -> dict[str, Any] | None:
+    if not run.has(CERTIFICATE):
+        return None
+    with run.reading(CERTIFICATE) as path:
+        return json.loads(path.read_bytes())
+
+
 def require_named(config: Config, env: str | None) -> None:
     if env is None and ":" in config.task:
         raise InputError(
@@ -60,10 +68,19 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
     config, chosen, (tensors, description) = read_config(run), choose_device(device), read_weights(run)
     with run.reading(WEIGHTS):
         spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
-        policy = build_policy(config.task, config.policy, *spaces)
+        policy = build_policy(config, *spaces)
         policy.load_state_dict({name: tensors[f"policy.{name}"] for name in policy.state_dict()})
     training = (config.task, config.wanted, description.get("diagnoses", {}))
     return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training)
+
+
+def read_critic(run: RunFolder, agent: Agent) -> tuple[CostCritic, float]:
+    """The cost critic, and the episode length that is 1 in its context."""
+    tensors, description = read_weights(run)
+    with run.reading(WEIGHTS):
+        critic = cost_critic_for(agent.policy, agent.requirements)
+        critic.load_state_dict({name: tensors[f"cost_critic.{name}"] for name in critic.state_dict()})
+        return critic, description["longest_episode"]
 
 
 def load_policy(run: str | PathLike[str], device: str = "auto") -> Agent:

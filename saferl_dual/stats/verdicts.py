@@ -27,8 +27,12 @@ class Finding:
         return "not_met" if self.lower > self.bound else "undecided"
 
 
-def joint_verdict(findings: Iterable[Finding]) -> Verdict:
-    verdicts = {finding.verdict for finding in findings}
-    if "not_met" in verdicts:
+def worst(verdicts: Iterable[str | None]) -> Verdict:
+    given = set(verdicts)
+    if "not_met" in given:
         return "not_met"
-    return "undecided" if "undecided" in verdicts else "met"
+    return "undecided" if "undecided" in given else "met"
+
+
+def joint_verdict(findings: Iterable[Finding]) -> Verdict:
+    return worst(finding.verdict for finding in findings)

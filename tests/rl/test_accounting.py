@@ -66,7 +66,7 @@ def test_the_ledger_agrees_with_a_plain_loop():
         start, stop = done[:, env].nonzero()[-2:, 0] + 1
         row = env * len(latest.reward) // 5
         assert latest.reward[row] == pytest.approx(reward[start:stop, env].sum())
-        assert latest.collided[row] == cost[start:stop, env].any()
+        assert (latest.cost[row] > 0) == cost[start:stop, env].any()
 
 
 def test_reward_bootstraps_from_the_final_observation_and_the_event_does_not():

@@ -7,7 +7,7 @@ import pytest
 
 from saferl_dual import LagrangianPPO, NativeVecEnv, load_policy
 from saferl_dual.envs.catalog import make_envs
-from saferl_dual.rl.evaluation import agent_of
+from saferl_dual.rl.agent import agent_of
 from saferl_dual.rl.export import to_onnx
 from saferl_dual.runs.export import export
 from tests.toys import Corridor, Doors

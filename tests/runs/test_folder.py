@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 from saferl_dual import InputError, NativeVecEnv, load_policy
-from saferl_dual.runs.folder import write_atomically
+from saferl_dual.runs.files import write_atomically
 from saferl_dual.runs.spaces import describe_space, rebuild_space
 
 FILES = ["certificate.json", "config.toml", "metrics.csv", "run.json", "weights.safetensors"]

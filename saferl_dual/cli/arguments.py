@@ -1,0 +1,183 @@
+"""The commands and their flags. It imports nothing heavy, so that help and mistakes are answered at once."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from saferl_dual import __version__
+from saferl_dual.errors import InputError, check_choice, unknown
+
+_TASKS = "a Safety-Gymnasium or Gymnasium id, module:factory, or CONFIG.toml"
+_EXITS = "Exit status: 0 met or nothing to judge, 2 bad input, 3 not met, 4 undecided, 1 anything else."
+
+
+class _Parser(argparse.ArgumentParser):
+    """Reports a mistake in one message, with the nearest name."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        # A prefix that is unique today would break scripts when a flag is added.
+        super().__init__(allow_abbrev=False, epilog=_EXITS, **kwargs)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def check_flags(self, words: Sequence[str]) -> None:
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        for word in words:
+            if word.startswith("--") and word != "--":
+                check_choice("option", word.partition("=")[0], flags)
+
+    def add_choice(self, flag: str, *options: str, help: str) -> None:
+        def choose(word: str) -> str:
+            if word not in options:
+                raise argparse.ArgumentTypeError(str(unknown("value", word, options)).rstrip(".?"))
+            return word
+
+        self.add_argument(flag, type=choose, metavar="|".join(options), help=help)
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object on standard output")
+
+    def add_engine_and_device(self) -> None:
+        self.add_choice("--engine", "native", "mujoco", "gymnasium", help="the simulator (default: the fastest)")
+        self.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a card if there is one")
+
+    def add_workers(self) -> None:
+        self.add_argument("--jobs", type=whole_number, metavar="N", help="how many at once (default: one a core)")
+        self.add_argument("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
+
+
+def whole_number(word: str) -> int:
+    """Also 2e6 and 2_000_000."""
+    if not float(word).is_integer():
+        raise ValueError(word)
+    return int(float(word))
+
+
+def numbers(word: str) -> list[float]:
+    return [float(each) for each in word.split(",") if each.strip()]
+
+
+def whole_numbers(word: str) -> list[int]:
+    return [whole_number(each) for each in word.strip(", ").split(",")]
+
+
+Add = Callable[[str, str], _Parser]
+
+
+def _add_training(add: Add) -> None:
+    train = add("train", "Train a policy, keep the best feasible checkpoint, and certify it once.")
+    train.add_argument("task", nargs="?", metavar="TASK", help=_TASKS)
+    train.add_argument("--delta", type=float, help="the bound on the chance of any collision in an episode")
+    train.add_argument("--cost-limit", type=float, help="the bound on the expected cost of an episode")
+    train.add_argument("--out", type=Path, metavar="RUN", help="a new or empty folder")
+    train.add_argument("--target", type=float, help="the risk that training aims at (default: about 0.6 δ)")
+    train.add_argument("--seed", type=whole_number, help="default: 0")
+    method = train.add_mutually_exclusive_group().add_argument
+    method("--augmented", action="store_const", const=True, help="one policy for every δ, with λ as an input")
+    method("--penalty", type=float, metavar="W", help="a baseline: hold λ at W")
+    method("--unconstrained", dest="penalty", action="store_const", const=0.0, help="a baseline: --penalty 0")
+    train.add_argument("--resume", type=Path, metavar="RUN", help="go on with a run that was broken off")
+    train.add_argument("--env", metavar="MODULE:FACTORY", help="with --resume: name the run's factory again")
+    train.add_argument("--init-from", type=Path, metavar="RUN", help="start from a finished run's networks")
+    train.add_choice("--multipliers", "keep", "reset", help="with --init-from: what becomes of λ (default: keep)")
+    train.add_argument("--transfer", action="store_true", help="with --init-from: allow another task")
+
+    frontier = add("frontier", "Train for several δ and seeds, and draw return against risk.")
+    frontier.add_argument("task", metavar="TASK", help=_TASKS)
+    frontier.add_argument("--deltas", type=numbers, default=[], metavar="D,D,...", help="such as 0.2,0.05,0.01")
+    frontier.add_argument("--penalties", type=numbers, default=[], metavar="W,W,...", help="fixed λ to compare with")
+    frontier.add_argument("--seeds", type=whole_number, default=3, metavar="N", help="how many for each (default: 3)")
+    frontier.add_argument("--seed", type=whole_number, help="the first (default: 1)")
+    frontier.add_argument("--out", type=Path, required=True, metavar="DIR", help="finished runs in it are skipped")
+    frontier.add_workers()
+
+    for command in (train, frontier):
+        command.add_argument("--steps", type=whole_number, help="simulator steps, action repeats included")
+        command.add_engine_and_device()
+        command.add_json()
+
+
+def _add_judging(add: Add) -> None:
+    evaluate = add("evaluate", "Certify a run's policy on fresh episodes. Defaults are the run's own.")
+    evaluate.add_argument("--episodes", type=whole_number, help="default: max(10,000, 100/δ) natively, else 50/δ")
+    evaluate.add_argument("--confidence", type=float, help="default: 0.95")
+    evaluate.add_argument("--keep", type=Path, metavar="DIR", help="keep finished pieces here, for a rerun to skip")
+    evaluate.add_workers()
+    evaluate.add_json()
+
+    replay = add("replay", "Write episodes of a run's certificate as a GIF.")
+    which = replay.add_mutually_exclusive_group().add_argument
+    which("--episodes", dest="numbers", type=whole_numbers, metavar="E,E,...", help="by number (default: 0)")
+    which("--failures", type=whole_number, nargs="?", const=3, metavar="N", help="the first that fail (default: 3)")
+    replay.add_argument("--out", type=Path, metavar="FILE", help="default: RUN/replay.gif")
+
+    for command in (evaluate, replay):
+        command.add_argument("run", type=Path, metavar="RUN")
+        command.add_argument("--env", help="the run's module:factory again, or with --transfer another task")
+        command.add_argument("--transfer", action="store_true", help="allow a task that the run was not trained on")
+        command.add_argument("--delta", type=float, help="the bound to test; an augmented policy gets the λ for it")
+        command.add_argument("--cost-limit", type=float, help="likewise, for the expected cost")
+        command.add_choice("--action-mode", "mean", "sample", help="default: mean")
+        command.add_argument("--seed", type=whole_number, help="chooses the episodes")
+        command.add_engine_and_device()
+
+    report = add("report", "Write one HTML page about a run or a frontier.")
+    report.add_argument("run", type=Path, metavar="RUN|DIR")
+    report.add_argument("--out", type=Path, metavar="FILE", help="default: report.html in that folder")
+
+    export = add("export", "Write a run's policy as an ONNX graph.")
+    export.add_argument("run", type=Path, metavar="RUN")
+    export.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="a file that does not exist yet")
+    export.add_argument("--delta", type=float, help="fix an augmented policy's λ for this bound, and certify it")
+
+    for command in (report, export):
+        command.add_argument("--env", metavar="MODULE:FACTORY", help="the run's factory again, to play episodes")
+
+    check = add("check", "Step an environment, and report what would corrupt training. Exits with 2 on a problem.")
+    check.add_argument("task", metavar="ENV", help=_TASKS)
+    check.add_argument("--cost", action="append", metavar="KEY", help="a key of info to read; may be repeated")
+    check.add_json()
+
+    add("bench", "Measure speed beside Safety-Gymnasium as shipped and stock SB3 PPO.").add_json()
+
+
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    parser = _Parser(prog="saferl-dual", description="State a requirement, train under it, and test it on fresh data.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(home: str, name: str, text: str) -> _Parser:
+        """`home` is the module that has a function of this name."""
+        (command := commands.add_parser(name, help=text, description=text)).set_defaults(home=home)
+        return command
+
+    _add_training(partial(add, "policies"))
+    _add_judging(partial(add, "policies"))
+    return parser, dict(commands.choices)
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser, commands = _parsers()
+    if words and not words[0].startswith("-"):
+        check_choice("command", words[0], commands)
+        commands[words[0]].check_flags(words[1:])
+    arguments = parser.parse_args(words)
+    if arguments.command == "train":
+        _check_train(commands["train"], arguments)
+    return arguments
+
+
+def _check_train(parser: _Parser, arguments: argparse.Namespace) -> None:
+    given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
+    if arguments.resume:
+        for name in sorted(given - {"command", "home", "resume", "env", "device", "json"}):
+            word = "TASK" if name == "task" else f"--{name.replace('_', '-')}"
+            parser.error(f"a resumed run keeps its own settings, so leave {word} out, or use --init-from")
+    elif not {"task", "out"} <= given:
+        parser.error("give TASK and --out RUN, or --resume RUN")
+    for name, needed in {"env": "resume", "multipliers": "init_from", "transfer": "init_from"}.items():
+        if name in given and needed not in given:
+            parser.error(f"the option --{name} goes with --{needed.replace('_', '-')}")

@@ -1,0 +1,137 @@
+"""The commands of reinforcement learning. Each returns what to print and the exit status."""
+
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from saferl_dual.cli.display import Display
+from saferl_dual.cli.printing import STATUS, aligned
+from saferl_dual.cli.wording import describe_bench, describe_check
+from saferl_dual.rl.certificate import Certificate
+from saferl_dual.rl.evaluation import play
+from saferl_dual.runs.bench import bench as run_bench
+from saferl_dual.runs.check import check as check_env
+from saferl_dual.runs.evaluate import Examination, examine
+from saferl_dual.runs.export import export as export_run
+from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.jobs import Workers
+from saferl_dual.runs.loading import load_config, read_settings, with_flags
+from saferl_dual.runs.spread import Spread
+from saferl_dual.runs.train import resume
+from saferl_dual.runs.train import train as train_run
+from saferl_dual.runs.warm_start import WarmStart
+from saferl_dual.runs.weights import read_config
+from saferl_dual.stats.verdicts import worst
+from saferl_dual.views.sentences import describe_certificate, frontier_table, point_name
+
+
+def _given(arguments: Namespace, *names: str) -> dict:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _look_in_working_folder(task: str | None) -> None:
+    """So that `module:factory` finds module.py where the user stands. Last in line, so that it shadows nothing."""
+    if task and ":" in task:
+        sys.path.append(str(Path.cwd()))
+
+
+def _judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> tuple[str, int]:
+    if not has_bound:
+        print("No bound was given, so there is nothing to judge: δ is only a yardstick.", file=sys.stderr)
+    text = json.dumps(certificate.to_dict(), indent=2) if as_json else describe_certificate(certificate)
+    return text, STATUS[certificate.verdict] if has_bound else 0
+
+
+def _examined(arguments: Namespace, *more: str) -> Examination:
+    _look_in_working_folder(arguments.env)
+    names = ("env", "transfer", "engine", "delta", "cost_limit", "action_mode", "seed", "device", *more)
+    return examine(arguments.run, **_given(arguments, *names))
+
+
+def train(arguments: Namespace) -> tuple[str, int]:
+    out = arguments.resume or arguments.out
+    if arguments.resume:
+        _look_in_working_folder(arguments.env)
+        with Display() as display:
+            certificate = resume(out, arguments.env, arguments.device, display)
+    else:
+        start = arguments.init_from and WarmStart(
+            arguments.init_from, arguments.multipliers != "reset", arguments.transfer
+        )
+        names = ("delta", "cost_limit", "target", "penalty", "augmented", "seed", "steps", "engine", "device")
+        config = load_config(arguments.task, start.inherited() if start else None, **_given(arguments, *names))
+        _look_in_working_folder(config.task)
+        with Display() as display:
+            certificate = train_run(config, out, display, start)
+    print(f"The run is in {out}.", file=sys.stderr)
+    return _judged(certificate, arguments.json, read_config(RunFolder.open(out)).has_bound)
+
+
+def frontier(arguments: Namespace) -> tuple[str, int]:
+    # Those that draw are imported late, so that `train` does not wait for matplotlib.
+    from saferl_dual.runs.frontier import PICTURE, Point, frontier
+
+    def tell(point: Point) -> None:
+        measured = f"return {point['mean_return']:.4g}, risk {point['estimate']:.3g}"
+        display.on_note(f"Finished {point_name(point)}, seed {point['seed']}: {measured}.")
+
+    settings = with_flags(read_settings(arguments.task), **_given(arguments, "seed", "steps", "engine", "device"))
+    _look_in_working_folder(str(settings.get("task")))
+    plan, workers = (arguments.deltas, arguments.penalties, arguments.seeds), Workers(arguments.ray, arguments.jobs)
+    result = frontier(settings, arguments.out, *plan, workers, (display := Display()).on_note, tell)
+    display.on_note(f"The picture is {arguments.out / PICTURE}.")
+    text = json.dumps(result, indent=2) if arguments.json else aligned(frontier_table(result["points"]))
+    return text, STATUS[worst(each["verdict"] for each in result["points"])]
+
+
+def check(arguments: Namespace) -> tuple[str, int]:
+    task, signals = arguments.task, ["cost"]
+    if task.lower().endswith(".toml"):
+        config = load_config(task, device="cpu")
+        task, signals = config.source, [str(each.cost) for each in config.wanted.values()]
+    _look_in_working_folder(str(task))
+    remarks = check_env(task, list(dict.fromkeys(arguments.cost or signals)))
+    fit = all(remark.level == "note" for remark in remarks)
+    result = {"task": str(task), "ok": fit, "findings": [remark._asdict() for remark in remarks]}
+    return json.dumps(result, indent=2) if arguments.json else describe_check(str(task), remarks), 0 if fit else 2
+
+
+def evaluate(arguments: Namespace) -> tuple[str, int]:
+    workers, examination = Workers(arguments.ray, arguments.jobs), _examined(arguments, "episodes")
+    with Display() as display:
+        spreads = bool(_given(arguments, "ray", "jobs", "keep"))
+        player = Spread(examination.run, workers, arguments.keep, display.on_note) if spreads else play
+        certificate = examination.certify(arguments.confidence, display.on_episodes, player)
+    return _judged(certificate, arguments.json, examination.config.has_bound)
+
+
+def replay(arguments: Namespace) -> tuple[str, int]:
+    from saferl_dual.runs.replay import replay
+
+    examination, target = _examined(arguments), arguments.out or arguments.run / "replay.gif"
+    if not (shown := replay(examination, target, arguments.numbers or [0], arguments.failures)):
+        return f"None of the {examination.trial.episodes:,} episodes failed, so there is nothing to show.", 0
+    lines = (f"  episode {each.number}: seed {each.seed}, cost {each.cost:g}" for each in shown)
+    return "\n".join([f"Wrote {target}.", *lines]), 0
+
+
+def report(arguments: Namespace) -> tuple[str, int]:
+    from saferl_dual.runs.report import report
+
+    _look_in_working_folder(arguments.env)
+    report(arguments.run, target := arguments.out or arguments.run / "report.html", arguments.env)
+    return f"Wrote {target}.", 0
+
+
+def export(arguments: Namespace) -> tuple[str, int]:
+    _look_in_working_folder(arguments.env)
+    with Display() as display:
+        repeat, fresh = export_run(arguments.run, arguments.onnx, arguments.delta, arguments.env, display.on_episodes)
+    wrote = f"Wrote {arguments.onnx}." + (f" Hold each action for {repeat} steps." if repeat > 1 else "")
+    return (f"{describe_certificate(fresh)}\n{wrote}", STATUS[fresh.verdict]) if fresh else (wrote, 0)
+
+
+def bench(arguments: Namespace) -> tuple[str, int]:
+    result = run_bench(lambda index, rounds: print(f"Measuring, round {index} of {rounds} ...", file=sys.stderr))
+    return json.dumps(result, indent=2) if arguments.json else describe_bench(result), 0

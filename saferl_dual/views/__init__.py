@@ -1,0 +1,1 @@
+"""Charts, drawings and pages. They take plain data, and need no display."""

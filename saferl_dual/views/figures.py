@@ -1,0 +1,52 @@
+"""Figures in one style, without pyplot and its global state."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogLocator
+
+BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#d9822b", "#2e8b57", "#c0392b", "#6b7280"
+_STYLE: Any = {
+    "axes.prop_cycle": cycler("color", [BLUE, ORANGE, GREEN, RED, GREY, "#7b4fa3", "#1aa3a3"]),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 11,
+    "grid.color": "#e8eaed",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    # A user's $ is no formula.
+    "text.parse_math": False,
+}
+
+
+@contextmanager
+def figure(columns: int = 1, width: float = 4.4, height: float = 3.3) -> Iterator[tuple[Figure, Any]]:
+    """A figure and its row of axes. Draw inside the block."""
+    with matplotlib.rc_context(_STYLE):
+        drawn = Figure((columns * width, height), layout="constrained")
+        yield drawn, drawn.subplots(1, columns, squeeze=False)[0]
+
+
+def logarithmic(axis: Any) -> None:
+    """With plain numbers at the ticks."""
+    getattr(axis.axes, f"set_{axis.axis_name}scale")("log")
+    low, high = axis.get_view_interval()
+    if high < 100 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 4 * low else range(1, 10)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
+
+
+def to_png(drawn: Figure) -> bytes:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        drawn.savefig(picture := io.BytesIO(), format="png", dpi=140, metadata={"Software": None})
+    return picture.getvalue()
