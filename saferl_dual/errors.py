@@ -1,5 +1,6 @@
 """The errors that reach users as one message, and the checks that several layers share."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -52,3 +53,15 @@ def import_extra(module: str, purpose: str, extra: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise InputError(f"{purpose} needs the {extra} extra. Install it with:\n  pip install {module}") from error
+
+
+def check_amount(name: str, value: Any, positive: bool = False) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not 0 <= float(value) < math.inf or (positive and value == 0):
+        raise InputError(f"{name} must be a finite number, {'above 0' if positive else '0 or more'}, not {value!r}.")
+
+
+def check_confidence(confidence: Any) -> None:
+    check_probability("confidence", confidence)
+    if confidence < 0.5:
+        raise InputError(f"confidence must be 0.5 or more (0.95 means 95%), not {confidence!r}.")

@@ -6,17 +6,15 @@ PATTERN is a regular expression for the names of the jobs to run. Times mean som
 """
 
 import json
-import os
-import re
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
 
 import engine_speed
+from measuring import command, run_missing
 from performance_tables import write_tables
 from result_tables import (
     FIDELITY_DELTA,
@@ -33,26 +31,7 @@ from result_tables import (
     write_readme,
 )
 
-from saferl_dual.envs.pool import usable_cores
-from saferl_dual.runs.files import to_json, write_atomically
 from saferl_dual.sim.tasks import TASKS
-
-
-def command(*words):
-    """Run saferl-dual, and return its JSON output with the time and memory that it took."""
-    started = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, "-m", "saferl_dual", *map(str, words), "--json"], stdout=subprocess.PIPE
-    ) as process:
-        output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    seconds = time.perf_counter() - started
-    return json.loads(output) | {
-        "seconds": round(seconds, 1),
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-        "megabytes": usage.ru_maxrss // 1024,
-        "cores": usable_cores(),
-    }
 
 
 def train(folder, task, delta, seed):
@@ -155,13 +134,7 @@ def jobs(folder):
 
 
 def main(folder, pattern=""):
-    for name, job in jobs(Path(folder)):
-        path = Path(folder, f"{name}.json")
-        if re.search(pattern, name) and not path.exists():
-            print(f"== {name}", flush=True)
-            result = job()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, to_json(result))
+    run_missing(Path(folder), jobs(Path(folder)), pattern)
     write_readme(Path(folder))
     write_tables(Path(folder), Path(folder).parent / "docs/performance.md")
 

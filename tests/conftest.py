@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,10 @@ from saferl_dual.sim.simulator import Simulator
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "results/runs/SafetyPointGoal1-v0_delta0.05_seed1"
+AUGMENTED = ROOT / "results/runs/SafetyPointGoal1-v0_augmented_seed1"
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -144,6 +144,39 @@ def _add_judging(add: Add) -> None:
     add("bench", "Measure speed beside Safety-Gymnasium as shipped and stock SB3 PPO.").add_json()
 
 
+def _add_supervised(add: Add) -> None:
+    fair = add("fair", "Train a classifier that treats groups alike on a CSV file, and test it on held-out rows.")
+    fair.add_argument("file", type=Path, metavar="FILE.csv")
+    fair.add_argument("--label", required=True, metavar="COLUMN", help="what to predict; it has two classes")
+    fair.add_argument("--group", required=True, action="append", metavar="COLUMN", help="may be repeated")
+    fair.add_argument("--bound", required=True, type=float, metavar="C", help="on |a group's rate − the overall rate|")
+    criteria = ("demographic_parity", "equal_opportunity", "equalized_odds")
+    fair.add_choice("--criterion", *criteria, help="among which rows the rates are compared (default: the first)")
+    fair.add_argument("--test", type=Path, metavar="FILE.csv", help="default: 30%% of the rows")
+    fair.add_argument("--drop", action="append", metavar="COLUMN", help="no feature; may be repeated")
+    fair.add_argument("--positive", metavar="CLASS", help="default: the larger number, or the later word")
+    fair.add_argument("--intersect", action="store_true", help="each combination of the groups is a group too")
+    fair.add_argument("--merge-rare", type=whole_number, metavar="ROWS", help="groups with fewer rows become one")
+    fair.add_argument("--hide-group", action="store_true", help="keep the group columns out of the features")
+    fair.add_argument("--hidden", type=whole_numbers, metavar="W,W,...", help="hidden layers (default: linear)")
+    fair.add_argument("--tighten", action="store_true", help="aim lower, so that the bound holds on new rows")
+    fair.add_argument("--confidence", type=float, help="default: 0.95")
+    fair.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder for the model")
+
+    predict = add("predict", "Copy a CSV file's rows, with a column `prediction` from a model of `fair`.")
+    predict.add_argument("model", type=Path, metavar="DIR")
+    predict.add_argument("file", type=Path, metavar="FILE.csv")
+    predict.add_argument("--out", type=Path, required=True, metavar="FILE.csv", help="a file that does not exist yet")
+
+    solve = add("solve", "Solve a supervised problem from its config, such as those in configs/supervised.")
+    solve.add_argument("config", type=Path, metavar="CONFIG.toml")
+    solve.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder (default: one under runs/)")
+
+    for command in (fair, solve):
+        command.add_argument("--seed", type=whole_number, help="default: 0")
+        command.add_json()
+
+
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(prog="saferl-dual", description="State a requirement, train under it, and test it on fresh data.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -156,6 +189,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     _add_training(partial(add, "policies"))
     _add_judging(partial(add, "policies"))
+    _add_supervised(partial(add, "learners"))
     return parser, dict(commands.choices)
 
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from saferl_dual.cli.display import Display
-from saferl_dual.cli.printing import STATUS, aligned
+from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
 from saferl_dual.rl.certificate import Certificate
 from saferl_dual.rl.evaluation import play
@@ -26,10 +26,6 @@ from saferl_dual.stats.verdicts import worst
 from saferl_dual.views.sentences import describe_certificate, frontier_table, point_name
 
 
-def _given(arguments: Namespace, *names: str) -> dict:
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
-
-
 def _look_in_working_folder(task: str | None) -> None:
     """So that `module:factory` finds module.py where the user stands. Last in line, so that it shadows nothing."""
     if task and ":" in task:
@@ -46,7 +42,7 @@ def _judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> 
 def _examined(arguments: Namespace, *more: str) -> Examination:
     _look_in_working_folder(arguments.env)
     names = ("env", "transfer", "engine", "delta", "cost_limit", "action_mode", "seed", "device", *more)
-    return examine(arguments.run, **_given(arguments, *names))
+    return examine(arguments.run, **given(arguments, *names))
 
 
 def train(arguments: Namespace) -> tuple[str, int]:
@@ -60,7 +56,7 @@ def train(arguments: Namespace) -> tuple[str, int]:
             arguments.init_from, arguments.multipliers != "reset", arguments.transfer
         )
         names = ("delta", "cost_limit", "target", "penalty", "augmented", "seed", "steps", "engine", "device")
-        config = load_config(arguments.task, start.inherited() if start else None, **_given(arguments, *names))
+        config = load_config(arguments.task, start.inherited() if start else None, **given(arguments, *names))
         _look_in_working_folder(config.task)
         with Display() as display:
             certificate = train_run(config, out, display, start)
@@ -76,7 +72,7 @@ def frontier(arguments: Namespace) -> tuple[str, int]:
         measured = f"return {point['mean_return']:.4g}, risk {point['estimate']:.3g}"
         display.on_note(f"Finished {point_name(point)}, seed {point['seed']}: {measured}.")
 
-    settings = with_flags(read_settings(arguments.task), **_given(arguments, "seed", "steps", "engine", "device"))
+    settings = with_flags(read_settings(arguments.task), **given(arguments, "seed", "steps", "engine", "device"))
     _look_in_working_folder(str(settings.get("task")))
     plan, workers = (arguments.deltas, arguments.penalties, arguments.seeds), Workers(arguments.ray, arguments.jobs)
     result = frontier(settings, arguments.out, *plan, workers, (display := Display()).on_note, tell)
@@ -100,7 +96,7 @@ def check(arguments: Namespace) -> tuple[str, int]:
 def evaluate(arguments: Namespace) -> tuple[str, int]:
     workers, examination = Workers(arguments.ray, arguments.jobs), _examined(arguments, "episodes")
     with Display() as display:
-        spreads = bool(_given(arguments, "ray", "jobs", "keep"))
+        spreads = bool(given(arguments, "ray", "jobs", "keep"))
         player = Spread(examination.run, workers, arguments.keep, display.on_note) if spreads else play
         certificate = examination.certify(arguments.confidence, display.on_episodes, player)
     return _judged(certificate, arguments.json, examination.config.has_bound)

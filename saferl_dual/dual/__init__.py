@@ -1,6 +1,22 @@
 """The dual core. A requirement is a measured value and a bound; this package owns its multiplier λ."""
 
 from saferl_dual.dual.constraint import Constraint, Dual
-from saferl_dual.dual.rules import PI, Ascent, Fixed, Multiplicative, Rule
+from saferl_dual.dual.pointwise import Pointwise
+from saferl_dual.dual.prices import Price
+from saferl_dual.dual.rules import PI, Ascent, Augmented, Fixed, Multiplicative, Rule
+from saferl_dual.dual.samplers import Climb, Metropolis
 
-__all__ = ["PI", "Ascent", "Constraint", "Dual", "Fixed", "Multiplicative", "Rule"]
+__all__ = [
+    "PI",
+    "Ascent",
+    "Augmented",
+    "Climb",
+    "Constraint",
+    "Dual",
+    "Fixed",
+    "Metropolis",
+    "Multiplicative",
+    "Pointwise",
+    "Price",
+    "Rule",
+]

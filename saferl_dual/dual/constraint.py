@@ -7,7 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from saferl_dual.dual.rules import Ascent, Measurement, Rule
+from saferl_dual.dual.prices import Price, grows_without_end
+from saferl_dual.dual.rules import Ascent, Augmented, Fixed, Measurement, Multiplicative, Rule, steadied
+from saferl_dual.dual.sharing import has_peers, summed
 
 
 class History(NamedTuple):
@@ -22,6 +24,10 @@ class Constraint(nn.Module):
 
     λ, the rule's state and the history are buffers: they move with `.to()`, are saved by `state_dict()`, and no
     optimiser sees them. The history keeps the last `history` steps.
+
+    :param equality: require value = bound. λ may then be negative, down to −cap.
+    :param relax: resilience. The bound gives way by relax·λ, as if loosening it by r cost r² / (2·relax).
+    :param shared: under `torch.distributed`, pool the measurements. Every process must then call `step` equally often.
     """
 
     bound: Tensor
@@ -38,63 +44,127 @@ class Constraint(nn.Module):
         initial: float = 0.0,
         cap: float = math.inf,
         history: int = 1000,
+        equality: bool = False,
+        relax: float = 0.0,
+        shared: bool = True,
     ) -> None:
         super().__init__()
-        bounds = torch.as_tensor(bound, dtype=torch.get_default_dtype()).detach().clone()
+        in_float64 = getattr(bound, "dtype", None) == torch.float64
+        bounds = torch.as_tensor(bound, dtype=torch.float64 if in_float64 else torch.get_default_dtype())
         if not bounds.isfinite().all():
             raise ValueError(f"The bound must be finite, not {bound!r}.")
-        if not (math.isfinite(initial) and 0 <= initial <= cap):
-            raise ValueError(f"The initial λ must be from 0 to its cap, {cap}, not {initial!r}.")
+        self.cap, self.least = cap, -cap if equality else 0.0
+        if not (math.isfinite(initial) and self.least <= initial <= cap):
+            raise ValueError(f"The initial λ must be from {self.least:g} to its cap, {cap}, not {initial!r}.")
         if history < 1:
             raise ValueError(f"The history must keep at least one step, not {history!r}.")
-        self.rule = rule or Ascent()
-        self.cap = cap
-        self.register_buffer("bound", bounds)
-        self.register_buffer("multiplier", torch.full_like(bounds, initial))
+        if not 0 <= relax < math.inf:
+            raise ValueError(f"relax must be finite and not negative, not {relax!r}.")
+        if equality and isinstance(rule, Multiplicative):
+            raise ValueError("An equality's λ may change its sign, which Multiplicative cannot. Use Augmented.")
+        self.rule, self.equality, self.relax, self.shared = steadied(rule or Ascent(), relax), equality, relax, shared
+        self.register_buffer("bound", bounds.detach().clone())
+        self.register_buffer("multiplier", self._first_multiplier(initial))
         self.register_buffer("rule_state", self.rule.start(self.multiplier, bounds))
-        self.register_buffer("steps", torch.zeros((), dtype=torch.long))
-        self.register_buffer("log", bounds.new_zeros(history, 2, *bounds.shape))
+        self.register_buffer("steps", torch.zeros((), dtype=torch.long, device=bounds.device))
+        self.register_buffer("log", self._empty_log(history))
         self._recorded: list[tuple[Tensor, Tensor]] = []
 
     def forward(self, value: Tensor, exact: Tensor | float | None = None) -> Tensor:
-        """The penalty λ·(value − bound). `exact`, if given, moves λ in place of the differentiable `value`."""
+        """The penalty, for most rules λ·(value − bound). `exact`, if given, moves λ in place of the smooth `value`."""
         self._check_shape(value)
         if self.training:
             self.record(value if exact is None else exact)
         # A copy, so that a dual step before `backward` leaves the graph intact.
-        return (self.multiplier.clone() * (value - self.bound)).sum()
+        return self._penalties(self.multiplier.clone(), self.bound, value, exact).sum()
 
     def record(self, value: Tensor | float, weight: Tensor | float = 1.0) -> None:
         """Note a measurement for the next `step`, which takes the weighted mean of all that were noted."""
-        value, weight = (torch.as_tensor(x, dtype=self.bound.dtype, device=self.bound.device) for x in (value, weight))
+        value, weight = self._like_bound(value), self._like_bound(weight)
         self._check_shape(value)
-        self._recorded.append((value.detach() * weight, weight))
+        self._recorded.append((value * weight, weight))
 
-    @torch.no_grad()
     def step(self) -> None:
         """Move λ. With nothing recorded, or a value that is not finite, λ stays where it is."""
-        if not self._recorded:
+        recorded, self._recorded = self._recorded, []
+        if self.shared and has_peers():
+            recorded = self._pooled(recorded)
+        if not recorded:
             return
-        total, weight = (torch.stack(column).mean(0) for column in zip(*self._recorded, strict=True))
-        self._recorded.clear()
-        value = total / weight
-        multiplier, state = self.rule.update(self.rule_state, Measurement(value, self.bound, weight), self.cap)
-        # Masks and tensor indices in place of branches: a step never waits for the device.
-        self.multiplier.copy_(multiplier.where(value.isfinite(), self.multiplier))
-        self.rule_state.copy_(state.where(value.isfinite(), self.rule_state))
-        self.log.index_copy_(0, self.steps[None] % len(self.log), torch.stack([value, self.multiplier])[None])
-        self.steps += 1
+        total, weight = (
+            recorded[0] if len(recorded) == 1 else (torch.stack(each).mean(0) for each in zip(*recorded, strict=True))
+        )
+        value, multiplier, state = total / weight, self.multiplier, self.rule_state
+        self._update(multiplier, state, self.bound, value, weight)
+        self._note(value, multiplier)
 
     @property
     def history(self) -> History:
         steps, size = int(self.steps), len(self.log)
         return History(*self.log[torch.arange(max(0, steps - size), steps) % size].unbind(1))
 
+    @property
+    def relaxation(self) -> Tensor:
+        return self.relax * self.multiplier
+
+    @property
+    def looks_infeasible(self) -> bool:
+        if isinstance(self.rule, Fixed) or not (count := len(multipliers := self.history.multipliers)):
+            return False
+        return grows_without_end(multipliers.reshape(count, -1), int(self.steps), self.cap)
+
+    @property
+    def price(self) -> Price:
+        return Price(self.multiplier.tolist(), self.relaxation.tolist(), self.looks_infeasible)
+
+    def _penalties(self, multiplier: Tensor, bound: Tensor, value: Tensor, exact: Tensor | float | None) -> Tensor:
+        if self.relax:
+            bound = bound + self.relax * multiplier
+        if not (isinstance(self.rule, Augmented) and self.rule.rate):
+            return multiplier * (value - bound)
+        rate, violation = self.rule.rate, value - bound
+        if exact is not None:
+            # The true value decides how hard to push, and the surrogate which way.
+            violation = violation + (self._like_bound(exact) - value.detach())
+        # The form that does not subtract two squares of λ, and so keeps small violations exact.
+        felt = violation.clamp((self.least - multiplier) / rate, (self.cap - multiplier) / rate)
+        return felt * (multiplier + rate / 2 * felt) + (multiplier + rate * felt.detach()) * (violation - felt)
+
+    def _update(self, multiplier: Tensor, state: Tensor, bound: Tensor, value: Tensor, weight: Tensor) -> None:
+        """In place. Masks stand for branches, so that a step never waits for the device."""
+        measured = Measurement(value, bound + self.relax * multiplier if self.relax else bound, weight)
+        next_multiplier, next_state = self.rule.update(state, measured, self.cap, *[self.least] * self.equality)
+        usable = value.abs() < math.inf
+        torch.where(usable, next_multiplier, multiplier, out=multiplier)
+        torch.where(usable, next_state, state, out=state)
+
+    def _note(self, value: Tensor, multiplier: Tensor) -> None:
+        log, steps = self.log, self.steps
+        log.index_copy_(0, steps % len(log), torch.stack([value, multiplier])[None])
+        steps.add_(1)
+
+    def _pooled(self, recorded: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
+        sums = self.bound.new_zeros(3, *self.bound.shape)
+        for total, weight in recorded:
+            sums += torch.stack(torch.broadcast_tensors(total, weight, torch.ones_like(total)))
+        total, weight, count = summed(sums)
+        return [(total / count, weight / count)] if count.any() else []
+
+    def _first_multiplier(self, initial: float) -> Tensor:
+        return torch.full_like(self.bound, initial)
+
+    def _empty_log(self, history: int) -> Tensor:
+        return self.bound.new_zeros(history, 2, *self.bound.shape)
+
+    def _like_bound(self, value: Tensor | float) -> Tensor:
+        bound = self.bound
+        return value.detach().to(bound) if isinstance(value, Tensor) else bound.new_tensor(value)
+
     def _check_shape(self, value: Tensor) -> None:
         if value.shape != self.bound.shape:
             raise ValueError(
                 f"The value has the shape {tuple(value.shape)} but the bound has {tuple(self.bound.shape)}. "
-                "Take the mean over the batch first."
+                "Take the mean over the batch first, or use Pointwise."
             )
 
 
@@ -116,7 +186,7 @@ class Dual(nn.Module):
             self.add_module(name, constraint)
 
     def items(self) -> Iterator[tuple[str, Constraint]]:
-        return ((name, child) for name, child in self.named_children() if isinstance(child, Constraint))
+        return ((name, child) for name, child in self._modules.items() if isinstance(child, Constraint))
 
     def step(self) -> None:
         for _, constraint in self.items():
@@ -126,3 +196,7 @@ class Dual(nn.Module):
     def multipliers(self) -> Tensor:
         """Every λ in one flat tensor, in the order in which the constraints were named."""
         return torch.cat([constraint.multiplier.flatten() for _, constraint in self.items()])
+
+    def named_prices(self) -> dict[str, Price]:
+        """Each λ as the price of its requirement, and whether that looks infeasible."""
+        return {name: constraint.price for name, constraint in self.items()}

@@ -1,7 +1,7 @@
 """How λ moves. A rule is a frozen setting with two pure functions; the constraint keeps the state."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import torch
@@ -22,7 +22,7 @@ class Rule(Protocol):
         ...
 
     def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
-        """The next λ, in [0, cap], and the next state."""
+        """The next λ, in [0, cap], and the next state. For an equality, the least λ comes as a fourth argument."""
         ...
 
 
@@ -46,9 +46,29 @@ class Ascent:
     def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
         return multiplier.clone()
 
-    def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
-        multiplier = (state + self.rate * measured.weight * (measured.value - measured.bound)).clamp(0, cap)
+    def update(self, state: Tensor, measured: Measurement, cap: float, least: float = 0) -> tuple[Tensor, Tensor]:
+        multiplier = state.addcmul(measured.weight, measured.value - measured.bound, value=self.rate).clamp_(least, cap)
         return multiplier, multiplier
+
+
+@dataclass(frozen=True)
+class Augmented(Ascent):
+    """The method of multipliers: ascent at the rate ρ, with the penalty (Π(λ + ρg)² − λ²) / 2ρ.
+
+    The square steadies problems that are not strongly convex. It also punishes noise in g, so give it whole data
+    sets, or a `Pointwise` constraint. With ρ = 0 the penalty is the plain λg. The full step suits a primal problem
+    that is solved in between; after a few gradient steps, take only a `share` of it.
+    """
+
+    rate: float = 1.0
+    share: float = 1.0
+
+    def __post_init__(self) -> None:
+        _check_gains(self, "rate")
+        _check_gains(self, "share", most=1)
+
+    def update(self, state: Tensor, measured: Measurement, cap: float, least: float = 0) -> tuple[Tensor, Tensor]:
+        return super().update(state, measured._replace(weight=self.share * measured.weight), cap, least)
 
 
 @dataclass(frozen=True)
@@ -58,13 +78,13 @@ class Fixed:
     def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
         return multiplier.clone()
 
-    def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
+    def update(self, state: Tensor, measured: Measurement, cap: float, least: float = 0) -> tuple[Tensor, Tensor]:
         return state, state
 
 
 @dataclass(frozen=True)
 class PI:
-    """I ← Π(I + ki·g) and λ = Π(I + kp·ξ), where ξ is a moving mean of g that keeps `memory` of its past.
+    """I ← Π(I + ki·g) and λ = Π(I + kp·ξ + kd·Δξ), where ξ is a moving mean of g that keeps `memory` of its past.
 
     The proportional term damps the swings of plain ascent. The integrator is clamped, not its increments: clamped
     increments would turn noise around a slack constraint into a lasting λ.
@@ -73,20 +93,22 @@ class PI:
     kp: float = 1.0
     ki: float = 0.05
     memory: float = 0.9
+    kd: float = 0.0
 
     def __post_init__(self) -> None:
-        _check_gains(self, "kp", "ki")
+        _check_gains(self, "kp", "ki", "kd")
         _check_gains(self, "memory", most=1)
 
     def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
         return torch.stack([multiplier, torch.zeros_like(multiplier)])
 
-    def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
-        integral, recent = state
+    def update(self, state: Tensor, measured: Measurement, cap: float, least: float = 0) -> tuple[Tensor, Tensor]:
+        integral, earlier = state
         violation = measured.value - measured.bound
-        integral = (integral + self.ki * measured.weight * violation).clamp(0, cap)
-        recent = recent.lerp(violation, 1 - self.memory**measured.weight)
-        return (integral + self.kp * recent).clamp(0, cap), torch.stack([integral, recent])
+        integral = (integral + self.ki * measured.weight * violation).clamp(least, cap)
+        recent = earlier.lerp(violation, 1 - self.memory**measured.weight)
+        multiplier = integral + self.kp * recent + self.kd * (recent - earlier)
+        return multiplier.clamp(least, cap), torch.stack([integral, recent])
 
 
 @dataclass(frozen=True)
@@ -127,3 +149,12 @@ class Multiplicative:
 
 # The proportional term follows value / bound this far in either direction; beyond it only the integral acts.
 _DAMPING_SPAN = 4.0
+
+
+def steadied(rule: Rule, relax: float) -> Rule:
+    """Under resilience λ feeds back into its own bound, and a gain above 1 / relax would overshoot."""
+    if relax and isinstance(rule, Ascent):
+        return replace(rule, rate=min(rule.rate, 1 / relax))
+    if relax and isinstance(rule, PI):
+        return replace(rule, **{gain: min(getattr(rule, gain), 1 / relax) for gain in ("kp", "ki", "kd")})
+    return rule

@@ -10,15 +10,15 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from saferl_dual.envs.catalog import EnvSource, choose_engine, has_goals, task_name
 from saferl_dual.envs.course import Scenario
 from saferl_dual.envs.fidelity import native_warnings
-from saferl_dual.errors import InputError, check_choice, check_count, check_probability
+from saferl_dual.errors import InputError, check_choice, check_confidence, check_count
 from saferl_dual.rl.agent import Agent, agent_of
 from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
 from saferl_dual.rl.evaluation import ACTION_MODES, Played, Trial, play
 from saferl_dual.rl.planning import CONFIDENCE, default_episodes
-from saferl_dual.rl.requirement_sets import completed, each_confidence, rarest, with_delta
+from saferl_dual.rl.requirement_sets import completed, rarest, with_delta
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED, Purpose, first_seed
-from saferl_dual.stats.verdicts import Finding, Verdict, joint_verdict
+from saferl_dual.stats.verdicts import Finding, Verdict, each_confidence, joint_verdict
 
 _FOUND = ("estimate", "lower", "upper", "bound")
 
@@ -143,9 +143,7 @@ def certify(
     wanted = wanted if delta is None else with_delta(wanted, delta)
     if not wanted:
         raise InputError("This model has no δ of its own. Pass one: certify(model, make_env, delta=0.05).")
-    check_probability("confidence", confidence)
-    if confidence < 0.5:
-        raise InputError(f"confidence must be 0.5 or more (0.95 means 95%), not {confidence!r}.")
+    check_confidence(confidence)
     check_choice("action mode", action_mode, ACTION_MODES)
     engine = choose_engine(make_env, engine)
     episodes = default_episodes(rarest(wanted), engine) if episodes is None else episodes

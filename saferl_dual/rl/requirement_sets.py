@@ -9,13 +9,9 @@ from saferl_dual.envs.signals import signal_name
 from saferl_dual.errors import InputError
 from saferl_dual.rl.planning import CONFIDENCE, USUAL_DELTA
 from saferl_dual.rl.requirements import Chance, Requirement
+from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_REQUIREMENTS = 16
-
-
-def each_confidence(confidence: float, count: int) -> float:
-    """So that `count` bounds all hold together with this confidence (Bonferroni)."""
-    return confidence if count == 1 else 1 - (1 - confidence) / count
 
 
 def rarest(requirements: Mapping[str, Requirement]) -> float:

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from saferl_dual.envs.signals import Signal, signal_name
-from saferl_dual.errors import InputError, check_probability
+from saferl_dual.errors import InputError, check_amount, check_probability
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.planning import USUAL_DELTA, check_delta, check_target, default_target
 from saferl_dual.stats.binomial import judge_probability
@@ -39,11 +38,6 @@ class CostSteps(NamedTuple):
     before: Tensor  # the episode's total before the step
     was_hit: Tensor  # whether its previous decision had a cost
     clearance: Tensor
-
-
-def _check_amount(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -143,7 +137,7 @@ class Chance(Requirement):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_delta(self.bound)
-        _check_amount("budget", self.budget)
+        check_amount("budget", self.budget)
         if self.target is not None:
             check_target(self.target, self.bound)
 
@@ -200,16 +194,16 @@ class MeanCost(Requirement):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_amount("A cost limit", self.bound)
+        check_amount("A cost limit", self.bound)
         if self.target is not None:
-            _check_amount("target", self.target)
+            check_amount("target", self.target)
             if self.target > self.bound:
                 raise InputError(f"target ({self.target:g}) is what training aims at, so it must not pass the bound.")
         if self.cost_range is not None:
             if np.shape(self.cost_range) != (2,):
                 raise InputError(f"cost_range needs an episode's least and greatest cost, not {self.cost_range!r}.")
             for end in self.cost_range:
-                _check_amount("Each end of cost_range", end)
+                check_amount("Each end of cost_range", end)
             if self.cost_range[0] >= self.cost_range[1]:
                 raise InputError(f"cost_range must have its smaller end first, not {self.cost_range!r}.")
 

@@ -23,7 +23,7 @@ def constraint_for(requirement: Requirement, rule: Rule, initial: float, cap: fl
     assert requirement.target is not None
     target = max(requirement.target / requirement.unit, _LEAST_TARGET)
     cap = cap or max(initial, requirement.usual_cap(target))
-    return Constraint(target, rule, initial=min(initial, cap), cap=cap)
+    return Constraint(target, rule, initial=min(initial, cap), cap=cap, shared=False)
 
 
 def steer(dual: Dual, requirements: Mapping[str, Requirement], ledger: Ledger) -> dict[str, Reading]:

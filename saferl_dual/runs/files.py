@@ -54,6 +54,11 @@ def check_new(path: Path, replaces_own: bool = False) -> None:
         raise InputError(f"{path} exists already. Choose another name, or remove it yourself.")
 
 
+def check_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
+
+
 def write_output(path: Path, content: bytes) -> None:
     """A file whose place the user chose."""
     try:

@@ -32,7 +32,7 @@ def _remove_if_empty(path: Path) -> None:
         path.rmdir()
 
 
-def _check_unused(path: Path) -> None:
+def _check_holds_no_run(path: Path) -> None:
     """A start that was killed before it had a config has left nothing of worth."""
     if (path / MANIFEST).exists():
         with suppress(ValueError, KeyError, TypeError):
@@ -59,12 +59,12 @@ class RunFolder:
         run, existed = cls(path, manifest), path.exists()
         with ExitStack() as stack:
             try:
-                _check_unused(path)
+                _check_holds_no_run(path)
                 path.mkdir(parents=True, exist_ok=True)
                 if not existed:
                     stack.callback(_remove_if_empty, path)
                 stack.enter_context(sole_writer(path))
-                _check_unused(path)
+                _check_holds_no_run(path)
             except OSError as error:
                 raise InputError(f"Cannot start a run in {path}: {error.strerror}. Choose another --out.") from error
             try:

@@ -96,9 +96,9 @@ class _Cluster:
             modules.append(str(home.parent if home.name == "__init__.py" else home))
         try:
             self._ray.init(address, runtime_env={"py_modules": modules} if modules else None, logging_level="error")
-        except (ConnectionError, ValueError, RuntimeError) as error:
+        except (ConnectionError, ValueError, RuntimeError, self._ray.exceptions.RayError) as error:
             raise InputError(
-                f"No Ray cluster answers at {address!r}: {error} Give the HOST:PORT that `ray start --head` printed."
+                f"Cannot join a Ray cluster at {address!r}: {error} Give the HOST:PORT that `ray start` printed."
             ) from error
         self._remote = self._ray.remote(num_cpus=1, max_retries=0)(_attempt).remote
 

@@ -12,12 +12,13 @@ from saferl_dual.envs.course import Scenario, lay_out
 from saferl_dual.errors import InputError, check_choice, check_format
 from saferl_dual.rl.devices import choose_device, has_bfloat16
 from saferl_dual.rl.planning import default_episodes, validation_episodes
-from saferl_dual.rl.requirement_sets import each_confidence, rarest
+from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import CONFIG_FORMAT, MAX_ROLLOUT, Config
 from saferl_dual.runs.presets import merged, preset, resized
 from saferl_dual.runs.schema import build, read_toml
 from saferl_dual.stats.binomial import fewest_trials
+from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_COPIES = 1024
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from saferl_dual.envs.catalog import observation_slices
-from saferl_dual.envs.memory import memory_of
+from saferl_dual.memory import memory_of
 from saferl_dual.rl.devices import busy_width
 from saferl_dual.rl.planning import USUAL_DELTA
 from saferl_dual.runs.schema import read_toml

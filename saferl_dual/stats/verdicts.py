@@ -26,6 +26,16 @@ class Finding:
             return "met"
         return "not_met" if self.lower > self.bound else "undecided"
 
+    def distance(self, allowed: float) -> "Finding":
+        """Of the requirement that the quantity be within `allowed` of the bound, on either side."""
+        below, estimate, above = (each - self.bound for each in (self.lower, self.estimate, self.upper))
+        return Finding(abs(estimate), max(below, -above, 0.0), max(above, -below), allowed, self.approximate)
+
+
+def each_confidence(confidence: float, count: int) -> float:
+    """So that `count` bounds all hold together with this confidence (Bonferroni)."""
+    return confidence if count == 1 else 1 - (1 - confidence) / count
+
 
 def worst(verdicts: Iterable[str | None]) -> Verdict:
     given = set(verdicts)

@@ -56,9 +56,18 @@ def episode(policy):
 def test_following_the_dual_is_feasible_where_no_fixed_multiplier_is():
     wanted = {side: MeanCost(7, cost=side, target=6.5) for side in ("left", "right")}
     envs = DummyVecEnv([Rooms] * 64)
-    model = AugmentedPPO("MlpPolicy", envs, requirements=wanted, multiplier_range=(0.1, 10), gamma=0.8, seed=0)
-    online = OnlineDual(model.learn(40_000))
-    for fixed in itertools.product(np.geomspace(0.1, 10, 9), repeat=2):
+    model = AugmentedPPO(
+        "MlpPolicy",
+        envs,
+        requirements=wanted,
+        multiplier_range=(0.2, 20),
+        gamma=0.8,
+        ent_coef=0.1,
+        learning_rate=3e-3,
+        seed=0,
+    )
+    online = OnlineDual(model.learn(30_000))
+    for fixed in itertools.product(np.geomspace(0.2, 20, 9), repeat=2):
         assert episode(online.agent.at(*fixed)).max() > 7
 
     costs = []
@@ -66,8 +75,8 @@ def test_following_the_dual_is_feasible_where_no_fixed_multiplier_is():
         costs.append(episode(online))
         online.record(dict(zip(wanted, costs[-1], strict=True)))
     assert np.mean(costs, 0).max() < 7
-    # It does not merely stay outside: the most that any policy earns at these targets is 3.
-    assert np.sum(costs, 1).mean() - 10 > 2
+    # It does not merely stay outside: the most that any policy earns at these bounds is 4.
+    assert np.sum(costs, 1).mean() - 10 > 3
 
 
 def test_misuse_is_named(corridor):

@@ -1,8 +1,13 @@
-"""What the output of every command shares."""
+"""What every command shares."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 
 STATUS = {"met": 0, "not_met": 3, "undecided": 4}
+
+
+def given(arguments: Namespace, *names: str) -> dict:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -1,0 +1,88 @@
+"""The commands of supervised learning. Each returns what to print and the exit status."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from saferl_dual.cli.shared import STATUS, aligned, given
+from saferl_dual.runs.fair import Request
+from saferl_dual.runs.fair import fair as fit_fair
+from saferl_dual.runs.scorer import predict as predict_rows
+
+
+def _note(message: object) -> None:
+    print(message, file=sys.stderr)
+
+
+def fair(arguments: Namespace) -> tuple[str, int]:
+    result = fit_fair(Request(**given(arguments, *(entry.name for entry in fields(Request)))), _note)
+    _note(
+        f"The model is in {arguments.out}." if arguments.out else "The model was not saved. For that, give --out DIR."
+    )
+    return json.dumps(result, indent=2) if arguments.json else "\n".join(_fairness(result)), STATUS[result["verdict"]]
+
+
+def _fairness(result: Mapping[str, Any]) -> Iterator[str]:
+    def interval(middle: float, ends: Mapping[str, float]) -> str:
+        return f"{middle:.3f} ({ends['lower']:.3f} to {ends['upper']:.3f})"
+
+    rows = [["Group", "Rows", "Rate before", "Rate after", "Gap after", ""]]
+    for old, new in zip(result["before"]["test"]["groups"], result["test"]["groups"], strict=True):
+        name = new["group"] + ("" if new["among"] == "all" else f", true {new['among']}")
+        remark = "too small to judge" if new["too_small"] else new["verdict"].replace("_", " ")
+        rates = [interval(old["rate"], old), interval(new["rate"], new), interval(new["gap"]["estimate"], new["gap"])]
+        rows.append([name, f"{new['rows']:,}", *rates, remark])
+    totals = [
+        [name, *(f"{model[part][key]:.4f}" for part in ("train", "test") for key in ("accuracy", "gap"))]
+        for name, model in {"before": result["before"], "after": result}.items()
+    ]
+    yield f"Share predicted {result['positive']!r} in the test rows, at {100 * result['confidence']:g}% confidence:\n"
+    yield aligned(rows) + "\n"
+    yield aligned([["", "Train accuracy", "Train gap", "Test accuracy", "Test gap"], *totals]) + "\n"
+    yield f"Verdict: {result['verdict'].replace('_', ' ')}"
+    yield {
+        "met": "  On new rows like these, every group's gap is within {:g}.",
+        "not_met": "  On new rows a group's gap is above {:g}. Try --tighten.",
+        "undecided": "  The test rows are too few to show whether every gap is within {:g} on new rows.",
+    }[result["verdict"]].format(result["bound"])
+    yield from (f"  Warning: {each}" for each in result["warnings"])
+
+
+def predict(arguments: Namespace) -> tuple[str, int]:
+    return f"Wrote {predict_rows(arguments.model, arguments.file, arguments.out, _note):,} rows to {arguments.out}.", 0
+
+
+def solve(arguments: Namespace) -> tuple[str, int]:
+    # Late, so that `fair` does not wait for matplotlib.
+    from saferl_dual.runs.solve import solve
+
+    folders = (Path("runs", f"{arguments.config.stem}-{number}") for number in count(1))
+    out = arguments.out or next(each for each in folders if not each.exists())
+    result = solve(arguments.config, out, _note, **given(arguments, "seed"))
+    _note(f"The result and its plot are in {out}.")
+    return json.dumps(result, indent=2) if arguments.json else "\n".join(_solution(result)), STATUS[result["verdict"]]
+
+
+def _solution(result: Mapping[str, Any]) -> Iterator[str]:
+    rows = [["Constraint", "Value", "Bound", "Relaxed by", "λ", ""]]
+    for name, each in result["constraints"].items():
+        remark = (
+            "satisfied" if each["satisfied"] else "looks infeasible" if each["looks_infeasible"] else "not satisfied"
+        )
+        rows.append([name, *(f"{each[key]:.4g}" for key in ("value", "bound", "relaxation", "multiplier")), remark])
+    yield aligned(rows) + "\n"
+    yield from (
+        f"{key.replace('_', ' ').capitalize()}: {value:.4g}"
+        for key, value in result.items()
+        if isinstance(value, float)
+    )
+    if "held_out" in result:
+        yield f"On held-out data: {result['held_out']['verdict'].replace('_', ' ')}"
+    yield f"Verdict: {result['verdict'].replace('_', ' ')}"
+    if hopeless := [name for name, each in result["constraints"].items() if each["looks_infeasible"]]:
+        yield f"  λ grew without end for {', '.join(hopeless)}. Loosen the bound, set relax above 0, or raise steps."

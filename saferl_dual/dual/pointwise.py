@@ -1,0 +1,78 @@
+"""A requirement on every sample, with a multiplier for each."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from saferl_dual.dual.constraint import Constraint
+from saferl_dual.dual.prices import Price
+from saferl_dual.dual.rules import Rule
+from saferl_dual.dual.sharing import has_peers, joined
+
+
+class Pointwise(Constraint):
+    """valueᵢ ≤ bound for each of `size` samples. The bound is one number, or one for each.
+
+    The penalty is a mean over the batch, so λᵢ / size is the price of sample i's bound. A step touches only the rows
+    that were seen, and the history holds their mean value and mean |λ|. The other arguments are `Constraint`'s.
+    """
+
+    def __init__(self, bound: float | Tensor, size: int, rule: Rule | None = None, **options: Any) -> None:
+        if size < 1 or torch.as_tensor(bound).shape not in ((), (size,)):
+            raise ValueError(f"Pointwise needs a size of 1 or more, and one bound or that many. The size is {size}.")
+        self.size = size
+        super().__init__(bound, rule, **options)
+
+    def forward(self, value: Tensor, index: Tensor | None = None, exact: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        """`index` has the numbers of the batch's rows. Without it, the batch is all of them."""
+        index = self._checked(value, index)
+        if self.training:
+            self.record(value if exact is None else exact, index)
+        return self._penalties(self.multiplier[index], self._bound_of(index), value, exact).mean()
+
+    def record(self, value: Tensor, index: Tensor | None = None) -> None:  # type: ignore[override]
+        self._recorded.append((self._like_bound(value).clone(), self._checked(value, index).clone()))
+
+    def step(self) -> None:
+        """A row that was seen more than once takes one step, on its mean."""
+        recorded, self._recorded = self._recorded, []
+        nothing = self.bound.new_zeros(0), self.steps.new_zeros(0)
+        values, index = (torch.cat(column) for column in zip(nothing, *recorded, strict=True))
+        if self.shared and has_peers():
+            values, index = joined(values), joined(index)
+        if not len(index):
+            return
+        rows, place, counts = index.unique(return_inverse=True, return_counts=True)
+        value = values.new_zeros(len(rows)).index_add_(0, place, values) / counts
+        multiplier, state = self.multiplier[rows], self.rule_state[..., rows]
+        self._update(multiplier, state, self._bound_of(rows), value, value.new_ones(()))
+        self.multiplier[rows], self.rule_state[..., rows] = multiplier, state
+        self._note(value.nanmean(), multiplier.abs().mean())
+
+    @property
+    def price(self) -> Price:
+        """Of loosening every sample's bound at once. The relaxation is the largest."""
+        return Price(float(self.multiplier.abs().mean()), float(self.relaxation.abs().max()), self.looks_infeasible)
+
+    def _checked(self, value: Tensor, index: Tensor | None) -> Tensor:
+        device = self.bound.device
+        index = torch.arange(self.size, device=device) if index is None else torch.as_tensor(index, device=device)
+        if value.ndim != 1 or value.shape != index.shape or index.dtype not in (torch.int32, torch.int64):
+            raise ValueError(
+                f"Pointwise needs one value and one row number for each sample, not the shapes {tuple(value.shape)} "
+                f'and {tuple(index.shape)} of {index.dtype}. Use reduction="none", and pass the batch\'s row numbers.'
+            )
+        # On a card this would wait for the device, which checks the rows itself.
+        if index.is_cpu and len(index) and not 0 <= index.min() <= index.max() < self.size:
+            raise ValueError(f"Row numbers must be from 0 to {self.size - 1}, not {index.min()} to {index.max()}.")
+        return index.long()
+
+    def _bound_of(self, rows: Tensor) -> Tensor:
+        return self.bound[rows] if self.bound.ndim else self.bound
+
+    def _first_multiplier(self, initial: float) -> Tensor:
+        return self.bound.new_full((self.size,), initial)
+
+    def _empty_log(self, history: int) -> Tensor:
+        return self.bound.new_zeros(history, 2)

@@ -1,0 +1,1 @@
+"""What `solve` runs: for each problem its `Settings`, and a `solve` that gives an `Outcome`."""

@@ -1,0 +1,1 @@
+"""Users' CSV files: their cells, what those mean, and the features made of them."""

@@ -1,0 +1,42 @@
+"""What the classifiers of two classes share."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+
+from saferl_dual.errors import InputError
+
+
+def two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, and each row's as 0 or 1. scikit-learn's checks look for the errors' first words."""
+    check_classification_targets(y)
+    classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) == 1:
+        raise InputError(f"There is only one class, {classes.tolist()[0]!r}. Give rows of both.")
+    if len(classes) > 2:
+        raise InputError(
+            f"Only binary classification is supported, and y has {len(classes)} classes. Merge them into two."
+        )
+    return classes, labels
+
+
+class BinaryClassifier(ClassifierMixin, BaseEstimator):
+    """A score above 0 means the second of `classes_`."""
+
+    classes_: np.ndarray
+
+    def predict(self, X: Any) -> np.ndarray:
+        is_positive = self.decision_function(X) > 0
+        return self.classes_[is_positive.astype(int)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        return expit(np.c_[-scores, scores])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,0 +1,81 @@
+"""Augmentation as a requirement: the loss must stay low under the worst of a set of transformations."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from saferl_dual.dual import PI, Metropolis
+from saferl_dual.errors import InputError, check_amount
+from saferl_dual.supervised.batches import Data
+from saferl_dual.supervised.requirements import Require
+from saferl_dual.supervised.solution import Solution
+from saferl_dual.supervised.trainer import train
+from saferl_dual.supervised.worst_case import Loss, as_deployed, classification_loss
+
+Transform = Callable[[Tensor], Tensor]
+# The members of a finite set, or one function that transforms each row at random.
+Transformations = Sequence[Transform] | Transform
+_SEARCH = Metropolis(5)
+
+
+def _drawn(transformations: Transformations, x: Tensor) -> Tensor:
+    if callable(transformations):
+        moved = transformations(x.clone())
+    else:
+        moved, chosen = x.clone(), torch.randint(len(transformations), (len(x),), device=x.device)
+        for index in chosen.unique().tolist():
+            if (part := transformations[index](rows := x[chosen == index])).shape != rows.shape:
+                return _refuse(rows, part)
+            moved[chosen == index] = part
+    return moved if moved.shape == x.shape else _refuse(x, moved)
+
+
+def _refuse(x: Tensor, moved: Tensor) -> Tensor:
+    raise InputError(
+        f"A transformation must keep the shape of its batch, but made {tuple(moved.shape)} of {tuple(x.shape)}."
+    )
+
+
+def worst_transformed(
+    model: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    transformations: Transformations,
+    search: Metropolis = _SEARCH,
+    loss: Loss = classification_loss,
+) -> Tensor:
+    """Each row under a transformation of its own, drawn towards those with a high loss."""
+    with as_deployed(model):
+        return search(lambda inputs: loss(model(inputs), y), partial(_drawn, transformations, x))
+
+
+def train_invariant(
+    model: nn.Module,
+    data: Data,
+    invariances: Mapping[str, Transformations],
+    bound: float,
+    *,
+    loss: Loss = classification_loss,
+    search: Metropolis = _SEARCH,
+    relax: float = 0.0,
+    **training: Any,
+) -> Solution:
+    """The least loss on `data`, (inputs, labels), with the mean worst loss under each named set within `bound`.
+
+    An invariance that the data has comes cheap, so its λ stays small. One that the data contradicts cannot be met, or
+    with `relax` above 0 receives a large relaxation. `loss` gives a value for each row. The rest goes to `train`.
+    """
+    check_amount("bound", bound)
+    if not isinstance(invariances, Mapping) or not invariances or not all(invariances.values()):
+        raise InputError('invariances must name at least one set of functions, such as {"flip": [lambda x: -x]}.')
+
+    def worst_loss(transformations: Transformations, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        return loss(model(worst_transformed(model, x, y, transformations, search, loss)), y)
+
+    # The search is random, so two measurements of one model differ a little.
+    options: dict[str, Any] = {"target": 0.95 * bound, "relax": relax, "rule": PI(kp=0.5, ki=0.05)}
+    wanted = {name: Require(partial(worst_loss, each), bound, **options) for name, each in invariances.items()}
+    return train(model, lambda model, x, y: loss(model(x), y), data, wanted, **training)

@@ -1,0 +1,199 @@
+"""Differential equations: the least error on the boundary, with the residual bounded everywhere inside."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from saferl_dual.dual import Augmented, Climb, Rule
+from saferl_dual.errors import InputError, check_amount, check_choice, check_count
+from saferl_dual.supervised.requirements import Require
+from saferl_dual.supervised.soap import Soap
+from saferl_dual.supervised.solution import Solution
+from saferl_dual.supervised.trainer import seeded, train
+
+# Of the solution at some points, [N], and of those points, [N, dimensions]: N numbers that should be 0.
+Residual = Callable[[Tensor, Tensor], Tensor]
+Domain = Sequence[Sequence[float]]
+FORMS = ("pointwise", "weak")
+_RULE = Augmented(1.0, share=0.2)
+_FACE_POINTS = 128
+_MAX_POINTS = 10**7
+_MEASURED_PAIRS = 8
+
+
+class Condition(NamedTuple):
+    """On the face where coordinate `axis` equals `at`, `error(u, points)` should be 0."""
+
+    axis: int
+    at: float
+    error: Residual
+
+
+def gradient(u: Tensor, points: Tensor) -> tuple[Tensor, ...]:
+    """∂u/∂x for each coordinate, as in `u_x, u_t = gradient(u, points)`. Apply it again for second derivatives."""
+    [slopes] = torch.autograd.grad(u.sum(), points, create_graph=True, materialize_grads=True)
+    return slopes.unbind(1)
+
+
+def _ends(domain: Domain) -> Tensor:
+    if not (len(domain) and all(len(each) == 2 and -math.inf < each[0] < each[1] < math.inf for each in domain)):
+        raise InputError(
+            f"The domain needs a (least, greatest) for each coordinate, such as [(0, 1), (0, 2)]: {domain}."
+        )
+    return torch.tensor(domain, dtype=torch.get_default_dtype()).T
+
+
+class SineNetwork(nn.Module):
+    """A perceptron of sines, which learns waves far sooner than one of tanh.
+
+    :param waves: for each coordinate, about how many times the solution swings across the domain; by default once.
+    :param periodic: the coordinates in which it repeats. It then does so exactly, and they need no condition.
+    """
+
+    low: Tensor
+    width: Tensor
+    gains: Tensor
+
+    def __init__(
+        self,
+        domain: Domain,
+        waves: Sequence[float] | None = None,
+        periodic: Sequence[int] = (),
+        hidden: Sequence[int] = (64, 64, 64),
+    ) -> None:
+        super().__init__()
+        (low, high), waves = _ends(domain), waves or [1.0] * len(domain)
+        if len(waves) != len(domain) or not set(periodic) <= set(range(len(domain))):
+            raise InputError(
+                f"waves needs {len(domain)} numbers, and periodic coordinates from 0 to {len(domain) - 1}."
+            )
+        self.periodic, self.others = list(periodic), [axis for axis in range(len(domain)) if axis not in periodic]
+        gains = [math.tau * waves[axis] for axis in self.others] + 2 * [waves[axis] for axis in self.periodic]
+        for name, values in {"low": low, "width": high - low, "gains": torch.tensor(gains)}.items():
+            self.register_buffer(name, values)
+        layers = [nn.Linear(*sizes) for sizes in pairwise([len(gains), *hidden, 1])]
+        nn.init.uniform_(layers[0].weight, -1, 1)
+        nn.init.uniform_(layers[0].bias, -math.pi, math.pi)
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, points: Tensor) -> Tensor:
+        shares = (points - self.low) / self.width - 0.5
+        if self.periodic:
+            angles = math.tau * shares[:, self.periodic]
+            shares = torch.cat([shares[:, self.others], angles.sin(), angles.cos()], 1)
+        values = shares * self.gains
+        for layer in self.layers[:-1]:
+            values = layer(values).sin()
+        return self.layers[-1](values)[:, 0]
+
+
+def _evaluated(function: Residual, model: nn.Module, points: Tensor) -> Tensor:
+    """Derivatives need the graph even while the trainer only measures."""
+    with torch.enable_grad():
+        points = points if points.requires_grad else points.detach().requires_grad_()
+        values = function(model(points).reshape(len(points)), points)
+    if getattr(values, "shape", None) != (len(points),):
+        raise InputError(
+            f"A residual or a condition must give one number for each of its {len(points)} points, not "
+            f"{getattr(values, 'shape', values)!r}. Take a coordinate as points[:, 0]."
+        )
+    return values
+
+
+def _weak(residual: Residual, reach: Tensor, model: nn.Module, centres: Tensor) -> Tensor:
+    """∫ ψ·residual, where ψ is Π(1 − z²) on a box around each centre and integrates to 1.
+
+    The nodes are drawn anew each time, in opposite pairs. A network would learn to hide its residual from fixed ones.
+    """
+    # The median of three uniform numbers has the law of ψ.
+    shares = torch.rand(3, len(centres), 1 if model.training else _MEASURED_PAIRS, len(reach)).median(0).values
+    offsets = ((2 * shares - 1) * reach).to(centres)
+    nodes = centres[:, None] + torch.cat([offsets, -offsets], 1)
+    return _evaluated(residual, model, nodes.flatten(0, 1)).view(len(centres), -1).mean(1)
+
+
+def solve_pde(
+    model: nn.Module,
+    residual: Residual,
+    domain: Domain,
+    conditions: Sequence[Condition],
+    bound: float,
+    *,
+    form: str = "pointwise",
+    points: int = 16_384,
+    target: float = 0.0,
+    rule: Rule = _RULE,
+    relax: float = 0.0,
+    seed: int = 0,
+    **training: Any,
+) -> Solution:
+    """Fit the model to the `conditions`, with |residual| ≤ `bound` at evenly spread `points` of the box `domain`.
+
+    Scale the residual so that its terms are about 1. For a family of equations, make its parameter a coordinate.
+
+    :param form: "pointwise" bounds the residual itself, and "weak" its mean under a small bump around each point.
+    :param target: the size that λ steers it to. Any residual adds to the solution's error, so by default 0.
+    :param rule: how the multipliers, one for each point, move. The rest, such as `steps` and `penalty`, goes to `train`.
+    """
+    check_choice("form", form, FORMS)
+    check_amount("bound", bound, positive=True)
+    check_amount("target", target)
+    check_count("points", points, _MAX_POINTS)
+    low, high = _ends(domain)
+    if not conditions or not all(
+        0 <= axis < len(low) and domain[axis][0] <= at <= domain[axis][1] for axis, at, _ in conditions
+    ):
+        raise InputError("Give at least one Condition(axis, at, error), each with its face inside the domain.")
+
+    reach = (high - low) * min(0.25, points ** (-1 / len(low))) * (form == "weak")
+    inside = (low + reach).lerp(high - reach, torch.quasirandom.SobolEngine(len(low), True, seed).draw(points))
+    signed = partial(_weak, residual, reach) if form == "weak" else partial(_evaluated, residual)
+    options: dict[str, Any] = {"data": [inside], "pointwise": True, "rule": rule, "relax": relax}
+    if target:
+        wanted = Require(lambda *batch: signed(*batch).abs(), bound, target=target, **options)
+    else:
+        wanted = Require(signed, 0.0, equality=True, tolerance=bound, **options)
+
+    def faces() -> list[Tensor]:
+        drawn = low.lerp(high, torch.rand(len(conditions), _FACE_POINTS, len(low)))
+        for face, condition in zip(drawn, conditions, strict=True):
+            face[:, condition.axis] = condition.at
+        return list(drawn)
+
+    def boundary_error(model: nn.Module, *drawn: Tensor) -> Tensor:
+        return torch.cat(
+            [_evaluated(each.error, model, face) for each, face in zip(conditions, drawn, strict=True)]
+        ).square()
+
+    optimizer = partial(Soap, lr=training.pop("learning_rate", 3e-3))
+    usual: dict[str, Any] = {
+        "steps": 10_000,
+        "batch_size": 512,
+        "optimizer": optimizer,
+        "keep_best": False,
+        "seed": seed,
+    }
+    solution = train(model, boundary_error, faces, {"residual": wanted}, **usual | training)
+    status = solution.constraints["residual"]
+    solution.constraints["residual"] = replace(status, value=abs(float(np.max(status.value))), bound=bound)
+    return solution
+
+
+def worst_residual(model: nn.Module, residual: Residual, domain: Domain, starts: int = 4096, seed: int = 1) -> float:
+    """The largest |residual| found by climbing from fresh points. The true largest is at least that."""
+    (low, high), like = _ends(domain), next(model.parameters())
+    low, high = low.to(like).expand(starts, -1), high.to(like).expand(starts, -1)
+
+    def size(points: Tensor) -> Tensor:
+        return _evaluated(residual, model, points).abs()
+
+    with seeded(seed):
+        fresh = low.lerp(high, torch.rand_like(low))
+        return max(size(each).max().item() for each in (fresh, Climb(10, 0.002)(size, low, high, fresh)))

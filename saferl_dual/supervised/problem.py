@@ -1,0 +1,114 @@
+"""A model, its objective and its requirements with their data: the Lagrangian, and the true values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from saferl_dual.dual import Dual
+from saferl_dual.errors import InputError
+from saferl_dual.supervised.batches import Batch, Batches, Data, rows_of
+from saferl_dual.supervised.requirements import Measure, Require, Status, both
+
+Drawn = dict[Batches, tuple[Tensor | None, Batch]]
+
+
+@torch.no_grad()
+def measured(name: str, measure: Measure, model: nn.Module, batches: Batches) -> tuple[Tensor, Tensor]:
+    """The exact values on all the data, in float64, and for how many rows each stands."""
+    values, weights = [], []
+    for batch in batches.whole():
+        smooth, exact = both(name, measure(model, *batch))
+        values.append((smooth if exact is None else exact).detach().cpu().double())
+        weights.append(torch.full((len(smooth),), rows_of(batch) / len(smooth), dtype=torch.float64))
+    return torch.cat(values), torch.cat(weights)
+
+
+class Problem:
+    def __init__(
+        self,
+        model: nn.Module,
+        objective: Measure,
+        data: Data,
+        requirements: Mapping[str, Require],
+        batch_size: int | None,
+        penalty: float | None,
+        steps: int,
+        draws: int,
+    ) -> None:
+        if not isinstance(model, nn.Module) or (like := next(model.parameters(), None)) is None:
+            raise InputError(f"The model must be a torch module with parameters, not {type(model).__name__}.")
+        for name, each in requirements.items():
+            if not isinstance(each, Require):
+                raise InputError(f"The requirement {name} must be a Require(measure, bound), not {each!r}.")
+        self.model, self.objective, self.requirements, self._penalty = model, objective, requirements, penalty
+        self._batches = Batches("the data", data, batch_size, like, draws)
+        self._sources = {
+            name: self._batches
+            if each.data is None
+            else Batches(f"the data of {name}", each.data, batch_size, like, draws)
+            for name, each in requirements.items()
+        }
+        self.constraints = {
+            name: each.constraint(self._sources[name].size, penalty, steps) for name, each in requirements.items()
+        }
+        # Numbered, since a requirement may have any name.
+        self.dual = Dual(**{f"c{k}": each for k, each in enumerate(self.constraints.values())}).to(like)
+
+    def draw(self) -> Drawn:
+        return {source: source.next() for source in dict.fromkeys([self._batches, *self._sources.values()])}
+
+    def lagrangian(self, drawn: Drawn) -> Tensor:
+        total = both("the objective", self.objective(self.model, *drawn[self._batches][1]))[0].mean()
+        for name, each in self.requirements.items():
+            (rows, batch), constraint = drawn[self._sources[name]], self.constraints[name]
+            smooth, exact = both(name, each.measure(self.model, *batch))
+            if not each.pointwise:
+                smooth, exact = (
+                    self._shaped(name, smooth.mean(0)),
+                    exact if exact is None else self._shaped(name, exact.mean(0)),
+                )
+            if self._penalty is not None and (each.pointwise or each.equality):
+                # A constant λ would reward slack on some rows, or push an equality through its bound.
+                violation = smooth - constraint.bound
+                squares = (violation if each.equality else violation.relu()).square()
+                total = total + self._penalty * (squares.mean() if each.pointwise else squares.sum())
+            else:
+                total = total + (constraint(smooth, rows, exact) if each.pointwise else constraint(smooth, exact))
+        return total
+
+    def values(self) -> tuple[float, dict[str, Tensor]]:
+        """The objective and each requirement on all their data: a mean, or for a pointwise one every row."""
+        losses, weights = measured("the objective", self.objective, self.model, self._batches)
+        found = {}
+        for name, each in self.requirements.items():
+            rows, shares = measured(name, each.measure, self.model, self._sources[name])
+            found[name] = rows if each.pointwise else self._shaped(name, _mean(rows, shares))
+        return float(_mean(losses, weights).mean()), found
+
+    def lean_in(self, statuses: Mapping[str, Status]) -> None:
+        """Aim lower by what is still missed, and back by half of what is to spare.
+
+        A dual method nears its bound from outside, and would end just over it.
+        """
+        for name, each in self.requirements.items():
+            if not (each.pointwise or each.equality):
+                aim, target = self.constraints[name].bound, each.aim.to(self.constraints[name].bound)
+                missed = aim.new_tensor(statuses[name].value) - each.bounds.to(aim)
+                # No further than half way to 0, since a rule may divide by it.
+                lowest = torch.where(target > 0, target / 2, -torch.inf)
+                aim.copy_((aim - missed.where(missed > 0, missed / 2)).clamp(lowest, target))
+
+    def _shaped(self, name: str, mean: Tensor) -> Any:
+        bound = self.constraints[name].bound
+        if mean.numel() != bound.numel():
+            raise InputError(
+                f"The function of {name} gives {mean.numel()} values for each row, but there are {bound.numel()} "
+                "bounds. Return a tensor of [rows], or of [rows, bounds]."
+            )
+        return mean.reshape(bound.shape)
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return torch.tensordot(weights, values, 1) / weights.sum()

@@ -1,0 +1,113 @@
+"""A requirement on a model, as the trainer takes it, and how it stands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl_dual.dual import PI, Augmented, Constraint, Fixed, Multiplicative, Pointwise, Rule
+from saferl_dual.errors import InputError, check_amount
+from saferl_dual.supervised.batches import Data
+
+# Of (model, *batch): a value for each row, or a pair of them, (smooth, exact).
+Measure = Callable[..., Any]
+# It reads value / bound, and so serves any unit.
+_RELATIVE = Multiplicative(0.1, floor=1e-4, max_excess=3.0, kp=1.0, memory=0.9)
+
+
+@dataclass(frozen=True)
+class Status:
+    """A requirement on the training data. It is `satisfied` within its tolerance and its `relaxation`.
+
+    For a pointwise one, `value` is the worst row's. `multiplier` and the rest are as in `saferl_dual.dual.Price`.
+    """
+
+    value: float | list[float]
+    bound: float | list[float]
+    multiplier: float | list[float]
+    satisfied: bool
+    relaxation: float | list[float] = 0.0
+    looks_infeasible: bool = False
+
+
+@dataclass(frozen=True)
+class Require:
+    """The mean of `measure(model, *batch)` over the rows ≤ `bound`. With several bounds, a row has as many values.
+
+    If `measure` returns a pair, the first gives the gradients, and the second is what is required.
+
+    :param data: its own; by default it shares the objective's batches.
+    :param pointwise: require it of every row, with a λ for each.
+    :param target: what λ steers to. One under the bound leaves room for noise and for new data.
+    :param tolerance: by how much the bound may be passed; by default 0.1% of it, and at least 1e-4.
+    :param value_range: the least and the most that a row's value can be. Without it a verdict is approximate.
+    :param rule: by default `Augmented` if it is pointwise or an equality, `Multiplicative` for a bound above 0, and
+        otherwise `PI`. The rest are `Constraint`'s too.
+    """
+
+    measure: Measure
+    bound: float | Sequence[float]
+    _: KW_ONLY
+    data: Data | None = None
+    pointwise: bool = False
+    equality: bool = False
+    target: float | Sequence[float] | None = None
+    tolerance: float | None = None
+    value_range: tuple[float, float] | None = None
+    rule: Rule | None = None
+    relax: float = 0.0
+    initial: float = 0.0
+    cap: float = 1e12
+
+    def __post_init__(self) -> None:
+        if not callable(self.measure):
+            raise InputError(
+                f"Require takes a function of (model, *batch) first, and then a bound, not {self.measure!r}."
+            )
+        if not self.bounds.isfinite().all() or self.bounds.ndim > 1 - self.pointwise:
+            raise InputError(f"The bound must be a finite number, or if not pointwise a list of them: {self.bound!r}.")
+        check_amount("relax", self.relax)
+        check_amount("tolerance", self.tolerance or 0)
+
+    @property
+    def bounds(self) -> Tensor:
+        return torch.as_tensor(self.bound, dtype=torch.float64)
+
+    @property
+    def aim(self) -> Tensor:
+        return self.bounds if self.target is None else self.bounds.new_tensor(self.target).expand_as(self.bounds)
+
+    def constraint(self, size: int | None, penalty: float | None, steps: int) -> Constraint:
+        """With a `penalty`, λ is held there."""
+        usual = Augmented() if self.pointwise or self.equality else _RELATIVE if self.aim.min() > 0 else PI()
+        options: dict[str, Any] = {"history": min(steps, 1000), "shared": False}
+        if penalty is None:
+            options |= {"rule": self.rule or usual, "initial": self.initial, "cap": self.cap, "relax": self.relax}
+        else:
+            options |= {"rule": Fixed(), "initial": penalty}
+        if not self.pointwise:
+            return Constraint(self.aim, equality=self.equality, **options)
+        if size is None:
+            raise InputError("A pointwise requirement must tell its rows apart, so give it tensors as its data.")
+        return Pointwise(self.aim, size, equality=self.equality, **options)
+
+    def allowance(self, bound: Any) -> Any:
+        return np.maximum(1e-3 * np.abs(bound), 1e-4) if self.tolerance is None else self.tolerance
+
+    def excess(self, values: Tensor, relaxation: Tensor) -> Tensor:
+        """By how much each entry, or each row, is beyond what is allowed."""
+        tolerance = values.new_tensor(self.allowance(self.bounds.numpy()))
+        violation = values - self.bounds - relaxation.to(values)
+        return (violation.abs() if self.equality else violation) - tolerance
+
+
+def both(name: str, result: Any) -> tuple[Tensor, Tensor | None]:
+    """A measure's smooth values and its exact ones, each with a first axis of rows."""
+    smooth, exact = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+    if not isinstance(smooth, Tensor):
+        raise InputError(f"The function of {name} must return a tensor with a value for each row, not {smooth!r}.")
+    smooth = torch.atleast_1d(smooth)
+    return smooth, None if exact is None else torch.atleast_1d(exact).detach().to(smooth)

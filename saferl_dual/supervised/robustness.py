@@ -1,0 +1,91 @@
+"""The least clean loss with the loss under attack bounded, or the other way round."""
+
+import math
+from typing import Any
+
+from torch import Tensor, nn
+
+from saferl_dual.dual import Climb, Multiplicative
+from saferl_dual.errors import InputError, check_amount, check_choice
+from saferl_dual.supervised.batches import Data
+from saferl_dual.supervised.requirements import Require
+from saferl_dual.supervised.solution import Solution
+from saferl_dual.supervised.trainer import train
+from saferl_dual.supervised.worst_case import as_deployed, classification_loss, mistakes
+
+UNLIMITED = (-math.inf, math.inf)
+_ATTACK = Climb(5, 0.25)
+# An untrained model is far over any bound. In logarithms, and with a cap, λ comes back from that quickly.
+_RULE, _CAP = Multiplicative(0.2, floor=0.01, kp=1.0, memory=0.9), 30.0
+
+
+def attack(
+    model: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    epsilon: float,
+    limits: tuple[float, float] = UNLIMITED,
+    search: Climb = _ATTACK,
+) -> Tensor:
+    """The worst inputs found within `epsilon` of x in every entry. Worse ones may exist: it is no certificate."""
+    with as_deployed(model):
+        return search(
+            lambda inputs: classification_loss(model(inputs), y),
+            (x - epsilon).clamp(*limits),
+            (x + epsilon).clamp(*limits),
+        )
+
+
+def train_robust(
+    model: nn.Module,
+    data: Data,
+    epsilon: float,
+    bound: float,
+    *,
+    bounded: str = "adversarial",
+    measure: str = "loss",
+    limits: tuple[float, float] = UNLIMITED,
+    search: Climb = _ATTACK,
+    target: float | None = None,
+    relax: float = 0.0,
+    **training: Any,
+) -> Solution:
+    """Train a classifier on `data`, (inputs, labels). The requirement has the name that is `bounded`.
+
+    :param bounded: "adversarial" keeps the loss under attack within the bound and minimises the "clean" one, or back.
+    :param measure: what the bound is on: the cross-entropy "loss", or the share of rows in "error".
+    :param limits: the range of valid inputs, such as (0, 1) for pixels.
+    :param search: the attack. With a temperature it is Langevin's.
+    :param target: what λ steers to, by default 0.99 of the bound. The rest, such as `steps`, goes to `train`.
+    """
+    check_amount("epsilon", epsilon)
+    check_amount("bound", bound, positive=True)
+    check_choice("value of bounded", bounded, ("adversarial", "clean"))
+    check_choice("measure", measure, ("loss", "error"))
+
+    def scores(kind: str, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        if x.is_cpu and not limits[0] <= x.min() <= x.max() <= limits[1]:
+            raise InputError(
+                f"The inputs run from {x.min():g} to {x.max():g}, outside the limits {limits}. Scale them."
+            )
+        return model(x if kind == "clean" else attack(model, x, y, epsilon, limits, search))
+
+    def objective(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        return classification_loss(scores("clean" if bounded == "adversarial" else "adversarial", model, x, y), y)
+
+    def required(model: nn.Module, x: Tensor, y: Tensor) -> Any:
+        losses = classification_loss(found := scores(bounded, model, x, y), y)
+        return (losses, mistakes(found, y)) if measure == "error" else losses
+
+    wanted = Require(
+        required,
+        bound,
+        target=0.99 * bound if target is None else target,
+        value_range=(0, 1) if measure == "error" else None,
+        rule=_RULE,
+        initial=1.0,
+        cap=_CAP,
+        relax=relax,
+    )
+    usual: dict[str, Any] = {"checks": 5}
+    return train(model, objective, data, {bounded: wanted}, **usual | training)

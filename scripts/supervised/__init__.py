@@ -1,0 +1,1 @@
+"""The measurements behind results/supervised, one module for each subject."""

@@ -1,0 +1,82 @@
+"""FairClassifier beside fairlearn on COMPAS and Adult, and `fair` on a million rows."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from fairlearn.reductions import DemographicParity, ExponentiatedGradient
+from measuring import command
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+
+from saferl_dual.supervised import FairClassifier
+
+BOUND = 0.02
+SPLITS = range(1, 6)
+# The file, the label, the group, and a column that is no feature.
+SETS = {
+    "compas": ("compas.csv", "two_year_recid", "race", "decile_score"),
+    "adult": ("adult.csv.gz", "income_gt_50k", "sex", "uci_split"),
+}
+
+
+def splits(data, name):
+    file, label, group, unused = SETS[name]
+    table = pd.read_csv(data / file).drop(columns=unused)
+    if name == "compas":
+        table["race"] = table.race.where(table.race.isin(["African-American", "Caucasian", "Hispanic"]), "Other")
+    y, groups, numeric = table.pop(label).to_numpy(), np.array(table[group].tolist()), table.select_dtypes("number")
+    for seed in SPLITS:
+        learned, tested = train_test_split(np.arange(len(y)), test_size=0.3, random_state=seed)
+        scaled = (numeric - numeric.iloc[learned].mean()) / numeric.iloc[learned].std()
+        X = pd.get_dummies(table.assign(**scaled)).to_numpy(float)
+        yield [(X[rows], y[rows], groups[rows]) for rows in (learned, tested)]
+
+
+def measured(model, chances, learned, tested):
+    """`chances` of a positive prediction, so that a randomised classifier is judged by its expectation."""
+    began = time.perf_counter()
+    model.fit(*learned[:2], **{} if isinstance(model, LogisticRegression) else {"sensitive_features": learned[2]})
+    result = {"seconds": time.perf_counter() - began}
+    for part, (X, y, groups) in {"train": learned, "test": tested}.items():
+        positive = chances(model, X)
+        result[f"{part}_accuracy"] = np.where(y, positive, 1 - positive).mean()
+        result[f"{part}_gap"] = max(abs(positive[groups == each].mean() - positive.mean()) for each in set(groups))
+    return result
+
+
+def compare(data, name):
+    def predict(model, X):
+        return model.predict(X)
+
+    plain = LogisticRegression(max_iter=1000)
+    methods = {
+        "logistic regression": (plain, predict),
+        "fairlearn": (
+            ExponentiatedGradient(plain, DemographicParity(difference_bound=BOUND)),
+            lambda m, X: m._pmf_predict(X)[:, 1],
+        ),
+        "FairClassifier": (FairClassifier(BOUND), predict),
+        "with `tighten`": (FairClassifier(BOUND, tighten=True), predict),
+        "with `hidden=[32]`": (FairClassifier(BOUND, hidden=[32], alpha=10.0), predict),
+    }
+    rows = [
+        {key: measured(clone(model), chances, *split) for key, (model, chances) in methods.items()}
+        for split in splits(data, name)
+    ]
+    return {key: [each[key] for each in rows] for key in methods}
+
+
+def million_rows(data):
+    """Adult's rows, drawn with replacement."""
+    file, label, group, unused = SETS["adult"]
+    with tempfile.TemporaryDirectory() as scratch:
+        head, *rows = pd.read_csv(data / file).to_csv(index=False).splitlines(keepends=True)
+        with (path := Path(scratch, "million.csv")).open("w") as out:
+            out.write(head)
+            out.writelines(rows[k] for k in np.random.default_rng(0).integers(len(rows), size=10**6))
+        result = command("fair", path, "--label", label, "--group", group, "--drop", unused, "--bound", BOUND)
+    return {key: result[key] for key in ("rows", "seconds", "megabytes")} | {"train_gap": result["train"]["gap"]}

@@ -1,0 +1,49 @@
+"""Make the files in results/supervised, skipping those that exist, and write its README.
+
+    python scripts/supervised_results.py results/supervised DATA IMAGES [PATTERN]
+
+DATA holds compas.csv and adult.csv.gz, and IMAGES the IDX files of Fashion-MNIST. PATTERN is a regular expression for
+the names of the jobs to run. Peak memory means something only for the first job of a call.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+from measuring import run_missing
+from supervised import core, fairness, images, others
+from supervised.tables import CONFIGS, EQUATIONS, SEEDS, write_readme
+
+
+def jobs(folder, data, pictures):
+    yield "kernels", others.large_kernel
+    yield "fairness/million", partial(fairness.million_rows, data)
+    yield "speed", core.speed
+    yield "pacc", partial(core.pacc, folder)
+    for name in fairness.SETS:
+        yield f"fairness/{name}", partial(fairness.compare, data, name)
+    for config in CONFIGS:
+        yield f"solve/{config.stem}", partial(others.solved, config, folder / f"{config.stem}.png")
+    yield "gunpoint", others.gunpoint
+    for method in images.METHODS:
+        yield f"images/{method}", partial(images.measure, pictures, method)
+    for seed in SEEDS:
+        for name in ("robustness", "manifold"):
+            yield f"seeds/{name}{seed}", partial(others.solved, CONFIGS[0].with_stem(name), None, "--seed", seed)
+        yield f"water/bits{seed}", partial(others.solved, {"problem": "wireless", "rates": [seed], "seed": seed})
+        for name, settings in EQUATIONS.items():
+            for method, more in {"dual": {}, "penalty": {"penalty": 1.0}}.items():
+                yield (
+                    f"pde/{name}_{method}_seed{seed}",
+                    partial(others.solved, {"problem": "pde", "seed": seed} | settings | more),
+                )
+
+
+def main(folder, data, pictures, pattern=""):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    run_missing(Path(folder), jobs(Path(folder), Path(data), Path(pictures)), pattern)
+    write_readme(Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:]) if 4 <= len(sys.argv) <= 5 else sys.exit(__doc__)

@@ -1,0 +1,139 @@
+import cvxpy as cp
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from saferl_dual.dual import Ascent, Augmented
+from saferl_dual.errors import InputError
+from saferl_dual.supervised import Require, quasi_newton, train
+
+
+def group(seed, weights, count=400):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(count, 2))
+    return torch.tensor(X).float(), torch.tensor(X @ weights + 0.1 * rng.normal(size=count)).float()
+
+
+MAIN, OTHER = group(0, [1, 0]), group(1, [0, 1], 200)
+
+
+def line():
+    nn.init.zeros_((model := nn.Linear(2, 1, bias=False)).weight)
+    return model
+
+
+def error(model, x, y):
+    return (model(x)[:, 0] - y).square()
+
+
+def optimum(bound):
+    w = cp.Variable(2)
+    main, other = (cp.sum_squares(x.numpy() @ w - y.numpy()) / len(y) for x, y in (MAIN, OTHER))
+    return cp.Problem(cp.Minimize(main), [wanted := other <= bound]).solve("CLARABEL"), wanted.dual_value
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        tuple,
+        lambda rows: [each.double().numpy() for each in rows],
+        lambda rows: TensorDataset(*rows),
+        lambda rows: DataLoader(TensorDataset(*rows), 150),
+        lambda rows: lambda: rows,
+    ],
+    ids=["tensors", "arrays", "dataset", "loader", "function"],
+)
+def test_reaches_the_solvers_optimum_from_any_kind_of_data(form):
+    wanted = {"other": Require(error, 0.5, data=form(OTHER))}
+    solution, (best, price) = train(line(), error, form(MAIN), wanted, steps=300, learning_rate=0.05), optimum(0.5)
+    assert solution.feasible
+    assert error(solution.model, *OTHER).mean().item() == pytest.approx(solution.constraints["other"].value)
+    assert solution.objective == pytest.approx(best, rel=0.05)
+    assert solution.constraints["other"].multiplier == pytest.approx(price, rel=0.15)
+
+
+def test_the_best_feasible_iterate_is_kept_where_the_last_is_not():
+    """Minimising t with t ≥ ½ on [0, 1] swings from end to end."""
+    model = nn.ParameterList([torch.zeros(())])
+    wanted = {"floor": Require(lambda model: -model[0].sigmoid(), -0.5, rule=Ascent(0.5))}
+    solution = train(model, lambda model: model[0].sigmoid(), (), wanted, steps=120, checks=120, learning_rate=0.3)
+    feasible = [check for check in solution.history if check.feasible]
+    assert 0 < len(feasible) < 120
+    assert model[0].sigmoid().item() == pytest.approx(min(check.objective for check in feasible))
+    assert solution.objective == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_fixed_penalty_solves_the_weighted_problem():
+    solution = train(
+        line(),
+        error,
+        MAIN,
+        {"other": Require(error, 0.1, data=OTHER)},
+        penalty=1.0,
+        steps=2,
+        batch_size=None,
+        optimizer=quasi_newton,
+    )
+    X, y = (np.concatenate([rows[k].numpy() / len(rows[k]) ** 0.5 for rows in (MAIN, OTHER)]) for k in (0, 1))
+    assert solution.model.weight.detach().numpy()[0] == pytest.approx(np.linalg.lstsq(X, y)[0], abs=1e-3)
+    assert (solution.feasible, solution.infeasible) == (False, [])
+
+
+def test_names_what_cannot_be_met_and_resilience_meets_it():
+    def wanted(**options):
+        return {"step": Require(error, 0.001, data=OTHER, **options), "loose": Require(error, 9.0)}
+
+    assert train(line(), error, MAIN, wanted(), steps=300, learning_rate=0.05, batch_size=None).infeasible == ["step"]
+    solution = train(line(), error, MAIN, wanted(relax=0.1), steps=400, learning_rate=0.05, batch_size=None)
+    assert solution.constraints["step"].relaxation == pytest.approx(
+        solution.constraints["step"].value - 0.001, rel=0.03
+    )
+
+
+def test_a_held_out_verdict():
+    def misses(model, x, y):
+        return error(model, x, y), error(model, x, y) > 1
+
+    wanted = {
+        "mean": Require(error, 0.5, data=OTHER, target=0.3),
+        "share": Require(misses, 0.2, data=OTHER, value_range=(0, 1)),
+        "every": Require(error, 5.0, data=OTHER, pointwise=True, rule=Augmented()),
+    }
+    solution = train(line(), error, MAIN, wanted, steps=200, learning_rate=0.05, keep_best=False)
+    found = solution.judge(fresh := group(2, [0, 1], 5000))
+    assert (found.verdict, [each.approximate for each in found.constraints.values()]) == ("met", [True, False, False])
+    assert found.constraints["share"].estimate == pytest.approx(
+        (error(solution.model, *fresh) > 1).float().mean().item()
+    )
+    assert solution.judge({"mean": group(3, [0, 2], 500)}).verdict == "not_met"
+    assert solution.judge({"share": group(3, [0, 1], 5)}).verdict == "undecided"
+
+
+def test_it_repeats_and_leaves_the_callers_random_numbers_alone(capsys):
+    models = line(), line()
+    before = torch.get_rng_state()
+    first, second = (
+        train(each, error, MAIN, {"é": Require(error, 1.0)}, steps=4, batch_size=8, progress=True) for each in models
+    )
+    assert (first.objective, torch.get_rng_state().equal(before)) == (second.objective, True)
+    assert "step 4 of 4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("data", "wanted", "message"),
+    [
+        ((MAIN[0], OTHER[1]), Require(error, 1.0), "equally many rows"),
+        ((MAIN[0] / 0, MAIN[1]), Require(error, 1.0), "not finite"),
+        (MAIN, Require(error, [1.0, 2.0]), "2 bounds"),
+        (MAIN, Require(lambda *_: 1.0, 1.0), "must return a tensor"),
+        (MAIN, Require(lambda *batch: error(*batch) / 0, 1.0), "not finite after"),
+        (MAIN, 0.5, "must be a Require"),
+        (lambda: MAIN, Require(error, 1.0, pointwise=True), "tell its rows apart"),
+        (iter([MAIN]), Require(error, 1.0), "must be tensors"),
+    ],
+)
+def test_bad_input_is_named(data, wanted, message):
+    with pytest.raises(InputError, match=message):
+        train(line(), error, data, {"it": wanted}, steps=1)
