@@ -46,10 +46,8 @@ def bare_rate(env, actions):
 
 
 def native_rate(name, rng):
-    envs, actions = (
-        NativeVectorEnv(name, NATIVE_ENVS, seed=0),
-        rng.uniform(-1, 1, (50, NATIVE_ENVS, 2)).astype(np.float32),
-    )
+    envs = NativeVectorEnv(name, NATIVE_ENVS, seed=0)
+    actions = rng.uniform(-1, 1, (50, NATIVE_ENVS, 2)).astype(np.float32)
     envs.reset()
     envs.step(actions[0])
     return NATIVE_ENVS / np.mean([seconds(envs.step, actions[step % 50]) for step in range(horizon(name))])

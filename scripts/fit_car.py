@@ -78,7 +78,8 @@ def main():
 
     gains = least_squares(residuals, FIRST_GUESS, bounds=(LOWER, UPPER), x_scale="jac", diff_step=1e-3, ftol=1e-4).x
     calm = predict([*gains, 0, 0, 0], states, actions)
-    unexplained, shake = spread(difference(calm, states[:, 1:]))[-1, 3:], np.full(3, 0.05)
+    unexplained = spread(difference(calm, states[:, 1:]))[-1, 3:]
+    shake = np.full(3, 0.05)
     for _ in range(8):
         shake *= unexplained / spread(difference(predict([*gains, *shake], states, actions), calm))[-1, 3:]
 

@@ -9,7 +9,6 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from saferl_dual.envs.catalog import make_envs
 from saferl_dual.errors import InputError
 from saferl_dual.rl import ppo
 from saferl_dual.rl.devices import choose_device
@@ -17,7 +16,6 @@ from saferl_dual.runs import bench
 from saferl_dual.runs.evaluate import examine
 from saferl_dual.runs.files import to_json, versions, write_atomically
 from saferl_dual.runs.loading import load_config
-from saferl_dual.runs.models import build_model
 from saferl_dual.runs.train import train
 from saferl_dual.sim.simulator import Simulator
 from saferl_dual.sim.tasks import TASKS
@@ -61,9 +59,7 @@ def no_waiting(device):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    config = load_config(bench.TASK, delta=0.05, device=str(device), steps=1)
-    model = build_model(config, make_envs(bench.TASK, "native", config.ppo.n_envs, config.policy.action_repeat))
-    model.learn(1)
+    model = bench.default_model(str(device), n_envs=512, batch_size=1024).learn(1)
     usual = ppo.collect, ppo.ppo_update
     ppo.collect, ppo.ppo_update = (partial(strictly, function) for function in usual)
     try:
@@ -82,7 +78,8 @@ def speed(device):
 def training(device, **flags):
     """The default run on the card, which is then certified on the CPU too."""
     with tempfile.TemporaryDirectory() as scratch:
-        config, run = load_config(bench.TASK, delta=0.05, seed=1, device=str(device), **flags), Path(scratch, "run")
+        config = load_config(bench.TASK, delta=0.05, seed=1, device=str(device), **flags)
+        run = Path(scratch, "run")
         began, on_card = perf_counter(), train(config, run)
         seconds, on_cpu = perf_counter() - began, examine(run, device="cpu").certify()
     return {

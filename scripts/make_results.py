@@ -36,7 +36,8 @@ from saferl_dual.sim.tasks import TASKS
 
 def train(folder, task, delta, seed):
     with tempfile.TemporaryDirectory() as scratch:
-        config, out = Path(scratch, "run.toml"), folder / "runs" / run_name(task, delta, seed)
+        config = Path(scratch, "run.toml")
+        out = folder / "runs" / run_name(task, delta, seed)
         # Only the first seed is certified on MuJoCo, which the Car's is by default.
         config.write_text(f'task = "{task}"\n' + ('certificate.engine = "native"\n' if seed != SEEDS[0] else ""))
         return command("train", config, "--delta", delta, "--seed", seed, "--out", out)
@@ -44,7 +45,9 @@ def train(folder, task, delta, seed):
 
 def train_beside_stock_ppo(*arguments):
     """The peer runs just before and after. In this process, it would count towards the command's peak memory."""
-    before, result, after = script("performance.py", "stock"), train(*arguments), script("performance.py", "stock")
+    before = script("performance.py", "stock")
+    result = train(*arguments)
+    after = script("performance.py", "stock")
     return result | {"stock_rate": harmonic_mean([before["rate"], after["rate"]])}
 
 

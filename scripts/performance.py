@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from unittest.mock import patch
@@ -17,23 +16,16 @@ from unittest.mock import patch
 import torch
 from stable_baselines3 import PPO
 
-from saferl_dual.envs.catalog import make_envs
 from saferl_dual.rl import ppo
 from saferl_dual.rl.rollout import training_bytes
 from saferl_dual.runs import bench
+from saferl_dual.runs.bench import default_model
 from saferl_dual.runs.checkpoint import Checkpointer
 from saferl_dual.runs.loading import load_config
-from saferl_dual.runs.models import build_model
 from saferl_dual.runs.train import train
 
 COUNTS = (256, 1024, 4096, 16_384, 65_536)
 DECISIONS = 2**21
-
-
-def default_model(**changes):
-    config = load_config(bench.TASK, delta=0.05, device="cpu")
-    config = replace(config, ppo=replace(config.ppo, **changes))
-    return build_model(config, make_envs(bench.TASK, "native", config.ppo.n_envs, config.policy.action_repeat))
 
 
 def multiplying(dtype, size=2048):
@@ -147,7 +139,8 @@ def scaling():
 
 
 if __name__ == "__main__":
-    jobs, wanted = {job.__name__: job for job in (breakdown, checkpoints, gains, scaling, stock)}, "".join(sys.argv[1:])
+    jobs = {job.__name__: job for job in (breakdown, checkpoints, gains, scaling, stock)}
+    wanted = "".join(sys.argv[1:])
     if not (wanted in jobs or wanted.isdecimal()):
         sys.exit(__doc__)
     print(json.dumps(jobs[wanted]() if wanted in jobs else at_scale(int(wanted)), indent=2))

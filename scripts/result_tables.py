@@ -87,7 +87,8 @@ def risk_interval(result):
 
 
 def risks_disagree(pair):
-    (low, high), (other_low, other_high) = risk_interval(pair["native"]), risk_interval(pair["mujoco"])
+    low, high = risk_interval(pair["native"])
+    other_low, other_high = risk_interval(pair["mujoco"])
     return high < other_low or other_high < low
 
 

@@ -52,7 +52,8 @@ class Courier(gym.Env):
     def step(self, speed):
         self.place, reward, crashed, fuel = drive(self.place, speed, self.np_random)
         self.time += 1
-        seen, info = {"place": self.place, "time": self.time}, {"crash": crashed, "fuel": fuel}
+        seen = {"place": self.place, "time": self.time}
+        info = {"crash": crashed, "fuel": fuel}
         return seen, reward, crashed or self.time == HORIZON, False, info
 
 
@@ -61,7 +62,8 @@ class Couriers(DummyVecEnv):
 
     def reset(self):
         self.rng = np.random.default_rng(self._seeds[0])
-        self.place, self.time = self.rng.integers(PLACES, size=self.num_envs), np.zeros(self.num_envs, int)
+        self.place = self.rng.integers(PLACES, size=self.num_envs)
+        self.time = np.zeros(self.num_envs, int)
         return {"place": self.place, "time": self.time}
 
     def step_wait(self):

@@ -74,7 +74,8 @@ def frontier(arguments: Namespace) -> tuple[str, int]:
 
     settings = with_flags(read_settings(arguments.task), **given(arguments, "seed", "steps", "engine", "device"))
     _look_in_working_folder(str(settings.get("task")))
-    plan, workers = (arguments.deltas, arguments.penalties, arguments.seeds), Workers(arguments.ray, arguments.jobs)
+    plan = (arguments.deltas, arguments.penalties, arguments.seeds)
+    workers = Workers(arguments.ray, arguments.jobs)
     result = frontier(settings, arguments.out, *plan, workers, (display := Display()).on_note, tell)
     display.on_note(f"The picture is {arguments.out / PICTURE}.")
     text = json.dumps(result, indent=2) if arguments.json else aligned(frontier_table(result["points"]))
@@ -94,7 +95,8 @@ def check(arguments: Namespace) -> tuple[str, int]:
 
 
 def evaluate(arguments: Namespace) -> tuple[str, int]:
-    workers, examination = Workers(arguments.ray, arguments.jobs), _examined(arguments, "episodes")
+    workers = Workers(arguments.ray, arguments.jobs)
+    examination = _examined(arguments, "episodes")
     with Display() as display:
         spreads = bool(given(arguments, "ray", "jobs", "keep"))
         player = Spread(examination.run, workers, arguments.keep, display.on_note) if spreads else play
@@ -105,7 +107,8 @@ def evaluate(arguments: Namespace) -> tuple[str, int]:
 def replay(arguments: Namespace) -> tuple[str, int]:
     from saferl_dual.runs.replay import replay
 
-    examination, target = _examined(arguments), arguments.out or arguments.run / "replay.gif"
+    examination = _examined(arguments)
+    target = arguments.out or arguments.run / "replay.gif"
     if not (shown := replay(examination, target, arguments.numbers or [0], arguments.failures)):
         return f"None of the {examination.trial.episodes:,} episodes failed, so there is nothing to show.", 0
     lines = (f"  episode {each.number}: seed {each.seed}, cost {each.cost:g}" for each in shown)

@@ -36,7 +36,8 @@ def describe_row(row: Mapping[str, float], config: Config) -> str:
     for name, suffix in suffixes(config).items():
         each = config.wanted[name]
         if (value := row.get(f"risk{suffix}")) is not None:
-            label, limit = "risk" if name == "collision" else name, "δ" if each.kind == "chance" else "limit"
+            label = "risk" if name == "collision" else name
+            limit = "δ" if each.kind == "chance" else "limit"
             parts.append(f"{label} {value:.3g} {'≤' if value <= each.bound else '>'} {limit} {each.bound:g}")
         if config.steers:
             parts.append(f"λ {row[f'multiplier{suffix}']:.3g}")

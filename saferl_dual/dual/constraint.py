@@ -62,7 +62,10 @@ class Constraint(nn.Module):
             raise ValueError(f"relax must be finite and not negative, not {relax!r}.")
         if equality and isinstance(rule, Multiplicative):
             raise ValueError("An equality's λ may change its sign, which Multiplicative cannot. Use Augmented.")
-        self.rule, self.equality, self.relax, self.shared = steadied(rule or Ascent(), relax), equality, relax, shared
+        self.rule = steadied(rule or Ascent(), relax)
+        self.equality = equality
+        self.relax = relax
+        self.shared = shared
         self.register_buffer("bound", bounds.detach().clone())
         self.register_buffer("multiplier", self._first_multiplier(initial))
         self.register_buffer("rule_state", self.rule.start(self.multiplier, bounds))

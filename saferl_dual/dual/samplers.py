@@ -37,7 +37,8 @@ class Climb:
 
     def __call__(self, loss: Loss, low: Tensor, high: Tensor, start: Tensor | None = None) -> Tensor:
         """From `start`, or from a random point of each row's box."""
-        points, step = low.lerp(high, torch.rand_like(low)) if start is None else start, self.step * (high - low)
+        points = low.lerp(high, torch.rand_like(low)) if start is None else start
+        step = self.step * (high - low)
         for _ in range(self.steps):
             with torch.enable_grad():
                 [gradient] = torch.autograd.grad(loss(points := points.detach().requires_grad_()).sum(), points)
@@ -67,5 +68,6 @@ class Metropolis:
         for _ in range(self.steps):
             offered = loss(offer := propose())
             taken = offered - losses >= -self.temperature * torch.empty_like(losses).exponential_()
-            points, losses = offer.where(taken.view(-1, *[1] * (offer.ndim - 1)), points), offered.where(taken, losses)
+            points = offer.where(taken.view(-1, *[1] * (offer.ndim - 1)), points)
+            losses = offered.where(taken, losses)
         return points

@@ -28,8 +28,8 @@ def choose_engine(task: EnvSource, engine: str | None = None) -> str:
     task = str(task) if isinstance(task, Scenario) else task
     if not (isinstance(task, str) or callable(task)):
         raise InputError(f"Expected an environment's id, or a function that makes a new one, not {task!r}.")
-    if isinstance(task, str) and task in SAFETY_IDS:
-        able = ["native", "mujoco"] if task in TASKS else ["mujoco"]
+    if isinstance(task, str) and (task in TASKS or task in SAFETY_IDS):
+        able = [name for name, ids in {"native": TASKS, "mujoco": SAFETY_IDS}.items() if task in ids]
     elif callable(task) or ":" in task or task in gym.registry:
         able = ["gymnasium"]
     else:
@@ -47,7 +47,8 @@ def choose_engine(task: EnvSource, engine: str | None = None) -> str:
 
 def certifying_engine(task: str, engine: str) -> str:
     """Where a policy that was trained on `engine` is judged. The native Car is only fitted, so MuJoCo judges it."""
-    return "mujoco" if task in TASKS and TASKS[task].robot.gains and not missing_modules() else engine
+    is_fitted = task in TASKS and task in SAFETY_IDS and TASKS[task].robot.gains
+    return "mujoco" if is_fitted and not missing_modules() else engine
 
 
 def task_name(task: EnvSource) -> str:

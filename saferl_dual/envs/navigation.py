@@ -41,7 +41,8 @@ class Navigation(gym.Env):
 
     def __init__(self, builder: Any, held_steps: int) -> None:
         self._builder, self.task, self.held_steps = builder, builder.task, held_steps
-        self.observation_space, self.action_space = builder.observation_space, builder.action_space
+        self.observation_space = builder.observation_space
+        self.action_space = builder.action_space
         self._no_room = repaired("utils.common_utils").ResamplingError
         self.task.obs = lambda: None
         self.task.random_generator.build_layout = partial(build_layout, self.task.random_generator)
@@ -62,7 +63,8 @@ class Navigation(gym.Env):
         # MuJoCo clamps the controls to their range, as the package does.
         self._data.ctrl[:] = action
         reward, cost, goals, far = 0.0, 0.0, 0.0, float(task.lidar_conf.max_dist)
-        costs, nearest = dict.fromkeys(self._referee.parts, 0.0), dict.fromkeys(self._referee.parts, far)
+        costs = dict.fromkeys(self._referee.parts, 0.0)
+        nearest = dict.fromkeys(self._referee.parts, far)
         for _ in range(self.held_steps):
             self._simulate()
             hits, presses, clearances = self._referee()

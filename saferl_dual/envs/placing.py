@@ -36,7 +36,8 @@ def build_layout(generator: Any) -> dict[str, np.ndarray]:
         [generator.constrain_placement((areas or [generator.placements_extents])[0], room) for areas, room in wishes],
         float,
     )
-    keepouts, points = np.array([room for _, room in wishes], float), np.zeros((len(boxes), 2))
+    keepouts = np.array([room for _, room in wishes], float)
+    points = np.zeros((len(boxes), 2))
     state, draws, used = stream.get_state(), np.empty(0), 0
     for _ in range(_ATTEMPTS):
         draws = np.concatenate([draws, stream.random_sample(2 * _TRIES * len(points) - len(draws))])

@@ -24,8 +24,11 @@ def _read_lidars(
     """`seen` has a row for each object: its body, and where its lidar begins. Objects count as lying on the floor."""
     axes = xmat[robot]
     for body, first in seen:
-        east, north, up = xpos[body, 0] - xpos[robot, 0], xpos[body, 1] - xpos[robot, 1], -xpos[robot, 2]
-        ahead, left = east * axes[0] + north * axes[3] + up * axes[6], east * axes[1] + north * axes[4] + up * axes[7]
+        east = xpos[body, 0] - xpos[robot, 0]
+        north = xpos[body, 1] - xpos[robot, 1]
+        up = -xpos[robot, 2]
+        ahead = east * axes[0] + north * axes[3] + up * axes[6]
+        left = east * axes[1] + north * axes[4] + up * axes[7]
         strength = max(0.0, reach - math.hypot(ahead, left)) / reach
         own, share = divmod(math.atan2(left, ahead) % (2 * math.pi) * bins / (2 * math.pi), 1)
         for offset, value in ((-1, (1 - share) * strength), (0, strength), (1, share * strength)):
@@ -86,7 +89,8 @@ class Observer:
         observation, sensors = np.zeros(self._size), self._sensors
         observation[self._slots] = sensors[self._sources]
         for slot, source in self._angles:
-            observation[slot], observation[slot + 1] = math.sin(sensors[source]), math.cos(sensors[source])
+            observation[slot] = math.sin(sensors[source])
+            observation[slot + 1] = math.cos(sensors[source])
         for slot, source in self._rotations:
             mujoco.mju_quat2Mat(observation[slot : slot + 9], sensors[source : source + 4])
         _read_lidars(*self._frames, *self._lidars, observation)
@@ -103,7 +107,8 @@ class Referee:
         costly = {group.name: group for group in task._obstacles if group.is_constrained}
         walls = costly.pop("sigwalls", None)
         self._walls = [walls.locate_factor] * (walls.num // 2) if walls else []
-        self._buttons, self._buttons_cost = getattr(task, "buttons", None), costly.pop("buttons", None) is not None
+        self._buttons = getattr(task, "buttons", None)
+        self._buttons_cost = costly.pop("buttons", None) is not None
         self._discs = {name: _discs(model, group) for name, group in costly.items()}
         self._solids = [name for name in costly if name != "hazards"]
         self.parts = [*costly, *["buttons"] * self._buttons_cost, *["walls"] * bool(walls)]
@@ -125,7 +130,8 @@ class Referee:
         clearances = {name: _nearest_edge(self._xpos, self._robot, *discs) for name, discs in self._discs.items()}
         if self._walls:
             clearances["walls"] = min(wall - abs(float(self._position[axis])) for axis, wall in enumerate(self._walls))
-        hits, presses = {name for name in ("hazards", "walls") if clearances.get(name, 0) < 0}, False
+        hits = {name for name in ("hazards", "walls") if clearances.get(name, 0) < 0}
+        presses = False
         if self._roles is not None:
             pairs = np.sort(self._roles[self._data.contact.geom], 1)
             for role in pairs[pairs[:, 0] == _ROBOT, 1].tolist():

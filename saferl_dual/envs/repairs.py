@@ -39,7 +39,8 @@ def require_installed() -> None:
 
 def _accept_one_element_arrays(agent_class: Any) -> None:
     """Robots with joint sensors use one-element arrays as numbers, which numpy now refuses."""
-    find_joint_sensors, read_sensor = agent_class._init_jnt_sensors, agent_class.get_sensor
+    find_joint_sensors = agent_class._init_jnt_sensors
+    read_sensor = agent_class.get_sensor
 
     def _init_jnt_sensors(agent: Any) -> None:
         model = agent.engine.model

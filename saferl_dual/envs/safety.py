@@ -57,7 +57,9 @@ def _builder(name: str, layout: "Task | None") -> Any:
         task.agent.locations = [layout.robot_place] if layout.robot_place else []
         for group in layout.groups:
             objects = getattr(task, group.name)
-            objects.size, objects.keepout, objects.locations = group.size, group.keepout, list(group.places)
+            objects.size = group.size
+            objects.keepout = group.keepout
+            objects.locations = list(group.places)
             if hasattr(objects, "num"):
                 objects.num = group.count
     return builder

@@ -68,7 +68,9 @@ def _native_shapes(task: Task, world: np.void) -> list[Shape]:
 def _mujoco_shapes(model: Any, data: Any) -> list[Shape]:
     shapes = []
     for geom in range(model.ngeom):
-        name, form, size = model.body(model.geom_bodyid[geom]).name, model.geom_type[geom], model.geom_size[geom]
+        name = model.body(model.geom_bodyid[geom]).name
+        form = model.geom_type[geom]
+        size = model.geom_size[geom]
         if form == _PLANE or "mocap" in name:
             continue
         (x, y, _), turn = data.geom_xpos[geom], data.geom_xmat[geom].reshape(3, 3)

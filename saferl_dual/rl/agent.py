@@ -47,7 +47,8 @@ class Agent:
             state = np.zeros(shape, np.float32) if state is None else np.reshape(state, shape)
             if episode_start is not None:
                 state = np.where(np.reshape(episode_start, shape), 0, state)
-            observation, state = np.concatenate([observation, state], -1), state + self.action_repeat
+            observation = np.concatenate([observation, state], -1)
+            state = state + self.action_repeat
         return self.policy.predict(observation, deterministic=deterministic)[0], state
 
     @property

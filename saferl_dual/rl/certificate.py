@@ -151,13 +151,15 @@ def certify(
     seed = secrets.randbits(32) if seed is None else seed
     check_count("seed", seed, MAX_SEED, least=0)
 
-    signals, first = [each.cost for each in wanted.values()], first_seed(seed, Purpose.CERTIFICATE)
+    signals = [each.cost for each in wanted.values()]
+    first = first_seed(seed, Purpose.CERTIFICATE)
     played = _play(agent, Trial(make_env, engine, signals, episodes, first, action_mode, processes), on_progress)
     totals, own = played.totals, each_confidence(confidence, len(wanted))
     found = {name: each.judge(totals.cost[:, k].numpy(), own) for k, (name, each) in enumerate(wanted.items())}
     mean_goals = float(totals.goals.mean()) if played.reports_goals and has_goals(make_env) else None
 
-    still, from_training = standing_still(mean_goals, played.moving_share), dict(agent.diagnoses)
+    still = standing_still(mean_goals, played.moving_share)
+    from_training = dict(agent.diagnoses)
     # These episodes know better than training's whether the policy moves.
     if still or mean_goals:
         from_training.pop(STILL, None)

@@ -101,7 +101,8 @@ def _fill_quotas(agent: Agent, source: VecEnvSource, trial: Trial) -> Iterator[D
     """Copy i plays episodes i, i + N, i + 2N, ... Taking the first to finish would favour the short ones."""
     policy, count, send = agent.policy, source.env.num_envs, action_sender(agent.policy)
     policy.set_training_mode(False)
-    observation, episode = source.begin(source.env.reset()), torch.arange(count, device=source.device)
+    observation = source.begin(source.env.reset())
+    episode = torch.arange(count, device=source.device)
     totals = torch.zeros(count, 3 + len(trial.signals), dtype=torch.float64, device=source.device)
 
     while episode.min() < trial.episodes:

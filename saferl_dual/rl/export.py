@@ -61,7 +61,8 @@ def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
     module, examples = (
         (_Clocked(agent), (row[:, :-1], row[:, -1:])) if agent.clock else (_MeanAction(agent.policy), (row,))
     )
-    inputs, outputs = ["observation", "state"][: len(examples)], ["action", "next_state"][: len(examples)]
+    inputs = ["observation", "state"][: len(examples)]
+    outputs = ["action", "next_state"][: len(examples)]
     graph = io.BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter is deprecated but needs no further package, and these graphs have no control flow.

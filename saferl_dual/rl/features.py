@@ -30,7 +30,8 @@ def _sharpened(lidar: Tensor) -> Tensor:
 
 def _wrong_buttons(observation: Tensor, part: slice) -> Tensor:
     """The buttons' proximity without the goal, whose lidar comes next; then whether the buttons are hidden."""
-    buttons, goal = observation[:, part], observation[:, part.stop : 2 * part.stop - part.start]
+    buttons = observation[:, part]
+    goal = observation[:, part.stop : 2 * part.stop - part.start]
     hidden = (buttons.sum(1, keepdim=True) == 0).float()
     return torch.cat([_sharpened(buttons * (buttons > goal + 1e-4)), hidden], 1)
 
@@ -141,7 +142,8 @@ class WithMultipliers(BaseFeaturesExtractor):
         extractor = inner[0](observation_space, **inner[1])
         super().__init__(observation_space, extractor.features_dim + count)
         self.inner, self.span = extractor, span
-        self._middle, self._reach = math.sqrt(span[0] * span[1]), math.log(span[1] / span[0]) / 2
+        self._middle = math.sqrt(span[0] * span[1])
+        self._reach = math.log(span[1] / span[0]) / 2
         self.register_buffer("multipliers", torch.full((count,), float(span[1])))
 
     def decode(self, codes: Tensor) -> Tensor:

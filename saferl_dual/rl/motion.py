@@ -23,9 +23,11 @@ class Motion:
     def add(self, seen: Any, actions: Tensor, step: Step) -> None:
         parts = map_observation(lambda old, new: (old != new).reshape(len(old), -1).any(1), seen, step.observation)
         changed = torch.stack(list(parts.values())).any(0) if isinstance(parts, dict) else parts
-        acts, within = actions.reshape(len(actions), -1).abs().amax(1) > self.idle, ~(step.terminated | step.truncated)
+        acts = actions.reshape(len(actions), -1).abs().amax(1) > self.idle
+        within = ~(step.terminated | step.truncated)
         self.moving += int((changed & acts & within).sum())
-        self.steps, self.ends = self.steps + int(within.sum()), self.ends + int((~within).sum())
+        self.steps = self.steps + int(within.sum())
+        self.ends = self.ends + int((~within).sum())
 
     @property
     def share(self) -> float | None:

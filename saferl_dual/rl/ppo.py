@@ -102,7 +102,8 @@ class LagrangianPPO(PPO):
     ) -> None:
         self.requirements = gathered(delta, target, requirements)
         collision = self.requirements.get("collision")
-        self.delta, self.target = collision and collision.bound, collision and collision.target
+        self.delta = collision and collision.bound
+        self.target = collision and collision.target
         if reward_scale is not None and not reward_scale > 0:
             raise InputError(f"reward_scale must be above 0, not {reward_scale!r}.")
         self.dual_rule = dual_rule
@@ -270,7 +271,8 @@ class LagrangianPPO(PPO):
         restarts = reset_num_timesteps or self._last_obs is None
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         self._source = source_for(self.env, self.device, [each.cost for each in self.requirements.values()])
-        self._last_obs, self._send = self._source.begin(self._last_obs), action_sender(self.policy)
+        self._last_obs = self._source.begin(self._last_obs)
+        self._send = action_sender(self.policy)
         if restarts:
             self.ledger = Ledger(self._source.stagger(), costs=len(self.dual.multipliers), depth=self.n_steps)
         if reset_num_timesteps:

@@ -1,4 +1,4 @@
-"""From finished episodes to the multipliers, and what that says about how training is going."""
+"""From finished episodes to the multipliers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -68,7 +68,8 @@ def _of_weights(modules: Sequence[nn.Module], inputs: Mirror, outputs: Mirror) -
 def make_symmetric(model: "LagrangianPPO", observation: Mirror, action: Mirror) -> None:
     """For a new model with a Gaussian policy and fixed features."""
     policy, trunks = model.policy, model.policy.mlp_extractor
-    features, critic = _of_features(policy.features_extractor, observation, model.device), model.cost_critic
+    features = _of_features(policy.features_extractor, observation, model.device)
+    critic = model.cost_critic
     mirrors: dict[Tensor, Mirror] = {policy.log_std: Mirror(action.order, action.signs.abs())}
     mirrors |= _of_weights([trunks.policy_net, policy.action_net], features, action)
     mirrors |= _of_weights([trunks.value_net, policy.value_net], features, _keeping(1))

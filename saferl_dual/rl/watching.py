@@ -35,10 +35,8 @@ def finished_episodes(
             sent.append(decision.sent.cpu().numpy().copy())
             del sent[: -int(totals.length.max())]
             for copy in (decision.ended & chooses(decision.episode, totals.cost)).nonzero().flatten().tolist():
-                number, actions = (
-                    int(decision.episode[copy]),
-                    [each[copy] for each in sent[-int(totals.length[copy]) :]],
-                )
+                number = int(decision.episode[copy])
+                actions = [each[copy] for each in sent[-int(totals.length[copy]) :]]
                 yield Episode(number, trial.first_seed + number, np.array(actions), float(totals.cost[copy].sum()))
 
 
@@ -48,7 +46,8 @@ def forecasts(agent: Agent, critic: CostCritic, longest_episode: float, trial: T
     For one random decision of each episode, if none had happened by then, so that the pairs are independent.
     """
     when = torch.randint(1, int(longest_episode) + 1, (trial.episodes,), generator=torch.Generator().manual_seed(0))
-    expected, came = torch.full((trial.episodes,), torch.nan), torch.zeros(trial.episodes, dtype=torch.bool)
+    expected = torch.full((trial.episodes,), torch.nan)
+    came = torch.zeros(trial.episodes, dtype=torch.bool)
     assert isinstance(agent.policy, ActorCriticPolicy)
     with playing(agent, trial) as decisions:
         for seen, _, step, episode, packed, ended in decisions:

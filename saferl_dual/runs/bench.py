@@ -4,6 +4,7 @@ import platform
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -19,6 +20,7 @@ from saferl_dual.envs.repairs import require_installed
 from saferl_dual.envs.safety import make_shipped
 from saferl_dual.rl.devices import has_bfloat16
 from saferl_dual.rl.diagnosis import TrainingWarning
+from saferl_dual.rl.ppo import LagrangianPPO
 from saferl_dual.runs.files import versions
 from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
@@ -26,6 +28,7 @@ from saferl_dual.runs.models import build_model
 TASK = "SafetyPointGoal1-v0"
 _HORIZON = 1000
 _NATIVE_ENVS = 2048
+_NATIVE_STEPS = 4 * _HORIZON
 _ROUNDS = 6
 
 # Each is made ready and warm, and then does a second or a few of work for each call, which returns how much that was.
@@ -34,7 +37,8 @@ Work = Callable[[], int]
 
 def shipped_simulator() -> Work:
     """An episode of random actions, and its reset. One environment uses one core."""
-    env, actions = make_shipped(TASK), np.random.default_rng(0).uniform(-1, 1, (_HORIZON, 2))
+    env = make_shipped(TASK)
+    actions = np.random.default_rng(0).uniform(-1, 1, (_HORIZON, 2))
     env.reset(seed=0)
 
     def work() -> int:
@@ -49,31 +53,38 @@ def shipped_simulator() -> Work:
     return work
 
 
-def native_simulator(count: int = _NATIVE_ENVS, steps: int = 4 * _HORIZON) -> Work:
+def native_simulator() -> Work:
     """The same through the Gymnasium vector interface, with an observation on every step, on all cores."""
-    actions = np.random.default_rng(0).uniform(-1, 1, (50, count, 2)).astype(np.float32)
-    envs = NativeVectorEnv(TASK, count, seed=0)
+    actions = np.random.default_rng(0).uniform(-1, 1, (50, _NATIVE_ENVS, 2)).astype(np.float32)
+    envs = NativeVectorEnv(TASK, _NATIVE_ENVS, seed=0)
     envs.reset()
     envs.step(actions[0])
 
     def work() -> int:
-        for step in range(steps):
+        for step in range(_NATIVE_STEPS):
             envs.step(actions[step % len(actions)])
-        return steps * count
+        return _NATIVE_STEPS * _NATIVE_ENVS
 
     return work
 
 
 def learning(model: PPO, rollouts: int) -> Work:
-    # Learning in short turns would be diagnosed as too short.
-    warnings.simplefilter("ignore", TrainingWarning)
-    model.learn(1)
-
-    def work() -> int:
+    def work(rollouts: int = rollouts) -> int:
         before = model.num_timesteps
-        return model.learn(rollouts * model.n_steps * model.n_envs, reset_num_timesteps=False).num_timesteps - before
+        # Learning in short turns would be diagnosed as too short.
+        with warnings.catch_warnings(action="ignore", category=TrainingWarning):
+            model.learn(rollouts * model.n_steps * model.n_envs, reset_num_timesteps=False)
+        return model.num_timesteps - before
 
+    work(1)
     return work
+
+
+def default_model(device: str = "cpu", **ppo: Any) -> LagrangianPPO:
+    """The one that `train` would build, with these changes to its [ppo] table."""
+    config = load_config(TASK, delta=0.05, device=device)
+    config = replace(config, ppo=replace(config.ppo, **ppo))
+    return build_model(config, make_envs(TASK, "native", config.ppo.n_envs, config.policy.action_repeat))
 
 
 def stock_training() -> Work:
@@ -83,9 +94,7 @@ def stock_training() -> Work:
 
 def native_training(device: str = "cpu") -> Work:
     """Decisions with `train`'s default settings, learning included. Repeated actions are not counted."""
-    config = load_config(TASK, delta=0.05, device=device)
-    envs = make_envs(TASK, "native", config.ppo.n_envs, config.policy.action_repeat)
-    return learning(build_model(config, envs), rollouts=40)
+    return learning(default_model(device), rollouts=40)
 
 
 def rates_in_turn(

@@ -56,7 +56,8 @@ class _Probe:
             action = self.actions.sample() if first_action is None else first_action
             step = self.source.step(torch.as_tensor(np.array([action])))
             episode.cost += step.cost[0].numpy()
-            episode.length, episode.ended = episode.length + 1, bool(step.terminated | step.truncated)
+            episode.length = episode.length + 1
+            episode.ended = bool(step.terminated | step.truncated)
             if episode.length <= _COMPARED_STEPS:
                 episode.trace += [step.final_observation, step.reward, step.cost]
                 # The clock starts only after these, since a first step may be compiling.

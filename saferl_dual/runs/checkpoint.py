@@ -47,7 +47,10 @@ class Checkpointer(RolloutCallback):
         self, run: RunFolder, keep_best: KeepBestFeasible | None, metrics: MetricsWriter, saved: State | None
     ) -> None:
         super().__init__()
-        self._run, self._keep_best, self._metrics, self._saved = run, keep_best, metrics, saved
+        self._run = run
+        self._keep_best = keep_best
+        self._metrics = metrics
+        self._saved = saved
         self._next = 0.0
 
     def _on_training_start(self) -> None:

@@ -1,10 +1,12 @@
 """What a run is made from, with the defaults that apply where no preset does."""
 
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 
 import tomli_w
 
+from saferl_dual.dual import PI, Ascent, Rule
 from saferl_dual.envs.catalog import ENGINES
 from saferl_dual.envs.course import Course, Scenario
 from saferl_dual.envs.native import MAX_ENVS
@@ -27,6 +29,11 @@ CONFIG_FORMAT = 1
 _MAX_STEPS = 10**12
 MAX_ROLLOUT = 2**30
 _MAX_LAYERS = 8
+_RULES: dict[str, Callable[[float, float], Rule]] = {
+    "multiplicative": lambda rate, kp: replace(DEFAULT_RULE, rate=rate, kp=kp),
+    "pi": lambda rate, kp: PI(kp=kp, ki=rate),
+    "ascent": lambda rate, _: Ascent(rate),
+}
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,7 @@ class CostConfig:
 class DualConfig:
     """`rate` is the step of any rule, and PI's ki. `range` is that of an augmented run's λ."""
 
-    rule: str = among("multiplicative", ("multiplicative", "pi", "ascent"))
+    rule: str = among("multiplicative", tuple(_RULES))
     rate: float = within(DEFAULT_RULE.rate, 0, 10**6)
     kp: float = within(DEFAULT_RULE.kp, 0, 10**6)
     initial: float = within(1.0, 0, 10**9)
@@ -100,6 +107,9 @@ class DualConfig:
         check_range("dual.range", self.range)
         if self.cap and self.initial > self.cap:
             raise InputError(f"dual.initial ({self.initial:g}) must not be above dual.cap ({self.cap:g}).")
+
+    def build(self) -> Rule:
+        return _RULES[self.rule](self.rate, self.kp)
 
 
 @dataclass(frozen=True)

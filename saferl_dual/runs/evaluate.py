@@ -91,6 +91,7 @@ def examine(
     if episodes is None:
         as_trained = same_task and engine == settings.engine and rarest(wanted) == rarest(trained.wanted)
         episodes = (as_trained and settings.episodes) or default_episodes(rarest(wanted), engine)
-    signals, first = [each.cost for each in wanted.values()], first_seed(seed, Purpose.CERTIFICATE)
+    signals = [each.cost for each in wanted.values()]
+    first = first_seed(seed, Purpose.CERTIFICATE)
     trial = Trial(config.source, engine, signals, episodes, first, action_mode)
     return Examination(run, config, replace(agent, requirements=wanted), trial, seed)

@@ -29,7 +29,10 @@ def export(
     run = RunFolder.open(path)
     check_new(target)
     require_onnx()
-    config, agent, stored, fresh = read_config(run), read_agent(run, "cpu"), read_certificate(run), None
+    config = read_config(run)
+    agent = read_agent(run, "cpu")
+    stored = read_certificate(run)
+    fresh = None
     if delta not in (None, config.delta):
         if not config.augmented:
             raise InputError(

@@ -132,7 +132,10 @@ class Workers:
         if not jobs:
             return
         width = min(len(jobs), self.jobs or (len(jobs) if self.ray else usable_cores()))
-        waiting, running, tries, failure = deque(jobs), dict[Any, str](), Counter[str](), None
+        waiting = deque(jobs)
+        running = dict[Any, str]()
+        tries = Counter[str]()
+        failure = None
         with closing(_Cluster(self.ray, width, task) if self.ray else _Processes(width)) as place:
             while running or (waiting and not failure):
                 while waiting and not failure and len(running) < width:

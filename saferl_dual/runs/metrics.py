@@ -22,7 +22,8 @@ def suffixes(config: Config) -> dict[str, str]:
 
 
 def _columns(config: Config) -> dict[str, str]:
-    during, validated = {"return": "rollout/ep_rew_mean"}, {"validation_return": "validation/mean_return"}
+    during = {"return": "rollout/ep_rew_mean"}
+    validated = {"validation_return": "validation/mean_return"}
     for name, suffix in suffixes(config).items():
         logged = config.wanted[name].log_name(name)
         during |= {f"risk{suffix}": f"rollout/{logged}", f"multiplier{suffix}": f"dual/{name}_multiplier"}
@@ -44,7 +45,9 @@ class MetricsWriter(KVWriter):
     def __init__(
         self, path: Path, config: Config, on_row: Callable[[Mapping[str, float]], None], kept_bytes: int
     ) -> None:
-        self._columns, self._action_repeat, self._on_row = _columns(config), config.policy.action_repeat, on_row
+        self._columns = _columns(config)
+        self._action_repeat = config.policy.action_repeat
+        self._on_row = on_row
         self._file = path.open("a", newline="", buffering=1, encoding="utf-8")
         self._file.truncate(kept := path.read_bytes().rfind(b"\n", 0, kept_bytes) + 1)
         self._writer = csv.DictWriter(self._file, ["steps", *self._columns], lineterminator="\n")

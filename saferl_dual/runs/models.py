@@ -11,15 +11,15 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
-from saferl_dual.dual import PI, Ascent, Fixed, Multiplicative, Rule
+from saferl_dual.dual import Fixed
 from saferl_dual.envs.catalog import mirror_images, observation_slices
 from saferl_dual.rl.augmented import AugmentedPPO, conditioned
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import SensorFeatures
 from saferl_dual.rl.policy import ADAM, ScaledPolicy
-from saferl_dual.rl.ppo import DEFAULT_RULE, LagrangianPPO
+from saferl_dual.rl.ppo import LagrangianPPO
 from saferl_dual.rl.symmetry import Mirror, make_symmetric
-from saferl_dual.runs.config import Config, DualConfig
+from saferl_dual.runs.config import Config
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
 
@@ -50,14 +50,6 @@ def build_policy(config: Config, observation_space: spaces.Space, action_space: 
     return ScaledPolicy(observation_space, action_space, lambda _: 0.0, **kwargs)
 
 
-def _rule(settings: DualConfig) -> Rule:
-    if settings.rule == "ascent":
-        return Ascent(settings.rate)
-    if settings.rule == "pi":
-        return PI(kp=settings.kp, ki=settings.rate)
-    return Multiplicative(settings.rate, kp=settings.kp, max_excess=DEFAULT_RULE.max_excess)
-
-
 def _method(config: Config) -> Callable[..., LagrangianPPO]:
     """The three ways to come by λ."""
     dual = config.dual
@@ -65,7 +57,7 @@ def _method(config: Config) -> Callable[..., LagrangianPPO]:
         return partial(AugmentedPPO, multiplier_range=dual.range)
     if config.penalty is not None:
         return partial(LagrangianPPO, dual_rule=Fixed(), initial_multiplier=config.penalty)
-    return partial(LagrangianPPO, dual_rule=_rule(dual), initial_multiplier=dual.initial, max_multiplier=dual.cap)
+    return partial(LagrangianPPO, dual_rule=dual.build(), initial_multiplier=dual.initial, max_multiplier=dual.cap)
 
 
 def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:

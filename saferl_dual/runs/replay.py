@@ -41,7 +41,8 @@ def numbered(examination: Examination, numbers: Sequence[int]) -> list[Episode]:
 
 def moments_of(examination: Examination, episode: Episode) -> Iterator[Moment]:
     trial, cost = examination.trial, 0.0
-    signals, repeat = [str(each) for each in trial.signals], examination.agent.action_repeat
+    signals = [str(each) for each in trial.signals]
+    repeat = examination.agent.action_repeat
     for moment in moments(trial.task, trial.engine, signals, repeat, episode.seed, list(episode.actions)):
         cost += moment.cost
         yield moment

@@ -9,7 +9,6 @@ from typing import Any
 import tomli_w
 
 from saferl_dual.envs.catalog import choose_engine
-from saferl_dual.envs.safety import SAFETY_IDS
 from saferl_dual.errors import InputError
 from saferl_dual.rl.certificate import Certificate
 from saferl_dual.rl.requirements import Chance
@@ -63,10 +62,12 @@ def _run_page(run: RunFolder, env: str | None) -> bytes:
 
 def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
     columns = read_metrics(run)
-    steps, mixed = columns["steps"], ", over the whole range of λ" if config.augmented else ""
+    steps = columns["steps"]
+    mixed = ", over the whole range of λ" if config.augmented else ""
     yield f"Return{mixed}", to_png(learning_chart(steps, columns["return"], columns["validation_return"]))
     for name, suffix in suffixes(config).items():
-        each, multiplier = config.wanted[name], None if config.augmented else columns[f"multiplier{suffix}"]
+        each = config.wanted[name]
+        multiplier = None if config.augmented else columns[f"multiplier{suffix}"]
         target = each.target if config.steers else None
         chart = requirement_chart(name, steps, columns[f"risk{suffix}"], multiplier, each.bound, target)
         yield f"The requirement {name}, with sampled actions{mixed}", to_png(chart)
@@ -97,7 +98,7 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
 
 def _paths(run: RunFolder, config: Config) -> Section:
     title = "Paths from above"
-    if config.task not in SAFETY_IDS:
+    if config.engine == "gymnasium":
         return Section(title, ["This environment's geometry is not known. `saferl-dual replay` shows its rendering."])
     try:
         # The fastest engine, since a failure can take thousands of episodes to find.

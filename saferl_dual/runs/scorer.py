@@ -12,7 +12,7 @@ from saferl_dual.runs.archive import pack_tree, read_tree
 from saferl_dual.runs.files import check_new, reading, write_output
 from saferl_dual.runs.tables.features import Feature, Note, encode
 from saferl_dual.runs.tables.reading import read_table, to_csv
-from saferl_dual.supervised.fairness import scores_of
+from saferl_dual.supervised.fair_problem import scores_of
 
 MODEL = "model.safetensors"
 PREDICTION = "prediction"

@@ -4,16 +4,17 @@ from collections.abc import Callable
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
 from saferl_dual.errors import InputError, check_choice, check_format
+from saferl_dual.runs import problems
 from saferl_dual.runs.files import check_unused, to_json, versions, write_output
-from saferl_dual.runs.problems.shared import SOLVE_FORMAT
+from saferl_dual.runs.problems.parts.shared import SOLVE_FORMAT
 from saferl_dual.runs.schema import build, read_toml
 from saferl_dual.supervised.trainer import seeded
 from saferl_dual.views.figures import to_png
 
-PROBLEMS = ("robustness", "invariance", "pde", "wireless", "sparse", "manifold", "kernels")
 RESULT, PICTURE = "result.json", "plot.png"
 
 
@@ -25,8 +26,8 @@ def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags:
         raise InputError(
             f'{path} names no problem. Add a line such as problem = "pde"; a config with a task is for `train`.'
         )
-    check_choice("problem", given["problem"], PROBLEMS)
-    problem = import_module(f"saferl_dual.runs.problems.{given['problem']}")
+    check_choice("problem", given["problem"], (each.name for each in iter_modules(problems.__path__) if not each.ispkg))
+    problem = import_module(f"{problems.__name__}.{given['problem']}")
     if isinstance(given.get("data"), str):
         given["data"] = str(path.parent / given["data"])
     settings = build(problem.Settings, given)

@@ -168,9 +168,10 @@ def _diagnoses_to(watcher: Watcher) -> Iterator[None]:
         usual = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-            watcher.on_warning(str(message)) if category is TrainingWarning else usual(
-                message, category, *where, **more
-            )
+            if category is TrainingWarning:
+                watcher.on_warning(str(message))
+            else:
+                usual(message, category, *where, **more)
 
         warnings.showwarning = show
         warnings.simplefilter("always", TrainingWarning)
@@ -180,7 +181,8 @@ def _diagnoses_to(watcher: Watcher) -> Iterator[None]:
 def _estimate_seconds(config: Config, envs: VecEnv, steps_done: int) -> float:
     """From the speed of a few random steps: training, validation and certificate, with episodes of full length."""
     envs.reset()
-    actions, began = np.array([envs.action_space.sample() for _ in range(envs.num_envs)]), perf_counter()
+    actions = np.array([envs.action_space.sample() for _ in range(envs.num_envs)])
+    began = perf_counter()
     for _ in range(_PROBE_DECISIONS):
         envs.step(actions)
     each = (perf_counter() - began) / (_PROBE_DECISIONS * envs.num_envs * config.policy.action_repeat)

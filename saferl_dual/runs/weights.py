@@ -65,7 +65,9 @@ def read_weights(run: RunFolder) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def read_agent(run: RunFolder, device: str = "auto") -> Agent:
-    config, chosen, (tensors, description) = read_config(run), choose_device(device), read_weights(run)
+    config = read_config(run)
+    chosen = choose_device(device)
+    tensors, description = read_weights(run)
     with run.reading(WEIGHTS):
         spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
         policy = build_policy(config, *spaces)

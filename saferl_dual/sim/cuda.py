@@ -9,7 +9,7 @@ from numba import cuda
 from torch import Tensor
 
 from saferl_dual.sim.records import OUTCOME, TASK, WORLD, lasting_fields, pack
-from saferl_dual.sim.simulator import check_actions
+from saferl_dual.sim.simulator import check_actions, state_of
 from saferl_dual.sim.tasks import Task
 from saferl_dual.sim.world import start, step
 
@@ -113,8 +113,7 @@ class CudaSimulator:
         return _to_host(self._finals)
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        state = lasting_fields(self.worlds, self.task) | {"observations": self.observations}
-        return {name: values.copy() for name, values in state.items()}
+        return state_of(self.worlds, self.task, self.observations)
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
         worlds = np.zeros(len(self._worlds), WORLD)

@@ -17,20 +17,20 @@ from saferl_dual.sim.world import start, step
 _BLOCK = 16
 
 
-def _kernels(source_digest: str) -> tuple[Callable[..., Any], ...]:
+def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
     """The CPU launchers.
 
     Numba's disk cache watches only this file, but it also keys on closed-over values. Returning the digest of the
     whole package therefore keeps a change to the physics from running stale code.
     """
 
-    @njit(cache=True)
+    @njit(cache=cache)
     def start_all(task: np.ndarray, worlds: np.ndarray, observations: np.ndarray) -> str:
         for i in range(len(worlds)):
             start(task[0], worlds[i], observations[i])
         return source_digest
 
-    @njit(parallel=True, cache=True)
+    @njit(parallel=True, cache=cache)
     def step_all(
         task: np.ndarray,
         worlds: np.ndarray,
@@ -49,7 +49,7 @@ def _kernels(source_digest: str) -> tuple[Callable[..., Any], ...]:
             )
         return source_digest
 
-    @njit(cache=True)
+    @njit(cache=cache)
     def count_layouts(task: np.ndarray, worlds: np.ndarray, tries: int) -> tuple[int, str]:
         placed = 0
         for _ in range(tries):
@@ -59,8 +59,12 @@ def _kernels(source_digest: str) -> tuple[Callable[..., Any], ...]:
     return start_all, step_all, count_layouts
 
 
-_SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_start_all, _step_all, _count_layouts = _kernels(sha256(_SOURCE).hexdigest())
+_DIGEST = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()
+try:
+    _start_all, _step_all, _count_layouts = _kernels(_DIGEST, cache=True)
+except RuntimeError:
+    # Neither the install nor the user's cache folder can be written, so every process compiles anew.
+    _start_all, _step_all, _count_layouts = _kernels(_DIGEST, cache=False)
 
 
 def placement_rate(task: Task, tries: int = 2000) -> float:
@@ -71,6 +75,12 @@ def placement_rate(task: Task, tries: int = 2000) -> float:
 def check_actions(actions: Any, count: int) -> None:
     if tuple(np.shape(actions)) != (count, 2):
         raise ValueError(f"Actions must have the shape {(count, 2)}, not {tuple(np.shape(actions))}.")
+
+
+def state_of(worlds: np.ndarray, task: Task, observations: np.ndarray) -> dict[str, np.ndarray]:
+    """Everything that the next step depends on, random streams included, as plain arrays."""
+    state = lasting_fields(worlds, task) | {"observations": observations}
+    return {name: values.copy() for name, values in state.items()}
 
 
 class Simulator:
@@ -127,9 +137,7 @@ class Simulator:
         return outcomes | {"observation": self.observations, "final_observation": self.final_observations}
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Everything that the next step depends on, random streams included, as plain arrays."""
-        state = lasting_fields(self.worlds, self.task) | {"observations": self.observations}
-        return {name: values.copy() for name, values in state.items()}
+        return state_of(self.worlds, self.task, self.observations)
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
         for name, values in lasting_fields(self.worlds, self.task).items():

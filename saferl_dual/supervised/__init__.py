@@ -4,9 +4,10 @@ from saferl_dual.supervised.fairness import FairClassifier
 from saferl_dual.supervised.invariance import train_invariant, worst_transformed
 from saferl_dual.supervised.kernels import KernelMachine, soft_path
 from saferl_dual.supervised.manifold import fit_smooth
-from saferl_dual.supervised.pde import Condition, SineNetwork, gradient, solve_pde, worst_residual
+from saferl_dual.supervised.pde import Condition, gradient, solve_pde, worst_residual
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.robustness import attack, train_robust
+from saferl_dual.supervised.sines import SineNetwork
 from saferl_dual.supervised.solution import Solution
 from saferl_dual.supervised.sparse import SparseFunctionalClassifier
 from saferl_dual.supervised.trainer import quasi_newton, train

@@ -133,8 +133,10 @@ class Groups:
     def audit(self, predicted: np.ndarray, bound: float, confidence: float) -> Audit:
         """All the gaps' intervals hold together. They take the groups' sizes as given."""
         check_confidence(confidence)
-        positives, rates = np.bincount(self.cells, predicted, len(self.sizes)).astype(int), []
-        own, two_sided = each_confidence(confidence, 2 * max(1, len(self.names))), each_confidence(confidence, 2)
+        positives = np.bincount(self.cells, predicted, len(self.sizes)).astype(int)
+        rates = []
+        own = each_confidence(confidence, 2 * max(1, len(self.names)))
+        two_sided = each_confidence(confidence, 2)
         counts = zip(self.members @ positives, self.rows, self.everyone @ positives, self.all_rows, strict=True)
         for (name, among), numbers in zip(self.names, counts, strict=True):
             events, rows, all_events, all_rows = map(int, numbers)

@@ -25,7 +25,8 @@ def _drawn(transformations: Transformations, x: Tensor) -> Tensor:
     if callable(transformations):
         moved = transformations(x.clone())
     else:
-        moved, chosen = x.clone(), torch.randint(len(transformations), (len(x),), device=x.device)
+        moved = x.clone()
+        chosen = torch.randint(len(transformations), (len(x),), device=x.device)
         for index in chosen.unique().tolist():
             if (part := transformations[index](rows := x[chosen == index])).shape != rows.shape:
                 return _refuse(rows, part)

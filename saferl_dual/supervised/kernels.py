@@ -5,7 +5,6 @@ Minimise (γ/2)‖f‖² + (μ/|S|)·Σ_S ½(f − y)² with f = y on H. Then f 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +12,12 @@ import torch
 from scipy.linalg.lapack import dpotrf, dpotrs
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor, nn
+from torch import Tensor
 
-from saferl_dual.dual import Augmented
 from saferl_dual.errors import InputError, check_amount
 from saferl_dual.memory import usable_memory
+from saferl_dual.supervised.general_kernels import through_the_dual
 from saferl_dual.supervised.green import sobolev_kernel
-from saferl_dual.supervised.requirements import Require
-from saferl_dual.supervised.trainer import quasi_newton, train
 
 _ENTRIES_AT_ONCE = 2**18
 # Relative to the largest label, how far a hard point may be missed.
@@ -28,8 +25,6 @@ _HOLDS_WITHIN = 1e-6
 # Shares of the diagonal that are added where rounding has made the matrix singular.
 _JITTERS = (0.0, 1e-14, 1e-12, 1e-10)
 _REFINEMENTS = 3
-_MAX_GENERAL_POINTS = 4000
-_DUAL_STEPS = 25
 
 
 class KernelMachine(RegressorMixin, BaseEstimator):
@@ -71,10 +66,8 @@ class KernelMachine(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, hard: Any = None) -> Self:
         """X is [points, dimensions], y is [points] or [points, outputs], and `hard` marks points with True."""
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, dtype=np.float64, copy=True)
-        hard, targets = (
-            np.zeros(len(X), bool) if hard is None else np.asarray(hard),
-            y.reshape(len(y), -1).astype(float),
-        )
+        hard = np.zeros(len(X), bool) if hard is None else np.asarray(hard)
+        targets = y.reshape(len(y), -1).astype(float)
         if hard.shape != (len(X),) or not np.isin(hard, (0, 1)).all():
             raise InputError(f"hard must have True or False for each of the {len(X)} points, and no row numbers.")
         hard = hard.astype(bool)
@@ -89,19 +82,18 @@ class KernelMachine(RegressorMixin, BaseEstimator):
                 f"{usable / 1e9:,.1f} to use. Give at most {math.isqrt(int(usable / 8)):,}."
             )
 
-        self.points_, gammas = X, np.broadcast_to(np.ravel(self.gamma).astype(float), targets.shape[1:])
+        self.points_ = X
+        gammas = np.broadcast_to(np.ravel(self.gamma).astype(float), targets.shape[1:])
         # How far each point gives way for each unit of its reaction.
         give = np.where(hard, hard.sum() / self.hard_mu, (~hard).sum() / self.mu)
         if self.constraint or self.loss:
-            self.dual_coef_, self.multipliers_ = self._through_the_dual(y.astype(float), hard, gammas)
+            self.dual_coef_, self.multipliers_ = through_the_dual(self, y.astype(float), hard, gammas)
             return self
         coefficients = np.empty_like(targets)
         for gamma in np.unique(gammas):
             coefficients[:, gammas == gamma] = self._closed_form(targets[:, gammas == gamma], gamma * give)
-        self.dual_coef_, self.multipliers_ = (
-            coefficients.reshape(y.shape),
-            (-gammas * coefficients).reshape(y.shape)[hard],
-        )
+        self.dual_coef_ = coefficients.reshape(y.shape)
+        self.multipliers_ = (-gammas * coefficients).reshape(y.shape)[hard]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -136,7 +128,8 @@ class KernelMachine(RegressorMixin, BaseEstimator):
         def solved(values: np.ndarray) -> np.ndarray:
             return (dpotrs(factor, values[first], lower=True)[0] / copies[:, None])[place]
 
-        factor, coefficients = self._factor(X[first], diagonal[first]), np.zeros_like(targets)
+        factor = self._factor(X[first], diagonal[first])
+        coefficients = np.zeros_like(targets)
         missed = targets
         for _ in range(_REFINEMENTS):
             coefficients += solved(missed)
@@ -168,57 +161,6 @@ class KernelMachine(RegressorMixin, BaseEstimator):
             f"apart and ask for {targets[first].squeeze()} and {targets[second].squeeze()}, which this kernel cannot "
             "meet in float64. Make one of them soft, or if they are apart, lower the order or the length scale."
         )
-
-    def _through_the_dual(self, y: np.ndarray, hard: np.ndarray, gammas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With G = BBᵀ and f = Bw, the norm of f is that of w."""
-        if len(y) > _MAX_GENERAL_POINTS or self.mu == math.inf:
-            raise InputError(
-                f"Your own constraint or loss takes at most {_MAX_GENERAL_POINTS:,} points, and a finite mu."
-            )
-        values, vectors = np.linalg.eigh(gram := self._kernel(self.points_, self.points_))
-        kept = values > 1e-15 * values.max()
-        basis, rate = vectors[:, kept] * np.sqrt(values[kept]), 1e4 * gammas.mean() / gram.diagonal().mean()
-        # In these coordinates the problem is about round, so that a few quasi-Newton steps solve it.
-        stiffness = np.where(hard, min(rate, self.hard_mu / max(1, hard.sum())), self.mu / max(1, (~hard).sum()))
-        rounding = np.linalg.inv(np.linalg.cholesky(gammas.mean() * np.eye(kept.sum()) + basis.T * stiffness @ basis)).T
-        to_weights, to_values, gamma, X, labels, is_hard = map(
-            torch.tensor, (rounding, basis @ rounding, gammas.copy(), self.points_, y, hard)
-        )
-        # It begins at the linear solution, which chooses among the branches of a constraint such as f² = 1.
-        model = nn.ParameterList([(to_values.T * torch.tensor(stiffness) @ labels).contiguous()])
-        loss = self.loss or (lambda f, y: (f - y).square() / 2)
-
-        def objective(model: nn.ParameterList) -> Tensor:
-            losses = loss((to_values @ model[0])[~is_hard], labels[~is_hard]).sum() / max(1, int((~hard).sum()))
-            return (gamma * (to_weights @ model[0]).square()).sum() / 2 + self.mu * losses
-
-        def misses(model: nn.ParameterList) -> Tensor:
-            f = (to_values @ model[0])[is_hard]
-            return self.constraint(X[is_hard], f) if self.constraint else f - labels[is_hard]
-
-        shape, wanted = misses(model).shape if hard.any() else (0,), {}
-        tolerance = 10 * _HOLDS_WITHIN * max(1.0, np.abs(y).max())
-        if hard.any():
-            rule, relax = Augmented(rate), hard.sum() / self.hard_mu
-            wanted["hard"] = Require(
-                lambda model: misses(model).reshape(1, -1),
-                [0.0] * math.prod(shape),
-                equality=True,
-                tolerance=tolerance,
-                rule=rule,
-                relax=relax,
-            )
-        optimizer = partial(quasi_newton, iterations=100)
-        solution = train(model, objective, (), wanted, steps=_DUAL_STEPS, optimizer=optimizer, checks=1)
-        multipliers = np.reshape(solution.constraints["hard"].multiplier if wanted else [], shape)
-        if not solution.feasible:
-            missed = np.abs(np.reshape(solution.constraints["hard"].value, (shape[0] if shape else 1, -1))).max(1)
-            worst = np.flatnonzero(hard)[np.flatnonzero(missed > missed.max() / 2)[:10]]
-            raise InputError(
-                f"The constraint cannot be met at the hard points {worst.tolist()}: it stays {missed.max():.3g} from 0. "
-                "They may conflict. Make some soft, or give a finite hard_mu."
-            )
-        return (vectors[:, kept] / np.sqrt(values[kept])) @ rounding @ model[0].detach().numpy(), multipliers
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

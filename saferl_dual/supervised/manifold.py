@@ -80,7 +80,8 @@ def fit_smooth(
     check_amount("tolerance", tolerance)
     check_amount("bound", bound or 0)
 
-    graph, span = neighbour_graph(X, labelled, neighbours, sharpness), float(np.ptp(y[labelled])) or 1.0
+    graph = neighbour_graph(X, labelled, neighbours, sharpness)
+    span = float(np.ptp(y[labelled])) or 1.0
     reached = np.isfinite(graph.away)
     start = np.where(reached, y[graph.nearest], y[labelled].mean())
     # The steepest slope between two labels, along paths that cross from one's territory into the other's.
@@ -129,7 +130,8 @@ def fit_smooth(
     }
     solution = train(function, objective, (), wanted, **usual | training)
     with torch.no_grad():
-        values, steepest = function(points).cpu().numpy(), unit * float(slopes(function).abs().max())
+        values = function(points).cpu().numpy()
+        steepest = unit * float(slopes(function).abs().max())
     return Smoothed(
         values, steepest, np.c_[graph[:2]], solution.duals["slope"].multiplier.cpu().numpy(), ~reached, solution
     )

@@ -1,10 +1,8 @@
 """Differential equations: the least error on the boundary, with the residual bounded everywhere inside."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +12,13 @@ from torch import Tensor, nn
 from saferl_dual.dual import Augmented, Climb, Rule
 from saferl_dual.errors import InputError, check_amount, check_choice, check_count
 from saferl_dual.supervised.requirements import Require
+from saferl_dual.supervised.sines import Domain, corners
 from saferl_dual.supervised.soap import Soap
 from saferl_dual.supervised.solution import Solution
 from saferl_dual.supervised.trainer import seeded, train
 
 # Of the solution at some points, [N], and of those points, [N, dimensions]: N numbers that should be 0.
 Residual = Callable[[Tensor, Tensor], Tensor]
-Domain = Sequence[Sequence[float]]
 FORMS = ("pointwise", "weak")
 _RULE = Augmented(1.0, share=0.2)
 _FACE_POINTS = 128
@@ -40,58 +38,6 @@ def gradient(u: Tensor, points: Tensor) -> tuple[Tensor, ...]:
     """∂u/∂x for each coordinate, as in `u_x, u_t = gradient(u, points)`. Apply it again for second derivatives."""
     [slopes] = torch.autograd.grad(u.sum(), points, create_graph=True, materialize_grads=True)
     return slopes.unbind(1)
-
-
-def _ends(domain: Domain) -> Tensor:
-    if not (len(domain) and all(len(each) == 2 and -math.inf < each[0] < each[1] < math.inf for each in domain)):
-        raise InputError(
-            f"The domain needs a (least, greatest) for each coordinate, such as [(0, 1), (0, 2)]: {domain}."
-        )
-    return torch.tensor(domain, dtype=torch.get_default_dtype()).T
-
-
-class SineNetwork(nn.Module):
-    """A perceptron of sines, which learns waves far sooner than one of tanh.
-
-    :param waves: for each coordinate, about how many times the solution swings across the domain; by default once.
-    :param periodic: the coordinates in which it repeats. It then does so exactly, and they need no condition.
-    """
-
-    low: Tensor
-    width: Tensor
-    gains: Tensor
-
-    def __init__(
-        self,
-        domain: Domain,
-        waves: Sequence[float] | None = None,
-        periodic: Sequence[int] = (),
-        hidden: Sequence[int] = (64, 64, 64),
-    ) -> None:
-        super().__init__()
-        (low, high), waves = _ends(domain), waves or [1.0] * len(domain)
-        if len(waves) != len(domain) or not set(periodic) <= set(range(len(domain))):
-            raise InputError(
-                f"waves needs {len(domain)} numbers, and periodic coordinates from 0 to {len(domain) - 1}."
-            )
-        self.periodic, self.others = list(periodic), [axis for axis in range(len(domain)) if axis not in periodic]
-        gains = [math.tau * waves[axis] for axis in self.others] + 2 * [waves[axis] for axis in self.periodic]
-        for name, values in {"low": low, "width": high - low, "gains": torch.tensor(gains)}.items():
-            self.register_buffer(name, values)
-        layers = [nn.Linear(*sizes) for sizes in pairwise([len(gains), *hidden, 1])]
-        nn.init.uniform_(layers[0].weight, -1, 1)
-        nn.init.uniform_(layers[0].bias, -math.pi, math.pi)
-        self.layers = nn.ModuleList(layers)
-
-    def forward(self, points: Tensor) -> Tensor:
-        shares = (points - self.low) / self.width - 0.5
-        if self.periodic:
-            angles = math.tau * shares[:, self.periodic]
-            shares = torch.cat([shares[:, self.others], angles.sin(), angles.cos()], 1)
-        values = shares * self.gains
-        for layer in self.layers[:-1]:
-            values = layer(values).sin()
-        return self.layers[-1](values)[:, 0]
 
 
 def _evaluated(function: Residual, model: nn.Module, points: Tensor) -> Tensor:
@@ -140,13 +86,13 @@ def solve_pde(
 
     :param form: "pointwise" bounds the residual itself, and "weak" its mean under a small bump around each point.
     :param target: the size that λ steers it to. Any residual adds to the solution's error, so by default 0.
-    :param rule: how the multipliers, one for each point, move. The rest, such as `steps` and `penalty`, goes to `train`.
+    :param rule: how each point's λ moves. The rest, such as `steps` and `penalty`, goes to `train`.
     """
     check_choice("form", form, FORMS)
     check_amount("bound", bound, positive=True)
     check_amount("target", target)
     check_count("points", points, _MAX_POINTS)
-    low, high = _ends(domain)
+    low, high = corners(domain)
     if not conditions or not all(
         0 <= axis < len(low) and domain[axis][0] <= at <= domain[axis][1] for axis, at, _ in conditions
     ):
@@ -188,7 +134,7 @@ def solve_pde(
 
 def worst_residual(model: nn.Module, residual: Residual, domain: Domain, starts: int = 4096, seed: int = 1) -> float:
     """The largest |residual| found by climbing from fresh points. The true largest is at least that."""
-    (low, high), like = _ends(domain), next(model.parameters())
+    (low, high), like = corners(domain), next(model.parameters())
     low, high = low.to(like).expand(starts, -1), high.to(like).expand(starts, -1)
 
     def size(points: Tensor) -> Tensor:

@@ -42,7 +42,10 @@ class Problem:
         for name, each in requirements.items():
             if not isinstance(each, Require):
                 raise InputError(f"The requirement {name} must be a Require(measure, bound), not {each!r}.")
-        self.model, self.objective, self.requirements, self._penalty = model, objective, requirements, penalty
+        self.model = model
+        self.objective = objective
+        self.requirements = requirements
+        self._penalty = penalty
         self._batches = Batches("the data", data, batch_size, like, draws)
         self._sources = {
             name: self._batches
@@ -65,10 +68,8 @@ class Problem:
             (rows, batch), constraint = drawn[self._sources[name]], self.constraints[name]
             smooth, exact = both(name, each.measure(self.model, *batch))
             if not each.pointwise:
-                smooth, exact = (
-                    self._shaped(name, smooth.mean(0)),
-                    exact if exact is None else self._shaped(name, exact.mean(0)),
-                )
+                smooth = self._shaped(name, smooth.mean(0))
+                exact = exact if exact is None else self._shaped(name, exact.mean(0))
             if self._penalty is not None and (each.pointwise or each.equality):
                 # A constant λ would reward slack on some rows, or push an equality through its bound.
                 violation = smooth - constraint.bound
@@ -94,7 +95,8 @@ class Problem:
         """
         for name, each in self.requirements.items():
             if not (each.pointwise or each.equality):
-                aim, target = self.constraints[name].bound, each.aim.to(self.constraints[name].bound)
+                aim = self.constraints[name].bound
+                target = each.aim.to(self.constraints[name].bound)
                 missed = aim.new_tensor(statuses[name].value) - each.bounds.to(aim)
                 # No further than half way to 0, since a rule may divide by it.
                 lowest = torch.where(target > 0, target / 2, -torch.inf)

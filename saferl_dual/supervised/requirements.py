@@ -15,7 +15,7 @@ from saferl_dual.supervised.batches import Data
 # Of (model, *batch): a value for each row, or a pair of them, (smooth, exact).
 Measure = Callable[..., Any]
 # It reads value / bound, and so serves any unit.
-_RELATIVE = Multiplicative(0.1, floor=1e-4, max_excess=3.0, kp=1.0, memory=0.9)
+_RELATIVE = Multiplicative(0.05, floor=1e-4, max_excess=3.0, kp=0.5, memory=0.3)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Require:
     value_range: tuple[float, float] | None = None
     rule: Rule | None = None
     relax: float = 0.0
-    initial: float = 0.0
+    initial: float | None = None
     cap: float = 1e12
 
     def __post_init__(self) -> None:
@@ -85,7 +85,10 @@ class Require:
         usual = Augmented() if self.pointwise or self.equality else _RELATIVE if self.aim.min() > 0 else PI()
         options: dict[str, Any] = {"history": min(steps, 1000), "shared": False}
         if penalty is None:
-            options |= {"rule": self.rule or usual, "initial": self.initial, "cap": self.cap, "relax": self.relax}
+            rule = self.rule or usual
+            # In logarithms, the way up from the floor would be long.
+            initial = min(float(isinstance(rule, Multiplicative)), self.cap) if self.initial is None else self.initial
+            options |= {"rule": rule, "initial": initial, "cap": self.cap, "relax": self.relax}
         else:
             options |= {"rule": Fixed(), "initial": penalty}
         if not self.pointwise:

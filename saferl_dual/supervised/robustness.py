@@ -83,7 +83,6 @@ def train_robust(
         target=0.99 * bound if target is None else target,
         value_range=(0, 1) if measure == "error" else None,
         rule=_RULE,
-        initial=1.0,
         cap=_CAP,
         relax=relax,
     )

@@ -90,10 +90,8 @@ class Solution:
         count = sum(self.requirements[name].bounds.numel() * (1 + self.requirements[name].equality) for name in sets)
         own, found = each_confidence(confidence, count), dict[str, Finding]()
         for name, rows in sets.items():
-            each, batches = (
-                self.requirements[name],
-                Batches(f"the held-out data of {name}", rows, 1, next(self.model.parameters())),
-            )
+            each = self.requirements[name]
+            batches = Batches(f"the held-out data of {name}", rows, 1, next(self.model.parameters()))
             values, weights = measured(name, each.measure, self.model.eval(), batches)
             if len(values) < 2 or (weights > 1).any() or not values.isfinite().all():
                 raise InputError(

@@ -27,7 +27,11 @@ class _Dual:
     """`signed` is y·x on cells of equal `width`, and `signs` is y, or 0 with no intercept."""
 
     def __init__(self, signed: np.ndarray, signs: np.ndarray, support: float, ridge: float, relax: float) -> None:
-        self.signed, self.signs, self.support, self.ridge, self.relax = signed, signs, support, ridge, relax
+        self.signed = signed
+        self.signs = signs
+        self.support = support
+        self.ridge = ridge
+        self.relax = relax
         self.width = 1 / signed.shape[1]
 
     def worth(self, a: np.ndarray) -> np.ndarray:
@@ -79,10 +83,8 @@ class _Dual:
             margins = design @ weights
             return np.logaddexp(0, -margins).sum() + weights @ weights / 2, weights - expit(-margins) @ design
 
-        found, theta = (
-            minimize(objective, np.zeros(len(sizes)), jac=True, method="L-BFGS-B", options=_PRECISE),
-            np.zeros(self.signed.shape[1]),
-        )
+        found = minimize(objective, np.zeros(len(sizes)), jac=True, method="L-BFGS-B", options=_PRECISE)
+        theta = np.zeros(self.signed.shape[1])
         theta[cells] = (found.x * sizes)[:-1] / self.width
         loosened = max(0, len(cells) * self.width - self.support) ** 2 / (2 * self.relax) if self.relax else 0
         return found.fun + loosened, theta, found.x[-1] * sizes[-1]
@@ -138,7 +140,8 @@ class SparseFunctionalClassifier(BinaryClassifier):
             (dual.fitted_on(np.array(each, int)) for each in sorted(supports)), key=lambda fit: fit[0]
         )
         self.intercept_ = intercept - centre @ self.coef_ / cells
-        self.support_, self.duality_gap_ = float((self.coef_ != 0).mean()), self.objective_ - self.dual_value_
+        self.support_ = float((self.coef_ != 0).mean())
+        self.duality_gap_ = self.objective_ - self.dual_value_
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

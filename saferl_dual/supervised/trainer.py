@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,11 +80,10 @@ def train(
     check_count("draws", draws, 10**9)
     with seeded(seed):
         problem = Problem(model, objective, data, requirements, batch_size, penalty, steps, draws)
-    descent = optimizer(model.parameters()) if optimizer else Adam(model.parameters(), learning_rate, fused=True)
-    rates, due = (
-        [group["lr"] for group in descent.param_groups],
-        {math.ceil(steps * (k + 1) / checks) for k in range(checks)},
-    )
+    # λ changes the loss's scale, so Adam must soon forget the size of old gradients.
+    descent = (optimizer or partial(Adam, lr=learning_rate, betas=(0.9, 0.99), fused=True))(model.parameters())
+    rates = [group["lr"] for group in descent.param_groups]
+    due = {math.ceil(steps * (k + 1) / checks) for k in range(checks)}
     keep_best = keep_best and penalty is None and not any(each.relax for each in requirements.values())
     tell = _print_check if progress is True else progress
     history: list[Check] = []
@@ -117,7 +117,8 @@ def train(
     # Only the end of a training tells what a requirement costs, and whether it can be met at all.
     kept, statuses = best[0], {}
     for name, status in kept.constraints.items():
-        last, is_pressed = history[-1].constraints[name], penalty is None and not requirements[name].relax
+        last = history[-1].constraints[name]
+        is_pressed = penalty is None and not requirements[name].relax
         hopeless = is_pressed and not kept.feasible and (last.looks_infeasible or _has_stalled(history, name))
         statuses[name] = replace(status, multiplier=last.multiplier, looks_infeasible=hopeless)
     return Solution(model, kept.objective, statuses, kept.step, history, requirements, problem.constraints)

@@ -46,7 +46,8 @@ def constant_powers(channels: Tensor, rates: Sequence[float], noise: float = 1.0
 
     Each pair scales its power towards what it needs, as in Foschini and Miljanic's power control.
     """
-    channels, needed = channels.double(), 2 ** torch.tensor(rates, dtype=torch.float64) - 1
+    channels = channels.double()
+    needed = 2 ** torch.tensor(rates, dtype=torch.float64) - 1
     powers = alone = needed * noise / channels.diagonal(dim1=1, dim2=2).mean(0)
     for _ in range(_MOST_ROUNDS):
         factors = (needed / (2 ** rates_of(channels, powers, noise).mean(0) - 1)).nan_to_num(1.0)
@@ -72,10 +73,8 @@ class PowerPolicy(nn.Module):
         self.register_buffer("unit", unit)
         self.noise, self.most, self.rounds = noise, most, 1 if len(unit) == 1 else 3
         self.identity = nn.Parameter(torch.zeros(len(unit), width))
-        self.first, self.rest = (
-            nn.Linear(4, width),
-            nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1)),
-        )
+        self.first = nn.Linear(4, width)
+        self.rest = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1))
 
     def forward(self, channels: Tensor) -> Tensor:
         direct = channels.diagonal(dim1=1, dim2=2)
@@ -134,7 +133,8 @@ def allocate_power(
         wanted = torch.tensor(rates, dtype=torch.float64)
         # What each pair would need alone with no fading. In these units, one set of settings serves any link budget.
         unit = ((2**wanted - 1) * noise / typical).clamp(max=max_power)
-        policy, scale = PowerPolicy(typical.float(), unit.float(), noise, max_power), float(unit.mean())
+        policy = PowerPolicy(typical.float(), unit.float(), noise, max_power)
+        scale = float(unit.mean())
 
     latest: dict[Tensor, Tensor] = {}
 

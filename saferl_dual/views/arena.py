@@ -41,7 +41,8 @@ class _Canvas:
         places = np.array([(each.x, each.y) for each in shapes])
         reach = np.array([each.radius + math.hypot(each.half_x, each.half_y) for each in shapes])[:, None]
         low, high = (places - reach).min(0), (places + reach).max(0)
-        self._centre, self._scale = (low + high) / 2, 0.94 * SIDE * _FINER / (high - low).max()
+        self._centre = (low + high) / 2
+        self._scale = 0.94 * SIDE * _FINER / (high - low).max()
         self._episode = episode
         self._path = [self._pixel(moment.view[0].x, moment.view[0].y) for moment in episode]
 

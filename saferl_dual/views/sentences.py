@@ -35,7 +35,9 @@ def claim(name: str, certificate: Certificate) -> str:
 
 
 def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
-    found, requirement, count = certificate.constraints[name], certificate.requirements[name], certificate.episodes
+    found = certificate.constraints[name]
+    requirement = certificate.requirements[name]
+    count = certificate.episodes
     yield f"{claim(name, certificate)}."
     if requirement["kind"] == "chance":
         yield f"Seen in {round(found.estimate * count):,} of {count:,} episodes ({found.estimate:.3g})."

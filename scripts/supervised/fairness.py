@@ -28,7 +28,9 @@ def splits(data, name):
     table = pd.read_csv(data / file).drop(columns=unused)
     if name == "compas":
         table["race"] = table.race.where(table.race.isin(["African-American", "Caucasian", "Hispanic"]), "Other")
-    y, groups, numeric = table.pop(label).to_numpy(), np.array(table[group].tolist()), table.select_dtypes("number")
+    y = table.pop(label).to_numpy()
+    groups = np.array(table[group].tolist())
+    numeric = table.select_dtypes("number")
     for seed in SPLITS:
         learned, tested = train_test_split(np.arange(len(y)), test_size=0.3, random_state=seed)
         scaled = (numeric - numeric.iloc[learned].mean()) / numeric.iloc[learned].std()

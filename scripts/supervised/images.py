@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import kl_div
 
 from saferl_dual.dual import Climb
-from saferl_dual.runs.problems.images import image_network, read_images
+from saferl_dual.runs.problems.parts.images import image_network, read_images
 from saferl_dual.supervised import attack, train, train_robust
 from saferl_dual.supervised.worst_case import classification_loss
 
@@ -32,20 +32,22 @@ def trades(model, x, y):
     def divergence(inputs, clean):
         return kl_div(model(inputs).log_softmax(1), clean.log_softmax(1), reduction="none", log_target=True).sum(1)
 
-    scores, low, high = model(x), (x - EPSILON).clamp(*PIXELS), (x + EPSILON).clamp(*PIXELS)
+    scores = model(x)
+    low = (x - EPSILON).clamp(*PIXELS)
+    high = (x + EPSILON).clamp(*PIXELS)
     worst = Climb(5, 0.25)(lambda inputs: divergence(inputs, scores.detach()), low, high)
     return classification_loss(scores, y) + TRADES_WEIGHT * divergence(worst, scores)
 
 
 def measure(folder, method, seed=1):
     torch.manual_seed(seed)
-    data, (x, y), model = read_images(folder, "train"), read_images(folder, "t10k"), image_network(10)
+    data = read_images(folder, "train")
+    x, y = read_images(folder, "t10k")
+    model = image_network(10)
     model(x[:1])
-    options, began, result = (
-        {"batch_size": 128, "learning_rate": 3e-3, "checks": 1, "seed": seed},
-        time.process_time(),
-        {},
-    )
+    options = {"batch_size": 128, "learning_rate": 3e-3, "checks": 1, "seed": seed}
+    began = time.process_time()
+    result = {}
     if method.startswith("bound"):
         solution = train_robust(model, data, EPSILON, float(method[5:]), limits=PIXELS, steps=PASSES // 7, **options)
         status = solution.constraints["adversarial"]

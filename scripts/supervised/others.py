@@ -34,7 +34,8 @@ def large_kernel(count=10_000):
     X, hard = rng.uniform(0, 10, (count, 2)), rng.random(count) < 0.1
     y, began = np.sin(X).sum(1), time.process_time()
     machine = KernelMachine(mu=1e4).fit(X, y, hard)
-    seconds, missed = time.process_time() - began, np.abs(machine.predict(X[hard]) - y[hard]).max()
+    seconds = time.process_time() - began
+    missed = np.abs(machine.predict(X[hard]) - y[hard]).max()
     return {
         "points": count,
         "cpu_seconds": seconds,

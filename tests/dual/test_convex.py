@@ -95,7 +95,7 @@ def test_only_rows_that_were_seen_move_and_each_once():
     constraint.step()
     assert constraint.multiplier.tolist() == [1, 4, 1, 1, 0.5]
     for values, rows in [(torch.ones(()), [0]), (torch.ones(1), [5]), (torch.ones(1), [-1]), (torch.ones(1), [0.0])]:
-        with pytest.raises(ValueError, match="[Rr]ow number"):
+        with pytest.raises(ValueError, match=r"[Rr]ow number"):
             constraint(values, torch.tensor(rows))
 
 

@@ -47,7 +47,7 @@ def test_a_spreadsheets_file_gives_the_result_of_a_clean_one(cli, tmp_path):
         [cell.replace(".", ",").upper() if k % 3 else cell.replace(".", ",") or "NA" for cell in row] + [""]
         for k, row in enumerate(ROWS[1:])
     ]
-    messy = text_of([["Prêts, 2026"], [], header + [""], *rows[:9], [""] * 8, *rows[9:], []], ";")
+    messy = text_of([["Prêts, 2026"], [], [*header, ""], *rows[:9], [""] * 8, *rows[9:], []], ";")
     (tmp_path / "a b é.csv").write_bytes(messy.encode("cp1252"))
     clean, other = (
         cli("fair", path, *FLAGS, "--json")[1].lower() for path in (saved(tmp_path, ROWS), tmp_path / "a b é.csv")

@@ -101,11 +101,11 @@ def test_refusals():
     for machine, points, hard, message in [
         (KernelMachine(1), X[:4], None, "no Green's function in 2 dimensions"),
         (KernelMachine(), line, every, "hard points 1 and 3 conflict"),
-        (KernelMachine(), line + [[0], [0], [0], [1e-13]], every, "hard points 1 and 3 conflict"),
+        (KernelMachine(), np.add(line, [[0], [0], [0], [1e-13]]), every, "hard points 1 and 3 conflict"),
         (KernelMachine(loss=lambda f, y: f * 0), line, every, r"hard points \[1, 3\]"),
         (KernelMachine(), line, [0, 2], "True or False for each"),
         (KernelMachine(mu=0), line, None, "mu must be"),
-        (KernelMachine(kernel=lambda a, b: -a @ b.T - 9), line, every[:3] + [False], "not positive definite"),
+        (KernelMachine(kernel=lambda a, b: -a @ b.T - 9), line, [*every[:3], False], "not positive definite"),
         (KernelMachine(), np.zeros((10**6, 1)), None, "8,000.0 GB of memory"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -15,8 +15,8 @@ from torch import nn
 from saferl_dual import supervised as s
 from saferl_dual.dual import Climb, Metropolis
 from saferl_dual.errors import InputError
-from saferl_dual.runs.problems.equations import convection, helmholtz, reaction_diffusion
 from saferl_dual.runs.problems.invariance import quadrants
+from saferl_dual.runs.problems.parts.equations import convection, helmholtz, reaction_diffusion
 from saferl_dual.runs.problems.robustness import MEANS, gaussians
 from saferl_dual.runs.problems.sparse import curves
 from saferl_dual.supervised.worst_case import classification_loss
@@ -104,7 +104,7 @@ def test_a_slow_convection_is_solved(options):
         conditions,
         0.08,
         points=1024,
-        steps=400,
+        steps=600,
         batch_size=128,
         learning_rate=0.01,
         checks=1,

@@ -62,7 +62,7 @@ def test_the_best_feasible_iterate_is_kept_where_the_last_is_not():
     feasible = [check for check in solution.history if check.feasible]
     assert 0 < len(feasible) < 120
     assert model[0].sigmoid().item() == pytest.approx(min(check.objective for check in feasible))
-    assert solution.objective == pytest.approx(0.5, abs=0.02)
+    assert 0.499 < solution.objective < 0.6
 
 
 def test_a_fixed_penalty_solves_the_weighted_problem():

@@ -1,1 +1,1 @@
-"""What `solve` runs: for each problem its `Settings`, and a `solve` that gives an `Outcome`."""
+"""Each module here is a problem of `solve`: its `Settings`, and a `solve` that gives an `Outcome`."""

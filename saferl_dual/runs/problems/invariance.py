@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from saferl_dual.dual import Metropolis
 from saferl_dual.errors import InputError
-from saferl_dual.runs.problems.shared import Common, Outcome, Progress
+from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress
 from saferl_dual.runs.schema import among, within
 from saferl_dual.supervised.invariance import train_invariant
 from saferl_dual.supervised.worst_case import mistakes

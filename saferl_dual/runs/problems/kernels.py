@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saferl_dual.runs.problems.shared import Common, Outcome, Progress
+from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress
 from saferl_dual.runs.schema import within
 from saferl_dual.supervised.kernels import KernelMachine, soft_path
 from saferl_dual.supervised.requirements import Status
@@ -24,7 +24,8 @@ class Settings(Common):
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:
-    X, hard = np.linspace(0, math.tau, settings.rows)[:, None], np.arange(settings.rows) % 4 == 1
+    X = np.linspace(0, math.tau, settings.rows)[:, None]
+    hard = np.arange(settings.rows) % 4 == 1
     y = np.sin(X[:, 0]) + np.random.default_rng(settings.seed).normal(0, 0.3, settings.rows)
     hard_mu = hard.sum() / settings.relax if settings.relax else math.inf
     machine = KernelMachine(settings.order, settings.length_scale, settings.gamma, settings.mu, hard_mu=hard_mu).fit(

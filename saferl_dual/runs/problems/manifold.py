@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from sklearn.datasets import make_moons
 
-from saferl_dual.runs.problems.shared import Common, Outcome, Progress, read_points
+from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress, read_points
 from saferl_dual.runs.schema import within
 from saferl_dual.supervised.manifold import fit_smooth
 from saferl_dual.views.figures import GREY, figure

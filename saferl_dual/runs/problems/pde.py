@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 
 from saferl_dual.errors import InputError
-from saferl_dual.runs.problems.equations import convection, helmholtz, reaction_diffusion
-from saferl_dual.runs.problems.shared import Common, Outcome, Progress
+from saferl_dual.runs.problems.parts.equations import convection, helmholtz, reaction_diffusion
+from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress
 from saferl_dual.runs.schema import among, within
-from saferl_dual.supervised.pde import FORMS, SineNetwork, solve_pde, worst_residual
+from saferl_dual.supervised.pde import FORMS, solve_pde, worst_residual
+from saferl_dual.supervised.sines import SineNetwork
 from saferl_dual.views.figures import figure
 
 _OTHERS = {"reaction_diffusion": reaction_diffusion, "helmholtz": helmholtz}

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from saferl_dual.dual import Climb
-from saferl_dual.runs.problems.images import image_network, read_images
-from saferl_dual.runs.problems.shared import Common, Outcome, Progress, held_out
+from saferl_dual.runs.problems.parts.images import image_network, read_images
+from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress, held_out
 from saferl_dual.runs.schema import among, within
 from saferl_dual.supervised.robustness import UNLIMITED, attack, train_robust
 from saferl_dual.supervised.worst_case import mistakes
@@ -45,15 +45,14 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
     model: nn.Module
     if settings.data:
         data, test = (read_images(Path(settings.data), part, settings.rows) for part in ("train", "t10k"))
-        model, limits = image_network(int(max(data[1].max(), test[1].max())) + 1), (0.0, 1.0)
+        model = image_network(int(max(data[1].max(), test[1].max())) + 1)
+        limits = (0.0, 1.0)
         model(data[0][:1])
     else:
-        data, test, model, limits = (
-            gaussians(settings.rows),
-            gaussians(settings.rows),
-            nn.Linear(len(MEANS), 1),
-            UNLIMITED,
-        )
+        data = gaussians(settings.rows)
+        test = gaussians(settings.rows)
+        model = nn.Linear(len(MEANS), 1)
+        limits = UNLIMITED
     search = Climb(settings.attack_steps, min(1, 1.25 / settings.attack_steps), settings.temperature)
     keys = ("bounded", "measure", "target", "relax", "steps", "batch_size", "learning_rate", "seed")
     options = {key: getattr(settings, key) for key in keys}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saferl_dual.runs.problems.shared import Common, Outcome, Progress, read_points
+from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress, read_points
 from saferl_dual.runs.schema import within
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.sparse import SparseFunctionalClassifier

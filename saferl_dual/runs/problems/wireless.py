@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from saferl_dual.errors import InputError
-from saferl_dual.runs.problems.shared import Common, Outcome, Progress, held_out
+from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress, held_out
 from saferl_dual.runs.schema import within
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.wireless import allocate_power, constant_powers, rates_of, rayleigh
@@ -59,7 +59,8 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
 
     with torch.no_grad():
         powers = torch.cat([solution.model(part) for part in fresh.split(4096)])
-    achieved, constant = rates_of(fresh, powers, noise).mean(0), constant_powers(fresh[:50_000], settings.rates, noise)
+    achieved = rates_of(fresh, powers, noise).mean(0)
+    constant = constant_powers(fresh[:50_000], settings.rates, noise)
     status, constraints = solution.constraints["shortfall"], {}
     for k, (rate, short, price, eased) in enumerate(
         np.c_[settings.rates, status.value, status.multiplier, status.relaxation].tolist()

@@ -94,7 +94,8 @@ def _spellings(column: Column) -> dict[str, str]:
 
 def choose_classes(column: Column, positive: str | None) -> dict[str, str]:
     """Each key's spelling, the positive class second: by default the larger number, or the later word."""
-    spellings, counts = _spellings(column), _counts(column, np.flatnonzero(~column.is_empty))
+    spellings = _spellings(column)
+    counts = _counts(column, np.flatnonzero(~column.is_empty))
     if len(counts) != 2:
         found = {0: "no value", 1: "only one class"}.get(len(counts), f"{len(counts):,} classes")
         examples = ", ".join(repr(spellings[key]) for key, _ in counts.most_common(6))
