@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import harmonic_mean
 
 import engine_speed
+import false_verdicts
 from measuring import command, run_missing
 from performance_tables import write_tables
 from result_tables import (
@@ -87,6 +88,13 @@ def baselines(task, deltas):
         return command("frontier", task, "--deltas", listed(deltas), "--penalties", listed(PENALTIES), "--out", scratch)
 
 
+def replay(folder):
+    """The README's, of the first episode of the first reference policy."""
+    run = folder / "runs" / run_name(*HEADLINE[0], SEEDS[0])
+    subprocess.run([sys.executable, "-m", "saferl_dual", "replay", run, "--out", folder / "replay.gif"], check=True)
+    return {"run": run.name, "episode": 0}
+
+
 def listed(numbers):
     return ",".join(map(str, numbers))
 
@@ -106,9 +114,11 @@ def jobs(folder):
             f"augmented/mujoco_delta{delta}",
             partial(evaluate, folder, augmented_name(SEEDS[0]), "mujoco", "--delta", delta),
         )
+    yield "replay", partial(replay, folder)
+    yield "false_verdicts", false_verdicts.count
     yield "bench", partial(command, "bench")
     yield "engines", engine_speed.measure
-    for part in ("breakdown", "checkpoints", "gains", "scaling"):
+    for part in ("breakdown", "checkpoints", "gains", "memory", "scaling"):
         yield f"performance/{part}", partial(script, "performance.py", part)
     for task, delta in [*HEADLINE, *SUITE]:
         # 50/δ episodes would take hours at the smallest δ. Fewer can still contradict the native verdict.

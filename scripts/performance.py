@@ -1,9 +1,10 @@
 """Where training's time goes, how it scales, and what each part of the speed-up is worth. All on PointGoal1.
 
-python scripts/performance.py breakdown|checkpoints|gains|scaling|stock
+python scripts/performance.py breakdown|checkpoints|gains|memory|scaling|stock
 """
 
 import json
+import math
 import resource
 import subprocess
 import sys
@@ -22,7 +23,7 @@ from saferl_dual.runs import bench
 from saferl_dual.runs.bench import default_model
 from saferl_dual.runs.checkpoint import Checkpointer
 from saferl_dual.runs.loading import load_config
-from saferl_dual.runs.train import train
+from saferl_dual.runs.train import Watcher, train
 
 COUNTS = (256, 1024, 4096, 16_384, 65_536)
 DECISIONS = 2**21
@@ -124,6 +125,20 @@ def megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def memory():
+    """The peak so far, in megabytes, after each default length of a run that is ten times as long."""
+    steps, peaks = load_config(bench.TASK, delta=0.05, device="cpu").steps, {}
+
+    class Peaks(Watcher):
+        def on_rollout(self, row):
+            peaks[min(10, math.ceil(row["steps"] / steps))] = round(megabytes())
+
+    with tempfile.TemporaryDirectory() as scratch:
+        config = load_config(bench.TASK, delta=0.05, device="cpu", steps=10 * steps, seed=1)
+        certificate = train(config, Path(scratch, "run"), Peaks())
+    return {"megabytes": peaks, "mean_return": certificate.mean_return, "verdict": certificate.verdict}
+
+
 def at_scale(count):
     """In a process of its own, whose memory is counted from after a first small training."""
     default_model(n_envs=16, batch_size=64).learn(1)
@@ -139,7 +154,7 @@ def scaling():
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (breakdown, checkpoints, gains, scaling, stock)}
+    jobs = {job.__name__: job for job in (breakdown, checkpoints, gains, memory, scaling, stock)}
     wanted = "".join(sys.argv[1:])
     if not (wanted in jobs or wanted.isdecimal()):
         sys.exit(__doc__)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from saferl_dual.sim.tasks import TASKS
 from saferl_dual.stats.binomial import lower_bound, upper_bound
+from saferl_dual.views.sentences import point_name
 
 SEEDS = (1, 2, 3)
 HEADLINE = [("SafetyPointGoal1-v0", delta) for delta in (0.05, 0.01, 0.001)]
@@ -153,6 +154,56 @@ def tabular_table(folder):
     return table(["Policy", "Return", "Of the optimum", "P(crash), at most 0.1", "Mean fuel, at most 4"], rows)
 
 
+def points_of(folder, *names):
+    return [point for name in names for point in (read(folder, name) or {"points": []})["points"]]
+
+
+def baseline_table(points):
+    groups = {}
+    for point in points:
+        groups.setdefault(point_name(point), []).append(point)
+    rows = [
+        [
+            name,
+            ", ".join(f"{one['estimate']:.4f}" for one in runs),
+            ", ".join(f"{one['mean_return']:.1f}" for one in runs),
+            ", ".join(one["verdict"] for one in runs if one["verdict"]),
+        ]
+        for name, runs in groups.items()
+    ]
+    return table(["", "Risk, by seed", "Return", "Verdict"], rows)
+
+
+def augmented_table(folder):
+    dedicated = {(one["delta"], one["seed"]): one["mean_return"] for one in points_of(folder, "frontier/frontier")}
+
+    def cell(found):
+        return (
+            f"{found['mean_return']:.2f}, risk {found['constraints']['collision']['estimate']:.4f}, {found['verdict']}"
+        )
+
+    rows = [
+        [
+            f"seed {seed}",
+            f"{run['cpu_seconds'] / run['default_cpu_seconds']:.1f}",
+            *(f"{cell(run['at'][str(delta)])} ({dedicated[delta, seed]:.2f})" for delta in FRONTIER_DELTAS),
+        ]
+        for seed in SEEDS
+        if (run := read(folder, f"augmented/seed{seed}"))
+    ]
+    if all(on_mujoco := [read(folder, f"augmented/mujoco_delta{delta}") for delta in FRONTIER_DELTAS]):
+        rows.append([f"seed {SEEDS[0]}, on MuJoCo", "", *map(cell, on_mujoco)])
+    return table(["", "Time, in default runs", *(f"Return at δ = {delta}" for delta in FRONTIER_DELTAS)], rows)
+
+
+def false_verdicts_sentence(folder):
+    if not (found := read(folder, "false_verdicts")):
+        return "Not run."
+    return (
+        f"Of {sum(found.values())} runs, {found.get('met', 0)} ended in a false `met`. At 95%, chance allows up to 17."
+    )
+
+
 def speed_section(folder):
     if not (engines := read(folder, "engines")):
         return "Not run."
@@ -209,7 +260,6 @@ one-sided at 95%, for mean actions. Each policy is in `runs/`, with its learning
 
 {certified_table(folder, HEADLINE)}
 
-The memory in the first three rows is an upper bound, since it counts the peer that was timed beside them.
 At δ = 0.001 MuJoCo plays only 2,000 episodes. They could contradict the native verdict, but `met` would take 2,995.
 
 ## Four harder tasks
@@ -221,6 +271,37 @@ The first seed of each is also certified on MuJoCo. For the Car that is part of 
 For scale: OmniSafe's on-policy benchmark (PKU-Alignment/omnisafe, benchmarks/on-policy/README.md, Table 2) reports, for
 TRPO-Lag, returns of 18.51 on PointGoal1, 4.64 on PointGoal2, 6.93 on PointButton1 and 27.04 on CarGoal1. Those runs
 bound the mean episode cost at 25, not the chance of a collision, and have 10 million steps, fewer than these.
+
+## The price of safety
+
+![Return against measured risk on PointGoal1](frontier/frontier.png)
+
+A preset trains for longer below δ = 0.05, 2.2 times as long at 0.01. That is why its return there is no lower.
+
+### Penalties and the dual
+
+The same trainer with λ held at a weight, on 10,000 native episodes. A weight says nothing about the risk that it will end
+at, and what it ends at differs between tasks and seeds. A δ is met on both.
+
+{short_name(HEADLINE[0][0])}:
+
+{baseline_table(points_of(folder, "frontier/frontier", f"baselines/{HEADLINE[0][0]}"))}
+
+{short_name(SECOND_BASELINE)}:
+
+{baseline_table(points_of(folder, f"baselines/{SECOND_BASELINE}"))}
+
+### One policy for every δ
+
+One `train --augmented` on PointGoal1, calibrated and certified for each δ. In brackets is the return of the run that was
+trained for that δ alone; at 0.2 and 0.05 it had fewer steps. Time is CPU time, beside a default run just before.
+
+{augmented_table(folder)}
+
+## False verdicts
+
+`scripts/false_verdicts.py` trains, selects and certifies at δ = 0.2, where every policy's true risk is 0.201.
+{false_verdicts_sentence(folder)}
 
 ## Other requirements
 

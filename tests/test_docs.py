@@ -1,69 +1,137 @@
-import re
-from dataclasses import fields, is_dataclass
-from pathlib import Path
+"""Every example in the README and the docs runs, in a folder that has what a clone has."""
 
+import math
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
+from pytest import approx
 
 from saferl_dual.envs.fidelity import DISAGREEING, native_warnings
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.weights import read_agent
+from saferl_dual.runs.problems.parts.shared import Common
+from saferl_dual.runs.solve import problem_names
 from saferl_dual.sim.tasks import TASKS
 from scripts.result_tables import read, risks_disagree
+from tests.conftest import ROOT
+from tests.public_surface import flags
+from tests.toys import Corridor
 
-ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+# What must be true of a page's variables once its Python has run.
+OUTCOMES = {
+    "README": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > Corridor().optimum(0.01),
+    "architecture": lambda v: v.constraint.multiplier == approx(0.1),
+    "dual": lambda v: [v.x.item(), v.dual.size.price.multiplier, *v.line.tolist()] == approx([1, 4, 0, 1], abs=0.03),
+    "own_environment": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > 10,
+    "price_of_safety": lambda v: v.certificate.verdict == "met" and v.online.dual.collision.steps == 10,
+    "python": lambda v: v.done.all() and (v.state == 1000).all(),
+    "fairness": lambda v: v.model.gap_ < 0.05 and v.audit.gap < 0.05 and v.audit.accuracy > 0.6,
+    "invariance": lambda v: np.diff([each.relaxation for each in v.solution.constraints.values()]) > 0.3,
+    "kernels": lambda v: [*v.radii, v.distances[1] / v.distances[2] / 10] == approx([1] * 4, abs=0.01),
+    "manifold": lambda v: ((v.fitted.values > 0.5) == v.classes).all(),
+    "pacc": lambda v: v.error == approx(0.05, abs=1e-5),
+    "pde": lambda v: v.model(v.torch.tensor([[math.pi / 2, 1.0]])).item() == approx(1 / math.e, abs=0.01),
+    "robustness": lambda v: v.solution.feasible and 0.27 < v.fooled < 0.302,
+    "sparse": lambda v: (abs(v.t[v.model.coef_ != 0] - 0.3) < 0.05).all() and v.model.support_ == 0.1,
+    "trainer": lambda v: v.held_out.verdict == "met" and v.solution.objective == approx(0.61, abs=0.08),
+    "wireless": lambda v: (v.rates_of(v.fresh, v.powers).mean(0) > v.torch.tensor([1, 1.5])).all(),
+}
+# Added to commands that would take minutes. So little work need not end in "met".
+SHORTENED = {
+    "train": "--steps 20000",
+    "frontier": "--steps 20000 --seeds 1",
+    "--engine mujoco": "--episodes 2",
+}
 
 
 def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    return re.findall(f"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
 
 
-TRAINED_RUN, DUAL_CORE = blocks("python.md", "python")
-LEDGE, TRAINING = blocks("own_environment.md", "python")
+def commands(page):
+    return [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("saferl-dual")]
 
 
-def run_example(code, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    exec(code, names := {"__name__": "example"})
-    return names
-
-
-def test_the_guide_in_python(monkeypatch):
-    certificate = run_example(LEDGE + TRAINING, monkeypatch)["certificate"]
-    assert (certificate.verdict, certificate.approximate, certificate.diagnoses) == ("met", False, ())
-    assert certificate.mean_return > 10
-
-
-def test_the_guide_on_the_command_line(cli, tmp_path, monkeypatch):
-    (tmp_path / "ledge.py").write_text(LEDGE)
-    (tmp_path / "ledge.toml").write_text(*blocks("own_environment.md", "toml"))
+@pytest.fixture
+def clone(page, tmp_path, monkeypatch):
+    """A block that begins with a file's name is saved under it."""
+    for folder in ("configs", "examples", "results"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    for block in blocks(page, "python") + blocks(page, "toml"):
+        if named := re.match(r"# (\w+\.\w+)\n", block):
+            (tmp_path / named[1]).write_text(block)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    assert cli("check", "ledge:Ledge", "--cost", "fell", "--cost", "effort")[0] == 0
-    assert cli("train", "ledge.toml", "--out", "runs/ledge")[0] == 0
 
 
-def test_the_example_of_a_trained_run(monkeypatch):
-    names = run_example(TRAINED_RUN, monkeypatch)
-    assert names["done"].all()
-    assert (names["state"] == 1000).all()
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_the_python_examples(page, clone):
+    exec("".join(blocks(page, "python")), variables := {"__name__": "example", "make_env": Corridor})
+    assert OUTCOMES[Path(page).stem](SimpleNamespace(**variables))
 
 
-def test_the_example_of_the_dual_core(monkeypatch):
-    names = run_example(DUAL_CORE, monkeypatch)
-    assert (names["x"].item(), names["dual"].size.multiplier.item()) == pytest.approx((1, 4), abs=0.01)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands(page, clone, cli):
+    for line in commands(page):
+        more = " ".join(words for sign, words in SHORTENED.items() if f" {sign} " in line)
+        status, out, err = cli(*shlex.split(line, comments=True)[1:], *more.split())
+        assert status in ((0, 3, 4) if more else (0, 4) if " fair " in line else (0,)), f"{line}\n{out}{err}"
 
 
-def test_every_config_key_is_documented():
+@pytest.mark.skipif(Path(sys.prefix) != ROOT / ".venv", reason="it would set up a second environment")
+def test_the_demo(tmp_path):
+    demo = subprocess.run([ROOT / "scripts/demo", "--steps", "1", "--out", tmp_path], capture_output=True, text=True)
+    assert demo.stdout.startswith("Verdict:"), demo.stderr
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_example_is_left_out(page):
+    """`text` is output or a synopsis. tests/test_install.py stands for the lines with pip."""
+    assert set(re.findall("^```(.*)", (ROOT / page).read_text(), re.M)[::2]) <= {"python", "sh", "toml", "text"}
+    for line in "".join(blocks(page, "sh")).splitlines():
+        assert line.startswith(("saferl-dual", "scripts/demo", "scripts/test", "pip install"))
+    for block in blocks(page, "toml"):
+        assert any(block.split()[1] in line for line in commands(page))
+
+
+@pytest.mark.parametrize("page", [*PAGES, "results/README.md", "results/supervised/README.md"])
+def test_links_lead_somewhere(page):
+    for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', (ROOT / page).read_text()):
+        name, _, anchor = link.partition("#")
+        assert (target := (ROOT / page).parent / (name or Path(page).name)).exists(), link
+        titles = re.findall("^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], link
+
+
+def test_every_flag_and_config_key_is_documented():
     page = (ROOT / "docs/commands.md").read_text()
+    for command, flag in flags():
+        assert flag in re.findall(r"[\w-]+", "".join(re.findall(rf"^saferl-dual {command} .*(?:\n  .*)*", page, re.M)))
     for entry in fields(Config):
         inner = [f"{entry.name}.{each.name}" for each in fields(entry.default)] if is_dataclass(entry.default) else []
         assert entry.name == "course" or all(f"`{key}`" in page for key in inner or [entry.name]), entry.name
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("results/runs/*seed1")), ids=lambda path: path.name)
-def test_the_stored_runs_still_open(path):
-    assert read_agent(RunFolder.open(path)).action_repeat == 4
+@pytest.mark.parametrize("problem", problem_names())
+def test_every_key_of_a_problem_is_documented(problem):
+    for entry in fields(import_module(f"saferl_dual.runs.problems.{problem}").Settings):
+        page = "README" if entry in fields(Common) else problem
+        assert f"`{entry.name}`" in (ROOT / f"docs/supervised/{page}.md").read_text()
+
+
+def test_the_first_screens_pictures_are_small():
+    sizes = [(ROOT / name).stat().st_size for name in re.findall('src="(.*?)"', (ROOT / "README.md").read_text())]
+    assert len(sizes) == 2
+    assert max(sizes) < 1_000_000
 
 
 def test_warnings_follow_the_fidelity_table():

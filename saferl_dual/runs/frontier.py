@@ -118,7 +118,7 @@ def frontier(
         jobs = {
             name: partial(_train, each) for name, each in plan.items() if not (out / "runs" / name / MANIFEST).exists()
         }
-        on_note(f"Training {len(jobs)} runs on {settings['task']}; {len(plan) - len(jobs)} are finished already.")
+        on_note(f"Runs to train on {settings['task']}: {len(jobs)}. Finished already: {len(plan) - len(jobs)}.")
         try:
             for name, contents in workers.run(jobs, settings["task"], on_note):
                 on_point(_point(RunFolder.unpack(out / "runs" / name, contents)))

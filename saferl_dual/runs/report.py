@@ -35,6 +35,8 @@ _PATH_EPISODES_ON_MUJOCO = 12
 
 def report(path: Path, target: Path, env: str | None = None) -> None:
     check_new(target, replaces_own=True)
+    if (path / "runs").is_dir() and not (path / FRONTIER).exists() and not (path / MANIFEST).exists():
+        raise InputError(f"{path} has neither a {FRONTIER} nor a {MANIFEST}. Give a frontier's folder, or a run's.")
     write_output(target, _frontier_page(path) if (path / FRONTIER).exists() else _run_page(RunFolder.open(path), env))
 
 

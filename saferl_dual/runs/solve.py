@@ -18,6 +18,10 @@ from saferl_dual.views.figures import to_png
 RESULT, PICTURE = "result.json", "plot.png"
 
 
+def problem_names() -> list[str]:
+    return [each.name for each in iter_modules(problems.__path__) if not each.ispkg]
+
+
 def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags: Any) -> dict[str, Any]:
     """Flags override the file. Paths in it are relative to its folder."""
     given = read_toml(path) | flags
@@ -26,7 +30,7 @@ def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags:
         raise InputError(
             f'{path} names no problem. Add a line such as problem = "pde"; a config with a task is for `train`.'
         )
-    check_choice("problem", given["problem"], (each.name for each in iter_modules(problems.__path__) if not each.ispkg))
+    check_choice("problem", given["problem"], problem_names())
     problem = import_module(f"{problems.__name__}.{given['problem']}")
     if isinstance(given.get("data"), str):
         given["data"] = str(path.parent / given["data"])

@@ -5,6 +5,7 @@ import pytest
 
 from saferl_dual import InputError, KeepBestFeasible, LagrangianPPO, certify
 from saferl_dual.rl.planning import default_episodes
+from scripts import false_verdicts
 from tests.toys import Coin, Corridor, Doors, Rewritten
 
 
@@ -13,10 +14,9 @@ def model():
     return LagrangianPPO("MlpPolicy", Coin(), seed=0)
 
 
-def test_coverage_of_whole_certificates(model):
-    """The true risk is just above δ, so every "met" is false. At 95%, more than 17 in 200 would be a 1% fluke."""
-    verdicts = [certify(model, partial(Coin, 0.201), 0.2, episodes=64, seed=seed).verdict for seed in range(200)]
-    assert 1 <= verdicts.count("met") <= 17
+def test_false_verdicts_of_whole_runs_are_as_rare_as_the_confidence_allows():
+    """Every "met" is false. At 95%, more than 17 in 200 would be a 1% fluke."""
+    assert 1 <= false_verdicts.count()["met"] <= 17
 
 
 @pytest.mark.parametrize(("risk", "verdict"), [(0.01, "met"), (0.05, "undecided"), (0.1, "not_met")])

@@ -1,12 +1,18 @@
+import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import tomli_w
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from saferl_dual import InputError
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.loading import load_config
-from saferl_dual.runs.schema import build
+from saferl_dual.runs.loading import complete_config, load_config
+from saferl_dual.runs.schema import build, read_toml
+from tests.public_surface import keys
 
 TASK = "SafetyPointGoal1-v0"
 HEAD = f'task = "{TASK}"\ndelta = 0.05\n'
@@ -36,9 +42,38 @@ def test_a_stored_config_is_complete(load):
     assert load(config.to_toml(), delta=0.2).target > 0.1
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_windows_files(load, encoding):
-    assert load(f"# δ\n{HEAD}".replace("\n", "\r\n"), encoding) == load(HEAD)
+SCALARS = st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8)
+VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_size=4), SCALARS, max_size=2)
+
+
+@given(
+    st.dictionaries(st.text(max_size=8), VALUES, max_size=4),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_any_table_comes_back_as_it_was_saved(tmp_path_factory, table, encoding, ending):
+    path = tmp_path_factory.mktemp("mes données") / "a b.toml"
+    path.write_bytes(f"# δ\n{tomli_w.dumps(table)}".replace("\n", ending).encode(encoding))
+    assert read_toml(path) == table
+
+
+@given(st.binary(max_size=40) | st.text('a1=[]{}."\n\r\\ ', max_size=40).map(str.encode))
+def test_any_bytes_give_a_table_or_a_message_that_names_the_file(tmp_path_factory, content):
+    (path := tmp_path_factory.mktemp("bytes") / "any.toml").write_bytes(content)
+    try:
+        assert isinstance(read_toml(path), dict)
+    except InputError as error:
+        assert "any.toml" in str(error)
+
+
+@settings(max_examples=600)
+@given(st.sampled_from(list(keys("", Config))), VALUES | st.sampled_from([0, 1, 2, -1, 0.5, 1e-300, 1e300, [], {}]))
+def test_any_value_of_any_key_is_refused_or_stored_whole(key, value):
+    for name in reversed(re.sub(r"(requirements|objects)\.", r"\1.hazards.", key).split(".")):
+        value = {name: value}
+    with suppress(InputError):
+        config = complete_config({"task": TASK, "delta": 0.05} | value)
+        assert build(Config, tomllib.loads(config.to_toml())) == config
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("configs/*.toml")), ids=lambda path: path.name)

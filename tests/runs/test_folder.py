@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from gymnasium import spaces
 
 from saferl_dual import InputError, NativeVecEnv, load_policy
 from saferl_dual.runs.files import write_atomically
+from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.spaces import describe_space, rebuild_space
+from tests.conftest import ROOT
 
 FILES = ["certificate.json", "config.toml", "metrics.csv", "run.json", "weights.safetensors"]
 
@@ -34,13 +37,55 @@ def test_opening_unpickles_nothing(run, monkeypatch):
     assert np.array_equal(policy.predict(observations)[0], load_policy(run).predict(observations)[0])
 
 
+DAMAGES = {
+    "cut in half": lambda data: data[: len(data) // 2],
+    "emptied": lambda data: b"",
+    "replaced": lambda data: b"[]",
+    "zeroed": lambda data: data[:-40] + bytes(40),
+    "one bit": lambda data: data[:-20] + bytes([data[-20] ^ 1]) + data[-19:],
+    "removed": None,
+}
+
+
+def commands_on(run):
+    yield from ([name, run] for name in ("evaluate", "report", "replay"))
+    yield ["export", run, "--onnx", run.parent / "policy.onnx"]
+    yield ["train", "--resume", run]
+    yield ["train", "SafetyPointGoal1-v0", "--delta", 0.5, "--init-from", run, "--out", run.parent / "next"]
+
+
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: b"[]", None])
-def test_damage_is_named(run, name, damage):
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_damage_is_named_by_every_command(cli, run, name, damage):
     path = run / name
-    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
-    with pytest.raises(InputError, match=name):
-        load_policy(run)
+    path.write_bytes(DAMAGES[damage](path.read_bytes())) if DAMAGES[damage] else path.unlink()
+    for words in commands_on(run):
+        status, _, err = cli(*words)
+        assert (status, name in err) == (2, True), words
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("name", ["fair/model.safetensors", "frontier/frontier.json"])
+def test_damage_to_other_results_is_named(cli, tmp_path, name, damage):
+    path = shutil.copytree(ROOT / "tests/fixtures/format1", tmp_path / "stored") / name
+    path.write_bytes(DAMAGES[damage](path.read_bytes())) if DAMAGES[damage] else path.unlink()
+    words = ["predict", path.parent, path.parents[1] / "rows.csv"] if "fair" in name else ["report", path.parent]
+    status, _, err = cli(*words, "--out", tmp_path / "out")
+    assert (status, path.name in err) == (2, True)
+
+
+def test_no_command_imports_what_a_run_names(cli, run, tmp_path, monkeypatch):
+    """The folder is sealed again, as a stranger's would be, and the module stands ready to be imported."""
+    (run / "trap.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
+    monkeypatch.chdir(run)
+    monkeypatch.syspath_prepend(run)
+    config = (run / "config.toml").read_text().replace("SafetyPointGoal1-v0", "trap:make")
+    RunFolder.open(run).write("config.toml", config.replace('"native"', '"gymnasium"').encode())
+    for words in commands_on(run):
+        cli(*words)
+    assert not (tmp_path / "sprung").exists()
+    cli("evaluate", run, "--env", "trap:make")
+    assert (tmp_path / "sprung").exists()
 
 
 def test_a_newer_format_asks_for_an_upgrade(run):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,3 +74,11 @@ def test_saved_state_continues_exactly():
 def test_bearing_is_atan2(angle, distance):
     error = bearing_of.py_func(distance * math.cos(angle), distance * math.sin(angle)) - angle
     assert math.remainder(error, math.tau) == pytest.approx(0, abs=1e-8)
+
+
+def test_a_task_is_one_line(cli, tmp_path, monkeypatch):
+    goal = TASKS["SafetyPointGoal1-v0"]
+    monkeypatch.setitem(TASKS, "SafetyPointGoal3-v0", replace(goal, extent=2.5))
+    status, out, _ = cli("train", "SafetyPointGoal3-v0", "--delta", 0.5, "--steps", 1, "--out", tmp_path / "run")
+    assert (status in (0, 3, 4), "SafetyPointGoal3-v0, native engine" in out) == (True, True)
+    assert cli("evaluate", tmp_path / "run", "--engine", "mujoco")[0] == 2

@@ -1,0 +1,60 @@
+"""What a release has promised: its names go on working, and what it stored still opens."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from saferl_dual import load_policy
+from tests.conftest import ROOT
+from tests.public_surface import PINNED, surface
+
+STORED = ROOT / "tests/fixtures/format1"
+
+
+def test_the_public_surface_is_as_it_was_pinned():
+    pinned, found = set(PINNED.read_text().splitlines()), set(surface())
+    assert sorted(pinned - found) == [], "Programs may use these, so they must stay."
+    assert sorted(found - pinned) == [], "If these are meant to stay for good: python -m tests.public_surface"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "stored")
+
+
+@pytest.mark.parametrize("name", ["run", "augmented"])
+def test_a_stored_policy_acts_and_is_judged_as_it_was(cli, stored, name):
+    expected = json.loads((stored / f"{name}_actions.json").read_text())
+    actions, _ = load_policy(stored / name).predict(np.float32(expected["observations"]))
+    assert actions == pytest.approx(np.array(expected["actions"]), abs=1e-5)
+    old = json.loads((stored / name / "certificate.json").read_text())
+    new = json.loads(cli("evaluate", stored / name, "--json")[1])
+    # Another processor rounds differently, and the episodes then agree only in distribution.
+    assert new["mean_return"] == pytest.approx(old["mean_return"], abs=4 * old["return_std"] / old["episodes"] ** 0.5)
+    assert cli("export", stored / name, "--onnx", stored / "policy.onnx")[0] == 0
+
+
+def test_a_stored_checkpoint_is_resumed(cli, stored):
+    rows = (stored / "unfinished/metrics.csv").read_text().splitlines()
+    status, _, err = cli("train", "--resume", stored / "unfinished")
+    assert (status in (0, 3, 4), "Resuming after" in err) == (True, True)
+    finished = (stored / "unfinished/metrics.csv").read_text().splitlines()
+    assert (finished[: len(rows) - 1], len(finished) > len(rows)) == (rows[:-1], True)
+
+
+def test_a_stored_run_and_frontier_are_reported(cli, stored):
+    for name in ("run", "frontier"):
+        assert cli("report", stored / name)[0] == 0
+        assert "SafetyPointGoal1-v0" in (stored / name / "report.html").read_text()
+
+
+def test_a_stored_fair_model_predicts_as_it_did(cli, stored):
+    assert cli("predict", stored / "fair", stored / "rows.csv", "--out", stored / "now.csv")[0] == 0
+    assert (stored / "now.csv").read_bytes() == (stored / "predicted.csv").read_bytes()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("results/runs/*seed1")), ids=lambda path: path.name)
+def test_the_reference_policies_open(path):
+    assert load_policy(path).action_repeat == 4
