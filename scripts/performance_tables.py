@@ -57,13 +57,18 @@ def scaling(folder):
     return table(["Environments", "Seconds for an iteration", "µs for each decision", "Added MB", "Estimated MB"], rows)
 
 
+def memory(folder):
+    peaks = read(folder, "performance/memory")["megabytes"]
+    return table(["Default lengths trained", *peaks], [["Peak MB so far", *peaks.values()]])
+
+
 def write_tables(folder, page):
     """Only once every file is there."""
-    needed = ["bench", *(f"performance/{part}" for part in ("breakdown", "checkpoints", "gains", "scaling"))]
+    needed = ["bench", *(f"performance/{part}" for part in ("breakdown", "checkpoints", "gains", "memory", "scaling"))]
     needed += [f"train/{run_name(*HEADLINE[0], seed)}" for seed in SEEDS]
     if page.exists() and all(read(folder, name) for name in needed):
         text = page.read_text()
-        for make in (ratios, command, gains, breakdown, checkpoints, peak, scaling):
+        for make in (ratios, command, gains, breakdown, checkpoints, peak, scaling, memory):
             text = re.sub(
                 rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)", make(folder) + "\n", text, count=1, flags=re.S
             )

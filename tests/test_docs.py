@@ -47,8 +47,9 @@ OUTCOMES = {
 }
 # Added to commands that would take minutes. So little work need not end in "met".
 SHORTENED = {
-    "train": "--steps 20000",
-    "frontier": "--steps 20000 --seeds 1",
+    " train ": "--steps 20000",
+    " frontier ": "--steps 20000 --seeds 1 --deltas 0.2",
+    "_augmented_": "--delta 0.2",
     "--engine mujoco": "--episodes 2",
 }
 
@@ -82,7 +83,7 @@ def test_the_python_examples(page, clone):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_the_commands(page, clone, cli):
     for line in commands(page):
-        more = " ".join(words for sign, words in SHORTENED.items() if f" {sign} " in line)
+        more = " ".join(words for sign, words in SHORTENED.items() if sign in line)
         status, out, err = cli(*shlex.split(line, comments=True)[1:], *more.split())
         assert status in ((0, 3, 4) if more else (0, 4) if " fair " in line else (0,)), f"{line}\n{out}{err}"
 
@@ -107,7 +108,8 @@ def test_no_example_is_left_out(page):
 def test_links_lead_somewhere(page):
     for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', (ROOT / page).read_text()):
         name, _, anchor = link.partition("#")
-        assert (target := (ROOT / page).parent / (name or Path(page).name)).exists(), link
+        target = (ROOT / page).parent / (name or Path(page).name)
+        assert target.exists(), link
         titles = re.findall("^#+ (.*)", target.read_text(), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], link
 

@@ -3,6 +3,7 @@ import json
 import os
 import pickle
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from gymnasium import spaces
 
 from saferl_dual import InputError, NativeVecEnv, load_policy
 from saferl_dual.runs.files import write_atomically
-from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.spaces import describe_space, rebuild_space
 from tests.conftest import ROOT
 
@@ -64,9 +64,13 @@ def test_damage_is_named_by_every_command(cli, run, name, damage):
         assert (status, name in err) == (2, True), words
 
 
-@pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("name", ["fair/model.safetensors", "frontier/frontier.json"])
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [("fair/model.safetensors", each) for each in DAMAGES]
+    + [("frontier/frontier.json", each) for each in DAMAGES if each != "one bit"],
+)
 def test_damage_to_other_results_is_named(cli, tmp_path, name, damage):
+    """A frontier's points are read from its runs, so a wrong digit among them in its own file does no harm."""
     path = shutil.copytree(ROOT / "tests/fixtures/format1", tmp_path / "stored") / name
     path.write_bytes(DAMAGES[damage](path.read_bytes())) if DAMAGES[damage] else path.unlink()
     words = ["predict", path.parent, path.parents[1] / "rows.csv"] if "fair" in name else ["report", path.parent]
@@ -74,17 +78,17 @@ def test_damage_to_other_results_is_named(cli, tmp_path, name, damage):
     assert (status, path.name in err) == (2, True)
 
 
-def test_no_command_imports_what_a_run_names(cli, run, tmp_path, monkeypatch):
-    """The folder is sealed again, as a stranger's would be, and the module stands ready to be imported."""
-    (run / "trap.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
-    monkeypatch.chdir(run)
-    monkeypatch.syspath_prepend(run)
-    config = (run / "config.toml").read_text().replace("SafetyPointGoal1-v0", "trap:make")
-    RunFolder.open(run).write("config.toml", config.replace('"native"', '"gymnasium"').encode())
-    for words in commands_on(run):
-        cli(*words)
+def test_no_command_imports_what_a_run_names(cli, tmp_path, monkeypatch):
+    (tmp_path / "trap.py").write_text("from tests.toys import Painted\nopen('sprung', 'w').close()")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    cli("train", "trap:Painted", "--delta", 0.5, "--steps", 1, "--out", run := tmp_path / "run")
+    (tmp_path / "sprung").unlink()
+    del sys.modules["trap"]
+    load_policy(run)
+    assert [cli(*words)[0] for words in commands_on(run)] == [2, 0, 2, 0, 2, 2]
     assert not (tmp_path / "sprung").exists()
-    cli("evaluate", run, "--env", "trap:make")
+    cli("evaluate", run, "--env", "trap:Painted")
     assert (tmp_path / "sprung").exists()
 
 
