@@ -101,10 +101,8 @@ def listed(numbers):
 
 def jobs(folder):
     task = HEADLINE[0][0]
-    yield (
-        "frontier/frontier",
-        partial(command, "frontier", task, "--deltas", listed(FRONTIER_DELTAS), "--out", folder / "frontier"),
-    )
+    values = ["--deltas", listed(FRONTIER_DELTAS), "--penalties", 0]
+    yield "frontier/frontier", partial(command, "frontier", task, *values, "--out", folder / "frontier")
     yield f"baselines/{task}", partial(baselines, task, [])
     yield f"baselines/{SECOND_BASELINE}", partial(baselines, SECOND_BASELINE, FRONTIER_DELTAS)
     for seed in SEEDS:

@@ -161,7 +161,7 @@ def points_of(folder, *names):
 def baseline_table(points):
     groups = {}
     for point in points:
-        groups.setdefault(point_name(point), []).append(point)
+        groups.setdefault(point_name(point), {})[point["seed"]] = point
     rows = [
         [
             name,
@@ -169,7 +169,7 @@ def baseline_table(points):
             ", ".join(f"{one['mean_return']:.1f}" for one in runs),
             ", ".join(one["verdict"] for one in runs if one["verdict"]),
         ]
-        for name, runs in groups.items()
+        for name, runs in ((name, by_seed.values()) for name, by_seed in groups.items())
     ]
     return table(["", "Risk, by seed", "Return", "Verdict"], rows)
 
@@ -280,8 +280,8 @@ A preset trains for longer below δ = 0.05, 2.2 times as long at 0.01. That is w
 
 ### Penalties and the dual
 
-The same trainer with λ held at a weight, on 10,000 native episodes. A weight says nothing about the risk that it will end
-at, and what it ends at differs between tasks and seeds. A δ is met on both.
+The same trainer with λ held at a weight, on 10,000 native episodes. The risk that a weight ends at differs between
+tasks, and can differ between seeds. A δ is met on both tasks. A well-chosen weight does about as well as the dual.
 
 {short_name(HEADLINE[0][0])}:
 
