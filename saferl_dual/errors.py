@@ -7,6 +7,8 @@ from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
 
+MAX_SEED = 2**32 - 1
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix; the command line prints it and exits with 2."""
@@ -43,6 +45,10 @@ def check_count(name: str, value: Any, most: int, least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")
 
 
+def check_seed(seed: Any) -> None:
+    check_count("seed", seed, MAX_SEED, least=0)
+
+
 def check_format(file: object, found: object, latest: int) -> None:
     if isinstance(found, int) and found > latest:
         raise InputError(f"{file} has format {found}, from a later saferl-dual. Upgrade this one.")
@@ -62,6 +68,5 @@ def check_amount(name: str, value: Any, positive: bool = False) -> None:
 
 
 def check_confidence(confidence: Any) -> None:
-    check_probability("confidence", confidence)
-    if confidence < 0.5:
-        raise InputError(f"confidence must be 0.5 or more (0.95 means 95%), not {confidence!r}.")
+    if not isinstance(confidence, Real) or not 0.5 <= float(confidence) < 1:
+        raise InputError(f"confidence must be 0.5 or more, and under 1 (0.95 means 95%), not {confidence!r}.")

@@ -132,6 +132,7 @@ def _add_judging(add: Add) -> None:
     export.add_argument("run", type=Path, metavar="RUN")
     export.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="a file that does not exist yet")
     export.add_argument("--delta", type=float, help="fix an augmented policy's λ for this bound, and certify it")
+    export.add_argument("--cost-limit", type=float, metavar="C", help="likewise, if it was trained with one")
 
     for command in (report, export):
         command.add_argument("--env", metavar="MODULE:FACTORY", help="the run's factory again, to play episodes")

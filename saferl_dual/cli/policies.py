@@ -8,6 +8,7 @@ from pathlib import Path
 from saferl_dual.cli.display import Display
 from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
+from saferl_dual.envs.catalog import names_module
 from saferl_dual.rl.certificate import Certificate
 from saferl_dual.rl.evaluation import play
 from saferl_dual.runs.bench import bench as run_bench
@@ -28,7 +29,7 @@ from saferl_dual.views.sentences import describe_certificate, frontier_table, po
 
 def _look_in_working_folder(task: str | None) -> None:
     """So that `module:factory` finds module.py where the user stands. Last in line, so that it shadows nothing."""
-    if task and ":" in task:
+    if task and names_module(task):
         sys.path.append(str(Path.cwd()))
 
 
@@ -36,6 +37,8 @@ def _judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> 
     if not has_bound:
         print("No bound was given, so there is nothing to judge: δ is only a yardstick.", file=sys.stderr)
     text = json.dumps(certificate.to_dict(), indent=2) if as_json else describe_certificate(certificate)
+    if not (has_bound or as_json):
+        text = "No verdict\n" + text.partition("\n")[2]
     return text, STATUS[certificate.verdict] if has_bound else 0
 
 
@@ -125,8 +128,9 @@ def report(arguments: Namespace) -> tuple[str, int]:
 
 def export(arguments: Namespace) -> tuple[str, int]:
     _look_in_working_folder(arguments.env)
+    options = arguments.delta, arguments.cost_limit, arguments.env
     with Display() as display:
-        repeat, fresh = export_run(arguments.run, arguments.onnx, arguments.delta, arguments.env, display.on_episodes)
+        repeat, fresh = export_run(arguments.run, arguments.onnx, *options, display.on_episodes, display.on_note)
     wrote = f"Wrote {arguments.onnx}." + (f" Hold each action for {repeat} steps." if repeat > 1 else "")
     return (f"{describe_certificate(fresh)}\n{wrote}", STATUS[fresh.verdict]) if fresh else (wrote, 0)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -30,7 +31,7 @@ def choose_engine(task: EnvSource, engine: str | None = None) -> str:
         raise InputError(f"Expected an environment's id, or a function that makes a new one, not {task!r}.")
     if isinstance(task, str) and (task in TASKS or task in SAFETY_IDS):
         able = [name for name, ids in {"native": TASKS, "mujoco": SAFETY_IDS}.items() if task in ids]
-    elif callable(task) or ":" in task or task in gym.registry:
+    elif callable(task) or names_module(task) or task in gym.registry:
         able = ["gymnasium"]
     else:
         refuse_unsupported(task)
@@ -55,6 +56,18 @@ def task_name(task: EnvSource) -> str:
     if not callable(task):
         return str(task)
     return f"{task.__module__}:{task.__qualname__}" if hasattr(task, "__qualname__") else type(task).__name__
+
+
+def names_module(task: str) -> bool:
+    """Whether it is module:factory, whose use imports the user's code."""
+    return ":" in task
+
+
+def home_of(task: str) -> Path:
+    """The file of a module:factory's module, or the folder of its package."""
+    user_factory(task)
+    top = import_module(task.partition(":")[0].partition(".")[0])
+    return Path(next(iter(getattr(top, "__path__", ())), top.__file__ or ""))
 
 
 def has_goals(task: EnvSource) -> bool:

@@ -102,14 +102,15 @@ def _picture(env: gym.Env, task: EnvSource) -> np.ndarray:
         picture: Any = env.render()
     except NotImplementedError:
         picture = None
-    except (gym.error.Error, ImportError) as error:
-        raise InputError(f"{task_name(task)} cannot render: {error}") from error
+    except Exception as error:
+        raise InputError(f"{task_name(task)} cannot render: {type(error).__name__}: {error}") from error
     if not (isinstance(picture, np.ndarray) and picture.ndim == 3 and picture.shape[2] in (3, 4)):
         raise InputError(
             f"{task_name(task)} gives no picture. Let its render() return an RGB array, [height, width, 3] of uint8, "
             'when its render_mode is "rgb_array".'
         )
-    return picture[..., :3].astype(np.uint8)
+    is_shares = picture.dtype.kind in "fb" and picture.max() <= 1
+    return (picture[..., :3] * (255.0 if is_shares else 1.0)).clip(0, 255).astype(np.uint8)
 
 
 def check_renders(task: EnvSource) -> None:

@@ -65,8 +65,7 @@ class Agent:
 
     def at(self, *multipliers: float) -> "Agent":
         """A copy of an augmented policy that acts at these λ, one for each requirement."""
-        if not self.conditioning:
-            raise InputError("This policy has no λ among its inputs. Train it with --augmented, or with AugmentedPPO.")
+        span_of(self)
         if len(multipliers) != len(self.requirements) or not all(each >= 0 for each in multipliers):
             raise InputError(f"Give one λ, 0 or more, for each of {', '.join(self.requirements)}, not {multipliers}.")
         # These two hold the graph of the last update, which cannot be copied.
@@ -74,6 +73,13 @@ class Agent:
         policy = deepcopy(self.policy, shared)
         policy.get_buffer("features_extractor.multipliers").copy_(torch.tensor(multipliers))
         return replace(self, policy=policy)
+
+
+def span_of(agent: Agent) -> tuple[float, float]:
+    """The least and the greatest λ of its training. It refuses a policy that is not augmented."""
+    if not agent.conditioning:
+        raise InputError("This policy has no λ among its inputs. Train it with --augmented, or with AugmentedPPO.")
+    return agent.conditioning.span
 
 
 def agent_of(model: BaseAlgorithm | Agent) -> Agent:

@@ -12,23 +12,17 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from saferl_dual.dual import Dual, Multiplicative, Rule
 from saferl_dual.envs.catalog import EnvSource, choose_engine
 from saferl_dual.envs.signals import checked_cost
-from saferl_dual.errors import InputError, check_choice, check_count
-from saferl_dual.rl.agent import Agent, agent_of
+from saferl_dual.errors import InputError, check_choice, check_count, check_seed
+from saferl_dual.rl.agent import Agent, agent_of, span_of
 from saferl_dual.rl.diagnosis import UNREACHABLE
 from saferl_dual.rl.evaluation import ACTION_MODES, Trial, play
 from saferl_dual.rl.planning import validation_episodes
 from saferl_dual.rl.requirement_sets import completed, with_delta
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED, Purpose, first_seed
+from saferl_dual.rl.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.rl.steering import constraint_for
 
 _HALVINGS = 5
-
-
-def _span(agent: Agent) -> tuple[float, float]:
-    if not agent.conditioning:
-        raise InputError("This policy has no λ among its inputs. Train it with --augmented, or with AugmentedPPO.")
-    return agent.conditioning.span
 
 
 def calibrate(
@@ -49,7 +43,7 @@ def calibrate(
     :param episodes: for each of the five λ that are tried. By default as many as `KeepBestFeasible` plays.
     """
     agent = agent_of(model)
-    low, high = _span(agent)
+    low, high = span_of(agent)
     wanted = requirements or agent.requirements
     wanted = completed(wanted if delta is None else with_delta(wanted, delta))
     (name, requirement), *others = wanted.items()
@@ -62,7 +56,7 @@ def calibrate(
     engine = choose_engine(make_env, engine)
     episodes = validation_episodes(requirement.rarity, engine) if episodes is None else episodes
     check_count("episodes", episodes, MAX_EPISODES)
-    check_count("seed", seed, MAX_SEED, least=0)
+    check_seed(seed)
     check_choice("action mode", action_mode, ACTION_MODES)
 
     trial = Trial(make_env, engine, [requirement.cost], episodes, first_seed(seed, Purpose.VALIDATION), action_mode)
@@ -78,6 +72,11 @@ def calibrate(
             f"No λ up to {high:g} was clearly under the target of {found.bound:.3g} for {name}: near the top it "
             f"measured {found.estimate:.3g}. Loosen the bound, train longer, or raise the top of dual.range."
         )
+    elif too_bold == low:
+        diagnoses[UNREACHABLE + name] = (
+            f"Every λ that was tried, down to {enough:.3g}, was under the target for {name}. A bolder policy might "
+            "earn more: lower the bottom of dual.range."
+        )
     return replace(agent.at(enough), requirements=wanted, diagnoses=diagnoses)
 
 
@@ -92,7 +91,7 @@ class OnlineDual:
 
     def __init__(self, model: BaseAlgorithm | Agent, rule: Rule | None = None) -> None:
         agent = agent_of(model)
-        low, high = _span(agent)
+        low, high = span_of(agent)
         start = math.sqrt(low * high)
         self.agent = agent.at(*[start] * len(agent.requirements))
         constraints = {}

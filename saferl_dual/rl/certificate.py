@@ -10,14 +10,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from saferl_dual.envs.catalog import EnvSource, choose_engine, has_goals, task_name
 from saferl_dual.envs.course import Scenario
 from saferl_dual.envs.fidelity import native_warnings
-from saferl_dual.errors import InputError, check_choice, check_confidence, check_count
+from saferl_dual.errors import InputError, check_choice, check_confidence, check_count, check_seed
 from saferl_dual.rl.agent import Agent, agent_of
 from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
 from saferl_dual.rl.evaluation import ACTION_MODES, Played, Trial, play
 from saferl_dual.rl.planning import CONFIDENCE, default_episodes
 from saferl_dual.rl.requirement_sets import completed, rarest, with_delta
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED, Purpose, first_seed
+from saferl_dual.rl.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.stats.verdicts import Finding, Verdict, each_confidence, joint_verdict
 
 _FOUND = ("estimate", "lower", "upper", "bound")
@@ -149,7 +149,7 @@ def certify(
     episodes = default_episodes(rarest(wanted), engine) if episodes is None else episodes
     check_count("episodes", episodes, MAX_EPISODES)
     seed = secrets.randbits(32) if seed is None else seed
-    check_count("seed", seed, MAX_SEED, least=0)
+    check_seed(seed)
 
     signals = [each.cost for each in wanted.values()]
     first = first_seed(seed, Purpose.CERTIFICATE)

@@ -59,9 +59,13 @@ def gathered(
     return completed({"collision": Chance(USUAL_DELTA if delta is None else delta, target=target)} | others, confidence)
 
 
+def delta_name(requirements: Mapping[str, Requirement]) -> str:
+    return next(iter(requirements)) if len(requirements) == 1 else "collision"
+
+
 def with_delta(requirements: Mapping[str, Requirement], delta: float) -> dict[str, Requirement]:
     """δ replaces the bound of "collision", or of a lone chance. Otherwise it is one more requirement."""
-    name = next(iter(requirements)) if len(requirements) == 1 else "collision"
+    name = delta_name(requirements)
     if isinstance(old := requirements.get(name), Chance):
         return {**requirements, name: replace(old, bound=delta, target=None)}
     return {"collision": Chance(delta), **requirements}

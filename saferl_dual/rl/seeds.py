@@ -4,7 +4,6 @@ from enum import IntEnum
 
 import numpy as np
 
-MAX_SEED = 2**32 - 1
 MAX_EPISODES = 10_000_000
 
 # Safety-Gymnasium takes seeds under 2³². Each purpose has a quarter of them, and starts in that quarter's first half.

@@ -24,11 +24,18 @@ class Episode(NamedTuple):
     cost: float
 
 
+def distinct_signals(trial: Trial) -> dict[str, int]:
+    """Those whose sum counts no cost twice, each with its column. In the suite, "cost" holds every part."""
+    columns = {str(signal): column for column, signal in enumerate(trial.signals)}
+    return {"cost": columns["cost"]} if "cost" in columns and trial.engine != "gymnasium" else columns
+
+
 def finished_episodes(
     agent: Agent, trial: Trial, chooses: Callable[[Tensor, Tensor], Tensor]
 ) -> Generator[Episode, None, None]:
     """Those that are chosen by their number, [N], and their total costs, [N, K], as they end."""
     sent: list[np.ndarray] = []
+    columns = list(distinct_signals(trial).values())
     with playing(agent, trial) as decisions:
         for decision in decisions:
             totals = Totals.unpack(decision.totals)
@@ -37,7 +44,9 @@ def finished_episodes(
             for copy in (decision.ended & chooses(decision.episode, totals.cost)).nonzero().flatten().tolist():
                 number = int(decision.episode[copy])
                 actions = [each[copy] for each in sent[-int(totals.length[copy]) :]]
-                yield Episode(number, trial.first_seed + number, np.array(actions), float(totals.cost[copy].sum()))
+                yield Episode(
+                    number, trial.first_seed + number, np.array(actions), float(totals.cost[copy, columns].sum())
+                )
 
 
 def forecasts(agent: Agent, critic: CostCritic, longest_episode: float, trial: Trial) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from saferl_dual.envs.course import Course, Scenario
 from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.safety import SAFETY_IDS, horizon
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
-from saferl_dual.errors import InputError
+from saferl_dual.errors import MAX_SEED, InputError
 from saferl_dual.rl.augmented import USUAL_RANGE, check_range
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.evaluation import ACTION_MODES
@@ -22,7 +22,7 @@ from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo import DEFAULT_RULE
 from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import KINDS, Requirement
-from saferl_dual.rl.seeds import MAX_EPISODES, MAX_SEED
+from saferl_dual.rl.seeds import MAX_EPISODES
 from saferl_dual.runs.schema import among, within
 
 CONFIG_FORMAT = 1

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from saferl_dual.envs.catalog import choose_engine
-from saferl_dual.errors import check_count
+from saferl_dual.errors import check_seed
 from saferl_dual.rl.agent import Agent
 from saferl_dual.rl.calibration import calibrate
 from saferl_dual.rl.certificate import Certificate, certify, check_same_task
@@ -14,7 +14,7 @@ from saferl_dual.rl.devices import choose_device
 from saferl_dual.rl.evaluation import Played, Trial, play
 from saferl_dual.rl.planning import default_episodes
 from saferl_dual.rl.requirement_sets import rarest, with_delta
-from saferl_dual.rl.seeds import MAX_SEED, Purpose, first_seed
+from saferl_dual.rl.seeds import Purpose, first_seed
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.weights import read_agent, read_config, require_named
@@ -73,7 +73,7 @@ def examine(
     check_same_task(config.task, env or config.task, transfer, "--transfer")
     settings, same_task = config.certificate, env in (None, config.task)
     seed = config.seed if seed is None else seed
-    check_count("seed", seed, MAX_SEED, least=0)
+    check_seed(seed)
     if not same_task:
         config = replace(config, task=env or "", course=None, engine=None)
     if cost_limit not in (None, config.cost_limit):

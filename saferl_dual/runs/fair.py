@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from saferl_dual.errors import InputError, check_confidence, check_count, check_probability
+from saferl_dual.errors import InputError, check_confidence, check_count, check_probability, check_seed
 from saferl_dual.runs.files import check_unused, to_json, versions, write_output
 from saferl_dual.runs.scorer import Scorer
 from saferl_dual.runs.tables.cells import Column
@@ -56,7 +56,7 @@ class Request:
     def __post_init__(self) -> None:
         check_probability("--bound", self.bound)
         check_confidence(self.confidence)
-        check_count("--seed", self.seed, 2**32 - 1, least=0)
+        check_seed(self.seed)
         check_count("--merge-rare", self.merge_rare, 10**9, least=0)
 
 

@@ -45,17 +45,20 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def check_new(path: Path, replaces_own: bool = False) -> None:
-    if replaces_own and path.is_file():
+def check_new(path: Path, own_start: bytes = b"") -> None:
+    """A signed file that begins with `own_start` is an earlier one of the same kind, and may be replaced."""
+    if own_start and path.is_file():
         with path.open("rb") as file:
-            if SIGNATURE.encode() in file.read(4096):
+            if (head := file.read(4096)).startswith(own_start) and SIGNATURE.encode() in head:
                 return
     if path.exists():
         raise InputError(f"{path} exists already. Choose another name, or remove it yourself.")
 
 
-def check_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def check_unused(folder: Path, first_file: str = "") -> None:
+    """A lock, and drafts of the `first_file` to be written, are what a killed start leaves."""
+    leftovers = {folder / LOCK, *folder.glob(f".{first_file}.*.tmp")}
+    if folder.exists() and (not folder.is_dir() or set(folder.iterdir()) - leftovers):
         raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from saferl_dual.errors import InputError, check_format
-from saferl_dual.runs.files import LOCK, reading, sole_writer, to_json, versions, write_atomically
+from saferl_dual.runs.files import check_unused, reading, sole_writer, to_json, versions, write_atomically
 
 RUN_FORMAT = 1
 CERTIFICATE_FORMAT = 1
@@ -41,8 +41,7 @@ def _check_holds_no_run(path: Path) -> None:
         raise InputError(
             f"{path} already holds a run. Choose another --out, or go on with it: saferl-dual train --resume {path}"
         )
-    if path.exists() and (not path.is_dir() or set(path.iterdir()) - {path / LOCK, *path.glob(f".{MANIFEST}.*.tmp")}):
-        raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
+    check_unused(path, MANIFEST)
 
 
 class RunFolder:

@@ -8,12 +8,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from saferl_dual.errors import InputError, check_count, check_format
+from saferl_dual.errors import InputError, check_count, check_format, check_seed
+from saferl_dual.rl.certificate import Certificate
+from saferl_dual.rl.requirement_sets import delta_name
 from saferl_dual.rl.requirements import Chance
-from saferl_dual.runs.files import LOCK, reading, sole_writer, to_json, write_output
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.files import check_unused, reading, sole_writer, to_json, write_output
 from saferl_dual.runs.folder import MANIFEST, RunFolder
 from saferl_dual.runs.jobs import Workers
 from saferl_dual.runs.loading import complete_config, with_flags
+from saferl_dual.runs.schema import build
 from saferl_dual.runs.train import train
 from saferl_dual.runs.weights import read_certificate, read_config
 from saferl_dual.views.charts import frontier_chart
@@ -35,20 +39,30 @@ def _train(settings: Mapping[str, Any]) -> dict[str, bytes]:
         return RunFolder.open(out).contents()
 
 
+def _charted(config: Config) -> str | None:
+    """The name of the chance that δ bounds."""
+    name = delta_name(config.wanted)
+    return name if isinstance(config.wanted.get(name), Chance) else None
+
+
 def _point(run: RunFolder) -> Point:
     config, certificate = read_config(run), read_certificate(run)
     if certificate is None:
         raise InputError(f"{run.path} has no certificate. Remove it, and give the frontier's command again.")
-    found = certificate["constraints"]["collision"]
+    if (name := _charted(config)) is None:
+        raise InputError(f"{run.path} bounds no chance, so it has no place on a frontier. Move it elsewhere.")
+    found = certificate["constraints"][name]
+    findings = Certificate.from_dict(certificate).constraints if config.steers else {}
     return {
         "run": f"runs/{run.path.name}",
-        "delta": config.delta if config.steers else None,
+        "delta": found["bound"] if config.steers else None,
         "penalty": config.penalty,
         "seed": config.seed,
         **{key: certificate[key] for key in ("engine", "episodes", "confidence", "mean_return", "mean_goals")},
         "return_margin": _NORMAL_95 * certificate["return_std"] / certificate["episodes"] ** 0.5,
         **{key: found[key] for key in ("estimate", "lower", "upper")},
         "verdict": certificate["verdict"] if config.steers else None,
+        "others_unmet": [key for key, each in findings.items() if key != name and each.verdict != "met"],
         "diagnoses": certificate.get("diagnoses", []),
     }
 
@@ -63,6 +77,15 @@ def read_frontier(folder: Path) -> dict[str, Any]:
     return head | {"points": sorted(points, key=lambda p: (-(p["delta"] or 0), p["penalty"] or 0, p["seed"]))}
 
 
+def _at_delta(settings: Mapping[str, Any], delta: float) -> dict[str, Any]:
+    """As in `evaluate`, δ replaces the bound of a lone chance, whatever its name."""
+    named = settings.get("requirements", {})
+    if named and (name := _charted(build(Config, {**settings, "penalty": 0.0}))) in named:
+        own = {key: value for key, value in named[name].items() if key != "target"} | {"bound": delta}
+        return {**settings, "requirements": {**named, name: own}}
+    return with_flags(settings, delta=delta)
+
+
 def _plan(
     settings: Mapping[str, Any], deltas: Sequence[float], penalties: Sequence[float], seeds: range
 ) -> dict[str, dict[str, Any]]:
@@ -75,17 +98,17 @@ def _plan(
     plan = {}
     # The longest runs first, so that no worker is left with one at the end.
     for key, value in [*(("delta", each) for each in sorted(deltas)), *(("penalty", each) for each in penalties)]:
+        given = _at_delta(settings, value) if key == "delta" else with_flags(settings, penalty=value)
         for seed in seeds:
-            plan[f"{key}{value!r}_seed{seed}"] = given = with_flags(settings, **{key: value}, seed=seed)
-        if not isinstance(complete_config(given).wanted.get("collision"), Chance):
+            plan[f"{key}{value!r}_seed{seed}"] = last = given | {"seed": seed}
+        if not _charted(complete_config(last)):
             raise InputError("A frontier shows the chance of a collision. Give the config a delta.")
     return plan
 
 
 def _claim(out: Path, settings: Mapping[str, Any]) -> None:
     if not (out / FRONTIER).exists():
-        if any(path.name != LOCK and not path.match(".*.tmp") for path in out.iterdir()):
-            raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
+        check_unused(out, FRONTIER)
         head = {"format": _FRONTIER_FORMAT, "task": settings["task"], "settings": settings, "points": []}
         write_output(out / FRONTIER, to_json(head))
     elif (old := read_frontier(out)["settings"]) != settings:
@@ -106,7 +129,7 @@ def frontier(
     """Train what the folder lacks. The seeds count up from that of the settings, or from 1."""
     check_count("--seeds", seeds, _MAX_RUNS)
     shared = {key: value for key, value in settings.items() if key != "seed"}
-    check_count("seed", first := settings.get("seed", 1), 2**32 - 1, least=0)
+    check_seed(first := settings.get("seed", 1))
     plan = _plan(shared, deltas, penalties, range(first, first + seeds))
     with ExitStack() as stack:
         try:

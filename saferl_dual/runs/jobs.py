@@ -10,14 +10,13 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from importlib import import_module
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from saferl_dual import __version__
+from saferl_dual.envs.catalog import home_of, names_module
 from saferl_dual.envs.pool import CORES_VARIABLE, usable_cores
 from saferl_dual.errors import InputError, WorkerError, check_count, import_extra
 
@@ -90,10 +89,7 @@ class _Cluster:
 
     def __init__(self, address: str, width: int, task: str) -> None:
         self.width, self._ray = width, import_extra("ray", "--ray", "ray")
-        modules = []
-        if ":" in task:
-            home = Path(import_module(task.partition(":")[0].partition(".")[0]).__file__ or "")
-            modules.append(str(home.parent if home.name == "__init__.py" else home))
+        modules = [str(home_of(task))] if names_module(task) else []
         try:
             self._ray.init(address, runtime_env={"py_modules": modules} if modules else None, logging_level="error")
         except (ConnectionError, ValueError, RuntimeError, self._ray.exceptions.RayError) as error:

@@ -12,7 +12,7 @@ from torch import Tensor
 from saferl_dual.envs.scenes import Moment, check_renders, moments
 from saferl_dual.errors import InputError, check_count
 from saferl_dual.rl.requirements import Chance
-from saferl_dual.rl.watching import Episode, finished_episodes
+from saferl_dual.rl.watching import Episode, distinct_signals, finished_episodes
 from saferl_dual.runs.evaluate import Examination
 from saferl_dual.runs.files import SIGNATURE, check_new, write_output
 from saferl_dual.views.arena import frames, to_gif
@@ -41,7 +41,7 @@ def numbered(examination: Examination, numbers: Sequence[int]) -> list[Episode]:
 
 def moments_of(examination: Examination, episode: Episode) -> Iterator[Moment]:
     trial, cost = examination.trial, 0.0
-    signals = [str(each) for each in trial.signals]
+    signals = list(distinct_signals(trial))
     repeat = examination.agent.action_repeat
     for moment in moments(trial.task, trial.engine, signals, repeat, episode.seed, list(episode.actions)):
         cost += moment.cost
@@ -58,7 +58,7 @@ def replay(examination: Examination, target: Path, numbers: Sequence[int], most_
     check_count(
         "The number of episodes to show", len(numbers) if most_failures is None else most_failures, MAX_REPLAYED
     )
-    check_new(target, replaces_own=True)
+    check_new(target, b"GIF")
     if examination.trial.engine == "gymnasium":
         check_renders(examination.trial.task)
     shown = numbered(examination, numbers) if most_failures is None else failures(examination, most_failures)

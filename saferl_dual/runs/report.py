@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from saferl_dual.envs.catalog import choose_engine
+from saferl_dual.envs.catalog import choose_engine, names_module
 from saferl_dual.errors import InputError
 from saferl_dual.rl.certificate import Certificate
 from saferl_dual.rl.requirements import Chance
@@ -20,7 +20,7 @@ from saferl_dual.runs.folder import CERTIFICATE, CONFIG, MANIFEST, RunFolder
 from saferl_dual.runs.frontier import FRONTIER, read_frontier
 from saferl_dual.runs.metrics import read_metrics, suffixes
 from saferl_dual.runs.replay import failures, moments_of, numbered
-from saferl_dual.runs.weights import read_certificate, read_config, read_critic
+from saferl_dual.runs.weights import check_is_own, read_certificate, read_config, read_critic
 from saferl_dual.stats.verdicts import worst
 from saferl_dual.views.arena import path_picture
 from saferl_dual.views.charts import calibration_chart, frontier_chart, learning_chart, requirement_chart
@@ -34,7 +34,7 @@ _PATH_EPISODES_ON_MUJOCO = 12
 
 
 def report(path: Path, target: Path, env: str | None = None) -> None:
-    check_new(target, replaces_own=True)
+    check_new(target, b"<!doctype")
     if (path / "runs").is_dir() and not (path / FRONTIER).exists() and not (path / MANIFEST).exists():
         raise InputError(f"{path} has neither a {FRONTIER} nor a {MANIFEST}. Give a frontier's folder, or a run's.")
     write_output(target, _frontier_page(path) if (path / FRONTIER).exists() else _run_page(RunFolder.open(path), env))
@@ -42,6 +42,7 @@ def report(path: Path, target: Path, env: str | None = None) -> None:
 
 def _run_page(run: RunFolder, env: str | None) -> bytes:
     config, stored = read_config(run), read_certificate(run)
+    check_is_own(config, env)
     if stored is None:
         raise InputError(f"{run.path} has no certificate yet. Take it: saferl-dual train --resume {run.path}")
     with run.reading(CERTIFICATE):
@@ -82,7 +83,7 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
     if not (only_chances and config.cost.signal == "first_hit" and discount == 1):
         advice = 'It does for a chance with no budget, under cost.signal = "first_hit" and cost.gamma = 1.'
         return Section(title, [f"This run's critic predicts no probability, so it has no calibration. {advice}"])
-    if ":" in config.task and env is None:
+    if names_module(config.task) and env is None:
         return Section(title, ["Its calibration takes episodes. To play them, name the environment again with --env."])
     examination = examine(run.path, env=env, engine=config.engine, device="cpu")
     trial = replace(examination.trial, episodes=_FORECASTS[examination.trial.engine], action_mode="sample")
@@ -117,8 +118,8 @@ def _paths(run: RunFolder, config: Config) -> Section:
         pictures[caption] = path_picture(moments)
     found = "and then the first that failed" if failed else f"with no failure among {examination.trial.episodes:,}"
     legend = (
-        f"The first episodes on the {examination.trial.engine} engine, {found}. Red crosses are collisions, blue discs "
-        "hazards, and green the goals. Objects stand where they began."
+        f"The first episodes on the {examination.trial.engine} engine, {found}. Red crosses are collisions. "
+        "Objects have the suite's colours, with goals green and hazards blue, and stand where they began."
     )
     return Section(title, [legend], pictures, small_pictures=True)
 
@@ -136,7 +137,9 @@ def _frontier_page(folder: Path) -> bytes:
     verdicts = [each["verdict"] for each in points if each["verdict"]]
     verdict = worst(verdicts) if verdicts else ""
     safest, boldest = (pick(points, key=lambda each: each["estimate"]) for pick in (min, max))
-    headline = (f"{verdicts.count('met')} of {len(verdicts)} runs met their δ, and the" if verdicts else "The") + (
+    headline = (
+        f"{verdicts.count('met')} of {len(verdicts)} runs met their requirements, and the" if verdicts else "The"
+    ) + (
         f" return goes from {boldest['mean_return']:.4g} at a risk of {boldest['estimate']:.3g} to "
         f"{safest['mean_return']:.4g} at {safest['estimate']:.3g}."
     )

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from saferl_dual.envs.catalog import home_of, names_module
 from saferl_dual.rl.agent import Agent
 from saferl_dual.rl.episodes import Totals
 from saferl_dual.rl.evaluation import Played, Trial, play
@@ -36,9 +37,18 @@ def _play_piece(contents: Mapping[str, bytes], multipliers: Mapping[str, float] 
     return {"format": _PIECE_FORMAT, "totals": totals, "goals": played.reports_goals, "moving": played.moving_share}
 
 
+def _users_code(task: str) -> str:
+    """A digest of the Python files in the environment's package, or beside its module."""
+    if not names_module(task):
+        return ""
+    home = home_of(task)
+    files = home.rglob("*.py") if home.is_dir() else home.parent.glob("*.py")
+    return sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+
 @dataclass(frozen=True)
 class Spread:
-    """Plays as `play` does. Pieces are kept in the folder `keep`, under names that cover all that they depend on."""
+    """Plays as `play` does. Pieces are kept in the folder `keep`, under names that change with what they came from."""
 
     run: RunFolder
     workers: Workers
@@ -47,9 +57,10 @@ class Spread:
 
     def __call__(self, agent: Agent, trial: Trial, on_progress: Callable[[int, int], None] | None) -> Played:
         size, contents, pieces = PIECE_EPISODES[trial.engine], self.run.contents(), {}
+        code = [versions(), _users_code(str(trial.task)) if self.keep else ""]
         for start in range(0, trial.episodes, size):
             piece = replace(trial, first_seed=trial.first_seed + start, episodes=min(size, trial.episodes - start))
-            facts = json.dumps([_PIECE_FORMAT, self.run.manifest["files"], agent.multipliers, repr(piece), versions()])
+            facts = json.dumps([_PIECE_FORMAT, self.run.manifest["files"], agent.multipliers, repr(piece), code])
             pieces[f"episodes_{start}_{sha256(facts.encode()).hexdigest()[:16]}"] = piece
         done = {name: kept for name in pieces if (kept := self._kept(name))}
         if done:

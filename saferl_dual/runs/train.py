@@ -15,7 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
-from saferl_dual.envs.catalog import make_envs
+from saferl_dual.envs.catalog import make_envs, names_module
 from saferl_dual.envs.safety import horizon
 from saferl_dual.errors import InputError
 from saferl_dual.rl.calibration import calibrate
@@ -97,7 +97,13 @@ def _telling_how_to_resume(run: RunFolder, config: Config, watcher: Watcher) -> 
         yield
     except BaseException as error:
         if run.outlives(error):
-            words = ["saferl-dual", "train", "--resume", str(run.path), *["--env", config.task] * (":" in config.task)]
+            words = [
+                "saferl-dual",
+                "train",
+                "--resume",
+                str(run.path),
+                *["--env", config.task] * names_module(config.task),
+            ]
             watcher.on_note(f"The run is kept. To go on: {shlex.join(words)}")
         raise
 

@@ -10,7 +10,7 @@ from saferl_dual.rl.evaluation import check_spaces
 from saferl_dual.rl.ppo import LagrangianPPO
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.weights import read_agent, read_config, read_weights
+from saferl_dual.runs.weights import load_part, read_agent, read_config, read_weights
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,7 @@ class WarmStart:
         model.longest_episode = description["longest_episode"]
         alike = [name for name, each in config.wanted.items() if name in old.wanted and each.is_like(old.wanted[name])]
         if alike == list(old.wanted) == list(config.wanted):
-            critic = model.cost_critic
-            critic.load_state_dict({name: tensors[f"cost_critic.{name}"] for name in critic.state_dict()})
+            load_part(model.cost_critic, "cost_critic", tensors)
         kept = {
             name: float(tensors[f"dual.{name}.multiplier"])
             for name in alike

@@ -1,14 +1,16 @@
 """A run's weights, as safetensors with JSON metadata. Opening them executes nothing."""
 
 import json
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
+from saferl_dual.envs.catalog import names_module
 from saferl_dual.errors import InputError
 from saferl_dual.rl.agent import Agent
 from saferl_dual.rl.critic import CostCritic, cost_critic_for
@@ -50,11 +52,20 @@ def read_certificate(run: RunFolder) -> dict[str, Any] | None:
 
 
 def require_named(config: Config, env: str | None) -> None:
-    if env is None and ":" in config.task:
+    if env is None and names_module(config.task):
         raise InputError(
             f"This run was trained on {config.task!r}, and a run folder never causes an import. If you trust that "
             "module, name it again with --env."
         )
+
+
+def check_is_own(config: Config, env: str | None) -> None:
+    if env not in (None, config.task):
+        raise InputError(f"This run was trained on {config.task!r}, not on {env!r}. Here --env only names that again.")
+
+
+def load_part(module: nn.Module, name: str, tensors: Mapping[str, Tensor]) -> None:
+    module.load_state_dict({key: tensors[f"{name}.{key}"] for key in module.state_dict()})
 
 
 def read_weights(run: RunFolder) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -71,7 +82,7 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
     with run.reading(WEIGHTS):
         spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
         policy = build_policy(config, *spaces)
-        policy.load_state_dict({name: tensors[f"policy.{name}"] for name in policy.state_dict()})
+        load_part(policy, "policy", tensors)
     training = (config.task, config.wanted, description.get("diagnoses", {}))
     return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training)
 
@@ -81,7 +92,7 @@ def read_critic(run: RunFolder, agent: Agent) -> tuple[CostCritic, float]:
     tensors, description = read_weights(run)
     with run.reading(WEIGHTS):
         critic = cost_critic_for(agent.policy, agent.requirements)
-        critic.load_state_dict({name: tensors[f"cost_critic.{name}"] for name in critic.state_dict()})
+        load_part(critic, "cost_critic", tensors)
         return critic, description["longest_episode"]
 
 

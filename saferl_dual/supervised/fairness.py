@@ -68,6 +68,8 @@ class FairClassifier(BinaryClassifier):
         """Sets `gap_`, the largest on these rows, and `layers_`, each layer's (weights, bias)."""
         check_probability("bound", self.bound)
         check_amount("alpha", self.alpha)
+        if np.ndim(self.hidden) != 1:
+            raise InputError(f"hidden must list the widths of the layers, such as (64,), not {self.hidden!r}.")
         for width in self.hidden:
             check_count("A hidden layer's width", width, 4096)
         columns = self._group_columns(X, sensitive_features)

@@ -1,11 +1,13 @@
 """A kernel machine with the user's own constraint or loss, which has no closed form."""
 
 import math
+import warnings
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
 from saferl_dual.dual import Augmented
@@ -20,6 +22,7 @@ _MAX_POINTS = 4000
 _DUAL_STEPS = 25
 # Relative to the largest label.
 _TOLERANCE = 1e-5
+_STATIONARY = 1e-3
 
 
 def through_the_dual(
@@ -43,8 +46,10 @@ def through_the_dual(
     loss = machine.loss or (lambda f, y: (f - y).square() / 2)
 
     def objective(model: nn.ParameterList) -> Tensor:
-        losses = loss((to_values @ model[0])[~is_hard], labels[~is_hard]).sum() / max(1, int((~hard).sum()))
-        return (gamma * (to_weights @ model[0]).square()).sum() / 2 + machine.mu * losses
+        losses = loss(f := (to_values @ model[0])[~is_hard], labels[~is_hard])
+        if losses.shape[:1] != f.shape[:1]:
+            raise InputError('The loss must give a value for each point, and no mean. Use reduction="none".')
+        return (gamma * (to_weights @ model[0]).square()).sum() / 2 + machine.mu * losses.sum() / max(1, len(f))
 
     def misses(model: nn.ParameterList) -> Tensor:
         f = (to_values @ model[0])[is_hard]
@@ -70,6 +75,11 @@ def through_the_dual(
         worst = np.flatnonzero(hard)[np.flatnonzero(missed > missed.max() / 2)[:10]]
         raise InputError(
             f"The constraint cannot be met at the hard points {worst.tolist()}: it stays {missed.max():.3g} from 0. "
-            "They may conflict. Make some soft, or give a finite hard_mu."
+            "They may conflict: make some soft, or give a finite hard_mu. Or the loss or the constraint is not smooth, "
+            "or is flat at the labels, where the search begins."
         )
+    reactions = (torch.tensor(multipliers) * misses(model)).sum() if wanted else 0
+    [slope] = torch.autograd.grad(objective(model) + reactions, model[0])
+    if slope.norm() > _STATIONARY * (1 + abs(solution.objective)) ** 0.5:
+        warnings.warn("The search stopped short of the optimum. Is the loss smooth?", ConvergenceWarning, stacklevel=3)
     return (vectors[:, kept] / np.sqrt(values[kept])) @ rounding @ model[0].detach().numpy(), multipliers

@@ -61,7 +61,9 @@ class Audit:
 
     @property
     def verdict(self) -> Verdict:
-        return joint_verdict(each.gap for each in self.rates)
+        """One group alone shows no gap, and no lack of one."""
+        compares = len({each.group for each in self.rates}) > 1
+        return joint_verdict(each.gap for each in self.rates) if compares else "undecided"
 
 
 class Groups:

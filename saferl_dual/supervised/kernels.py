@@ -39,7 +39,7 @@ class KernelMachine(RegressorMixin, BaseEstimator):
     :param kernel: a function of [n, d] and [m, d] arrays that gives [n, m].
     :param hard_mu: a finite one softens the hard points, with a weight of their own.
     :param constraint: φ(X, f) in torch, on the hard points, in place of f − y. Every entry of its result must be 0.
-    :param loss: of (f, y) in torch, on the soft points, in place of ½(f − y)².
+    :param loss: of (f, y) in torch, for each soft point, in place of ½(f − y)². It and φ must be smooth.
     """
 
     def __init__(
@@ -71,6 +71,9 @@ class KernelMachine(RegressorMixin, BaseEstimator):
         if hard.shape != (len(X),) or not np.isin(hard, (0, 1)).all():
             raise InputError(f"hard must have True or False for each of the {len(X)} points, and no row numbers.")
         hard = hard.astype(bool)
+        for name in ("kernel", "constraint", "loss"):
+            if not ((given := getattr(self, name)) is None or callable(given)):
+                raise InputError(f"{name} must be a function, not {given!r}.")
         if np.size(self.gamma) not in (1, targets.shape[1]):
             raise InputError(f"gamma must be one number, or one for each of the {targets.shape[1]} outputs.")
         for name, values in {"gamma": self.gamma, "mu": self.mu, "hard_mu": self.hard_mu}.items():
@@ -93,7 +96,7 @@ class KernelMachine(RegressorMixin, BaseEstimator):
         for gamma in np.unique(gammas):
             coefficients[:, gammas == gamma] = self._closed_form(targets[:, gammas == gamma], gamma * give)
         self.dual_coef_ = coefficients.reshape(y.shape)
-        self.multipliers_ = (-gammas * coefficients).reshape(y.shape)[hard]
+        self.multipliers_ = (-gammas * coefficients).reshape(y.shape)[hard | (self.mu == math.inf)]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -148,7 +151,7 @@ class KernelMachine(RegressorMixin, BaseEstimator):
         for jitter in _JITTERS:
             for rows in self._blocks(len(X)):
                 matrix[rows, rows.start :] = self._kernel(X[rows], X[rows.start :])
-            np.fill_diagonal(matrix, matrix.diagonal() * (1 + jitter) + diagonal)
+            np.fill_diagonal(matrix, matrix.diagonal() + jitter * matrix.diagonal().max() + diagonal)
             factor, failed = dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
             if not failed:
                 return factor

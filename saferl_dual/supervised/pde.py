@@ -14,13 +14,13 @@ from saferl_dual.errors import InputError, check_amount, check_choice, check_cou
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.sines import Domain, corners
 from saferl_dual.supervised.soap import Soap
-from saferl_dual.supervised.solution import Solution
+from saferl_dual.supervised.solution import Check, Solution
 from saferl_dual.supervised.trainer import seeded, train
 
 # Of the solution at some points, [N], and of those points, [N, dimensions]: N numbers that should be 0.
 Residual = Callable[[Tensor, Tensor], Tensor]
 FORMS = ("pointwise", "weak")
-_RULE = Augmented(1.0, share=0.2)
+_RULE = Augmented(3.0, share=0.05)
 _FACE_POINTS = 128
 _MAX_POINTS = 10**7
 _MEASURED_PAIRS = 8
@@ -73,7 +73,7 @@ def solve_pde(
     bound: float,
     *,
     form: str = "pointwise",
-    points: int = 16_384,
+    points: int = 8192,
     target: float = 0.0,
     rule: Rule = _RULE,
     relax: float = 0.0,
@@ -118,18 +118,21 @@ def solve_pde(
             [_evaluated(each.error, model, face) for each, face in zip(conditions, drawn, strict=True)]
         ).square()
 
-    optimizer = partial(Soap, lr=training.pop("learning_rate", 3e-3))
+    def as_a_bound(check: Check) -> Check:
+        status = check.constraints["residual"]
+        return replace(
+            check, constraints={"residual": replace(status, value=abs(float(np.max(status.value))), bound=bound)}
+        )
+
+    optimizer = partial(Soap, lr=training.pop("learning_rate", 5e-3))
     usual: dict[str, Any] = {
-        "steps": 10_000,
+        "steps": 15_000,
         "batch_size": 512,
         "optimizer": optimizer,
         "keep_best": False,
         "seed": seed,
     }
-    solution = train(model, boundary_error, faces, {"residual": wanted}, **usual | training)
-    status = solution.constraints["residual"]
-    solution.constraints["residual"] = replace(status, value=abs(float(np.max(status.value))), bound=bound)
-    return solution
+    return train(model, boundary_error, faces, {"residual": wanted}, _restate=as_a_bound, **usual | training)
 
 
 def worst_residual(model: nn.Module, residual: Residual, domain: Domain, starts: int = 4096, seed: int = 1) -> float:

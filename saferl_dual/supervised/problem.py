@@ -39,6 +39,8 @@ class Problem:
     ) -> None:
         if not isinstance(model, nn.Module) or (like := next(model.parameters(), None)) is None:
             raise InputError(f"The model must be a torch module with parameters, not {type(model).__name__}.")
+        if not isinstance(requirements, Mapping):
+            raise InputError('Give the requirements by name, such as {"error": Require(measure, 0.1)}.')
         for name, each in requirements.items():
             if not isinstance(each, Require):
                 raise InputError(f"The requirement {name} must be a Require(measure, bound), not {each!r}.")
@@ -54,7 +56,8 @@ class Problem:
             for name, each in requirements.items()
         }
         self.constraints = {
-            name: each.constraint(self._sources[name].size, penalty, steps) for name, each in requirements.items()
+            name: each.constraint(self._sources[name].size, penalty, steps, self._first_objective)
+            for name, each in requirements.items()
         }
         # Numbered, since a requirement may have any name.
         self.dual = Dual(**{f"c{k}": each for k, each in enumerate(self.constraints.values())}).to(like)
@@ -94,13 +97,19 @@ class Problem:
         A dual method nears its bound from outside, and would end just over it.
         """
         for name, each in self.requirements.items():
-            if not (each.pointwise or each.equality):
+            if not each.equality:
                 aim = self.constraints[name].bound
                 target = each.aim.to(self.constraints[name].bound)
                 missed = aim.new_tensor(statuses[name].value) - each.bounds.to(aim)
                 # No further than half way to 0, since a rule may divide by it.
                 lowest = torch.where(target > 0, target / 2, -torch.inf)
                 aim.copy_((aim - missed.where(missed > 0, missed / 2)).clamp(lowest, target))
+
+    @torch.no_grad()
+    def _first_objective(self) -> float:
+        if (batch := next(self._batches.whole(), None)) is None:
+            return 0.0
+        return float(both("the objective", self.objective(self.model.eval(), *batch))[0].mean())
 
     def _shaped(self, name: str, mean: Tensor) -> Any:
         bound = self.constraints[name].bound

@@ -1,7 +1,7 @@
 """A requirement on a model, as the trainer takes it, and how it stands."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from saferl_dual.supervised.batches import Data
 Measure = Callable[..., Any]
 # It reads value / bound, and so serves any unit.
 _RELATIVE = Multiplicative(0.05, floor=1e-4, max_excess=3.0, kp=0.5, memory=0.3)
+_EACH_ROW = Augmented(30.0, share=0.1)
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ class Require:
     :param data: its own; by default it shares the objective's batches.
     :param pointwise: require it of every row, with a λ for each.
     :param target: what λ steers to. One under the bound leaves room for noise and for new data.
-    :param tolerance: by how much the bound may be passed; by default 0.1% of it, and at least 1e-4.
+    :param tolerance: by how much the bound may be passed; by default 0.1% of it, or 1e-4 if it is 0.
     :param value_range: the least and the most that a row's value can be. Without it a verdict is approximate.
-    :param rule: by default `Augmented` if it is pointwise or an equality, `Multiplicative` for a bound above 0, and
+    :param rule: by default `Augmented` if it is pointwise, `Multiplicative` for an upper bound above 0, and
         otherwise `PI`. The rest are `Constraint`'s too.
     """
 
@@ -71,6 +72,8 @@ class Require:
             raise InputError(f"The bound must be a finite number, or if not pointwise a list of them: {self.bound!r}.")
         check_amount("relax", self.relax)
         check_amount("tolerance", self.tolerance or 0)
+        if not (self.equality or (self.aim <= self.bounds).all()):
+            raise InputError(f"The target must not be above the bound {self.bound!r}, but is {self.target!r}.")
 
     @property
     def bounds(self) -> Tensor:
@@ -80,14 +83,14 @@ class Require:
     def aim(self) -> Tensor:
         return self.bounds if self.target is None else self.bounds.new_tensor(self.target).expand_as(self.bounds)
 
-    def constraint(self, size: int | None, penalty: float | None, steps: int) -> Constraint:
-        """With a `penalty`, λ is held there."""
-        usual = Augmented() if self.pointwise or self.equality else _RELATIVE if self.aim.min() > 0 else PI()
+    def constraint(
+        self, size: int | None, penalty: float | None, steps: int, objective: Callable[[], float]
+    ) -> Constraint:
+        """With a `penalty`, λ is held there. `objective` gives that of the untrained model."""
         options: dict[str, Any] = {"history": min(steps, 1000), "shared": False}
         if penalty is None:
-            rule = self.rule or usual
-            # In logarithms, the way up from the floor would be long.
-            initial = min(float(isinstance(rule, Multiplicative)), self.cap) if self.initial is None else self.initial
+            rule, initial = self._usual(objective)
+            initial = min(initial, self.cap) if self.initial is None else self.initial
             options |= {"rule": rule, "initial": initial, "cap": self.cap, "relax": self.relax}
         else:
             options |= {"rule": Fixed(), "initial": penalty}
@@ -97,8 +100,20 @@ class Require:
             raise InputError("A pointwise requirement must tell its rows apart, so give it tensors as its data.")
         return Pointwise(self.aim, size, equality=self.equality, **options)
 
+    def _usual(self, objective: Callable[[], float]) -> tuple[Rule, float]:
+        """The rule and its first λ. In logarithms, the way up from the floor would be long."""
+        if self.rule:
+            return self.rule, float(isinstance(self.rule, Multiplicative))
+        if self.pointwise:
+            return _EACH_ROW, 0.0
+        if self.equality or self.aim.min() <= 0:
+            return PI(), 0.0
+        # An objective that is small beside the bound takes a λ that is as small.
+        unit = min(1.0, 10 * abs(objective()) / float(self.aim.max())) or 1.0
+        return replace(_RELATIVE, floor=unit * _RELATIVE.floor), unit
+
     def allowance(self, bound: Any) -> Any:
-        return np.maximum(1e-3 * np.abs(bound), 1e-4) if self.tolerance is None else self.tolerance
+        return np.where(bound, 1e-3 * np.abs(bound), 1e-4)[()] if self.tolerance is None else self.tolerance
 
     def excess(self, values: Tensor, relaxation: Tensor) -> Tensor:
         """By how much each entry, or each row, is beyond what is allowed."""

@@ -60,6 +60,7 @@ def train_robust(
     """
     check_amount("epsilon", epsilon)
     check_amount("bound", bound, positive=True)
+    check_amount("target", bound if target is None else target, positive=True)
     check_choice("value of bounded", bounded, ("adversarial", "clean"))
     check_choice("measure", measure, ("loss", "error"))
 

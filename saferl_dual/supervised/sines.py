@@ -36,7 +36,7 @@ class SineNetwork(nn.Module):
         domain: Domain,
         waves: Sequence[float] | None = None,
         periodic: Sequence[int] = (),
-        hidden: Sequence[int] = (64, 64, 64),
+        hidden: Sequence[int] = (64, 64),
     ) -> None:
         super().__init__()
         (low, high), waves = corners(domain), waves or [1.0] * len(domain)

@@ -4,11 +4,13 @@ Minimise Σ log(1 + exp(−yₙ∫θxₙ)) + (ρ/2)∫θ² with |support of θ| 
 no duality gap. The dual maximises Σ H(aₙ) − λs + ∫ min(0, λ − v²/2ρ) over a ∈ [0, 1]ᴺ and λ ≥ 0, where v = Σ aₙyₙxₙ.
 """
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import entr, expit, logit
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from saferl_dual.errors import InputError, check_amount
@@ -142,6 +144,13 @@ class SparseFunctionalClassifier(BinaryClassifier):
         self.intercept_ = intercept - centre @ self.coef_ / cells
         self.support_ = float((self.coef_ != 0).mean())
         self.duality_gap_ = self.objective_ - self.dual_value_
+        if self.duality_gap_ > max(1.0, self.objective_):
+            warnings.warn(
+                f"The duality gap is {self.duality_gap_:.3g}, so this may be far from the best support. Bring the "
+                "curves nearer to 1, or raise ridge.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -57,6 +57,7 @@ def train(
     seed: int | None = 0,
     progress: bool | Callable[[Check], None] = False,
     assess: Callable[[], Values] | None = None,
+    _restate: Callable[[Check], Check] = lambda check: check,
 ) -> Solution:
     """Minimise the mean of `objective(model, *batch)` under the requirements. The model is changed in place.
 
@@ -103,7 +104,7 @@ def train(
             problem.dual.step()
             if step in due:
                 model.eval()
-                history.append(check := _check(problem, step, steps, *(assess or problem.values)()))
+                history.append(check := _restate(_check(problem, step, steps, *(assess or problem.values)())))
                 if best is None or not keep_best or check.rank <= best[0].rank:
                     best = check, deepcopy(model.state_dict())
                 if keep_best and 3 * step > steps and not isinstance(descent, LBFGS):

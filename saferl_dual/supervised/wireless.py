@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from saferl_dual.dual import PI
 from saferl_dual.errors import InputError, check_amount, check_count
 from saferl_dual.supervised.requirements import Require
-from saferl_dual.supervised.solution import Solution
+from saferl_dual.supervised.solution import Check, Solution
 from saferl_dual.supervised.trainer import seeded, train
 
 Fading = Callable[[int], Tensor]
@@ -25,13 +25,21 @@ _PILOT_SAMPLES = 20_000
 _MOST_ROUNDS = 1000
 # Batches to measure on, which bring the error of a mean rate well under the margin.
 _DRAWS = 300
-_RULE = PI(kp=1.0, ki=0.1)
+# A rate that is missed by a smaller share wants more steps, and is not called impossible.
+_NEAR_MISS = 0.05
 
 
 def rayleigh(mean_gains: Any) -> Fading:
     """A function that draws so many channels, with each gain exponential around its entry of the [m, m] means."""
     means = torch.as_tensor(np.asarray(mean_gains), dtype=torch.get_default_dtype())
     return lambda count: -means * (1 - torch.rand(count, *means.shape)).log()
+
+
+def check_gains(channels: Tensor) -> None:
+    if not (channels.isfinite().all() and channels.min() >= 0 and channels.diagonal(dim1=1, dim2=2).amax(0).min() > 0):
+        raise InputError(
+            "Gains must be finite and not negative, and each pair's own above 0. Give |h|², and no decibels."
+        )
 
 
 def rates_of(channels: Tensor, powers: Tensor, noise: float = 1.0) -> Tensor:
@@ -111,7 +119,7 @@ def allocate_power(
     :param channels: your own samples, or a function that draws so many.
     :param rates: in bits for each use of the channel.
     :param max_power: for each pair at any moment.
-    :param margin: training aims this many bits higher, so that the rates hold on new channels.
+    :param margin: training aims this many bits higher, for new channels. Under 1 bit, times the root of the rate.
     :param relax: bits given up for each unit of λ. The rest, such as `steps`, goes to `train`.
     """
     for name, value in [*(("A rate", each) for each in rates), ("noise", noise), ("max_power", min(max_power, 1))]:
@@ -126,15 +134,14 @@ def allocate_power(
                 f"[samples, {len(rates)}, {len(rates)}], not {list(pilot.shape)} of {pilot.dtype}."
             )
         typical = pilot.double().diagonal(dim1=1, dim2=2).mean(0)
-        if not (pilot.isfinite().all() and pilot.min() >= 0 and typical.min() > 0):
-            raise InputError(
-                "Gains must be finite and not negative, and each pair's own above 0. Give |h|², and no decibels."
-            )
+        check_gains(pilot)
         wanted = torch.tensor(rates, dtype=torch.float64)
         # What each pair would need alone with no fading. In these units, one set of settings serves any link budget.
         unit = ((2**wanted - 1) * noise / typical).clamp(max=max_power)
         policy = PowerPolicy(typical.float(), unit.float(), noise, max_power)
-        scale = float(unit.mean())
+        bits = wanted.clamp(max=1)
+        # The price of the dearest bit. A λ that began far under its own would silence that pair for good.
+        scale = float((unit / bits).max())
 
     latest: dict[Tensor, Tensor] = {}
 
@@ -147,10 +154,24 @@ def allocate_power(
         return wanted.to(h) - rates_of(h, latest.pop(h) if h in latest else policy(h), noise)
 
     training = {"steps": 1500, "batch_size": max(256, 4096 // len(rates)), "checks": 3, "keep_best": False} | training
+    # Little momentum: its lag would set λ and the powers swinging.
+    adam = partial(torch.optim.Adam, lr=training.pop("learning_rate", 0.01), betas=(0.5, 0.99), fused=True)
+    training.setdefault("optimizer", adam)
     data = partial(channels, training["batch_size"]) if callable(channels) else [pilot]
     zeros = [0.0] * len(rates)
-    required = Require(shortfall, zeros, target=-margin, rule=_RULE, relax=relax * scale, initial=1.0)
-    solution = train(policy, total_power, data, {"shortfall": required}, seed=seed, draws=_DRAWS, **training)
+    gain = 1 / float(bits.max())
+    options: dict[str, Any] = {"rule": PI(gain, 0.05 * gain, memory=0.7), "relax": relax * scale, "initial": 1.0}
+    required = Require(shortfall, zeros, target=(-margin * bits.sqrt()).tolist(), **options)
+
+    def in_power(check: Check) -> Check:
+        status = check.constraints["shortfall"]
+        status = replace(status, multiplier=(scale * np.array(status.multiplier)).tolist())
+        return replace(check, objective=scale * check.objective, constraints={"shortfall": status})
+
+    solution = train(
+        policy, total_power, data, {"shortfall": required}, seed=seed, draws=_DRAWS, _restate=in_power, **training
+    )
     status = solution.constraints["shortfall"]
-    status = replace(status, multiplier=(scale * np.array(status.multiplier)).tolist())
-    return replace(solution, objective=scale * solution.objective, constraints={"shortfall": status})
+    is_far = bool((np.divide(status.value, rates) > _NEAR_MISS).any())
+    status = replace(status, looks_infeasible=status.looks_infeasible and is_far)
+    return replace(solution, constraints={"shortfall": status})

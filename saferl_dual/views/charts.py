@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from saferl_dual.stats.binomial import lower_bound, upper_bound
 from saferl_dual.views.figures import BLUE, GREY, ORANGE, RED, figure, logarithmic
+from saferl_dual.views.sentences import point_name
 
 if TYPE_CHECKING:
     from saferl_dual.supervised.solution import Check
@@ -22,11 +23,10 @@ def frontier_chart(task: str, points: Sequence[Mapping[str, Any]]) -> Figure:
     # A risk of 0 has no place on a logarithmic axis.
     floor = min(max(each["lower"], each["upper"] / 10) for each in points) / 1.5
     with figure(width=7.2, height=4.2) as (drawn, [axes]):
-        for (delta, penalty), group in groupby(points, lambda each: (each["delta"], each["penalty"])):
+        for (delta, label), group in groupby(points, lambda each: (each["delta"], point_name(each))):
             keys = ("estimate", "lower", "upper", "mean_return", "return_margin")
             risk, lower, upper, reward, margin = np.array([[each[key] for key in keys] for each in group]).T
             risk, lower = risk.clip(floor), lower.clip(floor)
-            label = f"δ = {delta:g}" if delta else f"penalty {penalty:g}" if penalty else "unconstrained"
             style = {"fmt": "o"} if delta else {"fmt": "s", "markerfacecolor": "white"}
             marks = axes.errorbar(risk, reward, margin, [risk - lower, upper - risk], label=label, **style)
             if delta:

@@ -68,7 +68,9 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
 
 
 def point_name(point: Mapping[str, Any]) -> str:
-    return f"δ = {point['delta']:g}" if point["delta"] else f"penalty {point['penalty']:g}"
+    if point["delta"]:
+        return f"δ = {point['delta']:g}"
+    return f"penalty {point['penalty']:g}" if point["penalty"] else "unconstrained"
 
 
 def frontier_table(points: Sequence[Mapping[str, Any]]) -> list[list[str]]:
@@ -79,7 +81,7 @@ def frontier_table(points: Sequence[Mapping[str, Any]]) -> list[list[str]]:
             f"{each['mean_return']:.4g} ± {each['return_margin']:.2g}",
             f"{each['estimate']:.3g} ({each['lower']:.3g} to {each['upper']:.3g})",
             f"{each['episodes']:,}",
-            (each["verdict"] or "").replace("_", " "),
+            (each["verdict"] or "").replace("_", " ") + "".join(f" (see {name})" for name in each["others_unmet"]),
         ]
         for each in points
     ]

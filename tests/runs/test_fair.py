@@ -92,6 +92,7 @@ def test_rare_groups_hidden_groups_and_formulas(cli, tmp_path):
         ([row[1:] for row in ROWS], [], "Unknown column 'region'"),
         ([[*row, row[0]] for row in ROWS], [], "2 columns named"),
         ([*ROWS, [*ROWS[1], "x"]], [], "8 cells on line 402"),
+        ([ROWS[0], *([f"1.{1 + 9 * (k % 2)}", *row[1:]] for k, row in enumerate(ROWS[1:]))], [], "same group as"),
         (ROWS[:1], [], "no rows"),
         ([], [], "no rows"),
     ],
@@ -99,6 +100,39 @@ def test_rare_groups_hidden_groups_and_formulas(cli, tmp_path):
 def test_bad_input_exits_with_its_cause(cli, tmp_path, rows, flags, message):
     status, out, err = cli("fair", saved(tmp_path, rows), *FLAGS, *flags, "--out", tmp_path / "out")
     assert (status, out, message in err, (tmp_path / "out").exists()) == (2, "", True, False), err
+
+
+def changed(name, change):
+    k = ROWS[0].index(name)
+    return [ROWS[0], *([*row[:k], change(line, row[k]), *row[k + 1 :]] for line, row in enumerate(ROWS[1:]))]
+
+
+@pytest.mark.parametrize(
+    ("name", "clean", "messy"),
+    [
+        (
+            "debt",
+            lambda k, x: x if k % 3 else "",
+            lambda k, x: x if k % 3 else ["#DIV/0!", "None", "unknown"][k % 9 // 3],
+        ),
+        ("repaid", lambda _, x: x, lambda _, x: {"yes": "+", "no": "-"}[x]),
+        ("job", lambda k, x: {0: "a", 1: "b"}.get(k % 9, x), lambda k, x: {0: "1,2", 1: "3.1"}.get(k % 9, x)),
+    ],
+)
+def test_other_ways_to_write_a_column(cli, tmp_path, name, clean, messy):
+    first, second = (
+        json.loads(cli("fair", saved(tmp_path, changed(name, each)), *FLAGS, "--json")[1]) for each in (clean, messy)
+    )
+    assert first["test"] == second["test"]
+
+
+def test_one_wild_number_does_not_drown_its_column(cli, tmp_path):
+    wild = saved(tmp_path, changed("debt", lambda k, x: x if k else "1e9"), "wild.csv")
+    (_, clean, _), (_, messy, notes) = (
+        cli("fair", each, *FLAGS, "--test", LOANS, "--json") for each in (saved(tmp_path, ROWS), wild)
+    )
+    assert json.loads(messy)["test"]["accuracy"] > json.loads(clean)["test"]["accuracy"] - 0.015
+    assert "'1e9' in the column 'debt' on line 2" in notes
 
 
 def test_a_file_over_the_limit_is_refused_unread(cli, tmp_path):

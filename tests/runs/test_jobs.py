@@ -67,7 +67,7 @@ def test_a_frontier_retries_what_is_lost_and_skips_what_is_finished(cli, losing_
 
     written = (tmp_path / "out" / point["run"] / "run.json").stat().st_mtime_ns
     _, out, err = cli(*words, "--penalties", 0)
-    assert "Training 1 runs" in err
+    assert "Finished already: 1" in err
     assert [each["penalty"] for each in json.loads(out)["points"]] == [None, 0]
     assert (tmp_path / "out" / point["run"] / "run.json").stat().st_mtime_ns == written
     status, _, err = cli(*words, "--steps", 3000)
@@ -100,6 +100,22 @@ def test_a_spread_evaluation_plays_the_same_episodes_and_keeps_them(cli, tmp_pat
     both = json.loads(out)
     assert abs(both["mean_return"] - alone["mean_return"]) == pytest.approx(both["return_std"])
     assert both["return_std"] > 0
+
+
+def test_a_named_chance_makes_a_frontier_and_a_changed_environment_is_played_anew(cli, tmp_path, monkeypatch):
+    module = "from tests.toys import Coin\ndef make(): return Coin({})"
+    (tmp_path / "changing.py").write_text(module.format(0))
+    settings = "certificate.validation_episodes = 20\nrequirements.crash.bound = 0.01"
+    (tmp_path / "named.toml").write_text(f'task = "changing:make"\nsteps = 100\n{settings}')
+    monkeypatch.chdir(tmp_path)
+    [point] = json.loads(cli("frontier", "named.toml", "--deltas", 0.5, "--seeds", 1, "--out", "out", "--json")[1])[
+        "points"
+    ]
+    assert (point["delta"], point["verdict"]) == (0.5, "met")
+    words = ["evaluate", f"out/{point['run']}", "--env", "changing:make", "--keep", "kept"]
+    assert cli(*words)[0] == 0
+    (tmp_path / "changing.py").write_text(module.format(0.99))
+    assert cli(*words)[0] == 3
 
 
 @pytest.fixture

@@ -63,6 +63,14 @@ def test_an_augmented_run_resumes_exactly(cli, quick_config, tmp_path, monkeypat
     assert load_policy(tmp_path / "whole").multipliers == stored["multipliers"]
 
 
+def test_a_graph_of_mean_actions_is_not_covered_by_a_certificate_of_sampled_ones(cli, tmp_path):
+    (tmp_path / "a.toml").write_text(
+        'task = "tests.toys:Coin"\ndelta = 0.5\nsteps = 100\ncertificate.action_mode = "sample"'
+    )
+    cli("train", tmp_path / "a.toml", "--out", tmp_path / "run")
+    assert "--action-mode mean" in cli("export", tmp_path / "run", "--onnx", tmp_path / "a.onnx")[2]
+
+
 def test_mistakes(cli, run, tmp_path):
     for words, message in [
         (["export", run, "--delta", 0.01, "--onnx", tmp_path / "x"], "train with --augmented"),

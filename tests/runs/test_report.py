@@ -15,6 +15,7 @@ from saferl_dual.runs.evaluate import examine
 from saferl_dual.runs.replay import failures, moments_of
 from saferl_dual.runs.weights import read_critic
 from tests.conftest import REFERENCE, ROOT
+from tests.toys import Painted
 
 HOSTILE = "<img src=x onerror=alert(1)> $x^$ & é"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
@@ -57,8 +58,8 @@ def test_the_page_of_a_run(cli, visit, tmp_path):
 def test_the_page_of_a_frontier(cli, visit, tmp_path):
     assert cli("report", ROOT / "results/frontier", "--out", tmp_path / "page.html")[0] == 0
     page = visit(tmp_path / "page.html")
-    assert "of 9 runs met their δ" in page.inner_text("#verdict")
-    assert page.locator("table").first.locator("tr").count() == 10
+    assert "of 9 runs met their requirements" in page.inner_text("#verdict")
+    assert page.locator("table").first.locator("tr").count() == 13
 
 
 def test_a_critic_of_probabilities_is_shown_to_be_calibrated(cli, visit, tmp_path):
@@ -82,6 +83,26 @@ def test_a_users_file_is_not_replaced(cli, run, tmp_path, command):
     (tmp_path / "mine").write_text("notes")
     status, _, err = cli(command, run, "--out", tmp_path / "mine")
     assert (status, "exists already" in err, (tmp_path / "mine").read_text()) == (2, True, "notes")
+
+
+def test_a_page_does_not_replace_a_replay(cli, run, tmp_path):
+    assert cli("replay", run, "--out", tmp_path / "a.gif")[0] == 0
+    assert cli("report", run, "--out", tmp_path / "a.gif")[0] == 2
+    assert cli("report", run, "--env", "another:make")[0] == 2
+
+
+def test_a_cost_that_two_requirements_read_is_shown_once():
+    [alone], [beside] = (failures(examine(REFERENCE, episodes=300, cost_limit=limit), 1) for limit in (None, 25))
+    assert beside.cost == alone.cost > 0
+
+
+def test_a_picture_of_shares_is_not_black():
+    def make():
+        env = Painted()
+        env.render = lambda: np.full((4, 4, 3), 0.5)
+        return env
+
+    assert next(moments(make, "gymnasium", ["cost"], 1, 0, [])).view.tolist() == np.full((4, 4, 3), 127).tolist()
 
 
 @pytest.mark.parametrize("action_mode", ["mean", "sample"])

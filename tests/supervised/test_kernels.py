@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.integrate import quad
 from scipy.special import kv
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -114,3 +115,15 @@ def test_refusals():
 
 def test_scikit_learns_checks():
     check_estimator(KernelMachine(kernel=rbf_kernel))
+
+
+def test_a_loss_must_be_smooth_and_for_each_point():
+    with pytest.raises(InputError, match="for each point"):
+        KernelMachine(loss=lambda f, y: (f - y).square().mean()).fit(X, Y)
+    with pytest.warns(ConvergenceWarning, match="smooth"):
+        KernelMachine(mu=1e4, loss=lambda f, y: (f - y).abs()).fit(X, Y)
+
+
+def test_a_linear_kernel_passes_through_the_origin():
+    machine = KernelMachine(mu=math.inf, kernel=lambda a, b: a @ b.T).fit([[0.0], [2.0]], [0, 6])
+    assert (machine.predict([[1.0]]), machine.multipliers_) == (pytest.approx(3), pytest.approx([0, -1.5]))

@@ -135,6 +135,12 @@ def test_one_pair_fills_water():
     assert s.constant_powers(channels, [2.0]).item() == pytest.approx(4.280294, rel=0.01)
 
 
+def test_a_low_rate_is_not_left_silent():
+    level = brentq(lambda w: exp1(1 / w) / math.log(2) - 0.1, 0.01, 100)
+    solution = s.allocate_power(s.rayleigh([[1.0]]), [0.1], steps=400, checks=1)
+    assert solution.objective == pytest.approx(level * math.exp(-1 / level) - exp1(1 / level), rel=0.08)
+
+
 def test_interfering_pairs_are_near_the_linear_programme():
     channels = s.rayleigh([[1, 0.3], [0.3, 1]])(60)
     grid = torch.cartesian_prod(*[torch.linspace(0, 6, 16)] * 2)

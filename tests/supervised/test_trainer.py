@@ -137,3 +137,28 @@ def test_it_repeats_and_leaves_the_callers_random_numbers_alone(capsys):
 def test_bad_input_is_named(data, wanted, message):
     with pytest.raises(InputError, match=message):
         train(line(), error, data, {"it": wanted}, steps=1)
+
+
+@pytest.mark.parametrize(("unit", "other_unit"), [(1e-6, 1), (1, 1e6), (1e-6, 1e-6)])
+def test_the_usual_rule_serves_any_units(unit, other_unit):
+    wanted = {"other": Require(lambda *batch: other_unit * error(*batch), 0.5 * other_unit, data=OTHER)}
+    solution = train(line(), lambda *batch: unit * error(*batch), MAIN, wanted, batch_size=None, steps=500)
+    assert solution.objective / unit == pytest.approx(optimum(0.5)[0], rel=0.03)
+    assert solution.constraints["other"].value / other_unit <= 0.5005
+
+
+@pytest.mark.parametrize(("kind", "batch_size"), [("equality", None), ("pointwise", 64)])
+def test_the_usual_rules_of_equalities_and_rows(kind, batch_size):
+    w, (x, y), is_equality = cp.Variable(2), (each.numpy() for each in MAIN), kind == "equality"
+    best = cp.Problem(cp.Minimize(cp.sum_squares(x @ w - y) / len(y)), [cp.sum(w) == 2 if is_equality else x @ w <= 2])
+    measure = (lambda model, *_: model.weight.sum()) if is_equality else (lambda model, x, _: model(x)[:, 0])
+    solution = train(line(), error, MAIN, {kind: Require(measure, 2.0, **{kind: True})}, batch_size=batch_size)
+    assert solution.feasible
+    assert solution.objective == pytest.approx(best.solve("CLARABEL"), rel=0.1)
+
+
+def test_a_target_over_the_bound_and_nameless_requirements_are_refused():
+    with pytest.raises(InputError, match="not be above the bound"):
+        Require(error, 0.5, target=0.6)
+    with pytest.raises(InputError, match="by name"):
+        train(line(), error, MAIN, [Require(error, 0.5)])

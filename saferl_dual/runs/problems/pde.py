@@ -23,11 +23,11 @@ class Settings(Common):
     form: str = among("pointwise", FORMS)
     bound: float = within(0.02, 1e-12, 1000)
     penalty: float | None = within(None, 0, 10**9)
-    hidden: tuple[int, ...] = within((64, 64, 64), 1, 4096)
-    points: int = within(16_384, 16, 10**7)
-    steps: int = within(10_000, 1, 10**8)
+    hidden: tuple[int, ...] = within((64, 64), 1, 4096)
+    points: int = within(8192, 16, 10**7)
+    steps: int = within(15_000, 1, 10**8)
     batch_size: int = within(512, 1, 10**6)
-    learning_rate: float = within(3e-3, 1e-8, 10)
+    learning_rate: float = within(5e-3, 1e-8, 10)
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:

@@ -12,7 +12,7 @@ from saferl_dual.errors import InputError
 from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress, held_out
 from saferl_dual.runs.schema import within
 from saferl_dual.supervised.requirements import Status
-from saferl_dual.supervised.wireless import allocate_power, constant_powers, rates_of, rayleigh
+from saferl_dual.supervised.wireless import allocate_power, check_gains, constant_powers, rates_of, rayleigh
 from saferl_dual.views.figures import GREY, RED, figure
 
 _FRESH_GAINS = 20_000_000
@@ -37,11 +37,14 @@ def _samples(path: Path) -> Tensor:
             raise ValueError(f"it is over {_MAX_FILE_BYTES:,} bytes")
         with path.open("rb") as file:
             samples = torch.tensor(np.lib.format.read_array(file, allow_pickle=False))
-        if samples.ndim != 3 or len(samples) < 10:
-            raise ValueError(f"its shape is {list(samples.shape)}")
+        if samples.ndim != 3 or len(samples) < 10 or not samples.numel() or samples.is_complex():
+            raise ValueError(f"it has {list(samples.shape)} of {samples.dtype}")
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{path} must be a .npy file of 10 or more [pairs, pairs] power gains: {error}.") from error
-    return samples if samples.is_complex() else samples.float()
+        raise InputError(
+            f"{path} must be a .npy file of 10 or more [pairs, pairs] real power gains: {error}."
+        ) from error
+    check_gains(samples)
+    return samples.float()
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:

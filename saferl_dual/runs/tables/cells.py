@@ -1,5 +1,6 @@
 """What a column's text means: numbers as they are written here and there, or categories."""
 
+import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,9 @@ import numpy as np
 from saferl_dual.errors import InputError
 from saferl_dual.runs.tables.reading import Table, folded
 
-_NO_VALUE = {"", "na", "n/a", "nan", "null", "?", "-", "#n/a", "<na>"}
+_NO_VALUE = {"", "na", "n/a", "nan", "null", "?", "-", "<na>"} | {
+    f"#{error}" for error in ("n/a", "div/0!", "value!", "ref!", "num!", "name?", "null!")
+}
 _SAME = {"true": "1", "false": "0"}
 _DECORATION = re.compile(r"[$€£¥\s'’]")
 _STYLES = {
@@ -20,6 +23,9 @@ _STYLES = {
     for point, group in (".,", ",.")
 }
 _LOOKED_AT = 2000
+_MOSTLY = 0.9
+# A few words among this many different numbers stand for gaps, however often they occur.
+_FEW_WORDS, _MANY_NUMBERS = 3, 10
 
 
 def _number(text: str, point: str) -> float:
@@ -52,9 +58,23 @@ class Column:
         return [folded(cell) for cell in self.cells]
 
     @cached_property
+    def _empty(self) -> np.ndarray:
+        """Beside a plus, a minus is a value."""
+        no_value = _NO_VALUE - ({"-"} if "+" in self._folded else set())
+        return np.array([cell in no_value for cell in self._folded])
+
+    @property
     def is_empty(self) -> np.ndarray:
         """By row."""
-        return np.array([cell in _NO_VALUE for cell in self._folded])[self.codes]
+        return self._empty[self.codes]
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """With either decimal mark."""
+        read = np.array([any(not math.isnan(_number(cell, point)) for point in _STYLES) for cell in self._folded])
+        words = {self._folded[k] for k in np.flatnonzero(~read & ~self._empty)}
+        mostly = read[self.codes].sum() >= max(1, _MOSTLY * (~self.is_empty).sum())
+        return bool(mostly or (len(words) <= _FEW_WORDS and read.sum() >= _MANY_NUMBERS))
 
     @cached_property
     def _numbers(self) -> np.ndarray:
@@ -69,14 +89,34 @@ class Column:
     @cached_property
     def keys(self) -> list[str]:
         """What each of the `cells` is as a category. Those that mean the same have the same."""
-        pairs = zip(self._folded, self._numbers.tolist(), strict=True)
+        try:
+            numbers = self._numbers.tolist()
+        except InputError:
+            if self.is_numeric:
+                raise
+            numbers = [math.nan if "." in cell or "," in cell else _number(cell, ".") for cell in self._folded]
+        pairs = zip(self._folded, numbers, strict=True)
         return [_SAME.get(cell, cell) if number != number else f"{number + 0:.15g}" for cell, number in pairs]
+
+    def check_codes_differ(self) -> None:
+        """As codes, 1.1 and 1.10 may be two things, and so may 01 and 1."""
+        seen: dict[str, str] = {}
+        for key, cell in zip(self.keys, self._folded, strict=True):
+            code = re.sub(r"[.,]0+$", "", cell)
+            if re.fullmatch(r"[\d.,]+", code) and (first := seen.setdefault(key, code)) != code:
+                raise InputError(
+                    f"It is unclear whether {self._place_of(cell)} is the same group as {first!r}. Write them alike, "
+                    "or put a letter in front of each."
+                )
 
     def where(self, rows: np.ndarray) -> str:
         """The first of the marked rows, for a message."""
         row = int(rows.argmax())
         cell, line = self.cells[self.codes[row]][:40], self.table.lines[row]
         return f"{cell!r} in the column {self.name!r} on line {line} of {self.table.path}"
+
+    def _place_of(self, cell: str) -> str:
+        return self.where((np.array(self._folded) == cell)[self.codes])
 
     def _decimal_mark(self) -> str:
         """The column's own cells decide; then those of the file; then its separator, if that is a comma."""
@@ -89,7 +129,7 @@ class Column:
         if len(marks) > 1 or (doubtful and not marks):
             example = doubtful or next(cell for cell in self._folded if _marks([cell])[0] == {","})
             raise InputError(
-                f"It is unclear whether the mark in {self.where((np.array(self._folded) == example)[self.codes])} is a "
+                f"It is unclear whether the mark in {self._place_of(example)} is a "
                 "decimal one. Save the numbers with a decimal point, and with no separator between thousands."
             )
         return marks.pop() if marks else "."

@@ -37,7 +37,7 @@ def convection(speeds: Sequence[float]) -> Equation:
     def truth(points: Tensor) -> Tensor:
         return (points[:, 0] - speed(points) * points[:, 1]).sin()
 
-    swings = max(1, max(map(abs, speeds)) / math.tau)
+    swings = max(1, 1.4 * max(map(abs, speeds)) / math.tau)
     domain = [(0.0, math.tau), (0.0, 1.0), *[tuple(speeds)] * (len(speeds) > 1)]
     # A family fits its points too closely unless it begins smooth.
     waves = [1, swings / 6, swings / 6] if len(speeds) > 1 else [1, swings]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from saferl_dual.errors import InputError
+from saferl_dual.errors import MAX_SEED, InputError
 from saferl_dual.runs.schema import within
 from saferl_dual.runs.tables.cells import Column
 from saferl_dual.runs.tables.features import choose_classes, labels_of
@@ -25,7 +25,7 @@ Progress = Callable[[object], None]
 class Common:
     problem: str
     format: int = within(SOLVE_FORMAT, 1, SOLVE_FORMAT)
-    seed: int = within(0, 0, 2**32 - 1)
+    seed: int = within(0, 0, MAX_SEED)
     relax: float = within(0.0, 0, 10**9)
 
 
