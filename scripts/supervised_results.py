@@ -7,6 +7,7 @@ the names of the jobs to run. Peak memory means something only for the first job
 """
 
 import sys
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -31,11 +32,11 @@ def jobs(folder, data, pictures):
         for name in ("robustness", "manifold"):
             yield f"seeds/{name}{seed}", partial(others.solved, CONFIGS[0].with_stem(name), None, "--seed", seed)
         yield f"water/bits{seed}", partial(others.solved, {"problem": "wireless", "rates": [seed], "seed": seed})
-        for name, settings in EQUATIONS.items():
+        for name, config in EQUATIONS.items():
             for method, more in {"dual": {}, "penalty": {"penalty": 1.0}}.items():
                 yield (
                     f"pde/{name}_{method}_seed{seed}",
-                    partial(others.solved, {"problem": "pde", "seed": seed} | settings | more),
+                    partial(others.solved, tomllib.loads(config.read_text()) | {"seed": seed} | more),
                 )
 
 

@@ -6,12 +6,8 @@ from statistics import mean
 from result_tables import SEEDS, read, table
 
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/supervised/*.toml"))
-EQUATIONS = {
-    "convection30": {"beta": [30]},
-    "convection50": {"beta": [50]},
-    "reaction_diffusion": {"equation": "reaction_diffusion", "steps": 5000},
-    "helmholtz": {"equation": "helmholtz", "steps": 5000},
-    "convection1to30": {"beta": [1, 30], "points": 65_536, "steps": 40_000, "bound": 0.05},
+EQUATIONS = {"convection30": CONFIGS[0].with_stem("pde")} | {
+    path.stem: path for path in sorted(CONFIGS[0].parent.glob("pde/*.toml"))
 }
 WATER_FILLING = {1: (0.950496, 1.709098), 2: (3.775542, 4.217092), 3: (10.187262, 9.170229)}
 

@@ -61,7 +61,7 @@ class Feature:
             if new.mean() > _MOST_NEW_WORDS:
                 raise InputError(f"A number is needed, not {column.where(new)}. Mend it, or leave the cell empty.")
             on_note(f"{words.sum():,} cell(s) with no number count as empty, such as {column.where(words)}.")
-        held = numbers.clip(*self.limits) if self.limits else numbers
+        held = numbers.clip(min(self.limits), max(self.limits)) if self.limits else numbers
         if (far := ~gaps & (held != numbers)).any():
             on_note(f"{far.sum():,} number(s) far from all the others are brought nearer, such as {column.where(far)}.")
         return sparse.csr_array(np.c_[np.where(gaps, median, held), gaps])
