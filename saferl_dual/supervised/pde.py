@@ -20,7 +20,7 @@ from saferl_dual.supervised.trainer import seeded, train
 # Of the solution at some points, [N], and of those points, [N, dimensions]: N numbers that should be 0.
 Residual = Callable[[Tensor, Tensor], Tensor]
 FORMS = ("pointwise", "weak")
-_RULE = Augmented(3.0, share=0.05)
+RULE = Augmented(3.0, share=0.05)
 _FACE_POINTS = 128
 _MAX_POINTS = 10**7
 _MEASURED_PAIRS = 8
@@ -75,7 +75,7 @@ def solve_pde(
     form: str = "pointwise",
     points: int = 8192,
     target: float = 0.0,
-    rule: Rule = _RULE,
+    rule: Rule = RULE,
     relax: float = 0.0,
     seed: int = 0,
     **training: Any,

@@ -1,7 +1,7 @@
 """An equation whose solution is known, so that the error can be told."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -9,7 +9,7 @@ from saferl_dual.errors import InputError
 from saferl_dual.runs.problems.parts.equations import convection, helmholtz, reaction_diffusion
 from saferl_dual.runs.problems.parts.shared import Common, Outcome, Progress
 from saferl_dual.runs.schema import among, within
-from saferl_dual.supervised.pde import FORMS, solve_pde, worst_residual
+from saferl_dual.supervised.pde import FORMS, RULE, solve_pde, worst_residual
 from saferl_dual.supervised.sines import SineNetwork
 from saferl_dual.views.figures import figure
 
@@ -23,6 +23,7 @@ class Settings(Common):
     form: str = among("pointwise", FORMS)
     bound: float = within(0.02, 1e-12, 1000)
     penalty: float | None = within(None, 0, 10**9)
+    stiffness: float = within(RULE.rate, 1e-6, 10**9)
     hidden: tuple[int, ...] = within((64, 64), 1, 4096)
     points: int = within(8192, 16, 10**7)
     steps: int = within(15_000, 1, 10**8)
@@ -37,7 +38,7 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
     residual, domain, conditions, truth, waves, periodic = equation
     model = SineNetwork(domain, waves, periodic, settings.hidden)
     keys = ("form", "penalty", "points", "relax", "steps", "batch_size", "learning_rate", "seed")
-    options = {key: getattr(settings, key) for key in keys}
+    options = {key: getattr(settings, key) for key in keys} | {"rule": replace(RULE, rate=settings.stiffness)}
     solution = solve_pde(model, residual, domain, conditions, settings.bound, checks=10, progress=progress, **options)
 
     sizes = [201, 201] if len(domain) == 2 else [64, 101, 30]

@@ -40,7 +40,7 @@ def convection(speeds: Sequence[float]) -> Equation:
     swings = max(1, 1.4 * max(map(abs, speeds)) / math.tau)
     domain = [(0.0, math.tau), (0.0, 1.0), *[tuple(speeds)] * (len(speeds) > 1)]
     # A family fits its points too closely unless it begins smooth.
-    waves = [1, swings / 6, swings / 6] if len(speeds) > 1 else [1, swings]
+    waves = [1, swings / 8, swings / 8] if len(speeds) > 1 else [1, swings]
     return Equation(residual, domain, [Condition(1, 0, lambda u, points: u - truth(points))], truth, waves, [0])
 
 
