@@ -24,7 +24,7 @@ _STYLES = {
 }
 _LOOKED_AT = 2000
 _MOSTLY = 0.9
-# A few words among this many different numbers stand for gaps, however often they occur.
+# A few words among this many different numbers stand for gaps. Several that fill most rows are categories.
 _FEW_WORDS, _MANY_NUMBERS = 3, 10
 
 
@@ -73,8 +73,9 @@ class Column:
         """With either decimal mark."""
         read = np.array([any(not math.isnan(_number(cell, point)) for point in _STYLES) for cell in self._folded])
         words = {self._folded[k] for k in np.flatnonzero(~read & ~self._empty)}
-        mostly = read[self.codes].sum() >= max(1, _MOSTLY * (~self.is_empty).sum())
-        return bool(mostly or (len(words) <= _FEW_WORDS and read.sum() >= _MANY_NUMBERS))
+        share = read[self.codes].sum() / max(1, (~self.is_empty).sum())
+        has_gap_words = len(words) <= (_FEW_WORDS if share > 0.5 else 1) and read.sum() >= _MANY_NUMBERS
+        return bool(share >= _MOSTLY or has_gap_words)
 
     @cached_property
     def _numbers(self) -> np.ndarray:
