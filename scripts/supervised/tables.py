@@ -97,7 +97,7 @@ def equations(folder):
     rows = []
     for name in EQUATIONS:
         dual, penalty = (each_in(folder, f"pde/{name}_{method}_seed*").values() for method in ("dual", "penalty"))
-        errors = [", ".join(f"{one['relative_error']:.4f}" for one in runs) for runs in (dual, penalty)]
+        errors = [", ".join(f"{one['relative_error']:.5f}" for one in runs) for runs in (dual, penalty)]
         residuals = [
             f"{one['constraints']['residual']['value']:.3f} / {one['worst_residual_found']:.3f}" for one in dual
         ]
