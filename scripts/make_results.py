@@ -112,7 +112,6 @@ def jobs(folder):
             f"augmented/mujoco_delta{delta}",
             partial(evaluate, folder, augmented_name(SEEDS[0]), "mujoco", "--delta", delta),
         )
-    yield "replay", partial(replay, folder)
     yield "false_verdicts", false_verdicts.count
     yield "bench", partial(command, "bench")
     yield "engines", engine_speed.measure
@@ -131,6 +130,7 @@ def jobs(folder):
                 yield f"native/{name}", partial(evaluate, folder, name, "native")
             elif (task, delta) in HEADLINE or seed == SEEDS[0]:
                 yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", *flags)
+    yield "replay", partial(replay, folder)
     for seed in SEEDS:
         yield f"tabular/seed{seed}", partial(script, "tabular.py", seed)
         for kind, words in OTHER_REQUIREMENTS.items():
