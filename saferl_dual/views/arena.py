@@ -99,7 +99,7 @@ def frames(title: str, episode: Iterable[Moment], length: int) -> Iterator[Image
         picture.thumbnail(_LARGEST_PICTURE)
         frame = Image.new("RGB", (max(SIDE, picture.width), picture.height + _CAPTION), _FLOOR)
         frame.paste(picture, ((frame.width - picture.width) // 2, _CAPTION))
-        caption = f"{title}    return {reward:.1f}    cost {cost:g}"
+        caption = f"{title}    return {reward:z.1f}    cost {cost:g}"
         ImageDraw.Draw(frame).text((8, 4), caption, _RED if cost else _INK, font)
         if cost > shown_cost:
             ImageDraw.Draw(frame).rectangle((0, 0, frame.width - 1, frame.height - 1), outline=_RED, width=3)

@@ -38,7 +38,8 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
     residual, domain, conditions, truth, waves, periodic = equation
     model = SineNetwork(domain, waves, periodic, settings.hidden)
     keys = ("form", "penalty", "points", "relax", "steps", "batch_size", "learning_rate", "seed")
-    options = {key: getattr(settings, key) for key in keys} | {"rule": replace(RULE, rate=settings.stiffness)}
+    options = {key: getattr(settings, key) for key in keys}
+    options["rule"] = replace(RULE, rate=settings.stiffness)
     solution = solve_pde(model, residual, domain, conditions, settings.bound, checks=10, progress=progress, **options)
 
     sizes = [201, 201] if len(domain) == 2 else [64, 101, 30]
