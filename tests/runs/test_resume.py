@@ -66,7 +66,8 @@ def test_a_resumed_run_has_the_files_of_an_unbroken_one(cli, quick_config, train
 def test_signals_lose_no_run_and_two_processes_cannot_write_one(cli, quick_config, trained_run, tmp_path):
     out, reached = tmp_path / "run", 0
     code = (
-        "import saferl_dual.runs.checkpoint as c; c.SECONDS_BETWEEN, c._MOST_SHARE = 0, 1; import saferl_dual.__main__"
+        "import saferl_dual.runs.checkpoint as c; c.SECONDS_BETWEEN, c._MOST_SHARE = 0, 1\n"
+        "import runpy; runpy.run_module('saferl_dual', run_name='__main__')"
     )
     words = [quick_config, "--out", out]
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
