@@ -67,6 +67,8 @@ def test_signals_lose_no_run_and_two_processes_cannot_write_one(cli, quick_confi
     out, reached = tmp_path / "run", 0
     code = (
         "import saferl_dual.runs.checkpoint as c; c.SECONDS_BETWEEN, c._MOST_SHARE = 0, 1\n"
+        # A shell's background job, as the tests may be, inherits SIGINT as ignored.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "import runpy; runpy.run_module('saferl_dual', run_name='__main__')"
     )
     words = [quick_config, "--out", out]
