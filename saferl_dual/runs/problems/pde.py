@@ -39,8 +39,10 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
     model = SineNetwork(domain, waves, periodic, settings.hidden)
     keys = ("form", "penalty", "points", "relax", "steps", "batch_size", "learning_rate", "seed")
     options = {key: getattr(settings, key) for key in keys}
-    options["rule"] = replace(RULE, rate=settings.stiffness)
-    solution = solve_pde(model, residual, domain, conditions, settings.bound, checks=10, progress=progress, **options)
+    rule = replace(RULE, rate=settings.stiffness)
+    solution = solve_pde(
+        model, residual, domain, conditions, settings.bound, rule=rule, checks=10, progress=progress, **options
+    )
 
     sizes = [201, 201] if len(domain) == 2 else [64, 101, 30]
     grid = torch.cartesian_prod(
