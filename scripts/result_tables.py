@@ -105,7 +105,7 @@ def fidelity_rows(folder):
                 "{:.2f} ({:.2f}–{:.2f})".format(count_of(one)[0] / one["episodes"], *risk_interval(one)) for one in both
             ]
             gap = (both[0]["mean_return"] - both[1]["mean_return"]) / abs(both[1]["mean_return"])
-            yield [short_name(task), *returns, f"{gap:+.1%}", *risks, "**no**" if risks_disagree(pair) else "yes"]
+            yield [short_name(task), *returns, f"{gap:+z.1%}", *risks, "**no**" if risks_disagree(pair) else "yes"]
         else:
             yield [short_name(task), "not run", *[""] * 5]
 

@@ -114,8 +114,8 @@ def water(folder):
     rows = [
         [
             bits,
-            f"{one['power'] / power - 1:+.1%}",
-            f"{one['constraints']['rate_1']['multiplier'] / price - 1:+.1%}",
+            f"{one['power'] / power - 1:+z.1%}",
+            f"{one['constraints']['rate_1']['multiplier'] / price - 1:+z.1%}",
             f"{one['fresh_rates'][0]:.4f}",
         ]
         for bits, (power, price) in WATER_FILLING.items()
