@@ -12,6 +12,7 @@ from saferl_dual.rl.agent import Agent
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.solve import problem_names
+from saferl_dual.stats.verdicts import Finding
 from saferl_dual.supervised.groups import Audit, GroupRate
 from saferl_dual.supervised.manifold import Smoothed
 from saferl_dual.supervised.requirements import Require, Status
@@ -19,7 +20,7 @@ from saferl_dual.supervised.solution import Check, HeldOut
 
 PINNED = Path(__file__).with_suffix(".txt")
 MODULES = ("saferl_dual", "saferl_dual.dual", "saferl_dual.supervised", "saferl_dual.stats.pacc")
-RETURNED = (Agent, Audit, Check, GroupRate, HeldOut, Smoothed, Status)
+RETURNED = (Agent, Audit, Check, Finding, GroupRate, HeldOut, Smoothed, Status)
 # Users make these and hand them over. Their methods are the library's own business.
 ONLY_BUILT = (Requirement, Require)
 

@@ -6,9 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from saferl_dual import load_policy
+from saferl_dual import AugmentedPPO, Chance, CVaR, LagrangianPPO, MeanCost, calibrate, certify, load_policy
 from tests.conftest import ROOT
 from tests.public_surface import PINNED, surface
+from tests.toys import Corridor, Engine
 
 STORED = ROOT / "tests/fixtures/format1"
 
@@ -42,6 +43,36 @@ def test_a_stored_checkpoint_is_resumed(cli, stored):
     assert (status in (0, 3, 4), "Resuming after" in err) == (True, True)
     finished = (stored / "unfinished/metrics.csv").read_text().splitlines()
     assert (finished[: len(rows) - 1], len(finished) > len(rows)) == (rows[:-1], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "algorithm", "make_env"), [("lagrangian", LagrangianPPO, Engine), ("augmented", AugmentedPPO, Corridor)]
+)
+def test_a_saved_model_opens_whole_and_goes_on_learning(name, algorithm, make_env, tmp_path):
+    expected = json.loads((STORED / f"{name}_zip.json").read_text())
+    # Through a file of today's too, so that nothing is lost on the way.
+    algorithm.load(STORED / f"{name}.zip").save(tmp_path / "again")
+    for path in (STORED / f"{name}.zip", tmp_path / "again"):
+        model = algorithm.load(path, env=make_env())
+        actions, _ = model.predict(np.float32(expected["observations"]), deterministic=True)
+        assert actions == pytest.approx(np.array(expected["actions"]), abs=1e-6)
+        assert model.dual.multipliers.tolist() == expected["multipliers"]
+        assert (list(model.diagnoses), model.longest_episode) == (expected["diagnoses"], expected["longest_episode"])
+        assert certify(model, make_env, episodes=100, seed=0).mean_return == pytest.approx(expected["mean_return"])
+    before = model.num_timesteps
+    assert model.learn(1, reset_num_timesteps=False).num_timesteps > before
+    if algorithm is AugmentedPPO:
+        assert 2 <= calibrate(model, make_env, 0.2, episodes=20).multipliers["collision"] <= 200
+    else:
+        assert [type(each) for each in model.requirements.values()] == [Chance, MeanCost, CVaR]
+
+
+def test_a_stored_run_with_a_dict_observation_is_judged_as_it_was_and_resumed(cli, stored):
+    old = json.loads((stored / "dict/certificate.json").read_text())
+    new = json.loads(cli("evaluate", stored / "dict", "--env", "tests.toys:Doors", "--json")[1])
+    assert (new["constraints"], new["mean_return"]) == (old["constraints"], old["mean_return"])
+    status, _, err = cli("train", "--resume", stored / "dict_unfinished", "--env", "tests.toys:Doors")
+    assert (status, "Resuming after" in err) == (0, True)
 
 
 def test_a_stored_run_and_frontier_are_reported(cli, stored):
