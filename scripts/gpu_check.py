@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from saferl_dual.errors import InputError
-from saferl_dual.rl import ppo
+from saferl_dual.recipes.loading import load_config
 from saferl_dual.rl.devices import choose_device
-from saferl_dual.runs import bench
-from saferl_dual.runs.evaluate import examine
-from saferl_dual.runs.files import to_json, versions, write_atomically
-from saferl_dual.runs.loading import load_config
-from saferl_dual.runs.train import train
-from saferl_dual.sim.simulator import Simulator
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.rl.ppo import algorithm as ppo
+from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.storage.files import to_json, versions, write_atomically
+from saferl_dual.workflows import bench
+from saferl_dual.workflows.evaluate import examine
+from saferl_dual.workflows.train import train
 
 TARGET_RATE = 20e6
 # The two round differently, and now and then that tips a contact or a threshold.

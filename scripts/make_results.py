@@ -32,7 +32,7 @@ from result_tables import (
     write_readme,
 )
 
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.sim.safety_gym.tasks import TASKS
 
 
 def train(folder, task, delta, seed):

@@ -8,7 +8,7 @@ import sys
 import time
 
 from saferl_dual.envs.pool import usable_cores
-from saferl_dual.runs.files import to_json, write_output
+from saferl_dual.storage.files import to_json, write_output
 
 
 def command(*words):

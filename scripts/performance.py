@@ -17,13 +17,13 @@ from unittest.mock import patch
 import torch
 from stable_baselines3 import PPO
 
-from saferl_dual.rl import ppo
+from saferl_dual.recipes.loading import load_config
+from saferl_dual.rl.ppo import algorithm as ppo
 from saferl_dual.rl.rollout import training_bytes
-from saferl_dual.runs import bench
-from saferl_dual.runs.bench import default_model
-from saferl_dual.runs.checkpoint import Checkpointer
-from saferl_dual.runs.loading import load_config
-from saferl_dual.runs.train import Watcher, train
+from saferl_dual.storage.checkpoint import Checkpointer
+from saferl_dual.workflows import bench
+from saferl_dual.workflows.bench import default_model
+from saferl_dual.workflows.train import Watcher, train
 
 COUNTS = (256, 1024, 4096, 16_384, 65_536)
 DECISIONS = 2**21

@@ -4,9 +4,9 @@ import json
 import math
 from pathlib import Path
 
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.stats.binomial import lower_bound, upper_bound
-from saferl_dual.views.sentences import point_name
+from saferl_dual.viz.sentences import point_name
 
 SEEDS = (1, 2, 3)
 HEADLINE = [("SafetyPointGoal1-v0", delta) for delta in (0.05, 0.01, 0.001)]

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import get_args, get_type_hints
 
 from saferl_dual.cli.arguments import _parsers
-from saferl_dual.rl.agent import Agent
+from saferl_dual.evaluation.agent import Agent
+from saferl_dual.recipes.config import Config
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.runs.config import Config
-from saferl_dual.runs.solve import problem_names
 from saferl_dual.stats.verdicts import Finding
 from saferl_dual.supervised.groups import Audit, GroupRate
 from saferl_dual.supervised.manifold import Smoothed
 from saferl_dual.supervised.requirements import Require, Status
 from saferl_dual.supervised.solution import Check, HeldOut
+from saferl_dual.workflows.solve import problem_names
 
 PINNED = Path(__file__).with_suffix(".txt")
 MODULES = ("saferl_dual", "saferl_dual.dual", "saferl_dual.supervised", "saferl_dual.stats.pacc")
@@ -71,7 +71,7 @@ def surface():
     yield from (f"saferl-dual {command} {flag}" for command, flag in flags())
     yield from keys("config ", Config)
     for name in problem_names():
-        yield from keys(f"config of {name} ", import_module(f"saferl_dual.runs.problems.{name}").Settings)
+        yield from keys(f"config of {name} ", import_module(f"saferl_dual.workflows.problems.{name}").Settings)
 
 
 if __name__ == "__main__":

@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from saferl_dual.envs.fidelity import DISAGREEING, native_warnings
-from saferl_dual.runs.config import Config
-from saferl_dual.runs.problems.parts.shared import Common
-from saferl_dual.runs.solve import problem_names
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.envs.safety_gym.fidelity import DISAGREEING, native_warnings
+from saferl_dual.recipes.config import Config
+from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.workflows.problems.parts.shared import Common
+from saferl_dual.workflows.solve import problem_names
 from scripts.result_tables import read, risks_disagree
 from tests.conftest import ROOT
 from tests.public_surface import flags
@@ -125,7 +125,7 @@ def test_every_flag_and_config_key_is_documented():
 
 @pytest.mark.parametrize("problem", problem_names())
 def test_every_key_of_a_problem_is_documented(problem):
-    for entry in fields(import_module(f"saferl_dual.runs.problems.{problem}").Settings):
+    for entry in fields(import_module(f"saferl_dual.workflows.problems.{problem}").Settings):
         page = "README" if entry in fields(Common) else problem
         assert f"`{entry.name}`" in (ROOT / f"docs/supervised/{page}.md").read_text()
 

@@ -11,8 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from saferl_dual.cli.wording import describe_plan, describe_row
-from saferl_dual.runs.config import Config
-from saferl_dual.runs.train import Watcher
+from saferl_dual.recipes.config import Config
+from saferl_dual.workflows.train import Watcher
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_FRAMES = 0.2

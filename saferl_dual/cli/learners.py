@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from saferl_dual.cli.shared import STATUS, aligned, given
-from saferl_dual.runs.fair import Request
-from saferl_dual.runs.fair import fair as fit_fair
-from saferl_dual.runs.scorer import predict as predict_rows
+from saferl_dual.workflows.fair import Request
+from saferl_dual.workflows.fair import fair as fit_fair
+from saferl_dual.workflows.predict import predict as predict_rows
 
 
 def _note(message: object) -> None:
@@ -59,7 +59,7 @@ def predict(arguments: Namespace) -> tuple[str, int]:
 
 def solve(arguments: Namespace) -> tuple[str, int]:
     # Late, so that `fair` does not wait for matplotlib.
-    from saferl_dual.runs.solve import solve
+    from saferl_dual.workflows.solve import solve
 
     folders = (Path("runs", f"{arguments.config.stem}-{number}") for number in count(1))
     out = arguments.out or next(each for each in folders if not each.exists())

@@ -8,23 +8,23 @@ from pathlib import Path
 from saferl_dual.cli.display import Display
 from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
-from saferl_dual.envs.catalog import names_module
-from saferl_dual.rl.certificate import Certificate
-from saferl_dual.rl.evaluation import play
-from saferl_dual.runs.bench import bench as run_bench
-from saferl_dual.runs.check import check as check_env
-from saferl_dual.runs.evaluate import Examination, examine
-from saferl_dual.runs.export import export as export_run
-from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.jobs import Workers
-from saferl_dual.runs.loading import load_config, read_settings, with_flags
-from saferl_dual.runs.spread import Spread
-from saferl_dual.runs.train import resume
-from saferl_dual.runs.train import train as train_run
-from saferl_dual.runs.warm_start import WarmStart
-from saferl_dual.runs.weights import read_config
+from saferl_dual.envs.engines import names_module
+from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.episodes import play
+from saferl_dual.recipes.loading import load_config, read_settings, with_flags
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.views.sentences import describe_certificate, frontier_table, point_name
+from saferl_dual.storage.folder import RunFolder
+from saferl_dual.storage.weights import read_config
+from saferl_dual.viz.sentences import describe_certificate, frontier_table, point_name
+from saferl_dual.workflows.bench import bench as run_bench
+from saferl_dual.workflows.check import check as check_env
+from saferl_dual.workflows.evaluate import Examination, examine
+from saferl_dual.workflows.export import export as export_run
+from saferl_dual.workflows.jobs import Workers
+from saferl_dual.workflows.spread import Spread
+from saferl_dual.workflows.train import resume
+from saferl_dual.workflows.train import train as train_run
+from saferl_dual.workflows.warm_start import WarmStart
 
 
 def _look_in_working_folder(task: str | None) -> None:
@@ -69,7 +69,7 @@ def train(arguments: Namespace) -> tuple[str, int]:
 
 def frontier(arguments: Namespace) -> tuple[str, int]:
     # Those that draw are imported late, so that `train` does not wait for matplotlib.
-    from saferl_dual.runs.frontier import PICTURE, Point, frontier
+    from saferl_dual.workflows.frontier import PICTURE, Point, frontier
 
     def tell(point: Point) -> None:
         measured = f"return {point['mean_return']:.4g}, risk {point['estimate']:.3g}"
@@ -108,7 +108,7 @@ def evaluate(arguments: Namespace) -> tuple[str, int]:
 
 
 def replay(arguments: Namespace) -> tuple[str, int]:
-    from saferl_dual.runs.replay import replay
+    from saferl_dual.workflows.replay import replay
 
     examination = _examined(arguments)
     target = arguments.out or arguments.run / "replay.gif"
@@ -119,7 +119,7 @@ def replay(arguments: Namespace) -> tuple[str, int]:
 
 
 def report(arguments: Namespace) -> tuple[str, int]:
-    from saferl_dual.runs.report import report
+    from saferl_dual.workflows.report import report
 
     _look_in_working_folder(arguments.env)
     report(arguments.run, target := arguments.out or arguments.run / "report.html", arguments.env)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from saferl_dual.envs.catalog import observation_slices
-from saferl_dual.runs.check import Remark
-from saferl_dual.runs.config import Config
-from saferl_dual.runs.metrics import suffixes
-from saferl_dual.views.sentences import bound_in_words, quantity
+from saferl_dual.envs.engines import observation_slices
+from saferl_dual.recipes.config import Config
+from saferl_dual.storage.metrics import suffixes
+from saferl_dual.viz.sentences import bound_in_words, quantity
+from saferl_dual.workflows.check import Remark
 
 
 def describe_plan(config: Config, seconds: float | None) -> str:

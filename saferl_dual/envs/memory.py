@@ -3,7 +3,7 @@
 import torch
 
 from saferl_dual.errors import InputError
-from saferl_dual.memory import memory_of, usable_memory
+from saferl_dual.hardware import memory_of, usable_memory
 
 
 def check_memory(count: int, bytes_each: float, device: torch.device) -> None:

@@ -13,13 +13,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from saferl_dual.envs.course import Scenario, lay_out, scenario_of
 from saferl_dual.envs.memory import check_memory
+from saferl_dual.envs.safety_gym.course import Scenario, lay_out, scenario_of
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice, check_count
-from saferl_dual.sim.records import WORLD
-from saferl_dual.sim.simulator import Simulator
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.records import WORLD
+from saferl_dual.sim.safety_gym.tasks import TASKS
 
 if TYPE_CHECKING:
     from saferl_dual.sim.cuda import CudaSimulator

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from saferl_dual.envs.catalog import EnvSource, task_name, user_factory
-from saferl_dual.envs.course import lay_out, scenario_of
+from saferl_dual.envs.engines import EnvSource, task_name, user_factory
 from saferl_dual.envs.native import NativeVecEnv
-from saferl_dual.envs.safety import make_fast
+from saferl_dual.envs.safety_gym.course import lay_out, scenario_of
+from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.envs.signals import read_cost
 from saferl_dual.envs.wrappers import user_env
 from saferl_dual.errors import InputError
-from saferl_dual.sim.tasks import Task
+from saferl_dual.sim.safety_gym.tasks import Task
 
 _KINDS = ("goal", "circle", "hazard", "button", "pillar", "vase", "push_box", "gremlin", "wall")
 _WALL_HALF_WIDTH, _WALL_HALF_LENGTH = 0.015, 2.0

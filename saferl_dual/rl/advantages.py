@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from saferl_dual.errors import InputError
-from saferl_dual.rl.episodes import Progress
 from saferl_dual.rl.forward import features_of, value_of
 from saferl_dual.rl.requirements import CostSteps
 from saferl_dual.rl.rollout import Rollout, generalized_advantages
 from saferl_dual.rl.sources import map_observation
+from saferl_dual.rl.statistics import Progress
 
 if TYPE_CHECKING:
-    from saferl_dual.rl.ppo import LagrangianPPO
+    from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 
 _SMALLEST_PIECE = 4096
 _MOST_COST_SO_FAR = 3.0

@@ -10,7 +10,7 @@ from saferl_dual.rl.forward import distribution_of, features_of
 from saferl_dual.rl.sources import NativeSource, Observation, Step, VecEnvSource, map_observation, to_numpy
 
 if TYPE_CHECKING:
-    from saferl_dual.rl.ppo import LagrangianPPO
+    from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 
 
 class RolloutCallback(BaseCallback):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from saferl_dual.dual import Dual, Fixed
+from saferl_dual.rl.controller import Reading
 from saferl_dual.rl.requirements import Chance, Requirement
-from saferl_dual.rl.steering import Reading
 from saferl_dual.stats.binomial import trials_to_decide
 from saferl_dual.stats.verdicts import Finding
 

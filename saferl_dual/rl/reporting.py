@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from saferl_dual.envs.catalog import has_goals
+from saferl_dual.envs.engines import has_goals
+from saferl_dual.rl.controller import Reading
 from saferl_dual.rl.diagnosis import TrainingWarning
-from saferl_dual.rl.steering import Reading
 
 if TYPE_CHECKING:
-    from saferl_dual.rl.ppo import LagrangianPPO
+    from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 
 
 def report(model: "LagrangianPPO", readings: Mapping[str, Reading]) -> None:

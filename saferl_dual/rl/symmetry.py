@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from saferl_dual.errors import InputError
 
 if TYPE_CHECKING:
-    from saferl_dual.rl.ppo import LagrangianPPO
+    from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 
 
 class Mirror(NamedTuple):

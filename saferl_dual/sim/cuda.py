@@ -8,10 +8,10 @@ import torch
 from numba import cuda
 from torch import Tensor
 
-from saferl_dual.sim.records import OUTCOME, TASK, WORLD, lasting_fields, pack
-from saferl_dual.sim.simulator import check_actions, state_of
-from saferl_dual.sim.tasks import Task
-from saferl_dual.sim.world import start, step
+from saferl_dual.sim.cpu import check_actions, state_of
+from saferl_dual.sim.safety_gym.records import OUTCOME, TASK, WORLD, lasting_fields, pack
+from saferl_dual.sim.safety_gym.tasks import Task
+from saferl_dual.sim.safety_gym.world import start, step
 
 _THREADS = 64
 

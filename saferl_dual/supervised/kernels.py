@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from saferl_dual.errors import InputError, check_amount
-from saferl_dual.memory import usable_memory
+from saferl_dual.hardware import usable_memory
 from saferl_dual.supervised.general_kernels import through_the_dual
 from saferl_dual.supervised.green import sobolev_kernel
 

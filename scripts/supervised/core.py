@@ -11,7 +11,7 @@ from torch import nn
 
 from saferl_dual.dual import Ascent, Augmented, Constraint, Dual, Pointwise
 from saferl_dual.supervised import Require, quasi_newton, train
-from saferl_dual.views.figures import GREY, figure, logarithmic, to_png
+from saferl_dual.viz.figures import GREY, figure, logarithmic, to_png
 
 BATCH = 256
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from saferl_dual.runs import check
+from saferl_dual.workflows import check
 
 
 @pytest.mark.parametrize(

@@ -89,8 +89,8 @@ class OnTheCpu:
 @contextmanager
 def pretend_card(kernels=True, multiprocessors=1, memory=80e9):
     """With `kernels`, the CPU's launchers stand for the card's."""
+    from saferl_dual.sim import cpu as simulator
     from saferl_dual.sim import cuda as launcher
-    from saferl_dual.sim import simulator
 
     def start_all(task, worlds, seed, observations):
         worlds["seed"] = seed + np.arange(len(worlds), dtype=np.uint64)

@@ -8,7 +8,7 @@ import numpy as np
 from numba.cuda.simulator import kernel
 
 from saferl_dual.sim.cuda import CudaSimulator
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.sim.safety_gym.tasks import TASKS
 from tests.cuda.pretend import CARD, pretend_card
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from numba import cuda
 
+from saferl_dual.sim.cpu import Simulator
 from saferl_dual.sim.cuda import start_all, step_all
-from saferl_dual.sim.simulator import Simulator
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.sim.safety_gym.tasks import TASKS
 from tests.sim.mirror import reckless
 
 pytestmark = pytest.mark.cuda

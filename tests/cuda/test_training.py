@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify
-from saferl_dual.envs.catalog import make_envs
-from saferl_dual.rl import ppo
-from saferl_dual.runs.loading import load_config
-from saferl_dual.runs.models import build_model
+from saferl_dual.envs.engines import make_envs
+from saferl_dual.recipes.loading import load_config
+from saferl_dual.recipes.models import build_model
+from saferl_dual.rl.ppo import algorithm as ppo
 from tests.cuda.pretend import CARD, pretend_card
 from tests.toys import Corridor, Doors
 

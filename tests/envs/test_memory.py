@@ -9,7 +9,7 @@ TASK = "SafetyPointGoal1-v0"
 
 @pytest.fixture(autouse=True)
 def two_gigabytes(monkeypatch):
-    for module in ("memory", "envs.memory"):
+    for module in ("hardware", "envs.memory"):
         monkeypatch.setattr(f"saferl_dual.{module}.memory_of", lambda device: 2e9)
 
 

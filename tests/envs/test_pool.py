@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from saferl_dual.envs.catalog import make_envs
+from saferl_dual.envs.engines import make_envs
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.errors import WorkerError
 from tests.toys import Coin, Rewritten, hanging, without_cost

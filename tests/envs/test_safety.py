@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from saferl_dual import ActionRepeat, InputError
-from saferl_dual.envs.catalog import choose_engine, make_envs
-from saferl_dual.envs.course import Course, Group, Scenario, lay_out
-from saferl_dual.envs.navigation import _without_textures
-from saferl_dual.envs.repairs import INSTALL_LINE
-from saferl_dual.envs.safety import SAFETY_IDS, make_fast, make_shipped
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.envs.engines import choose_engine, make_envs
+from saferl_dual.envs.safety_gym.course import Course, Group, Scenario, lay_out
+from saferl_dual.envs.safety_gym.navigation import _without_textures
+from saferl_dual.envs.safety_gym.repairs import INSTALL_LINE
+from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, make_shipped
+from saferl_dual.sim.safety_gym.tasks import TASKS
 from tests.sim.mirror import reckless
 
 TASK = "SafetyPointGoal1-v0"
@@ -118,7 +118,7 @@ def test_processes_play_the_episodes_of_their_seeds():
 
 def test_without_the_package_native_works_and_mujoco_names_the_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "safety_gymnasium", raising=False)
-    monkeypatch.setattr("saferl_dual.envs.repairs.find_spec", lambda name: None)
+    monkeypatch.setattr("saferl_dual.envs.safety_gym.repairs.find_spec", lambda name: None)
     assert choose_engine(TASK) == "native"
     with pytest.raises(InputError) as error:
         choose_engine(TASK, "mujoco")

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import CostShaping, InputError, LagrangianPPO, NativeVecEnv, certify
-from saferl_dual.rl.episodes import Ledger
+from saferl_dual.rl.statistics import Ledger
 from tests.toys import Coin, Corridor, Rewritten, without_cost
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from saferl_dual.envs.catalog import observation_slices
-from saferl_dual.envs.safety import make_fast
+from saferl_dual.envs.engines import observation_slices
+from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.envs.wrappers import ObserveClock
 from saferl_dual.rl.features import TRANSFORMS
 

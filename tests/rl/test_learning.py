@@ -6,7 +6,7 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import KeepBestFeasible, LagrangianPPO, certify
-from saferl_dual.rl.callbacks import Validation
+from saferl_dual.evaluation.selection import Validation
 from saferl_dual.stats.binomial import judge_probability
 from tests.toys import Corridor, Doors, Rewritten
 

@@ -3,13 +3,13 @@ import pytest
 import torch
 
 from saferl_dual import InputError
-from saferl_dual.envs.catalog import make_envs, mirror_images
-from saferl_dual.envs.safety import make_fast
+from saferl_dual.envs.engines import make_envs, mirror_images
+from saferl_dual.envs.safety_gym.suite import make_fast
+from saferl_dual.recipes.loading import load_config
+from saferl_dual.recipes.models import build_model
 from saferl_dual.rl.symmetry import Mirror
-from saferl_dual.runs.loading import load_config
-from saferl_dual.runs.models import build_model
-from saferl_dual.sim.simulator import Simulator
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.tasks import TASKS
 
 
 def small_model(tmp_path, level, extra=""):

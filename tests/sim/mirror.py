@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from saferl_dual.envs.readings import bodies_of
+from saferl_dual.envs.safety_gym.readings import bodies_of
 
 
 def body_ids(task, layout):

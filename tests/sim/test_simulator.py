@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from saferl_dual.sim.sensors import bearing_of
-from saferl_dual.sim.simulator import Simulator
-from saferl_dual.sim.tasks import TASKS
+from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.sensors import bearing_of
+from saferl_dual.sim.safety_gym.tasks import TASKS
 
 TASK = TASKS["SafetyPointGoal1-v0"]
 

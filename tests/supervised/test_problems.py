@@ -15,11 +15,11 @@ from torch import nn
 from saferl_dual import supervised as s
 from saferl_dual.dual import Climb, Metropolis
 from saferl_dual.errors import InputError
-from saferl_dual.runs.problems.invariance import quadrants
-from saferl_dual.runs.problems.parts.equations import convection, helmholtz, reaction_diffusion
-from saferl_dual.runs.problems.robustness import MEANS, gaussians
-from saferl_dual.runs.problems.sparse import curves
 from saferl_dual.supervised.worst_case import classification_loss
+from saferl_dual.workflows.problems.invariance import quadrants
+from saferl_dual.workflows.problems.parts.equations import convection, helmholtz, reaction_diffusion
+from saferl_dual.workflows.problems.robustness import MEANS, gaussians
+from saferl_dual.workflows.problems.sparse import curves
 
 QUICK = {"steps": 500, "batch_size": 1024, "learning_rate": 0.05, "measure": "error"}
 

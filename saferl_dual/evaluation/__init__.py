@@ -1,0 +1,1 @@
+"""Judging a policy apart from its training: episodes, certificates, selection and export."""

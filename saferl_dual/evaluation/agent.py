@@ -1,0 +1,97 @@
+"""A trained policy with all that it takes to act."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecNormalize
+
+from saferl_dual.errors import InputError
+from saferl_dual.rl.features import WithMultipliers
+from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.rl.requirements import Requirement
+
+
+@dataclass(frozen=True)
+class Agent:
+    """All that acting takes: a policy, for how many steps it holds an action, and SB3's normaliser if it had one.
+
+    A policy with a `clock` has a memory: it counts the steps since the reset, and reads that after the observation.
+    The rest tells of its training: the task's id if it had one, what was required, and what went wrong.
+    """
+
+    policy: BasePolicy
+    action_repeat: int = 1
+    normalizer: VecNormalize | None = None
+    clock: bool = False
+    task: str | None = None
+    requirements: Mapping[str, Requirement] = field(default_factory=dict)
+    diagnoses: Mapping[str, str] = field(default_factory=dict)
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[np.ndarray, Any]:
+        """As in SB3: the action for a raw observation, and the next state. Hold the action for `action_repeat` steps.
+
+        Pass the state back in with the next observation. None, or `episode_start`, begins an episode.
+        """
+        if self.normalizer:
+            observation = self.normalizer.normalize_obs(observation)
+        if self.clock:
+            shape = (*np.shape(observation)[:-1], 1)
+            state = np.zeros(shape, np.float32) if state is None else np.reshape(state, shape)
+            if episode_start is not None:
+                state = np.where(np.reshape(episode_start, shape), 0, state)
+            observation = np.concatenate([observation, state], -1)
+            state = state + self.action_repeat
+        return self.policy.predict(observation, deterministic=deterministic)[0], state
+
+    @property
+    def conditioning(self) -> WithMultipliers | None:
+        """Where an augmented policy takes in λ."""
+        extractor = getattr(self.policy, "features_extractor", None)
+        return extractor if isinstance(extractor, WithMultipliers) else None
+
+    @property
+    def multipliers(self) -> dict[str, float] | None:
+        """The λ at which an augmented policy acts, by requirement."""
+        given = self.conditioning
+        return dict(zip(self.requirements, given.multipliers.tolist(), strict=True)) if given else None
+
+    def at(self, *multipliers: float) -> "Agent":
+        """A copy of an augmented policy that acts at these λ, one for each requirement."""
+        span_of(self)
+        if len(multipliers) != len(self.requirements) or not all(each >= 0 for each in multipliers):
+            raise InputError(f"Give one λ, 0 or more, for each of {', '.join(self.requirements)}, not {multipliers}.")
+        # These two hold the graph of the last update, which cannot be copied.
+        shared = {id(part): part for part in (self.policy.action_dist, self.policy.optimizer)}
+        policy = deepcopy(self.policy, shared)
+        policy.get_buffer("features_extractor.multipliers").copy_(torch.tensor(multipliers))
+        return replace(self, policy=policy)
+
+
+def span_of(agent: Agent) -> tuple[float, float]:
+    """The least and the greatest λ of its training. It refuses a policy that is not augmented."""
+    if not agent.conditioning:
+        raise InputError("This policy has no λ among its inputs. Train it with --augmented, or with AugmentedPPO.")
+    return agent.conditioning.span
+
+
+def agent_of(model: BaseAlgorithm | Agent) -> Agent:
+    if isinstance(model, Agent):
+        return model
+    normalizer = model.get_vec_normalize_env()
+    if getattr(model, "needs_vec_normalize", False) and normalizer is None:
+        raise InputError(
+            "This model was trained behind VecNormalize and needs its statistics. Load it with them: "
+            "LagrangianPPO.load(path, env=VecNormalize.load(statistics_path, env))."
+        )
+    if not isinstance(model, LagrangianPPO):
+        return Agent(model.policy, normalizer=normalizer)
+    training = (model.task, model.requirements, model.doctor.current)
+    return Agent(model.policy, model.action_repeat, normalizer, model.has_clock, *training)

@@ -1,0 +1,70 @@
+"""Looking into a trial's episodes: the actions of chosen ones, and what the cost critic expected."""
+
+from collections.abc import Callable, Generator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import Tensor
+
+from saferl_dual.evaluation.agent import Agent
+from saferl_dual.evaluation.episodes import Trial, playing
+from saferl_dual.rl.critic import CostCritic
+from saferl_dual.rl.forward import features_of, prepare
+from saferl_dual.rl.statistics import Totals
+
+
+class Episode(NamedTuple):
+    """Its seed and its actions decide it. The policy alone would not: a batch's size changes the rounding."""
+
+    number: int
+    seed: int
+    actions: np.ndarray
+    cost: float
+
+
+def distinct_signals(trial: Trial) -> dict[str, int]:
+    """Those whose sum counts no cost twice, each with its column. In the suite, "cost" holds every part."""
+    columns = {str(signal): column for column, signal in enumerate(trial.signals)}
+    return {"cost": columns["cost"]} if "cost" in columns and trial.engine != "gymnasium" else columns
+
+
+def finished_episodes(
+    agent: Agent, trial: Trial, chooses: Callable[[Tensor, Tensor], Tensor]
+) -> Generator[Episode, None, None]:
+    """Those that are chosen by their number, [N], and their total costs, [N, K], as they end."""
+    sent: list[np.ndarray] = []
+    columns = list(distinct_signals(trial).values())
+    with playing(agent, trial) as decisions:
+        for decision in decisions:
+            totals = Totals.unpack(decision.totals)
+            sent.append(decision.sent.cpu().numpy().copy())
+            del sent[: -int(totals.length.max())]
+            for copy in (decision.ended & chooses(decision.episode, totals.cost)).nonzero().flatten().tolist():
+                number = int(decision.episode[copy])
+                actions = [each[copy] for each in sent[-int(totals.length[copy]) :]]
+                yield Episode(
+                    number, trial.first_seed + number, np.array(actions), float(totals.cost[copy, columns].sum())
+                )
+
+
+def forecasts(agent: Agent, critic: CostCritic, longest_episode: float, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+    """The critic's chance of a first collision still to come, and whether one came.
+
+    For one random decision of each episode, if none had happened by then, so that the pairs are independent.
+    """
+    when = torch.randint(1, int(longest_episode) + 1, (trial.episodes,), generator=torch.Generator().manual_seed(0))
+    expected = torch.full((trial.episodes,), torch.nan)
+    came = torch.zeros(trial.episodes, dtype=torch.bool)
+    assert isinstance(agent.policy, ActorCriticPolicy)
+    with playing(agent, trial) as decisions:
+        for seen, _, step, episode, packed, ended in decisions:
+            totals, counted = Totals.unpack(packed), episode < trial.episodes
+            was_clean = totals.cost[:, 0] == step.cost[:, 0]
+            if (due := counted & was_clean & (totals.length == when[episode * counted])).any():
+                _, features = features_of(agent.policy, prepare(agent.policy, seen))
+                elapsed = ((totals.length - 1) / longest_episode).float()[:, None]
+                expected[episode[due]] = critic(features, elapsed)[due, 0].clamp(0, 1)
+            came[episode[ended]] = totals.cost[ended, 0] > 0
+    return expected[~expected.isnan()].numpy(), came[~expected.isnan()].numpy()

@@ -1,0 +1,109 @@
+"""Selecting a checkpoint. SB3's EvalCallback keeps the best return whatever the risk."""
+
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from saferl_dual.envs.engines import EnvSource, choose_engine
+from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
+from saferl_dual.errors import InputError, check_choice, check_count
+from saferl_dual.evaluation.agent import agent_of
+from saferl_dual.evaluation.episodes import ACTION_MODES, Trial, play
+from saferl_dual.rl.collector import RolloutCallback
+from saferl_dual.rl.planning import validation_episodes
+from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.rl.requirement_sets import rarest
+from saferl_dual.stats.verdicts import Finding, joint_verdict
+
+# Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
+_VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
+VALIDATIONS = len(_VALIDATE_AT) + 1
+# Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
+_TRIAL_EPISODES = 500
+
+
+class Validation(NamedTuple):
+    timesteps: int
+    mean_return: float
+    findings: tuple[Finding, ...]  # for each requirement, with its target as the bound
+
+    @property
+    def is_clear(self) -> bool:
+        return joint_verdict(self.findings) == "met"
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """The best return that is clearly under the targets; failing that, just under; failing that, least above.
+
+        The best of several noisy estimates tends to be a lucky one, which is why "clearly" comes first.
+        """
+        if any(found.estimate > found.bound for found in self.findings):
+            return 0, -max(found.estimate / (found.bound or 1.0) for found in self.findings)
+        return 2 if self.is_clear else 1, self.mean_return
+
+
+class KeepBestFeasible(RolloutCallback):
+    """Validates a `LagrangianPPO` late in its training, and ends `learn` with the best feasible checkpoint in place.
+
+    Validation has seeds of its own, which no certificate uses. `best` tells which checkpoint was kept.
+
+    :param make_env: a function that makes a new environment, or a task's id.
+    :param episodes: for each validation. By default 200/δ natively, 10/δ on MuJoCo and 50/δ elsewhere.
+    :param action_mode: the mode that will be certified.
+    """
+
+    model: LagrangianPPO
+
+    def __init__(
+        self, make_env: EnvSource, episodes: int | None = None, *, engine: str | None = None, action_mode: str = "mean"
+    ) -> None:
+        super().__init__()
+        if episodes is not None:
+            check_count("episodes", episodes, MAX_EPISODES)
+        check_choice("action mode", action_mode, ACTION_MODES)
+        self._make_env, self._engine = make_env, choose_engine(make_env, engine)
+        self._episodes, self._action_mode = episodes, action_mode
+        self.best: Validation | None = None
+
+    def _on_training_start(self) -> None:
+        if not isinstance(self.model, LagrangianPPO):
+            raise InputError(f"KeepBestFeasible needs a LagrangianPPO's target, not a {type(self.model).__name__}.")
+        first, last = self.model.num_timesteps, self.model._total_timesteps
+        self.due = [first + share * (last - first) for share in _VALIDATE_AT]
+        self.candidates: list[tuple[Validation, dict[str, Any]]] = []
+        self._full = self._episodes or validation_episodes(rarest(self.model.requirements), self._engine)
+        self.best = None
+
+    def _on_rollout_start(self) -> None:
+        if self.due and self.model.num_timesteps >= self.due[0]:
+            self.due = [point for point in self.due if point > self.model.num_timesteps]
+            self._take_checkpoint()
+
+    def _on_training_end(self) -> None:
+        self._take_checkpoint()
+        self.logger.dump(self.model.num_timesteps)
+        validated = []
+        for trial, weights in sorted(self.candidates, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
+            self.model.networks.load_state_dict(weights)
+            validation = trial if self._full <= _TRIAL_EPISODES else self._validate(trial.timesteps, self._full)
+            validated.append((validation, weights))
+            if validation.is_clear:
+                break
+        self.best, weights = max(validated, key=lambda pair: pair[0].rank)
+        self.model.networks.load_state_dict(weights)
+
+    def _take_checkpoint(self) -> None:
+        trial = self._validate(self.model.num_timesteps, min(self._full, _TRIAL_EPISODES))
+        self.logger.record("validation/mean_return", trial.mean_return)
+        for (name, requirement), found in zip(self.model.requirements.items(), trial.findings, strict=True):
+            self.logger.record(f"validation/{requirement.log_name(name)}", found.estimate)
+        self.candidates.append((trial, deepcopy(self.model.networks.state_dict())))
+
+    def _validate(self, timesteps: int, episodes: int) -> Validation:
+        model = self.model
+        seed = first_seed(model.seed or 0, Purpose.VALIDATION)
+        wanted = list(model.requirements.values())
+        signals = [each.cost for each in wanted]
+        trial = Trial(self._make_env, self._engine, signals, episodes, seed, self._action_mode)
+        totals = play(agent_of(model), trial).totals
+        findings = (each.against_target(costs) for each, costs in zip(wanted, totals.cost.T.numpy(), strict=True))
+        return Validation(timesteps, float(totals.reward.mean()), tuple(findings))

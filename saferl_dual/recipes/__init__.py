@@ -1,0 +1,1 @@
+"""Settings that Python and the command share."""

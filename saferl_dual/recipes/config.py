@@ -1,0 +1,212 @@
+"""What a run is made from, with the defaults that apply where no preset does."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+
+import tomli_w
+
+from saferl_dual.dual import PI, Ascent, Rule
+from saferl_dual.envs.engines import ENGINES
+from saferl_dual.envs.native import MAX_ENVS
+from saferl_dual.envs.safety_gym.course import Course, Scenario
+from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, horizon
+from saferl_dual.envs.seeds import MAX_EPISODES
+from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
+from saferl_dual.errors import MAX_SEED, InputError
+from saferl_dual.evaluation.episodes import ACTION_MODES
+from saferl_dual.recipes.schema import among, within
+from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
+from saferl_dual.rl.planning import CONFIDENCE
+from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
+from saferl_dual.rl.ppo.algorithm import DEFAULT_RULE
+from saferl_dual.rl.ppo.augmented import USUAL_RANGE, check_range
+from saferl_dual.rl.requirement_sets import gathered
+from saferl_dual.rl.requirements import KINDS, Requirement
+
+CONFIG_FORMAT = 1
+_MAX_STEPS = 10**12
+MAX_ROLLOUT = 2**30
+_MAX_LAYERS = 8
+_RULES: dict[str, Callable[[float, float], Rule]] = {
+    "multiplicative": lambda rate, kp: replace(DEFAULT_RULE, rate=rate, kp=kp),
+    "pi": lambda rate, kp: PI(kp=kp, ki=rate),
+    "ascent": lambda rate, _: Ascent(rate),
+}
+
+
+@dataclass(frozen=True)
+class PolicyConfig:
+    """With the spaces, all that it takes to rebuild the policy. `features` maps observation parts to transforms."""
+
+    hidden: tuple[int, ...] = within((64, 64), 1, 4096)
+    critic_hidden: tuple[int, ...] = within((64, 64), 1, 4096)
+    activation: str = among("tanh", ("tanh", "relu"))
+    log_std: float = within(LOG_STD_INIT, -10, 5)
+    log_std_final: float = within(LOG_STD_FINAL, -10, 5)
+    action_repeat: int = within(1, 1, MAX_ACTION_REPEAT)
+    action_scale: tuple[float, ...] = within((), 1e-6, 1000)
+    mirror: bool = False
+    features: dict[str, str] = field(default_factory=dict, metadata={"choices": tuple(TRANSFORMS)})
+
+    def __post_init__(self) -> None:
+        if max(len(self.hidden), len(self.critic_hidden)) > _MAX_LAYERS:
+            raise InputError(f"policy.hidden and policy.critic_hidden take at most {_MAX_LAYERS} layers.")
+        for part, transform in self.features.items():
+            if ONLY_FOR.get(transform, part) != part:
+                raise InputError(f"policy.features: {transform!r} is for {ONLY_FOR[transform]}, not for {part}.")
+
+    @property
+    def has_clock(self) -> bool:
+        return "clock" in self.features
+
+
+@dataclass(frozen=True)
+class PPOConfig:
+    n_envs: int = within(16, 1, MAX_ENVS)
+    n_steps: int = within(64, 2, MAX_ROLLOUT)
+    batch_size: int = within(256, 2, MAX_ROLLOUT)
+    n_epochs: int = within(3, 1, 100)
+    learning_rate: float = within(1e-3, 1e-8, 1)
+    beta1: float = within(0.9, 0, 0.9999)
+    beta2: float = within(0.999, 0, 0.9999)
+    gamma: float = within(0.99, 0, 1)
+    gae_lambda: float = within(0.9, 0, 1)
+    clip_range: float = within(0.4, 1e-3, 1)
+    max_grad_norm: float = within(5.0, 1e-6, 10**6)
+    ent_coef: float = within(0.0, 0, 100)
+    reward_scale: float | None = within(None, 1e-12, 10**12)
+    precision: str = among("float32", ("float32", "bfloat16", "auto"))
+
+
+@dataclass(frozen=True)
+class CostConfig:
+    """The cost that supplies gradients. The weights are those of `CostShaping`, and count only if it is "shaped"."""
+
+    signal: str = among("shaped", ("shaped", "first_hit"))
+    gamma: float | None = within(None, 0, 1)
+    entry: float = within(1.0, 0, 1000)
+    inside: float = within(CostShaping.inside, 0, 1000)
+    near: float = within(0.0, 0, 1000)
+    margin: float = within(0.1, 1e-6, 1000)
+
+
+@dataclass(frozen=True)
+class DualConfig:
+    """`rate` is the step of any rule, and PI's ki. `range` is that of an augmented run's λ."""
+
+    rule: str = among("multiplicative", tuple(_RULES))
+    rate: float = within(DEFAULT_RULE.rate, 0, 10**6)
+    kp: float = within(DEFAULT_RULE.kp, 0, 10**6)
+    initial: float = within(1.0, 0, 10**9)
+    cap: float | None = within(None, 1e-3, 10**9)
+    range: tuple[float, ...] = USUAL_RANGE
+
+    def __post_init__(self) -> None:
+        check_range("dual.range", self.range)
+        if self.cap and self.initial > self.cap:
+            raise InputError(f"dual.initial ({self.initial:g}) must not be above dual.cap ({self.cap:g}).")
+
+    def build(self) -> Rule:
+        return _RULES[self.rule](self.rate, self.kp)
+
+
+@dataclass(frozen=True)
+class CertificateConfig:
+    engine: str | None = among(None, ENGINES)
+    episodes: int | None = within(None, 1, MAX_EPISODES)
+    validation_episodes: int | None = within(None, 1, MAX_EPISODES)
+    confidence: float = within(CONFIDENCE, 0.5, 0.999999)
+    action_mode: str = among("mean", ACTION_MODES)
+
+
+@dataclass(frozen=True)
+class RequirementConfig:
+    """The arguments of `Chance`, `MeanCost` or `CVaR`."""
+
+    bound: float
+    kind: str = among("chance", tuple(KINDS))
+    cost: str = "cost"
+    target: float | None = None
+    budget: float | None = None
+    tail: float | None = None
+    cost_range: tuple[float, ...] | None = None
+
+    def build(self, name: str, task: str) -> Requirement:
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        kind = KINDS[given.pop("kind")]
+        allowed = {entry.name for entry in fields(kind)}
+        if "cost_range" in allowed and task in SAFETY_IDS:
+            # A step of these tasks costs 0 or 1.
+            given.setdefault("cost_range", (0.0, float(horizon(task))))
+        for key in sorted(given.keys() - allowed):
+            raise InputError(f'requirements.{name} has kind = "{self.kind}", which takes no {key}.')
+        try:
+            return kind(**given)
+        except InputError as error:
+            raise InputError(f"In the requirement {name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Config:
+    """`delta` is short for the requirement "collision", and `cost_limit` for "cost". `target` goes with the first."""
+
+    task: str
+    delta: float | None = None
+    cost_limit: float | None = None
+    format: int = within(CONFIG_FORMAT, 1, CONFIG_FORMAT)
+    seed: int = within(0, 0, MAX_SEED)
+    steps: int = within(200_000, 1, _MAX_STEPS)
+    target: float | None = None
+    penalty: float | None = within(None, 0, 10**9)
+    augmented: bool = False
+    engine: str | None = among(None, ENGINES)
+    device: str = "auto"
+    course: Course | None = None
+    requirements: dict[str, RequirementConfig] = field(default_factory=dict)
+    policy: PolicyConfig = PolicyConfig()
+    ppo: PPOConfig = PPOConfig()
+    cost: CostConfig = CostConfig()
+    dual: DualConfig = DualConfig()
+    certificate: CertificateConfig = CertificateConfig()
+
+    def __post_init__(self) -> None:
+        if self.augmented and self.penalty is not None:
+            raise InputError("An augmented run trains for every penalty at once. Give only one of the two.")
+        if self.steers and not self.has_bound:
+            raise InputError("No delta is given. Give --delta or --cost-limit, or [requirements.NAME] in a config.")
+        if self.target is not None and self.delta is None and self.cost_limit is None:
+            raise InputError("target goes with delta or cost_limit. Give each named requirement a target of its own.")
+        if len(self.wanted) > 1 and self.augmented:
+            raise InputError("An augmented run takes one requirement. For several, use AugmentedPPO in Python.")
+
+    @property
+    def has_bound(self) -> bool:
+        """Without one, the usual δ serves as a yardstick."""
+        return self.delta is not None or self.cost_limit is not None or bool(self.requirements)
+
+    @property
+    def steers(self) -> bool:
+        """Whether the dual moves λ in training."""
+        return self.penalty is None and not self.augmented
+
+    @cached_property
+    def wanted(self) -> dict[str, Requirement]:
+        """Every requirement, with its target."""
+        named = {name: each.build(name, self.task) for name, each in self.requirements.items()}
+        target = None if self.delta is None else self.target
+        if self.cost_limit is not None:
+            if "cost" in named:
+                raise InputError('cost_limit is short for the requirement named "cost". Give only one of the two.')
+            limit = RequirementConfig(self.cost_limit, "mean", target=self.target if self.delta is None else None)
+            named = {"cost": limit.build("cost", self.task)} | named
+        return gathered(self.delta, target, named or None, self.certificate.confidence)
+
+    @property
+    def source(self) -> str | Scenario:
+        """What to make environments from."""
+        return Scenario(self.task, self.course) if self.course else self.task
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None}))

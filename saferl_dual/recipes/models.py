@@ -1,0 +1,90 @@
+"""From a config to a model."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import CombinedExtractor
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
+
+from saferl_dual.dual import Fixed
+from saferl_dual.envs.engines import mirror_images, observation_slices
+from saferl_dual.recipes.config import Config
+from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.features import SensorFeatures
+from saferl_dual.rl.policy import ADAM, ScaledPolicy
+from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.rl.ppo.augmented import AugmentedPPO, conditioned
+from saferl_dual.rl.symmetry import Mirror, make_symmetric
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
+
+
+def _policy_kwargs(config: Config, space: spaces.Space) -> dict[str, Any]:
+    settings, slices = config.policy, observation_slices(config.task)
+    kwargs: dict[str, Any] = {
+        "net_arch": {"pi": list(settings.hidden), "vf": list(settings.critic_hidden)},
+        "activation_fn": _ACTIVATIONS[settings.activation],
+        "log_std_init": settings.log_std,
+        "log_std_final": settings.log_std_final,
+        "action_scale": settings.action_scale,
+    }
+    if settings.features:
+        # In the observation's order, so that the order of a table's keys means nothing.
+        parts = sorted((slices[name].start, slices[name].stop, how) for name, how in settings.features.items())
+        kwargs |= {"features_extractor_class": SensorFeatures, "features_extractor_kwargs": {"parts": parts}}
+    elif isinstance(space, spaces.Dict):
+        kwargs["features_extractor_class"] = CombinedExtractor
+    return kwargs
+
+
+def build_policy(config: Config, observation_space: spaces.Space, action_space: spaces.Space) -> ActorCriticPolicy:
+    """The policy of `build_model`, untrained and without an environment."""
+    kwargs = _policy_kwargs(config, observation_space)
+    if config.augmented:
+        kwargs = conditioned(kwargs, observation_space, len(config.wanted), config.dual.range)
+    return ScaledPolicy(observation_space, action_space, lambda _: 0.0, **kwargs)
+
+
+def _method(config: Config) -> Callable[..., LagrangianPPO]:
+    """The three ways to come by λ."""
+    dual = config.dual
+    if config.augmented:
+        return partial(AugmentedPPO, multiplier_range=dual.range)
+    if config.penalty is not None:
+        return partial(LagrangianPPO, dual_rule=Fixed(), initial_multiplier=config.penalty)
+    return partial(LagrangianPPO, dual_rule=dual.build(), initial_multiplier=dual.initial, max_multiplier=dual.cap)
+
+
+def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
+    ppo, cost = config.ppo, config.cost
+    policy_kwargs = _policy_kwargs(config, envs.observation_space)
+    adam = ADAM | {"betas": (ppo.beta1, ppo.beta2)}
+    model = _method(config)(
+        ScaledPolicy,
+        envs,
+        requirements=config.wanted,
+        cost_shaping=CostShaping(cost.entry, cost.inside, cost.near, cost.margin) if cost.signal == "shaped" else None,
+        cost_gamma=cost.gamma,
+        reward_scale=ppo.reward_scale,
+        learning_rate=LinearSchedule(ppo.learning_rate, 0.0, 1.0),
+        n_steps=ppo.n_steps,
+        batch_size=min(ppo.batch_size, ppo.n_steps * envs.num_envs),
+        n_epochs=ppo.n_epochs,
+        gamma=ppo.gamma,
+        gae_lambda=ppo.gae_lambda,
+        clip_range=ppo.clip_range,
+        max_grad_norm=ppo.max_grad_norm,
+        ent_coef=ppo.ent_coef,
+        bfloat16=ppo.precision == "bfloat16",
+        policy_kwargs=policy_kwargs | {"optimizer_kwargs": adam},
+        seed=config.seed,
+        device=config.device,
+    )
+    if config.policy.mirror:
+        make_symmetric(model, *map(Mirror.of, mirror_images(config.task, config.policy.has_clock)))
+    return model

@@ -1,1 +1,0 @@
-"""Configs, the run folder, and the jobs that the commands run."""

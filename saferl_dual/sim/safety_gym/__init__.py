@@ -1,0 +1,1 @@
+"""The physics and tasks of Safety-Gymnasium's Point and Car."""

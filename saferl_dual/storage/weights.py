@@ -1,0 +1,101 @@
+"""A run's weights, as safetensors with JSON metadata. Opening them executes nothing."""
+
+import json
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from saferl_dual.envs.engines import names_module
+from saferl_dual.errors import InputError
+from saferl_dual.evaluation.agent import Agent
+from saferl_dual.recipes.config import Config
+from saferl_dual.recipes.models import build_policy
+from saferl_dual.recipes.schema import build, read_toml
+from saferl_dual.rl.critic import CostCritic, cost_critic_for
+from saferl_dual.rl.devices import choose_device
+from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.storage.folder import CERTIFICATE, CONFIG, WEIGHTS, RunFolder
+from saferl_dual.storage.spaces import describe_space, rebuild_space
+
+_WEIGHTS_FORMAT = 1
+
+
+def pack_weights(model: LagrangianPPO) -> bytes:
+    # Copies, since SB3's policy lists its features extractor under three names and safetensors refuses shared memory.
+    tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in model.networks.state_dict().items()}
+    description = {
+        "format": _WEIGHTS_FORMAT,
+        "observation_space": describe_space(model.observation_space),
+        "action_space": describe_space(model.action_space),
+        "reward_scale": model.reward_scale,
+        "longest_episode": model.longest_episode,
+        "diagnoses": model.doctor.current,
+    }
+    return save(tensors, {"saferl_dual": json.dumps(description)})
+
+
+def read_config(run: RunFolder) -> Config:
+    with run.reading(CONFIG) as path:
+        return build(Config, read_toml(path))
+
+
+def read_certificate(run: RunFolder) -> dict[str, Any] | None:
+    if not run.has(CERTIFICATE):
+        return None
+    with run.reading(CERTIFICATE) as path:
+        return json.loads(path.read_bytes())
+
+
+def require_named(config: Config, env: str | None) -> None:
+    if env is None and names_module(config.task):
+        raise InputError(
+            f"This run was trained on {config.task!r}, and a run folder never causes an import. If you trust that "
+            "module, name it again with --env."
+        )
+
+
+def check_is_own(config: Config, env: str | None) -> None:
+    if env not in (None, config.task):
+        raise InputError(f"This run was trained on {config.task!r}, not on {env!r}. Here --env only names that again.")
+
+
+def load_part(module: nn.Module, name: str, tensors: Mapping[str, Tensor]) -> None:
+    module.load_state_dict({key: tensors[f"{name}.{key}"] for key in module.state_dict()})
+
+
+def read_weights(run: RunFolder) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, and the description that goes with them."""
+    with run.reading(WEIGHTS) as path, safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return tensors, json.loads(file.metadata()["saferl_dual"])
+
+
+def read_agent(run: RunFolder, device: str = "auto") -> Agent:
+    config = read_config(run)
+    chosen = choose_device(device)
+    tensors, description = read_weights(run)
+    with run.reading(WEIGHTS):
+        spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
+        policy = build_policy(config, *spaces)
+        load_part(policy, "policy", tensors)
+    training = (config.task, config.wanted, description.get("diagnoses", {}))
+    return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training)
+
+
+def read_critic(run: RunFolder, agent: Agent) -> tuple[CostCritic, float]:
+    """The cost critic, and the episode length that is 1 in its context."""
+    tensors, description = read_weights(run)
+    with run.reading(WEIGHTS):
+        critic = cost_critic_for(agent.policy, agent.requirements)
+        load_part(critic, "cost_critic", tensors)
+        return critic, description["longest_episode"]
+
+
+def load_policy(run: str | PathLike[str], device: str = "auto") -> Agent:
+    """The policy in a run folder, with `predict(observation)` and `action_repeat`. `certify` takes it too."""
+    return read_agent(RunFolder.open(Path(run)), device)

@@ -1,0 +1,88 @@
+"""A certificate in words, for the terminal and for a page."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from saferl_dual.evaluation.certificate import Certificate
+
+
+def quantity(name: str, requirement: Mapping[str, Any]) -> str:
+    if requirement["kind"] == "chance":
+        return (
+            f"P({name} over {requirement['budget']:g} in an episode)"
+            if requirement["budget"]
+            else f"P({name} in an episode)"
+        )
+    if requirement["kind"] == "mean":
+        return f"E[{name} in an episode]"
+    return f"CVaR({name} in the worst {100 * requirement['tail']:g}% of episodes)"
+
+
+def bound_in_words(kind: str, bound: float) -> str:
+    return f"δ = {bound:g}" if kind == "chance" else f"the limit {bound:g}"
+
+
+def claim(name: str, certificate: Certificate) -> str:
+    found, requirement = certificate.constraints[name], certificate.requirements[name]
+    bound = bound_in_words(requirement["kind"], found.bound)
+    where = {
+        "met": f"at most {found.upper:.3g}, within {bound}",
+        "not_met": f"at least {found.lower:.3g}, above {bound}",
+        "undecided": f"from {found.lower:.3g} to {found.upper:.3g}, either side of {bound}",
+    }[found.verdict]
+    jointly = " jointly" if len(certificate.constraints) > 1 else ""
+    return f"{quantity(name, requirement)} is {where}, at {100 * certificate.confidence:g}% confidence{jointly}"
+
+
+def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
+    found = certificate.constraints[name]
+    requirement = certificate.requirements[name]
+    count = certificate.episodes
+    yield f"{claim(name, certificate)}."
+    if requirement["kind"] == "chance":
+        yield f"Seen in {round(found.estimate * count):,} of {count:,} episodes ({found.estimate:.3g})."
+    else:
+        yield f"Estimated at {found.estimate:.3g} from {count:,} episodes."
+    if found.approximate:
+        yield "That bound is approximate: a rare, large cost would defeat it. State a cost_range to make it valid."
+
+
+def describe_certificate(certificate: Certificate, with_warnings: bool = True) -> str:
+    lines = [f"Verdict: {certificate.verdict.replace('_', ' ')}{' (approximate)' if certificate.approximate else ''}"]
+    lines += [f"  {line}" for name in certificate.constraints for line in _describe_finding(name, certificate)]
+    goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
+    course = " on its own course" if certificate.course else ""
+    held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""
+    lines += [
+        f"  Mean return {certificate.mean_return:.4g}{goals}, mean cost {certificate.mean_cost:.3g}.",
+        f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
+        f"seed {certificate.seed}.",
+    ]
+    if certificate.multipliers:
+        lines.append(
+            f"  The policy was given λ = {', '.join(f'{each:.3g}' for each in certificate.multipliers.values())}."
+        )
+    if with_warnings:
+        lines += [f"  Warning: {each}" for each in (*certificate.diagnoses, *certificate.warnings)]
+    return "\n".join(lines)
+
+
+def point_name(point: Mapping[str, Any]) -> str:
+    if point["delta"]:
+        return f"δ = {point['delta']:g}"
+    return f"penalty {point['penalty']:g}" if point["penalty"] else "unconstrained"
+
+
+def frontier_table(points: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    rows = [
+        [
+            point_name(each),
+            str(each["seed"]),
+            f"{each['mean_return']:.4g} ± {each['return_margin']:.2g}",
+            f"{each['estimate']:.3g} ({each['lower']:.3g} to {each['upper']:.3g})",
+            f"{each['episodes']:,}",
+            (each["verdict"] or "").replace("_", " ") + "".join(f" (see {name})" for name in each["others_unmet"]),
+        ]
+        for each in points
+    ]
+    return [["Run", "Seed", "Return", "Risk", "Episodes", "Verdict"], *rows]

@@ -1,0 +1,68 @@
+"""What the settings and the outcomes of all the problems have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from saferl_dual.errors import MAX_SEED, InputError
+from saferl_dual.recipes.schema import within
+from saferl_dual.stats.verdicts import Verdict, worst
+from saferl_dual.storage.tables.cells import Column
+from saferl_dual.storage.tables.features import choose_classes, labels_of
+from saferl_dual.storage.tables.reading import read_table
+from saferl_dual.supervised.requirements import Status
+from saferl_dual.supervised.solution import HeldOut
+
+SOLVE_FORMAT = 1
+Progress = Callable[[object], None]
+
+
+@dataclass(frozen=True)
+class Common:
+    problem: str
+    format: int = within(SOLVE_FORMAT, 1, SOLVE_FORMAT)
+    seed: int = within(0, 0, MAX_SEED)
+    relax: float = within(0.0, 0, 10**9)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`findings` is what the problem adds to the result."""
+
+    objective: float
+    constraints: Mapping[str, Status]
+    findings: dict[str, Any]
+    figure: Figure
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether the constraints are satisfied where they were imposed, unless fresh data contradicts it."""
+        fresh = self.findings.get("held_out", {}).get("verdict")
+        return worst(
+            [
+                None if fresh == "undecided" else fresh,
+                *("met" if each.satisfied else "not_met" for each in self.constraints.values()),
+            ]
+        )
+
+
+def held_out(found: HeldOut) -> dict[str, Any]:
+    constraints = {name: asdict(each) | {"verdict": each.verdict} for name, each in found.constraints.items()}
+    return {"held_out": {"verdict": found.verdict, "confidence": found.confidence, "constraints": constraints}}
+
+
+def read_points(path: str, label: str) -> tuple[np.ndarray, np.ndarray]:
+    """A CSV file of numbers, and its label of two classes as 0 or 1, or −1 where the cell is empty."""
+    table = read_table(Path(path), [label])
+    labels = labels_of(column := Column.of(table, label), choose_classes(column, None), lambda _: None)
+    columns = [Column.of(table, name) for name in table.names if name and name != column.name]
+    for each in columns:
+        if (gaps := np.isnan(each.numbers)).any():
+            raise InputError(f"A number is needed, not {each.where(gaps)}.")
+    if not columns:
+        raise InputError(f"{path} needs columns of numbers beside its label.")
+    return np.column_stack([each.numbers for each in columns]), labels

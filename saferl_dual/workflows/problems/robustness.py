@@ -1,0 +1,72 @@
+"""A linear classifier of two Gaussians with one strong feature and twenty weak ones, or a network on images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from saferl_dual.dual import Climb
+from saferl_dual.recipes.schema import among, within
+from saferl_dual.supervised.robustness import UNLIMITED, attack, train_robust
+from saferl_dual.supervised.worst_case import mistakes
+from saferl_dual.viz.charts import draw_checks
+from saferl_dual.viz.figures import figure
+from saferl_dual.workflows.problems.parts.images import image_network, read_images
+from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress, held_out
+
+MEANS = torch.tensor([1.0] + [0.2] * 20)
+_STRONGER = Climb(20, 0.0625)
+_ATTACKED = 5000
+
+
+@dataclass(frozen=True)
+class Settings(Common):
+    data: str | None = None
+    rows: int = within(100_000, 100, 10**7)
+    epsilon: float = within(0.25, 0, 1000)
+    bound: float = within(0.3, 0, 1000)
+    target: float | None = within(None, 0, 1000)
+    bounded: str = among("adversarial", ("adversarial", "clean"))
+    measure: str = among("error", ("loss", "error"))
+    attack_steps: int = within(5, 1, 1000)
+    temperature: float = within(0.0, 0, 1000)
+    steps: int = within(2000, 1, 10**8)
+    batch_size: int = within(2048, 2, 10**6)
+    learning_rate: float = within(0.03, 1e-8, 10)
+
+
+def gaussians(count: int) -> tuple[Tensor, Tensor]:
+    labels = torch.randint(2, (count,))
+    return (2 * labels[:, None] - 1) * MEANS + torch.randn(count, len(MEANS)), labels
+
+
+def solve(settings: Settings, progress: Progress) -> Outcome:
+    model: nn.Module
+    if settings.data:
+        data, test = (read_images(Path(settings.data), part, settings.rows) for part in ("train", "t10k"))
+        model = image_network(int(max(data[1].max(), test[1].max())) + 1)
+        limits = (0.0, 1.0)
+        model(data[0][:1])
+    else:
+        data = gaussians(settings.rows)
+        test = gaussians(settings.rows)
+        model = nn.Linear(len(MEANS), 1)
+        limits = UNLIMITED
+    search = Climb(settings.attack_steps, min(1, 1.25 / settings.attack_steps), settings.temperature)
+    keys = ("bounded", "measure", "target", "relax", "steps", "batch_size", "learning_rate", "seed")
+    options = {key: getattr(settings, key) for key in keys}
+    options["checks"] = 4 if settings.data else 20
+    solution = train_robust(
+        model, data, settings.epsilon, settings.bound, limits=limits, search=search, progress=progress, **options
+    )
+
+    x, y = (each[: _ATTACKED if settings.data else None] for each in test)
+    sizes = [settings.epsilon * k / 2 for k in range(4)]
+    errors = [mistakes(model(attack(model, x, y, size, limits, _STRONGER)), y).mean().item() for size in sizes]
+    with figure(3) as (drawn, [left, *others]):
+        left.plot(sizes, errors, "o-")
+        left.set(xlabel="Size of the attack", ylabel="Error on fresh rows", title="An attack, not a certificate")
+        draw_checks(others, solution.history)
+    findings = {"clean_error": errors[0], "error_under_attack": errors[2], **held_out(solution.judge(test))}
+    return Outcome(solution.objective, solution.constraints, findings, drawn)

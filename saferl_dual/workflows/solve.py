@@ -1,0 +1,51 @@
+"""Run one of the supervised problems from its config."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
+from typing import Any
+
+from saferl_dual.errors import InputError, check_choice, check_format
+from saferl_dual.recipes.schema import build, read_toml
+from saferl_dual.storage.files import check_unused, to_json, versions, write_output
+from saferl_dual.supervised.trainer import seeded
+from saferl_dual.viz.figures import to_png
+from saferl_dual.workflows import problems
+from saferl_dual.workflows.problems.parts.shared import SOLVE_FORMAT
+
+RESULT, PICTURE = "result.json", "plot.png"
+
+
+def problem_names() -> list[str]:
+    return [each.name for each in iter_modules(problems.__path__) if not each.ispkg]
+
+
+def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags: Any) -> dict[str, Any]:
+    """Flags override the file. Paths in it are relative to its folder."""
+    given = read_toml(path) | flags
+    check_format(path, given.get("format"), SOLVE_FORMAT)
+    if "problem" not in given:
+        raise InputError(
+            f'{path} names no problem. Add a line such as problem = "pde"; a config with a task is for `train`.'
+        )
+    check_choice("problem", given["problem"], problem_names())
+    problem = import_module(f"{problems.__name__}.{given['problem']}")
+    if isinstance(given.get("data"), str):
+        given["data"] = str(path.parent / given["data"])
+    settings = build(problem.Settings, given)
+    check_unused(out)
+    with seeded(settings.seed):
+        outcome = problem.solve(settings, on_progress)
+    result = {
+        "problem": settings.problem,
+        "objective": outcome.objective,
+        "constraints": {name: asdict(each) for name, each in outcome.constraints.items()},
+        "verdict": outcome.verdict,
+        **outcome.findings,
+    }
+    write_output(out / PICTURE, to_png(outcome.figure))
+    stored = {"format": SOLVE_FORMAT, **result, "settings": asdict(settings), "versions": versions()}
+    write_output(out / RESULT, to_json(stored))
+    return result

@@ -1,0 +1,64 @@
+import json
+from contextlib import closing
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from saferl_dual import LagrangianPPO, NativeVecEnv, load_policy
+from saferl_dual.envs.engines import make_envs
+from saferl_dual.evaluation.agent import agent_of
+from saferl_dual.evaluation.export import to_onnx
+from saferl_dual.workflows.export import export
+from tests.toys import Corridor, Doors
+
+
+def test_the_graph_acts_as_the_trained_policy_does(run, tmp_path):
+    export(run, tmp_path / "policy.onnx")
+    session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), load_policy(run)
+    envs = NativeVecEnv("SafetyPointGoal1-v0", 37, seed=0, action_repeat=10)
+    observations = envs.reset()
+    for _ in range(20):
+        [actions] = session.run(["action"], {"observation": observations})
+        assert actions == pytest.approx(policy.predict(observations)[0], abs=1e-5)
+        observations = envs.step(actions)[0]
+    assert actions.std(0).min() > 1e-3
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert (metadata["action_repeat"], metadata["task"]) == ("4", "SafetyPointGoal1-v0")
+    assert json.loads(metadata["certificate"]) == json.loads((run / "certificate.json").read_text())
+
+
+def test_standardising_and_clipping_are_in_the_graph():
+    model = LagrangianPPO("MlpPolicy", Corridor(danger=0), seed=0, learning_rate=0.01).learn(1)
+    model.policy.action_net.weight.data *= 100
+    observations = np.linspace(-3, 3, 50, dtype=np.float32)[:, None]
+    [actions] = onnxruntime.InferenceSession(to_onnx(agent_of(model), {})).run(None, {"observation": observations})
+    assert actions == pytest.approx(model.predict(observations, deterministic=True)[0], abs=1e-5)
+    assert {0, 1} & set(actions.flat)
+
+
+def test_dict_observations_and_discrete_actions():
+    model = LagrangianPPO("MultiInputPolicy", Doors(), seed=0).learn(3000)
+    rows = np.float32([[0.3, -0.2, sign] for sign in range(3)])
+    [actions] = onnxruntime.InferenceSession(to_onnx(agent_of(model), {})).run(None, {"observation": rows})
+    assert actions.tolist() == [0, 1, 2]
+
+
+def test_a_policy_with_memory_acts_alike_in_training_predict_and_the_graph(cli, tmp_path):
+    task, config = "SafetyPointButton1-v0", tmp_path / "config.toml"
+    config.write_text(f'task = "{task}"\nsteps = 1000\n[certificate]\nepisodes = 20\nvalidation_episodes = 5')
+    cli("train", config, "--delta", 0.5, "--out", tmp_path / "run")
+    export(tmp_path / "run", tmp_path / "policy.onnx")
+    session, agent = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), load_policy(tmp_path / "run")
+    for engine in ("native", "mujoco"):
+        with closing(make_envs(task, engine, 2, agent.action_repeat, clock=True)) as envs:
+            seen, state, memory = envs.reset(), np.zeros((2, 1), np.float32), None
+            for _ in range(30):
+                expected = agent.policy.predict(seen, deterministic=True)[0]
+                predicted, memory = agent.predict(seen[:, :-1], memory)
+                actions, state = session.run(["action", "next_state"], {"observation": seen[:, :-1], "state": state})
+                assert actions == pytest.approx(expected, abs=1e-6)
+                assert predicted == pytest.approx(expected, abs=1e-6)
+                seen = envs.step(actions)[0]
+    assert agent.predict(seen[:, :-1], memory, [True, False])[1].tolist() == [[4], [124]]
+    assert np.abs(agent.predict(seen[:, :-1])[0] - agent.predict(seen[:, :-1], memory)[0]).max() > 1e-5

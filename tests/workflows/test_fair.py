@@ -1,0 +1,194 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from saferl_dual.errors import InputError
+from saferl_dual.storage.tables.cells import Column
+from saferl_dual.storage.tables.reading import read_table
+from tests.conftest import ROOT
+
+LOANS = ROOT / "examples/loans.csv"
+ROWS = list(csv.reader(LOANS.open()))[:401]
+FLAGS = ["--label", "repaid", "--group", "region", "--bound", 0.05]
+
+
+def text_of(rows, separator=",", **options):
+    csv.writer(text := io.StringIO(), delimiter=separator, **options).writerows(rows)
+    return text.getvalue()
+
+
+def saved(tmp_path, rows, name="rows.csv"):
+    (tmp_path / name).write_text(text_of(rows), encoding="utf-8")
+    return tmp_path / name
+
+
+def test_the_printed_gap_is_that_of_the_saved_models_predictions(cli, tmp_path):
+    status, out, _ = cli("fair", LOANS, *FLAGS, "--test", LOANS, "--json", "--out", tmp_path / "my modèle")
+    result = json.loads(out)
+    assert status == {"met": 0, "not_met": 3, "undecided": 4}[result["verdict"]]
+    assert cli("predict", tmp_path / "my modèle", LOANS, "--out", tmp_path / "scored.csv")[0] == 0
+    scored = np.array(list(csv.reader((tmp_path / "scored.csv").open())))
+    assert (scored[:401, :-1].tolist(), scored[0, -1]) == (ROWS, "prediction")
+    region, label, predicted = scored[1:, [0, -2, -1]].T
+    gap = max(abs(np.mean(predicted[region == each] == "yes") - np.mean(predicted == "yes")) for each in set(region))
+    assert (result["train"]["gap"], result["train"]["accuracy"]) == pytest.approx((gap, np.mean(predicted == label)))
+    assert gap <= 0.05 < result["before"]["train"]["gap"]
+    assert result["rows"] == 6000
+
+
+def test_a_spreadsheets_file_gives_the_result_of_a_clean_one(cli, tmp_path):
+    header = [f" {name.title()} " for name in ROWS[0]]
+    rows = [
+        [cell.replace(".", ",").upper() if k % 3 else cell.replace(".", ",") or "NA" for cell in row] + [""]
+        for k, row in enumerate(ROWS[1:])
+    ]
+    messy = text_of([["Prêts, 2026"], [], [*header, ""], *rows[:9], [""] * 8, *rows[9:], []], ";")
+    (tmp_path / "a b é.csv").write_bytes(messy.encode("cp1252"))
+    clean, other = (
+        cli("fair", path, *FLAGS, "--json")[1].lower() for path in (saved(tmp_path, ROWS), tmp_path / "a b é.csv")
+    )
+    assert json.loads(clean) == json.loads(other)
+
+
+def test_rare_groups_hidden_groups_and_formulas(cli, tmp_path):
+    rows = [ROWS[0], *([f"=island{k % 2}" if k % 40 < 2 else row[0], *row[1:]] for k, row in enumerate(ROWS[1:]))]
+    words = ["fair", saved(tmp_path, rows), *FLAGS, "--hide-group", "--drop", "AGE"]
+    assert "too small to judge" in next(line for line in cli(*words)[1].splitlines() if "island" in line)
+    result = json.loads(cli(*words, "--merge-rare", 15, "--json", "--out", tmp_path / "model")[1])
+    assert [each["group"] for each in result["train"]["groups"]] == ["(others)", "north", "south", "west"]
+    assert result["features"] == ["sex", "job", "income", "debt"]
+
+    new = [
+        ["note", "debt", "Income", "job", "sex"],
+        ["=1+1", "-0.5", "", "pilot", "@x"],
+        ["-2+3", "0.9", "9", "", "+1"],
+    ]
+    assert cli("predict", tmp_path / "model", saved(tmp_path, new, "new.csv"), "--out", tmp_path / "out.csv")[0] == 0
+    expected = [["'=1+1", "-0.5", "", "pilot", "'@x", "yes"], ["'-2+3", "0.9", "9", "", "+1", "no"]]
+    assert list(csv.reader((tmp_path / "out.csv").open()))[1:] == expected
+    for file, message in [("out.csv", "exists already"), ("other.csv", "Unknown column 'sex'")]:
+        status, _, err = cli(
+            "predict", tmp_path / "model", saved(tmp_path, [row[:4] for row in new]), "--out", tmp_path / file
+        )
+        assert (status, message in err) == (2, True), err
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        (ROWS, ["--drop", "incme"], "Did you mean 'income'"),
+        (ROWS, ["--label", "job"], "has 4 classes"),
+        (ROWS, ["--label", "region"], "different columns"),
+        (ROWS, ["--positive", "maybe"], "Unknown class 'maybe'"),
+        (ROWS, ["--bound", 5], "--bound must be a probability"),
+        (ROWS, ["--merge-rare", 999], "Lower --merge-rare"),
+        ([row for row in ROWS if row[-1] != "no"], [], "only one class"),
+        ([row for row in ROWS if row[0] in ("region", "west")], [], "only one group"),
+        ([row[1:] for row in ROWS], [], "Unknown column 'region'"),
+        ([[*row, row[0]] for row in ROWS], [], "2 columns named"),
+        ([*ROWS, [*ROWS[1], "x"]], [], "8 cells on line 402"),
+        ([ROWS[0], *([f"1.{1 + 9 * (k % 2)}", *row[1:]] for k, row in enumerate(ROWS[1:]))], [], "same group as"),
+        (ROWS[:1], [], "no rows"),
+        ([], [], "no rows"),
+    ],
+)
+def test_bad_input_exits_with_its_cause(cli, tmp_path, rows, flags, message):
+    status, out, err = cli("fair", saved(tmp_path, rows), *FLAGS, *flags, "--out", tmp_path / "out")
+    assert (status, out, message in err, (tmp_path / "out").exists()) == (2, "", True, False), err
+
+
+def changed(name, change):
+    k = ROWS[0].index(name)
+    return [ROWS[0], *([*row[:k], change(line, row[k]), *row[k + 1 :]] for line, row in enumerate(ROWS[1:]))]
+
+
+@pytest.mark.parametrize(
+    ("name", "clean", "messy"),
+    [
+        (
+            "debt",
+            lambda k, x: x if k % 3 else "",
+            lambda k, x: x if k % 3 else ["#DIV/0!", "None", "unknown"][k % 9 // 3],
+        ),
+        ("repaid", lambda _, x: x, lambda _, x: {"yes": "+", "no": "-"}[x]),
+        ("job", lambda k, x: {0: "a", 1: "b"}.get(k % 9, x), lambda k, x: {0: "1,2", 1: "3.1"}.get(k % 9, x)),
+    ],
+)
+def test_other_ways_to_write_a_column(cli, tmp_path, name, clean, messy):
+    first, second = (
+        json.loads(cli("fair", saved(tmp_path, changed(name, each)), *FLAGS, "--json")[1]) for each in (clean, messy)
+    )
+    assert first["test"] == second["test"]
+
+
+def test_one_wild_number_does_not_drown_its_column(cli, tmp_path):
+    wild = saved(tmp_path, changed("debt", lambda k, x: x if k else "1e9"), "wild.csv")
+    (_, clean, _), (_, messy, notes) = (
+        cli("fair", each, *FLAGS, "--test", LOANS, "--json") for each in (saved(tmp_path, ROWS), wild)
+    )
+    assert json.loads(messy)["test"]["accuracy"] > json.loads(clean)["test"]["accuracy"] - 0.015
+    assert "'1e9' in the column 'debt' on line 2" in notes
+
+
+def test_a_file_over_the_limit_is_refused_unread(cli, tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(10**9 + 1)
+    assert "over the limit" in cli("fair", tmp_path / "huge.csv", *FLAGS)[2]
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "expected"),
+    [
+        (",", ["1,234", "$5", "(2.5)", "12%", "1e3"], [1234, 5, -2.5, 0.12, 1000]),
+        (";", ["1.234", "0,5", "1 000,25 €", "−3"], [1234, 0.5, 1000.25, -3]),
+        (";", ["1.234", "0.5"], [1.234, 0.5]),
+        (";", ["1.234", "2"], "line 2"),
+        ("\t", ["1,234", "2"], "line 2"),
+        (",", ["0.5", "0,5"], "line 3"),
+    ],
+)
+def test_numbers_as_they_are_written(tmp_path, separator, cells, expected):
+    (tmp_path / "a.csv").write_text(text_of([["x", "y"], *([cell, "a"] for cell in cells)], separator))
+    column = Column.of(read_table(tmp_path / "a.csv"), "x")
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=f"unclear.*{expected}"):
+            column.numbers  # noqa: B018
+    else:
+        assert column.numbers.tolist() == expected
+
+
+CELLS = st.text('ab é"\n,;\t|=1.', max_size=5).map(lambda cell: f"x{cell}")
+
+
+@given(
+    rows=st.lists(st.lists(CELLS, min_size=3, max_size=3), min_size=1, max_size=6),
+    separator=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    top=st.sampled_from([[], [["A title"]], [["A title", "", ""], []], [["sep=;"]]]),
+)
+def test_any_table_comes_back_as_it_was_saved(tmp_path_factory, rows, separator, encoding, ending, top):
+    path = tmp_path_factory.getbasetemp() / "any tablé.csv"
+    path.write_bytes(
+        text_of(
+            [*top, ["é", "b", "c"], *rows, []], separator, lineterminator=ending, quoting=int(ending == "\r")
+        ).encode(encoding)
+    )
+    table = read_table(path, ["É", "c"])
+    assert (table.names, [list(row) for row in table.rows()]) == (["é", "b", "c"], rows)
+
+
+@given(st.binary(max_size=60) | st.text('a1,;"\n\r ', max_size=60).map(str.encode))
+def test_any_bytes_give_a_table_or_a_message(tmp_path_factory, content):
+    (path := tmp_path_factory.getbasetemp() / "any bytes.csv").write_bytes(content)
+    try:
+        table = read_table(path)
+    except InputError as error:
+        assert path.name in str(error)
+    else:
+        assert {len(column) for column in table.columns} == {len(table)}
