@@ -8,7 +8,7 @@ import torch
 
 
 def memory_of(device: torch.device) -> float:
-    """In bytes: the card's, or the machine's, or its container's."""
+    """In bytes: the GPU's, or the machine's, or its container's."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     limits = [float("inf")]

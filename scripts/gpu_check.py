@@ -1,4 +1,4 @@
-"""On a real card: parity with the CPU, a whole `train`, and the speed. Run it through scripts/gpu-check."""
+"""On a real GPU: parity with the CPU, a whole `train`, and the speed. Run it through scripts/gpu-check."""
 
 import sys
 import tempfile
@@ -17,7 +17,7 @@ from saferl_dual.sim.cpu import Simulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.storage.files import to_json, versions, write_atomically
 from saferl_dual.workflows import bench
-from saferl_dual.workflows.evaluate import examine
+from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.train import train
 
 TARGET_RATE = 20e6
@@ -31,26 +31,26 @@ def parity(device, worlds=256, decisions=60):
 
     rng, shares = np.random.default_rng(0), {}
     for name, task in TASKS.items():
-        cpu, card = Simulator(task, worlds), CudaSimulator(task, worlds, device)
+        cpu, gpu = Simulator(task, worlds), CudaSimulator(task, worlds, device)
         cpu.reset(0)
-        card.reset(0)
-        agreed = [np.abs(cpu.observations - card.observations).max(1) < TOLERANCE]
+        gpu.reset(0)
+        agreed = [np.abs(cpu.observations - gpu.observations).max(1) < TOLERANCE]
         cpu.stagger()
         for _ in range(decisions):
             actions = rng.uniform(-0.5, 1, (worlds, 2)).astype(np.float32)
             cpu.step(actions, 8)
-            card.load_state_dict(cpu.state_dict())
+            gpu.load_state_dict(cpu.state_dict())
             cpu.step(actions, 2)
-            card.step(actions, 2)
-            ours, theirs = card.outcomes, cpu.outcomes
+            gpu.step(actions, 2)
+            ours, theirs = gpu.outcomes, cpu.outcomes
             errors = [np.abs(ours[key].astype(float) - theirs[key]) for key in theirs.dtype.names]
-            agreed.append(np.max([*errors, *np.abs(cpu.observations - card.observations).T], 0) < TOLERANCE)
+            agreed.append(np.max([*errors, *np.abs(cpu.observations - gpu.observations).T], 0) < TOLERANCE)
         shares[name] = float(np.mean(agreed))
     return {"passed": min(shares.values()) >= AGREEING_SHARE, "agreeing": shares}
 
 
 def no_waiting(device):
-    """torch raises if anything in a rollout or an update waits for the card."""
+    """torch raises if anything in a rollout or an update waits for the GPU."""
 
     def strictly(function, *arguments):
         torch.cuda.set_sync_debug_mode("error")
@@ -70,24 +70,24 @@ def no_waiting(device):
 
 
 def speed(device):
-    works = {"card": bench.native_training(str(device)), "cpu": bench.native_training("cpu")}
+    works = {"gpu": bench.native_training(str(device)), "cpu": bench.native_training("cpu")}
     rates = bench.rates_in_turn(works, 2)
-    return {"passed": rates["card"] > rates["cpu"], "decisions_a_second": rates, "target_on_an_h100": TARGET_RATE}
+    return {"passed": rates["gpu"] > rates["cpu"], "decisions_a_second": rates, "target_on_an_h100": TARGET_RATE}
 
 
 def training(device, **flags):
-    """The default run on the card, which is then certified on the CPU too."""
+    """The default run on the GPU, which is then certified on the CPU too."""
     with tempfile.TemporaryDirectory() as scratch:
         config = load_config(bench.TASK, delta=0.05, seed=1, device=str(device), **flags)
         run = Path(scratch, "run")
-        began, on_card = perf_counter(), train(config, run)
-        seconds, on_cpu = perf_counter() - began, examine(run, device="cpu").certify()
+        began, on_gpu = perf_counter(), train(config, run)
+        seconds, on_cpu = perf_counter() - began, prepare_evaluation(run, device="cpu").certify()
     return {
-        "passed": all(each.verdict == "met" and each.mean_return >= 22.5 for each in (on_card, on_cpu)),
+        "passed": all(each.verdict == "met" and each.mean_return >= 22.5 for each in (on_gpu, on_cpu)),
         "environments": config.ppo.n_envs,
         "steps": config.steps,
         "train_seconds": seconds,
-        "card": on_card.to_dict(),
+        "gpu": on_gpu.to_dict(),
         "cpu": on_cpu.to_dict(),
     }
 
@@ -99,7 +99,7 @@ def main(folder="results"):
         sys.exit(str(error))
     path = Path(folder, "gpu.json")
     path.parent.mkdir(parents=True, exist_ok=True)
-    report = {"card": torch.cuda.get_device_name(device), "machine": bench.machine(), "versions": versions()}
+    report = {"gpu": torch.cuda.get_device_name(device), "machine": bench.machine(), "versions": versions()}
     checks = (parity, speed, training, no_waiting)
     for check in checks:
         began = perf_counter()

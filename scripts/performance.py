@@ -23,7 +23,7 @@ from saferl_dual.rl.rollout import training_bytes
 from saferl_dual.storage.checkpoint import Checkpointer
 from saferl_dual.workflows import bench
 from saferl_dual.workflows.bench import default_model
-from saferl_dual.workflows.train import Watcher, train
+from saferl_dual.workflows.train import Callback, train
 
 COUNTS = (256, 1024, 4096, 16_384, 65_536)
 DECISIONS = 2**21
@@ -129,7 +129,7 @@ def memory():
     """The peak so far, in megabytes, after each default length of a run that is ten times as long."""
     steps, peaks = load_config(bench.TASK, delta=0.05, device="cpu").steps, {}
 
-    class Peaks(Watcher):
+    class Peaks(Callback):
         def on_rollout(self, row):
             peaks[min(10, math.ceil(row["steps"] / steps))] = round(megabytes())
 

@@ -11,7 +11,7 @@ from saferl_dual.cli.arguments import _parsers
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.stats.verdicts import Finding
+from saferl_dual.stats.verdicts import TestResult
 from saferl_dual.supervised.groups import Audit, GroupRate
 from saferl_dual.supervised.manifold import Smoothed
 from saferl_dual.supervised.requirements import Require, Status
@@ -20,7 +20,7 @@ from saferl_dual.workflows.solve import problem_names
 
 PINNED = Path(__file__).with_suffix(".txt")
 MODULES = ("saferl_dual", "saferl_dual.dual", "saferl_dual.supervised", "saferl_dual.stats.pacc")
-RETURNED = (Agent, Audit, Check, Finding, GroupRate, HeldOut, Smoothed, Status)
+RETURNED = (Agent, Audit, Check, GroupRate, HeldOut, Smoothed, Status)
 # Users make these and hand them over. Their methods are the library's own business.
 ONLY_BUILT = (Requirement, Require)
 
@@ -68,6 +68,7 @@ def surface():
             yield from members(full, value) if inspect.isclass(value) else ()
     for kind in RETURNED:
         yield from members(f"returned {kind.__name__}", kind)
+    yield from members("returned Finding", TestResult)
     yield from (f"saferl-dual {command} {flag}" for command, flag in flags())
     yield from keys("config ", Config)
     for name in problem_names():

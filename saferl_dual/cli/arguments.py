@@ -42,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
 
     def add_engine_and_device(self) -> None:
         self.add_choice("--engine", "native", "mujoco", "gymnasium", help="the simulator (default: the fastest)")
-        self.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a card if there is one")
+        self.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a GPU if there is one")
 
     def add_workers(self) -> None:
         self.add_argument("--jobs", type=whole_number, metavar="N", help="how many at once (default: one a core)")

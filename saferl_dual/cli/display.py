@@ -12,13 +12,13 @@ from rich.text import Text
 
 from saferl_dual.cli.wording import describe_plan, describe_row
 from saferl_dual.recipes.config import Config
-from saferl_dual.workflows.train import Watcher
+from saferl_dual.workflows.train import Callback
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_FRAMES = 0.2
 
 
-class Display(Watcher):
+class Display(Callback):
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)

@@ -18,7 +18,7 @@ from saferl_dual.storage.weights import read_config
 from saferl_dual.viz.sentences import describe_certificate, frontier_table, point_name
 from saferl_dual.workflows.bench import bench as run_bench
 from saferl_dual.workflows.check import check as check_env
-from saferl_dual.workflows.evaluate import Examination, examine
+from saferl_dual.workflows.evaluate import RunEvaluation, prepare_evaluation
 from saferl_dual.workflows.export import export as export_run
 from saferl_dual.workflows.jobs import Workers
 from saferl_dual.workflows.spread import Spread
@@ -42,10 +42,10 @@ def _judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> 
     return text, STATUS[certificate.verdict] if has_bound else 0
 
 
-def _examined(arguments: Namespace, *more: str) -> Examination:
+def _examined(arguments: Namespace, *more: str) -> RunEvaluation:
     _look_in_working_folder(arguments.env)
     names = ("env", "transfer", "engine", "delta", "cost_limit", "action_mode", "seed", "device", *more)
-    return examine(arguments.run, **given(arguments, *names))
+    return prepare_evaluation(arguments.run, **given(arguments, *names))
 
 
 def train(arguments: Namespace) -> tuple[str, int]:
@@ -89,7 +89,7 @@ def check(arguments: Namespace) -> tuple[str, int]:
     task, signals = arguments.task, ["cost"]
     if task.lower().endswith(".toml"):
         config = load_config(task, device="cpu")
-        task, signals = config.source, [str(each.cost) for each in config.wanted.values()]
+        task, signals = config.source, [str(each.cost) for each in config.all_requirements.values()]
     _look_in_working_folder(str(task))
     remarks = check_env(task, list(dict.fromkeys(arguments.cost or signals)))
     fit = all(remark.level == "note" for remark in remarks)
@@ -99,21 +99,21 @@ def check(arguments: Namespace) -> tuple[str, int]:
 
 def evaluate(arguments: Namespace) -> tuple[str, int]:
     workers = Workers(arguments.ray, arguments.jobs)
-    examination = _examined(arguments, "episodes")
+    evaluation = _examined(arguments, "episodes")
     with Display() as display:
         spreads = bool(given(arguments, "ray", "jobs", "keep"))
-        player = Spread(examination.run, workers, arguments.keep, display.on_note) if spreads else play
-        certificate = examination.certify(arguments.confidence, display.on_episodes, player)
-    return _judged(certificate, arguments.json, examination.config.has_bound)
+        player = Spread(evaluation.run, workers, arguments.keep, display.on_note) if spreads else play
+        certificate = evaluation.certify(arguments.confidence, display.on_episodes, player)
+    return _judged(certificate, arguments.json, evaluation.config.has_bound)
 
 
 def replay(arguments: Namespace) -> tuple[str, int]:
     from saferl_dual.workflows.replay import replay
 
-    examination = _examined(arguments)
+    evaluation = _examined(arguments)
     target = arguments.out or arguments.run / "replay.gif"
-    if not (shown := replay(examination, target, arguments.numbers or [0], arguments.failures)):
-        return f"None of the {examination.trial.episodes:,} episodes failed, so there is nothing to show.", 0
+    if not (shown := replay(evaluation, target, arguments.numbers or [0], arguments.failures)):
+        return f"None of the {evaluation.trial.episodes:,} episodes failed, so there is nothing to show.", 0
     lines = (f"  episode {each.number}: seed {each.seed}, cost {each.cost:g}" for each in shown)
     return "\n".join([f"Wrote {target}.", *lines]), 0
 

@@ -7,13 +7,13 @@ from saferl_dual.envs.engines import observation_slices
 from saferl_dual.recipes.config import Config
 from saferl_dual.storage.metrics import suffixes
 from saferl_dual.viz.sentences import bound_in_words, quantity
-from saferl_dual.workflows.check import Remark
+from saferl_dual.workflows.check import CheckResult
 
 
 def describe_plan(config: Config, seconds: float | None) -> str:
     aims = [
         f"{quantity(name, each.to_dict())} of {each.target:.3g} for {bound_in_words(each.kind, each.bound)}"
-        for name, each in config.wanted.items()
+        for name, each in config.all_requirements.items()
     ]
     method = f"aiming at {'; '.join(aims)}"
     if config.augmented:
@@ -34,17 +34,17 @@ def describe_plan(config: Config, seconds: float | None) -> str:
 def describe_row(row: Mapping[str, float], config: Config) -> str:
     parts = [f"return {row['return']:.4g}" if "return" in row else "waiting for whole episodes"]
     for name, suffix in suffixes(config).items():
-        each = config.wanted[name]
+        each = config.all_requirements[name]
         if (value := row.get(f"risk{suffix}")) is not None:
             label = "risk" if name == "collision" else name
             limit = "δ" if each.kind == "chance" else "limit"
             parts.append(f"{label} {value:.3g} {'≤' if value <= each.bound else '>'} {limit} {each.bound:g}")
-        if config.steers:
+        if config.updates_multipliers:
             parts.append(f"λ {row[f'multiplier{suffix}']:.3g}")
     return "   ".join(parts)
 
 
-def describe_check(task: str, remarks: Sequence[Remark]) -> str:
+def describe_check(task: str, remarks: Sequence[CheckResult]) -> str:
     lines = [f"{'Note' if each.level == 'note' else 'Problem'} ({each.check}): {each.message}" for each in remarks]
     if all(each.level == "note" for each in remarks):
         lines.append(

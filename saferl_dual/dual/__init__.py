@@ -4,9 +4,12 @@ from saferl_dual.dual.constraint import Constraint, Dual
 from saferl_dual.dual.pointwise import Pointwise
 from saferl_dual.dual.prices import Price
 from saferl_dual.dual.rules import PI, Ascent, Augmented, Fixed, Multiplicative, Rule
-from saferl_dual.dual.samplers import Climb, Metropolis
+from saferl_dual.dual.samplers import PGD, Metropolis
+
+Climb = PGD
 
 __all__ = [
+    "PGD",
     "PI",
     "Ascent",
     "Augmented",

@@ -63,7 +63,7 @@ class Pointwise(Constraint):
                 f"Pointwise needs one value and one row number for each sample, not the shapes {tuple(value.shape)} "
                 f'and {tuple(index.shape)} of {index.dtype}. Use reduction="none", and pass the batch\'s row numbers.'
             )
-        # On a card this would wait for the device, which checks the rows itself.
+        # On a GPU this would wait for the device, which checks the rows itself.
         if index.is_cpu and len(index) and not 0 <= index.min() <= index.max() < self.size:
             raise ValueError(f"Row numbers must be from 0 to {self.size - 1}, not {index.min()} to {index.max()}.")
         return index.long()

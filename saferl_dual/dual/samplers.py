@@ -20,7 +20,7 @@ def _check(sampler: object, **settings: float) -> None:
 
 
 @dataclass(frozen=True)
-class Climb:
+class PGD:
     """Projected gradient ascent within a box: x ← Π(x + step·∇ + √(2·step·temperature)·noise).
 
     With a temperature it is Langevin's walk, and spreads over the bad points as exp(loss / temperature) does. `signed`

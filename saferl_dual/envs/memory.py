@@ -11,6 +11,6 @@ def check_memory(count: int, bytes_each: float, device: torch.device) -> None:
     if count * bytes_each > usable:
         raise InputError(
             f"{count:,} environments would need about {count * bytes_each / 1e9:,.1f} GB, and the "
-            f"{'card' if device.type == 'cuda' else 'machine'} has {memory_of(device) / 1e9:,.1f} GB. Use at most "
+            f"{'GPU' if device.type == 'cuda' else 'machine'} has {memory_of(device) / 1e9:,.1f} GB. Use at most "
             f"{max(1, int(usable / bytes_each)):,} (ppo.n_envs), or for training a shorter rollout (ppo.n_steps)."
         )

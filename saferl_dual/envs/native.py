@@ -33,7 +33,7 @@ def missing_cuda_extra() -> str:
     if find_spec("numba_cuda"):
         return ""
     major = (torch.version.cuda or "13").partition(".")[0]
-    return f'The native simulator needs the cuda extra to run on the card:\n  pip install "numba-cuda[cu{major}]"'
+    return f'The native simulator needs the cuda extra to run on the GPU:\n  pip install "numba-cuda[cu{major}]"'
 
 
 class _Native:

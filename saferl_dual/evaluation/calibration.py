@@ -15,7 +15,7 @@ from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.envs.signals import checked_cost
 from saferl_dual.errors import InputError, check_choice, check_count, check_seed
 from saferl_dual.evaluation.agent import Agent, agent_of, span_of
-from saferl_dual.evaluation.episodes import ACTION_MODES, Trial, play
+from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, play
 from saferl_dual.rl.controller import constraint_for
 from saferl_dual.rl.diagnosis import UNREACHABLE
 from saferl_dual.rl.planning import validation_episodes
@@ -59,7 +59,9 @@ def calibrate(
     check_seed(seed)
     check_choice("action mode", action_mode, ACTION_MODES)
 
-    trial = Trial(make_env, engine, [requirement.cost], episodes, first_seed(seed, Purpose.VALIDATION), action_mode)
+    trial = EvaluationSettings(
+        make_env, engine, [requirement.cost], episodes, first_seed(seed, Purpose.VALIDATION), action_mode
+    )
     too_bold, enough = low, high
     for _ in range(_HALVINGS):
         middle = math.sqrt(too_bold * enough)

@@ -13,12 +13,12 @@ from saferl_dual.envs.safety_gym.fidelity import native_warnings
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.errors import InputError, check_choice, check_confidence, check_count, check_seed
 from saferl_dual.evaluation.agent import Agent, agent_of
-from saferl_dual.evaluation.episodes import ACTION_MODES, Played, Trial, play
+from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, Played, play
 from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
 from saferl_dual.rl.planning import CONFIDENCE, default_episodes
 from saferl_dual.rl.requirement_sets import completed, rarest, with_delta
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.stats.verdicts import Finding, Verdict, each_confidence, joint_verdict
+from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
 
 _FOUND = ("estimate", "lower", "upper", "bound")
 
@@ -44,7 +44,7 @@ class Certificate:
     return_std: float
     mean_cost: float
     mean_goals: float | None
-    constraints: dict[str, Finding]
+    constraints: dict[str, TestResult]
     course: dict[str, Any] | None = None
     warnings: tuple[str, ...] = ()
     diagnoses: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class Certificate:
         return self._first.upper
 
     @property
-    def _first(self) -> Finding:
+    def _first(self) -> TestResult:
         return next(iter(self.constraints.values()))
 
     @classmethod
@@ -81,7 +81,7 @@ class Certificate:
         """The inverse of `to_dict`. The earliest certificates name no requirements, and bound a chance."""
         wanted = stored.get("requirements") or {name: {"kind": "chance", "budget": 0} for name in stored["constraints"]}
         found = {
-            name: Finding(**{key: each[key] for key in _FOUND}, approximate=wanted[name].get("approximate", False))
+            name: TestResult(**{key: each[key] for key in _FOUND}, approximate=wanted[name].get("approximate", False))
             for name, each in stored["constraints"].items()
         }
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
@@ -153,7 +153,9 @@ def certify(
 
     signals = [each.cost for each in wanted.values()]
     first = first_seed(seed, Purpose.CERTIFICATE)
-    played = _play(agent, Trial(make_env, engine, signals, episodes, first, action_mode, processes), on_progress)
+    played = _play(
+        agent, EvaluationSettings(make_env, engine, signals, episodes, first, action_mode, processes), on_progress
+    )
     totals, own = played.totals, each_confidence(confidence, len(wanted))
     found = {name: each.judge(totals.cost[:, k].numpy(), own) for k, (name, each) in enumerate(wanted.items())}
     mean_goals = float(totals.goals.mean()) if played.reports_goals and has_goals(make_env) else None

@@ -27,7 +27,7 @@ _MOST_COPIES = {"mujoco": 64, "gymnasium": 32}
 
 
 @dataclass(frozen=True)
-class Trial:
+class EvaluationSettings:
     """Which episodes to play, and how. Episode e has the seed `first_seed + e`."""
 
     task: EnvSource
@@ -59,7 +59,7 @@ class Played:
     moving_share: float | None
 
 
-def play(agent: Agent, trial: Trial, on_progress: Callable[[int, int], None] | None = None) -> Played:
+def play(agent: Agent, trial: EvaluationSettings, on_progress: Callable[[int, int], None] | None = None) -> Played:
     """Play the episodes to their ends. `on_progress` hears how many of them are finished."""
     results = torch.zeros(trial.episodes, 3 + len(trial.signals), dtype=torch.float64, device=agent.policy.device)
     motion, finished, reports_goals = Motion(agent.policy), 0, False
@@ -79,7 +79,7 @@ def play(agent: Agent, trial: Trial, on_progress: Callable[[int, int], None] | N
 
 
 @contextmanager
-def playing(agent: Agent, trial: Trial) -> Iterator[Iterator[Decision]]:
+def playing(agent: Agent, trial: EvaluationSettings) -> Iterator[Iterator[Decision]]:
     """The trial's decisions, one at a time."""
     device = agent.policy.device
     rounds = -(-trial.episodes // (busy_width(device) if trial.engine == "native" else _MOST_COPIES[trial.engine]))
@@ -97,7 +97,7 @@ def playing(agent: Agent, trial: Trial) -> Iterator[Iterator[Decision]]:
         yield _fill_quotas(agent, source_for(envs, device, trial.signals), trial)
 
 
-def _fill_quotas(agent: Agent, source: VecEnvSource, trial: Trial) -> Iterator[Decision]:
+def _fill_quotas(agent: Agent, source: VecEnvSource, trial: EvaluationSettings) -> Iterator[Decision]:
     """Copy i plays episodes i, i + N, i + 2N, ... Taking the first to finish would favour the short ones."""
     policy, count, send = agent.policy, source.env.num_envs, action_sender(agent.policy)
     policy.set_training_mode(False)

@@ -9,7 +9,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
 from saferl_dual.evaluation.agent import Agent
-from saferl_dual.evaluation.episodes import Trial, playing
+from saferl_dual.evaluation.episodes import EvaluationSettings, playing
 from saferl_dual.rl.critic import CostCritic
 from saferl_dual.rl.forward import features_of, prepare
 from saferl_dual.rl.statistics import Totals
@@ -24,14 +24,14 @@ class Episode(NamedTuple):
     cost: float
 
 
-def distinct_signals(trial: Trial) -> dict[str, int]:
+def distinct_signals(trial: EvaluationSettings) -> dict[str, int]:
     """Those whose sum counts no cost twice, each with its column. In the suite, "cost" holds every part."""
     columns = {str(signal): column for column, signal in enumerate(trial.signals)}
     return {"cost": columns["cost"]} if "cost" in columns and trial.engine != "gymnasium" else columns
 
 
 def finished_episodes(
-    agent: Agent, trial: Trial, chooses: Callable[[Tensor, Tensor], Tensor]
+    agent: Agent, trial: EvaluationSettings, chooses: Callable[[Tensor, Tensor], Tensor]
 ) -> Generator[Episode, None, None]:
     """Those that are chosen by their number, [N], and their total costs, [N, K], as they end."""
     sent: list[np.ndarray] = []
@@ -49,7 +49,9 @@ def finished_episodes(
                 )
 
 
-def forecasts(agent: Agent, critic: CostCritic, longest_episode: float, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+def forecasts(
+    agent: Agent, critic: CostCritic, longest_episode: float, trial: EvaluationSettings
+) -> tuple[np.ndarray, np.ndarray]:
     """The critic's chance of a first collision still to come, and whether one came.
 
     For one random decision of each episode, if none had happened by then, so that the pairs are independent.

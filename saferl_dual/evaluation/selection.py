@@ -7,12 +7,12 @@ from saferl_dual.envs.engines import EnvSource, choose_engine
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.evaluation.agent import agent_of
-from saferl_dual.evaluation.episodes import ACTION_MODES, Trial, play
+from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, play
 from saferl_dual.rl.collector import RolloutCallback
 from saferl_dual.rl.planning import validation_episodes
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirement_sets import rarest
-from saferl_dual.stats.verdicts import Finding, joint_verdict
+from saferl_dual.stats.verdicts import TestResult, joint_verdict
 
 # Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
@@ -24,7 +24,7 @@ _TRIAL_EPISODES = 500
 class Validation(NamedTuple):
     timesteps: int
     mean_return: float
-    findings: tuple[Finding, ...]  # for each requirement, with its target as the bound
+    findings: tuple[TestResult, ...]  # for each requirement, with its target as the bound
 
     @property
     def is_clear(self) -> bool:
@@ -103,7 +103,7 @@ class KeepBestFeasible(RolloutCallback):
         seed = first_seed(model.seed or 0, Purpose.VALIDATION)
         wanted = list(model.requirements.values())
         signals = [each.cost for each in wanted]
-        trial = Trial(self._make_env, self._engine, signals, episodes, seed, self._action_mode)
+        trial = EvaluationSettings(self._make_env, self._engine, signals, episodes, seed, self._action_mode)
         totals = play(agent_of(model), trial).totals
         findings = (each.against_target(costs) for each, costs in zip(wanted, totals.cost.T.numpy(), strict=True))
         return Validation(timesteps, float(totals.reward.mean()), tuple(findings))

@@ -174,11 +174,11 @@ class Config:
     def __post_init__(self) -> None:
         if self.augmented and self.penalty is not None:
             raise InputError("An augmented run trains for every penalty at once. Give only one of the two.")
-        if self.steers and not self.has_bound:
+        if self.updates_multipliers and not self.has_bound:
             raise InputError("No delta is given. Give --delta or --cost-limit, or [requirements.NAME] in a config.")
         if self.target is not None and self.delta is None and self.cost_limit is None:
             raise InputError("target goes with delta or cost_limit. Give each named requirement a target of its own.")
-        if len(self.wanted) > 1 and self.augmented:
+        if len(self.all_requirements) > 1 and self.augmented:
             raise InputError("An augmented run takes one requirement. For several, use AugmentedPPO in Python.")
 
     @property
@@ -187,12 +187,12 @@ class Config:
         return self.delta is not None or self.cost_limit is not None or bool(self.requirements)
 
     @property
-    def steers(self) -> bool:
+    def updates_multipliers(self) -> bool:
         """Whether the dual moves λ in training."""
         return self.penalty is None and not self.augmented
 
     @cached_property
-    def wanted(self) -> dict[str, Requirement]:
+    def all_requirements(self) -> dict[str, Requirement]:
         """Every requirement, with its target."""
         named = {name: each.build(name, self.task) for name, each in self.requirements.items()}
         target = None if self.delta is None else self.target

@@ -49,7 +49,7 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
     plain = build(Config, given)
     engine = choose_engine(plain.task, plain.engine)
     device = choose_device(plain.device, native=engine == "native")
-    tuned = preset(plain.task, engine, rarest(plain.wanted), plain.augmented)
+    tuned = preset(plain.task, engine, rarest(plain.all_requirements), plain.augmented)
     if engine == "native":
         tuned = resized(tuned, given, device)
     if "features" in given.get("policy", {}) and tuned:
@@ -68,12 +68,18 @@ def _with_every_choice_made(config: Config, engine: str, device: torch.device) -
     certificate = replace(
         config.certificate,
         engine=judge,
-        episodes=config.certificate.episodes or default_episodes(rarest(config.wanted), judge),
+        episodes=config.certificate.episodes or default_episodes(rarest(config.all_requirements), judge),
         validation_episodes=config.certificate.validation_episodes
-        or validation_episodes(rarest(config.wanted), engine),
+        or validation_episodes(rarest(config.all_requirements), engine),
     )
-    target = next(iter(config.wanted.values())).target if (config.delta, config.cost_limit) != (None, None) else None
-    named = {name: replace(each, target=config.wanted[name].target) for name, each in config.requirements.items()}
+    target = (
+        next(iter(config.all_requirements.values())).target
+        if (config.delta, config.cost_limit) != (None, None)
+        else None
+    )
+    named = {
+        name: replace(each, target=config.all_requirements[name].target) for name, each in config.requirements.items()
+    }
     return replace(
         config, engine=engine, device=str(device), target=target, requirements=named, certificate=certificate
     )
@@ -85,8 +91,8 @@ def _check_together(config: Config) -> None:
         raise InputError(f"ppo.n_envs × ppo.n_steps must be at most {MAX_ROLLOUT:,}. Lower one of them.")
     if config.engine != "native" and ppo.n_envs > _MAX_COPIES:
         raise InputError(f"ppo.n_envs must be at most {_MAX_COPIES:,} on the {config.engine} engine.")
-    for name, each in config.wanted.items():
-        confidence = each_confidence(certificate.confidence, len(config.wanted))
+    for name, each in config.all_requirements.items():
+        confidence = each_confidence(certificate.confidence, len(config.all_requirements))
         needed = fewest_trials(each.bound, confidence) if isinstance(each, Chance) else 2
         if certificate.episodes and certificate.episodes < needed:
             raise InputError(

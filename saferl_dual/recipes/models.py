@@ -46,7 +46,7 @@ def build_policy(config: Config, observation_space: spaces.Space, action_space: 
     """The policy of `build_model`, untrained and without an environment."""
     kwargs = _policy_kwargs(config, observation_space)
     if config.augmented:
-        kwargs = conditioned(kwargs, observation_space, len(config.wanted), config.dual.range)
+        kwargs = conditioned(kwargs, observation_space, len(config.all_requirements), config.dual.range)
     return ScaledPolicy(observation_space, action_space, lambda _: 0.0, **kwargs)
 
 
@@ -67,7 +67,7 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
     model = _method(config)(
         ScaledPolicy,
         envs,
-        requirements=config.wanted,
+        requirements=config.all_requirements,
         cost_shaping=CostShaping(cost.entry, cost.inside, cost.near, cost.margin) if cost.signal == "shaped" else None,
         cost_gamma=cost.gamma,
         reward_scale=ppo.reward_scale,

@@ -14,8 +14,8 @@ from saferl_dual.recipes.schema import read_toml
 from saferl_dual.rl.devices import busy_width
 from saferl_dual.rl.planning import USUAL_DELTA
 
-# About three times what an environment takes in training, which leaves most of a card to others.
-_CARD_BYTES_EACH = 128_000
+# About three times what an environment takes in training, which leaves most of a GPU to others.
+_GPU_BYTES_EACH = 128_000
 _FEWER_UPDATES = 1.5
 _LEAST_FACTOR = 0.25
 _AUGMENTED_STEPS = 2.5
@@ -39,11 +39,11 @@ def preset(task: str, engine: str, delta: float, augmented: bool = False) -> dic
 def resized(settings: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
     """A native preset with about as many updates, each on a power of two times the experience.
 
-    On a card the factor is what keeps it busy, as far as its memory allows. The user's own `steps` limit it, and so a
+    On a GPU the factor is what keeps it busy, as far as its memory allows. The user's own `steps` limit it, and so a
     short run has smaller updates, and not too few for λ to settle.
     """
     ppo = settings["ppo"]
-    most = min(busy_width(device), memory_of(device) / _CARD_BYTES_EACH) / ppo["n_envs"] if device.type == "cuda" else 1
+    most = min(busy_width(device), memory_of(device) / _GPU_BYTES_EACH) / ppo["n_envs"] if device.type == "cuda" else 1
     most = min(max(most, 1), _FEWER_UPDATES * given.get("steps", math.inf) / settings["steps"])
     factor = 1 if "n_envs" in given.get("ppo", {}) else 2 ** math.floor(math.log2(max(_LEAST_FACTOR, most)))
     changes = {name: int(factor * ppo[name]) for name in ("n_envs", "batch_size")}

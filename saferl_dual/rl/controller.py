@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from saferl_dual.dual import Constraint, Dual, Rule
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.rl.statistics import Ledger
+from saferl_dual.rl.statistics import EpisodeStatistics
 
 # The rules divide by the target, and a cost limit may be 0.
 _LEAST_TARGET = 1e-6
@@ -26,7 +26,7 @@ def constraint_for(requirement: Requirement, rule: Rule, initial: float, cap: fl
     return Constraint(target, rule, initial=min(initial, cap), cap=cap, shared=False)
 
 
-def steer(dual: Dual, requirements: Mapping[str, Requirement], ledger: Ledger) -> dict[str, Reading]:
+def steer(dual: Dual, requirements: Mapping[str, Requirement], ledger: EpisodeStatistics) -> dict[str, Reading]:
     """Measure each requirement and move its λ. With no newly finished episode there is no evidence, and no step."""
     latest, readings = ledger.latest(), {}
     for k, ((name, requirement), (_, constraint)) in enumerate(zip(requirements.items(), dual.items(), strict=True)):

@@ -9,7 +9,7 @@ from saferl_dual.errors import InputError, unknown
 
 
 def choose_device(device: torch.device | str, native: bool = False) -> torch.device:
-    """`auto` is a card where there is one. The `native` simulator goes there too, which takes the cuda extra."""
+    """`auto` is a GPU where there is one. The `native` simulator goes there too, which takes the cuda extra."""
     if str(device) == "cpu" or (str(device) == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     kind, _, index = str(device).partition(":")
@@ -17,9 +17,9 @@ def choose_device(device: torch.device | str, native: bool = False) -> torch.dev
         raise unknown("device", str(device), ("auto", "cpu", "cuda"))
     # SB3 would fall back to the CPU without a word.
     if not torch.cuda.is_available():
-        raise InputError("The device is cuda, but torch finds no CUDA card (or is a CPU build). Use the device cpu.")
+        raise InputError("The device is cuda, but torch finds no GPU (or is a CPU build). Use the device cpu.")
     if index and int(index) >= torch.cuda.device_count():
-        raise InputError(f"There is no card {device}: torch finds {torch.cuda.device_count()}, numbered from 0.")
+        raise InputError(f"There is no GPU {device}: torch finds {torch.cuda.device_count()}, numbered from 0.")
     if native and (advice := missing_cuda_extra()):
         if kind == "cuda":
             raise InputError(advice)
@@ -36,5 +36,5 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def busy_width(device: torch.device) -> int:
-    """About how many worlds it takes to keep the device at work: on a card, 512 for each multiprocessor."""
+    """About how many worlds it takes to keep the device at work: on a GPU, 512 for each multiprocessor."""
     return 512 * torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 4096

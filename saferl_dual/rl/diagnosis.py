@@ -7,7 +7,7 @@ from saferl_dual.dual import Dual, Fixed
 from saferl_dual.rl.controller import Reading
 from saferl_dual.rl.requirements import Chance, Requirement
 from saferl_dual.stats.binomial import trials_to_decide
-from saferl_dual.stats.verdicts import Finding
+from saferl_dual.stats.verdicts import TestResult
 
 # Topics that a certificate can overrule.
 STILL, UNREACHABLE = "still", "unreachable "
@@ -46,7 +46,7 @@ class Window:
 
 
 @dataclass
-class Doctor:
+class Diagnostics:
     """Follows a training. `current` has the diagnoses that hold now, and `told` the topics raised so far."""
 
     windows: dict[str, Window] = field(default_factory=dict)
@@ -127,7 +127,7 @@ def standing_still(mean_goals: float | None, moving_share: float | None) -> str 
     return sign and f"The policy barely moves: {sign}. Any safety may come from standing still. {_TO_MOVE_AGAIN}"
 
 
-def too_few_episodes(name: str, requirement: Requirement, found: Finding, episodes: int, confidence: float) -> str:
+def too_few_episodes(name: str, requirement: Requirement, found: TestResult, episodes: int, confidence: float) -> str:
     """For an undecided finding. The number is that which would decide if the estimate stayed as it is."""
     gap = abs(found.bound - found.estimate)
     if isinstance(requirement, Chance):
@@ -142,3 +142,7 @@ def too_few_episodes(name: str, requirement: Requirement, found: Finding, episod
         f"{start}. At this estimate it takes about {max(needed, episodes + 1):,}. Fix a count above that beforehand, "
         "and test once on a new seed."
     )
+
+
+# The name under which saved models of format 1 pickled it.
+Doctor = Diagnostics

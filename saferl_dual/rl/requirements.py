@@ -15,7 +15,7 @@ from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.planning import USUAL_DELTA, check_delta, check_target, default_target
 from saferl_dual.stats.binomial import judge_probability
 from saferl_dual.stats.means import judge_cvar, judge_mean
-from saferl_dual.stats.verdicts import Finding
+from saferl_dual.stats.verdicts import TestResult
 
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
@@ -103,9 +103,9 @@ class Requirement(ABC):
         return torch.zeros_like(so_far, dtype=torch.bool)
 
     @abstractmethod
-    def judge(self, totals: np.ndarray, confidence: float) -> Finding: ...
+    def judge(self, totals: np.ndarray, confidence: float) -> TestResult: ...
 
-    def against_target(self, totals: np.ndarray) -> Finding:
+    def against_target(self, totals: np.ndarray) -> TestResult:
         """For choosing a policy. A choice promises nothing, so narrow bounds serve it better than valid ones."""
         return replace(self.judge(totals, _CLEARLY), bound=self.target or 0.0)
 
@@ -174,7 +174,7 @@ class Chance(Requirement):
     def is_settled(self, so_far: Tensor, shaping: CostShaping | None) -> Tensor:
         return super().is_settled(so_far, shaping) if shaping else self._passed(so_far)
 
-    def judge(self, totals: np.ndarray, confidence: float) -> Finding:
+    def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         return judge_probability(int(self._passed(totals).sum()), len(totals), float(self.bound), confidence)
 
 
@@ -225,7 +225,7 @@ class MeanCost(Requirement):
     def full_evidence(self) -> float:
         return _EPISODES_FOR_A_MEAN
 
-    def against_target(self, totals: np.ndarray) -> Finding:
+    def against_target(self, totals: np.ndarray) -> TestResult:
         return Requirement.against_target(replace(self, cost_range=None) if len(totals) > 1 else self, totals)
 
     def measure(self, totals: Tensor, threshold: float) -> Tensor:
@@ -234,7 +234,7 @@ class MeanCost(Requirement):
     def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
         return steps.cost / self.unit
 
-    def judge(self, totals: np.ndarray, confidence: float) -> Finding:
+    def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         return judge_mean(self._in_range(totals), float(self.bound), confidence, self.cost_range)
 
     def _in_range(self, totals: np.ndarray) -> np.ndarray:
@@ -295,7 +295,7 @@ class CVaR(MeanCost):
         # Where the worst episodes all cost the same, none is beyond the threshold, and only the plain cost teaches.
         return exact + shaping.inside * steps.cost / self.unit if shaping else exact
 
-    def judge(self, totals: np.ndarray, confidence: float) -> Finding:
+    def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         return judge_cvar(self._in_range(totals), self.tail, float(self.bound), confidence, self.cost_range)
 
 

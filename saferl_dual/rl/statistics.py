@@ -33,7 +33,7 @@ class Progress(NamedTuple):
     in_collision: Tensor  # [T + 1, N, K], whether the latest of them had a cost
 
 
-class Ledger(nn.Module):
+class EpisodeStatistics(nn.Module):
     """Follows the episodes of N environments across rollouts.
 
     The episodes that happen to end in one rollout are no fair sample: when a collision ends an episode, the unsafe

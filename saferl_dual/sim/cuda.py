@@ -1,4 +1,4 @@
-"""The same worlds on a CUDA card, one for each thread, in torch's memory and on torch's stream."""
+"""The same worlds on a GPU, one for each thread, in torch's memory and on torch's stream."""
 
 import warnings
 from typing import Any
@@ -49,7 +49,7 @@ def _field(records: Tensor, layout: np.dtype, name: str, kind: torch.dtype) -> T
 
 
 class CudaSimulator:
-    """A `Simulator` on a card. Neither `step` nor `latest` copies to the host or waits; the numpy properties do."""
+    """A `Simulator` on a GPU. Neither `step` nor `latest` copies to the host or waits; the numpy properties do."""
 
     def __init__(self, task: Task, count: int, device: torch.device) -> None:
         self.task, self.device = task, device

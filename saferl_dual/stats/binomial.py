@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 
 from scipy.special import betaincinv
 
-from saferl_dual.stats.verdicts import Finding
+from saferl_dual.stats.verdicts import TestResult
 
 
 def upper_bound(events: int, trials: int, confidence: float) -> float:
@@ -18,11 +18,11 @@ def lower_bound(events: int, trials: int, confidence: float) -> float:
     return 0.0 if events == 0 else float(betaincinv(events, trials - events + 1, 1 - confidence))
 
 
-def judge_probability(events: int, trials: int, bound: float, confidence: float) -> Finding:
+def judge_probability(events: int, trials: int, bound: float, confidence: float) -> TestResult:
     """Valid if the trials are independent and their number was fixed beforehand."""
     if not 0 <= events <= trials or trials == 0:
         raise ValueError(f"{events} events in {trials} trials is not a possible count.")
-    return Finding(
+    return TestResult(
         estimate=events / trials,
         lower=lower_bound(events, trials, confidence),
         upper=upper_bound(events, trials, confidence),

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from scipy.special import logsumexp, stdtrit
 
-from saferl_dual.stats.verdicts import Finding
+from saferl_dual.stats.verdicts import TestResult
 
 Range = tuple[float, float]
 _HALVINGS = 40
@@ -36,14 +36,14 @@ def _normal_margin(values: np.ndarray, confidence: float) -> float:
     return float(stdtrit(len(values) - 1, confidence) * values.std(ddof=1) / math.sqrt(len(values)))
 
 
-def judge_mean(values: np.ndarray, bound: float, confidence: float, limits: Range | None) -> Finding:
+def judge_mean(values: np.ndarray, bound: float, confidence: float, limits: Range | None) -> TestResult:
     """The values are independent, and their number was fixed beforehand."""
     mean = float(values.mean())
     if limits is None:
         margin = _normal_margin(values, confidence)
-        return Finding(mean, mean - margin, mean + margin, bound, approximate=True)
+        return TestResult(mean, mean - margin, mean + margin, bound, approximate=True)
     low, high = limits
-    return Finding(
+    return TestResult(
         mean, low + _lower_bound(values - low, confidence), high - _lower_bound(high - values, confidence), bound
     )
 
@@ -72,16 +72,18 @@ def _cvar_lower_bound(values: np.ndarray, tail: float, confidence: float, low: f
     return spans[0][0]
 
 
-def judge_cvar(values: np.ndarray, tail: float, bound: float, confidence: float, limits: Range | None) -> Finding:
+def judge_cvar(values: np.ndarray, tail: float, bound: float, confidence: float, limits: Range | None) -> TestResult:
     """For the mean of the worst share `tail` of the values."""
     start = tail_start(values, tail)
     estimate = start + float(_excess(values, start, tail).mean())
     if limits is None:
         margin = _normal_margin(_excess(values, start, tail), confidence)
-        return Finding(estimate, estimate - margin, estimate + margin, bound, approximate=True)
+        return TestResult(estimate, estimate - margin, estimate + margin, bound, approximate=True)
     low, high = limits
     # The upper bound's start must not depend on the values that it is applied to.
     pilot, rest = np.split(values, [len(values) // 5])
     start = tail_start(pilot, tail) if len(pilot) else low
     upper = start + judge_mean(_excess(rest, start, tail), bound, confidence, (0, (high - start) / tail)).upper
-    return Finding(estimate, _cvar_lower_bound(values, tail, confidence, low), min(max(upper, estimate), high), bound)
+    return TestResult(
+        estimate, _cvar_lower_bound(values, tail, confidence, low), min(max(upper, estimate), high), bound
+    )

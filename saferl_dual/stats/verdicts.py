@@ -8,11 +8,14 @@ Verdict = Literal["met", "not_met", "undecided"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class TestResult:
     """The requirement "at most `bound`", measured. `lower` and `upper` are one-sided confidence bounds.
 
     They are `approximate` if they rest on a normal approximation, which a rare large value would defeat.
     """
+
+    # For pytest, which would take the name for a test's.
+    __test__ = False
 
     estimate: float
     lower: float
@@ -26,10 +29,14 @@ class Finding:
             return "met"
         return "not_met" if self.lower > self.bound else "undecided"
 
-    def distance(self, allowed: float) -> "Finding":
+    def distance(self, allowed: float) -> "TestResult":
         """Of the requirement that the quantity be within `allowed` of the bound, on either side."""
         below, estimate, above = (each - self.bound for each in (self.lower, self.estimate, self.upper))
-        return Finding(abs(estimate), max(below, -above, 0.0), max(above, -below), allowed, self.approximate)
+        return TestResult(abs(estimate), max(below, -above, 0.0), max(above, -below), allowed, self.approximate)
+
+
+# The released name, which pickled results carry.
+Finding = TestResult
 
 
 def each_confidence(confidence: float, count: int) -> float:
@@ -44,5 +51,5 @@ def worst(verdicts: Iterable[str | None]) -> Verdict:
     return "undecided" if "undecided" in given else "met"
 
 
-def joint_verdict(findings: Iterable[Finding]) -> Verdict:
+def joint_verdict(findings: Iterable[TestResult]) -> Verdict:
     return worst(finding.verdict for finding in findings)

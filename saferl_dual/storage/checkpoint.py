@@ -11,9 +11,9 @@ from saferl_dual.envs.native import NativeVecEnv
 from saferl_dual.errors import check_format
 from saferl_dual.evaluation.selection import KeepBestFeasible, Validation
 from saferl_dual.rl.collector import RolloutCallback
-from saferl_dual.rl.diagnosis import Doctor, Window
+from saferl_dual.rl.diagnosis import Diagnostics, Window
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
-from saferl_dual.stats.verdicts import Finding
+from saferl_dual.stats.verdicts import TestResult
 from saferl_dual.storage.archive import pack_tree, read_tree
 from saferl_dual.storage.files import write_atomically
 from saferl_dual.storage.folder import CHECKPOINT, RunFolder
@@ -100,12 +100,12 @@ class Checkpointer(RolloutCallback):
         np.random.set_state(tuple(state["numpy_random"]))
         doctor = state["doctor"]
         windows = {name: Window(**window) for name, window in doctor["windows"].items()}
-        model.doctor = Doctor(**doctor | {"windows": windows, "losses": Window(**doctor["losses"])})
+        model.doctor = Diagnostics(**doctor | {"windows": windows, "losses": Window(**doctor["losses"])})
         if self._keep_best:
             self._keep_best.due = state["due"]
             for candidate in state["candidates"]:
                 timesteps, mean_return, findings = candidate["trial"]
-                trial = Validation(timesteps, mean_return, tuple(Finding(*found) for found in findings))
+                trial = Validation(timesteps, mean_return, tuple(TestResult(*found) for found in findings))
                 self._keep_best.candidates.append((trial, candidate["networks"]))
         for name, value in state["unlogged"].items():
             model.logger.record(name, value)

@@ -18,14 +18,14 @@ _OF_UPDATES = {name: f"train/{name}" for name in ("value_loss", "cost_value_loss
 
 def suffixes(config: Config) -> dict[str, str]:
     """What ends the names of each requirement's columns: nothing if it is the only one."""
-    return {name: f"_{name}" if len(config.wanted) > 1 else "" for name in config.wanted}
+    return {name: f"_{name}" if len(config.all_requirements) > 1 else "" for name in config.all_requirements}
 
 
 def _columns(config: Config) -> dict[str, str]:
     during = {"return": "rollout/ep_rew_mean"}
     validated = {"validation_return": "validation/mean_return"}
     for name, suffix in suffixes(config).items():
-        logged = config.wanted[name].log_name(name)
+        logged = config.all_requirements[name].log_name(name)
         during |= {f"risk{suffix}": f"rollout/{logged}", f"multiplier{suffix}": f"dual/{name}_multiplier"}
         validated[f"validation_risk{suffix}"] = f"validation/{logged}"
     return during | _OF_EPISODES | validated | _OF_UPDATES

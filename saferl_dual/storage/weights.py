@@ -83,7 +83,7 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
         spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
         policy = build_policy(config, *spaces)
         load_part(policy, "policy", tensors)
-    training = (config.task, config.wanted, description.get("diagnoses", {}))
+    training = (config.task, config.all_requirements, description.get("diagnoses", {}))
     return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training)
 
 

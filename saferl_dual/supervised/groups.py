@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from saferl_dual.errors import InputError, check_choice, check_confidence
 from saferl_dual.stats.binomial import difference_bounds, lower_bound, upper_bound
-from saferl_dual.stats.verdicts import Finding, Verdict, each_confidence, joint_verdict
+from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
 
 # Among which labels the rates must be alike.
 CRITERIA: dict[str, list[tuple[int, ...]]] = {
@@ -46,7 +46,7 @@ class GroupRate:
     rate: float
     lower: float
     upper: float
-    gap: Finding
+    gap: TestResult
     too_small: bool  # its interval is so wide that even no gap at all would not be "met"
 
 
@@ -149,7 +149,7 @@ class Groups:
                 if rest[1]
                 else [0, 0]
             )
-            gap = Finding(events / rows - all_events / all_rows, ends[0], ends[1], 0.0).distance(bound)
+            gap = TestResult(events / rows - all_events / all_rows, ends[0], ends[1], 0.0).distance(bound)
             interval = lower_bound(events, rows, two_sided), upper_bound(events, rows, two_sided)
             too_small = gap.verdict == "undecided" and ends[1] - ends[0] > 2 * bound
             rates.append(GroupRate(name, among, rows, events / rows, *interval, gap, too_small))

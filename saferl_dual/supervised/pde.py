@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from saferl_dual.dual import Augmented, Climb, Rule
+from saferl_dual.dual import PGD, Augmented, Rule
 from saferl_dual.errors import InputError, check_amount, check_choice, check_count
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.sines import Domain, corners
@@ -145,4 +145,4 @@ def worst_residual(model: nn.Module, residual: Residual, domain: Domain, starts:
 
     with seeded(seed):
         fresh = low.lerp(high, torch.rand_like(low))
-        return max(size(each).max().item() for each in (fresh, Climb(10, 0.002)(size, low, high, fresh)))
+        return max(size(each).max().item() for each in (fresh, PGD(10, 0.002)(size, low, high, fresh)))

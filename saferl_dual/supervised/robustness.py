@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from saferl_dual.dual import Climb, Multiplicative
+from saferl_dual.dual import PGD, Multiplicative
 from saferl_dual.errors import InputError, check_amount, check_choice
 from saferl_dual.supervised.batches import Data
 from saferl_dual.supervised.requirements import Require
@@ -14,7 +14,7 @@ from saferl_dual.supervised.trainer import train
 from saferl_dual.supervised.worst_case import as_deployed, classification_loss, mistakes
 
 UNLIMITED = (-math.inf, math.inf)
-_ATTACK = Climb(5, 0.25)
+_ATTACK = PGD(5, 0.25)
 # An untrained model is far over any bound. In logarithms, and with a cap, λ comes back from that quickly.
 _RULE, _CAP = Multiplicative(0.2, floor=0.01, kp=1.0, memory=0.9), 30.0
 
@@ -25,7 +25,7 @@ def attack(
     y: Tensor,
     epsilon: float,
     limits: tuple[float, float] = UNLIMITED,
-    search: Climb = _ATTACK,
+    search: PGD = _ATTACK,
 ) -> Tensor:
     """The worst inputs found within `epsilon` of x in every entry. Worse ones may exist: it is no certificate."""
     with as_deployed(model):
@@ -45,7 +45,7 @@ def train_robust(
     bounded: str = "adversarial",
     measure: str = "loss",
     limits: tuple[float, float] = UNLIMITED,
-    search: Climb = _ATTACK,
+    search: PGD = _ATTACK,
     target: float | None = None,
     relax: float = 0.0,
     **training: Any,

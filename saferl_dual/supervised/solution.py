@@ -10,7 +10,7 @@ from saferl_dual.dual import Constraint
 from saferl_dual.errors import InputError, check_choice, check_confidence
 from saferl_dual.stats.binomial import judge_probability
 from saferl_dual.stats.means import judge_mean
-from saferl_dual.stats.verdicts import Finding, Verdict, each_confidence, joint_verdict
+from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
 from saferl_dual.supervised.batches import Batches, Data
 from saferl_dual.supervised.problem import measured
 from saferl_dual.supervised.requirements import Require, Status
@@ -48,7 +48,7 @@ class Check:
 class HeldOut:
     """All the bounds hold together at the `confidence`. Entry k of a requirement with several is named NAME[k]."""
 
-    constraints: dict[str, Finding]
+    constraints: dict[str, TestResult]
     confidence: float
 
     @property
@@ -88,7 +88,7 @@ class Solution:
         for name in sets:
             check_choice("requirement", name, self.requirements)
         count = sum(self.requirements[name].bounds.numel() * (1 + self.requirements[name].equality) for name in sets)
-        own, found = each_confidence(confidence, count), dict[str, Finding]()
+        own, found = each_confidence(confidence, count), dict[str, TestResult]()
         for name, rows in sets.items():
             each = self.requirements[name]
             batches = Batches(f"the held-out data of {name}", rows, 1, next(self.model.parameters()))
@@ -109,7 +109,7 @@ class Solution:
         return HeldOut(found, confidence)
 
 
-def _judge_entry(name: str, requirement: Require, values: np.ndarray, bound: float, confidence: float) -> Finding:
+def _judge_entry(name: str, requirement: Require, values: np.ndarray, bound: float, confidence: float) -> TestResult:
     limits = requirement.value_range
     if limits and not limits[0] <= values.min() <= values.max() <= limits[1]:
         raise InputError(f"{name} ran from {values.min():g} to {values.max():g}, outside its value_range {limits}.")

@@ -125,7 +125,7 @@ def machine() -> dict[str, Any]:
 
 
 def bench(on_round: Callable[[int, int], None] = lambda *_: None) -> dict[str, Any]:
-    """On the CPU. scripts/gpu-check measures a card."""
+    """On the CPU. scripts/gpu-check measures a GPU."""
     require_installed()
     kinds: list[Callable[[], Work]] = [shipped_simulator, native_simulator, stock_training, native_training]
     rates = rates_in_turn({kind.__name__: kind() for kind in kinds}, _ROUNDS, on_round)

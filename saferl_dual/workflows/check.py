@@ -25,7 +25,7 @@ _FIRST_ACTIONS = 30
 _SECONDS = 20
 
 
-class Remark(NamedTuple):
+class CheckResult(NamedTuple):
     """`fatal` faults stop `train` too. A `note` may be as the user means it."""
 
     check: str
@@ -85,39 +85,39 @@ def _spaces(probe: _Probe) -> None:
         raise InputError(f"The actions are {actions}. They must be discrete, or a Box with finite limits.")
 
 
-def _episodes(probe: _Probe, count: int) -> Iterator[Remark]:
+def _episodes(probe: _Probe, count: int) -> Iterator[CheckResult]:
     costs = []
     for seed in _while_quick(count):
         episode = probe.play(seed, MAX_EPISODE_LENGTH, seed)
         if not episode.ended:
             level = "fatal" if episode.length >= MAX_EPISODE_LENGTH else "problem"
-            yield Remark("horizon", level, endless_episode(episode.length))
+            yield CheckResult("horizon", level, endless_episode(episode.length))
             return
         costs.append(episode.cost)
     for signal, total in zip(probe.source.signals, np.sum(costs, 0), strict=True):
         if not total and count > 1:
             message = f'"{signal}" was 0 in {len(costs)} episodes of random actions. Make sure that it can rise.'
-            yield Remark("cost", "note", message)
+            yield CheckResult("cost", "note", message)
 
 
-def _seeds(probe: _Probe) -> Iterator[Remark]:
+def _seeds(probe: _Probe) -> Iterator[CheckResult]:
     remedy = "Call super().reset(seed=seed) in reset, and draw every random number from self.np_random."
     firsts = []
     for seed in _while_quick(_EPISODES):
         firsts.append(probe.play(seed, _COMPARED_STEPS))
         if not _same(firsts[-1], probe.play(seed, _COMPARED_STEPS)):
             message = "The seed is ignored: with the same seed and actions, two episodes differed."
-            yield Remark("seed", "problem", f"{message} {remedy}")
+            yield CheckResult("seed", "problem", f"{message} {remedy}")
             return
     if all(_same(firsts[0], other) for other in firsts):
         message = (
             f"{len(firsts)} seeds gave the same episode. Unless nothing is random in this environment, the seed is "
             "ignored, and a certificate would count one episode many times."
         )
-        yield Remark("seed", "note", f"{message} {remedy}")
+        yield CheckResult("seed", "note", f"{message} {remedy}")
 
 
-def _first_steps(probe: _Probe) -> Iterator[Remark]:
+def _first_steps(probe: _Probe) -> Iterator[CheckResult]:
     space = probe.actions
     space.seed(0)
     actions = [space.sample() for _ in range(_FIRST_ACTIONS)]
@@ -132,7 +132,7 @@ def _first_steps(probe: _Probe) -> Iterator[Remark]:
         doomed.append(always)
     for signal, count in zip(probe.source.signals, np.sum(doomed, 0), strict=True):
         if count:
-            yield Remark(
+            yield CheckResult(
                 "first step",
                 "problem",
                 f'In {count} of {len(doomed)} episodes the first step has "{signal}" above 0 whatever the action. '
@@ -143,9 +143,9 @@ def _first_steps(probe: _Probe) -> Iterator[Remark]:
 
 def check(
     task: EnvSource, signals: Sequence[str] = ("cost",), engine: str | None = None, quick: bool = False
-) -> list[Remark]:
+) -> list[CheckResult]:
     """What was found. The first fatal fault ends the search. `quick` plays only one episode, but to its end."""
-    remarks: list[Remark] = []
+    remarks: list[CheckResult] = []
     with closing(make_envs(task, engine, 1)) as env:
         try:
             probe = _Probe(VecEnvSource(env, torch.device("cpu"), signals), math.inf if quick else _SECONDS)
@@ -157,7 +157,7 @@ def check(
         except (InputError, WorkerError) as error:
             if quick:
                 raise
-            remarks.append(Remark("steps", "fatal", str(error)))
+            remarks.append(CheckResult("steps", "fatal", str(error)))
     return remarks
 
 

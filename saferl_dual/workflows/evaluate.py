@@ -11,7 +11,7 @@ from saferl_dual.errors import check_seed
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.certificate import Certificate, certify, check_same_task
-from saferl_dual.evaluation.episodes import Played, Trial, play
+from saferl_dual.evaluation.episodes import EvaluationSettings, Played, play
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.devices import choose_device
 from saferl_dual.rl.planning import default_episodes
@@ -21,13 +21,13 @@ from saferl_dual.storage.weights import read_agent, read_config, require_named
 
 
 @dataclass(frozen=True)
-class Examination:
+class RunEvaluation:
     """A run's policy, and the episodes on which it is to be judged."""
 
     run: RunFolder
     config: Config
     agent: Agent
-    trial: Trial
+    trial: EvaluationSettings
     seed: int
 
     def certify(
@@ -50,7 +50,7 @@ class Examination:
         )
 
 
-def examine(
+def prepare_evaluation(
     path: Path,
     *,
     env: str | None = None,
@@ -62,7 +62,7 @@ def examine(
     action_mode: str | None = None,
     seed: int | None = None,
     device: str = "auto",
-) -> Examination:
+) -> RunEvaluation:
     """What is left out is as in the run, so with no argument these are the episodes of the run's own certificate.
 
     An augmented policy is calibrated anew for another bound or task.
@@ -81,17 +81,21 @@ def examine(
     if delta not in (None, config.delta) and not config.has_bound:
         config = replace(config, delta=delta)
     engine = choose_engine(config.task, engine or (settings.engine if same_task else None))
-    wanted = config.wanted if delta is None or delta == config.delta else with_delta(config.wanted, delta)
+    wanted = (
+        config.all_requirements
+        if delta is None or delta == config.delta
+        else with_delta(config.all_requirements, delta)
+    )
     action_mode = action_mode or settings.action_mode
 
     agent = read_agent(run, str(choose_device(device, native=engine == "native")))
-    if config.augmented and (wanted, same_task, action_mode) != (trained.wanted, True, settings.action_mode):
+    if config.augmented and (wanted, same_task, action_mode) != (trained.all_requirements, True, settings.action_mode):
         how: dict[str, Any] = {"requirements": wanted, "action_mode": action_mode, "engine": config.engine}
         agent = calibrate(agent, config.source, seed=config.seed, **how)
     if episodes is None:
-        as_trained = same_task and engine == settings.engine and rarest(wanted) == rarest(trained.wanted)
+        as_trained = same_task and engine == settings.engine and rarest(wanted) == rarest(trained.all_requirements)
         episodes = (as_trained and settings.episodes) or default_episodes(rarest(wanted), engine)
     signals = [each.cost for each in wanted.values()]
     first = first_seed(seed, Purpose.CERTIFICATE)
-    trial = Trial(config.source, engine, signals, episodes, first, action_mode)
-    return Examination(run, config, replace(agent, requirements=wanted), trial, seed)
+    trial = EvaluationSettings(config.source, engine, signals, episodes, first, action_mode)
+    return RunEvaluation(run, config, replace(agent, requirements=wanted), trial, seed)

@@ -10,7 +10,7 @@ from saferl_dual.evaluation.export import require_onnx, to_onnx
 from saferl_dual.storage.files import check_new, write_output
 from saferl_dual.storage.folder import CERTIFICATE_FORMAT, RunFolder
 from saferl_dual.storage.weights import check_is_own, read_agent, read_certificate, read_config
-from saferl_dual.workflows.evaluate import examine
+from saferl_dual.workflows.evaluate import prepare_evaluation
 
 _ONNX_FORMAT = 1
 
@@ -41,8 +41,10 @@ def export(
             raise InputError(
                 f"{path} holds one policy, which a new bound cannot change. Leave it out, or train with --augmented."
             )
-        examination = examine(path, env=env, delta=delta, cost_limit=cost_limit, action_mode="mean", device="cpu")
-        agent, fresh = examination.agent, examination.certify(on_progress=on_progress)
+        evaluation = prepare_evaluation(
+            path, env=env, delta=delta, cost_limit=cost_limit, action_mode="mean", device="cpu"
+        )
+        agent, fresh = evaluation.agent, evaluation.certify(on_progress=on_progress)
         stored = {"format": CERTIFICATE_FORMAT, **fresh.to_dict()}
     elif config.certificate.action_mode != "mean":
         on_note(

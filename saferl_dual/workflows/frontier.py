@@ -41,8 +41,8 @@ def _train(settings: Mapping[str, Any]) -> dict[str, bytes]:
 
 def _charted(config: Config) -> str | None:
     """The name of the chance that δ bounds."""
-    name = delta_name(config.wanted)
-    return name if isinstance(config.wanted.get(name), Chance) else None
+    name = delta_name(config.all_requirements)
+    return name if isinstance(config.all_requirements.get(name), Chance) else None
 
 
 def _point(run: RunFolder) -> Point:
@@ -52,16 +52,16 @@ def _point(run: RunFolder) -> Point:
     if (name := _charted(config)) is None:
         raise InputError(f"{run.path} bounds no chance, so it has no place on a frontier. Move it elsewhere.")
     found = certificate["constraints"][name]
-    findings = Certificate.from_dict(certificate).constraints if config.steers else {}
+    findings = Certificate.from_dict(certificate).constraints if config.updates_multipliers else {}
     return {
         "run": f"runs/{run.path.name}",
-        "delta": found["bound"] if config.steers else None,
+        "delta": found["bound"] if config.updates_multipliers else None,
         "penalty": config.penalty,
         "seed": config.seed,
         **{key: certificate[key] for key in ("engine", "episodes", "confidence", "mean_return", "mean_goals")},
         "return_margin": _NORMAL_95 * certificate["return_std"] / certificate["episodes"] ** 0.5,
         **{key: found[key] for key in ("estimate", "lower", "upper")},
-        "verdict": certificate["verdict"] if config.steers else None,
+        "verdict": certificate["verdict"] if config.updates_multipliers else None,
         "others_unmet": [key for key, each in findings.items() if key != name and each.verdict != "met"],
         "diagnoses": certificate.get("diagnoses", []),
     }

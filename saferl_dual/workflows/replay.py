@@ -15,34 +15,34 @@ from saferl_dual.evaluation.inspection import Episode, distinct_signals, finishe
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.storage.files import SIGNATURE, check_new, write_output
 from saferl_dual.viz.arena import frames, to_gif
-from saferl_dual.workflows.evaluate import Examination
+from saferl_dual.workflows.evaluate import RunEvaluation
 
 MAX_REPLAYED = 20
 
 
-def _first(examination: Examination, count: int, chooses: Callable[[Tensor, Tensor], Tensor]) -> list[Episode]:
-    with closing(finished_episodes(examination.agent, examination.trial, chooses)) as found:
+def _first(evaluation: RunEvaluation, count: int, chooses: Callable[[Tensor, Tensor], Tensor]) -> list[Episode]:
+    with closing(finished_episodes(evaluation.agent, evaluation.trial, chooses)) as found:
         return list(islice(found, count))
 
 
-def failures(examination: Examination, count: int) -> list[Episode]:
+def failures(evaluation: RunEvaluation, count: int) -> list[Episode]:
     """The first to end that cost more than a chance's budget, or than a limit on the mean or the CVaR."""
-    wanted = examination.agent.requirements.values()
+    wanted = evaluation.agent.requirements.values()
     allowed = [each.budget if isinstance(each, Chance) else each.bound for each in wanted]
-    return _first(examination, count, lambda _, costs: (costs > costs.new_tensor(allowed)).any(1))
+    return _first(evaluation, count, lambda _, costs: (costs > costs.new_tensor(allowed)).any(1))
 
 
-def numbered(examination: Examination, numbers: Sequence[int]) -> list[Episode]:
+def numbered(evaluation: RunEvaluation, numbers: Sequence[int]) -> list[Episode]:
     for number in numbers:
-        check_count("An episode's number", number, examination.trial.episodes - 1, least=0)
-    found = _first(examination, len(set(numbers)), lambda episode, _: torch.isin(episode, episode.new_tensor(numbers)))
+        check_count("An episode's number", number, evaluation.trial.episodes - 1, least=0)
+    found = _first(evaluation, len(set(numbers)), lambda episode, _: torch.isin(episode, episode.new_tensor(numbers)))
     return sorted(found, key=lambda episode: numbers.index(episode.number))
 
 
-def moments_of(examination: Examination, episode: Episode) -> Iterator[Moment]:
-    trial, cost = examination.trial, 0.0
+def moments_of(evaluation: RunEvaluation, episode: Episode) -> Iterator[Moment]:
+    trial, cost = evaluation.trial, 0.0
     signals = list(distinct_signals(trial))
-    repeat = examination.agent.action_repeat
+    repeat = evaluation.agent.action_repeat
     for moment in moments(trial.task, trial.engine, signals, repeat, episode.seed, list(episode.actions)):
         cost += moment.cost
         yield moment
@@ -53,16 +53,16 @@ def moments_of(examination: Examination, episode: Episode) -> Iterator[Moment]:
         )
 
 
-def replay(examination: Examination, target: Path, numbers: Sequence[int], most_failures: int | None) -> list[Episode]:
+def replay(evaluation: RunEvaluation, target: Path, numbers: Sequence[int], most_failures: int | None) -> list[Episode]:
     """Returns the episodes that are shown. With none, nothing is written."""
     check_count(
         "The number of episodes to show", len(numbers) if most_failures is None else most_failures, MAX_REPLAYED
     )
     check_new(target, b"GIF")
-    if examination.trial.engine == "gymnasium":
-        check_renders(examination.trial.task)
-    shown = numbered(examination, numbers) if most_failures is None else failures(examination, most_failures)
+    if evaluation.trial.engine == "gymnasium":
+        check_renders(evaluation.trial.task)
+    shown = numbered(evaluation, numbers) if most_failures is None else failures(evaluation, most_failures)
     if shown:
-        each = (frames(f"episode {one.number}", moments_of(examination, one), len(one.actions)) for one in shown)
+        each = (frames(f"episode {one.number}", moments_of(evaluation, one), len(one.actions)) for one in shown)
         write_output(target, to_gif(chain.from_iterable(each), SIGNATURE))
     return shown

@@ -24,7 +24,7 @@ from saferl_dual.viz.charts import calibration_chart, frontier_chart, learning_c
 from saferl_dual.viz.figures import to_png
 from saferl_dual.viz.page import Section, render
 from saferl_dual.viz.sentences import claim, describe_certificate, frontier_table, point_name
-from saferl_dual.workflows.evaluate import examine
+from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.frontier import FRONTIER, read_frontier
 from saferl_dual.workflows.replay import failures, moments_of, numbered
 
@@ -69,9 +69,9 @@ def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
     mixed = ", over the whole range of λ" if config.augmented else ""
     yield f"Return{mixed}", to_png(learning_chart(steps, columns["return"], columns["validation_return"]))
     for name, suffix in suffixes(config).items():
-        each = config.wanted[name]
+        each = config.all_requirements[name]
         multiplier = None if config.augmented else columns[f"multiplier{suffix}"]
-        target = each.target if config.steers else None
+        target = each.target if config.updates_multipliers else None
         chart = requirement_chart(name, steps, columns[f"risk{suffix}"], multiplier, each.bound, target)
         yield f"The requirement {name}, with sampled actions{mixed}", to_png(chart)
 
@@ -79,15 +79,15 @@ def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
 def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
     title = "Cost critic"
     discount = config.ppo.gamma if config.cost.gamma is None else config.cost.gamma
-    only_chances = all(isinstance(each, Chance) and not each.budget for each in config.wanted.values())
+    only_chances = all(isinstance(each, Chance) and not each.budget for each in config.all_requirements.values())
     if not (only_chances and config.cost.signal == "first_hit" and discount == 1):
         advice = 'It does for a chance with no budget, under cost.signal = "first_hit" and cost.gamma = 1.'
         return Section(title, [f"This run's critic predicts no probability, so it has no calibration. {advice}"])
     if names_module(config.task) and env is None:
         return Section(title, ["Its calibration takes episodes. To play them, name the environment again with --env."])
-    examination = examine(run.path, env=env, engine=config.engine, device="cpu")
-    trial = replace(examination.trial, episodes=_FORECASTS[examination.trial.engine], action_mode="sample")
-    expected, came = forecasts(examination.agent, *read_critic(run, examination.agent), trial)
+    evaluation = prepare_evaluation(run.path, env=env, engine=config.engine, device="cpu")
+    trial = replace(evaluation.trial, episodes=_FORECASTS[evaluation.trial.engine], action_mode="sample")
+    expected, came = forecasts(evaluation.agent, *read_critic(run, evaluation.agent), trial)
     if not len(expected):
         return Section(title, ["Every episode had collided or ended before its forecast was due."])
     summary = (
@@ -105,20 +105,20 @@ def _paths(run: RunFolder, config: Config) -> Section:
         return Section(title, ["This environment's geometry is not known. `saferl-dual replay` shows its rendering."])
     try:
         # The fastest engine, since a failure can take thousands of episodes to find.
-        examination = examine(run.path, engine=choose_engine(config.task), device="cpu")
+        evaluation = prepare_evaluation(run.path, engine=choose_engine(config.task), device="cpu")
     except InputError as error:
         return Section(title, [str(error)])
-    if examination.trial.engine == "mujoco":
-        examination = replace(examination, trial=replace(examination.trial, episodes=_PATH_EPISODES_ON_MUJOCO))
-    first = numbered(examination, range(min(_PATHS, examination.trial.episodes)))
-    failed, pictures = failures(examination, _PATHS), {}
+    if evaluation.trial.engine == "mujoco":
+        evaluation = replace(evaluation, trial=replace(evaluation.trial, episodes=_PATH_EPISODES_ON_MUJOCO))
+    first = numbered(evaluation, range(min(_PATHS, evaluation.trial.episodes)))
+    failed, pictures = failures(evaluation, _PATHS), {}
     for episode in [*first, *failed]:
-        moments = list(moments_of(examination, episode))
+        moments = list(moments_of(evaluation, episode))
         caption = f"Episode {episode.number}: return {sum(each.reward for each in moments):.3g}, cost {episode.cost:g}"
         pictures[caption] = path_picture(moments)
-    found = "and then the first that failed" if failed else f"with no failure among {examination.trial.episodes:,}"
+    found = "and then the first that failed" if failed else f"with no failure among {evaluation.trial.episodes:,}"
     legend = (
-        f"The first episodes on the {examination.trial.engine} engine, {found}. Red crosses are collisions. "
+        f"The first episodes on the {evaluation.trial.engine} engine, {found}. Red crosses are collisions. "
         "Objects have the suite's colours, with goals green and hazards blue, and stand where they began."
     )
     return Section(title, [legend], pictures, small_pictures=True)

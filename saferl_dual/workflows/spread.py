@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 
 from saferl_dual.envs.engines import home_of, names_module
 from saferl_dual.evaluation.agent import Agent
-from saferl_dual.evaluation.episodes import Played, Trial, play
+from saferl_dual.evaluation.episodes import EvaluationSettings, Played, play
 from saferl_dual.rl.statistics import Totals
 from saferl_dual.storage.archive import pack_tree, read_tree
 from saferl_dual.storage.files import versions, write_output
@@ -28,7 +28,9 @@ _PIECE_FORMAT = 1
 PIECE_EPISODES = {"native": 100_000, "mujoco": 256, "gymnasium": 1024}
 
 
-def _play_piece(contents: Mapping[str, bytes], multipliers: Mapping[str, float] | None, trial: Trial) -> dict[str, Any]:
+def _play_piece(
+    contents: Mapping[str, bytes], multipliers: Mapping[str, float] | None, trial: EvaluationSettings
+) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
         agent = read_agent(RunFolder.unpack(Path(scratch), contents), "cpu")
     played = play(agent.at(*multipliers.values()) if multipliers else agent, trial)
@@ -55,7 +57,9 @@ class Spread:
     keep: Path | None
     on_note: Callable[[str], None]
 
-    def __call__(self, agent: Agent, trial: Trial, on_progress: Callable[[int, int], None] | None) -> Played:
+    def __call__(
+        self, agent: Agent, trial: EvaluationSettings, on_progress: Callable[[int, int], None] | None
+    ) -> Played:
         size, contents, pieces = PIECE_EPISODES[trial.engine], self.run.contents(), {}
         code = [versions(), _users_code(str(trial.task)) if self.keep else ""]
         for start in range(0, trial.episodes, size):

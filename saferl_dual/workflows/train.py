@@ -39,7 +39,7 @@ _PROBE_DECISIONS = 20
 _LEARNING_SHARE = 1.5
 
 
-class Watcher:
+class Callback:
     """Hears how a job is going. This one keeps it to itself."""
 
     def on_start(self, config: Config, seconds: float | None) -> None:
@@ -58,21 +58,23 @@ class Watcher:
         """The certificate's progress."""
 
 
-def train(config: Config, out: Path, watcher: Watcher | None = None, start: WarmStart | None = None) -> Certificate:
-    watcher = watcher or Watcher()
+def train(config: Config, out: Path, callback: Callback | None = None, start: WarmStart | None = None) -> Certificate:
+    callback = callback or Callback()
     with RunFolder.create(out, config.seed, config.to_toml(), is_warm=start is not None) as run:
         if config.engine != "native":
-            refuse_fatal_faults(config.source, [str(each.cost) for each in config.wanted.values()], config.engine)
-        with _telling_how_to_resume(run, config, watcher):
-            _learn(run, config, watcher, start=start)
-            return _certify(run, config, watcher)
+            refuse_fatal_faults(
+                config.source, [str(each.cost) for each in config.all_requirements.values()], config.engine
+            )
+        with _telling_how_to_resume(run, config, callback):
+            _learn(run, config, callback, start=start)
+            return _certify(run, config, callback)
 
 
 def resume(
-    path: Path, env: str | None = None, device: str | None = None, watcher: Watcher | None = None
+    path: Path, env: str | None = None, device: str | None = None, callback: Callback | None = None
 ) -> Certificate:
     """Go on from the last checkpoint. A run that is finished already is not changed."""
-    watcher = watcher or Watcher()
+    callback = callback or Callback()
     with RunFolder.reopen(path) as run:
         config = read_config(run)
         require_named(config, env)
@@ -83,16 +85,16 @@ def resume(
         if run.manifest.get("warm_start") and not (saved or run.has(WEIGHTS)):
             raise InputError(f"{path} was stopped before it began. Remove it, and give --init-from again.")
         run.has_progress = True
-        with _telling_how_to_resume(run, config, watcher):
+        with _telling_how_to_resume(run, config, callback):
             if run.has(WEIGHTS):
-                watcher.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
+                callback.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
             else:
-                _learn(run, config, watcher, saved=saved)
-            return _certify(run, config, watcher)
+                _learn(run, config, callback, saved=saved)
+            return _certify(run, config, callback)
 
 
 @contextmanager
-def _telling_how_to_resume(run: RunFolder, config: Config, watcher: Watcher) -> Iterator[None]:
+def _telling_how_to_resume(run: RunFolder, config: Config, callback: Callback) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
@@ -104,12 +106,12 @@ def _telling_how_to_resume(run: RunFolder, config: Config, watcher: Watcher) -> 
                 str(run.path),
                 *["--env", config.task] * names_module(config.task),
             ]
-            watcher.on_note(f"The run is kept. To go on: {shlex.join(words)}")
+            callback.on_note(f"The run is kept. To go on: {shlex.join(words)}")
         raise
 
 
 def _learn(
-    run: RunFolder, config: Config, watcher: Watcher, start: WarmStart | None = None, saved: State | None = None
+    run: RunFolder, config: Config, callback: Callback, start: WarmStart | None = None, saved: State | None = None
 ) -> None:
     settings, repeat = config.certificate, config.policy.action_repeat
     done = saved["numbers"]["num_timesteps"] if saved else 0
@@ -119,29 +121,31 @@ def _learn(
     with (
         closing(make_envs(config.source, config.engine, config.ppo.n_envs, repeat, config.policy.has_clock)) as envs,
         closing(
-            MetricsWriter(run.path / METRICS, config, watcher.on_rollout, saved["metrics_bytes"] if saved else 0)
+            MetricsWriter(run.path / METRICS, config, callback.on_rollout, saved["metrics_bytes"] if saved else 0)
         ) as metrics,
-        _diagnoses_to(watcher),
+        _diagnoses_to(callback),
     ):
         seconds = _estimate_seconds(config, envs, done * repeat) if config.engine == "mujoco" else None
         model = build_model(config, envs)
         model.set_logger(Logger(None, [metrics]))
         if start:
-            watcher.on_note(start.apply(model, config))
+            callback.on_note(start.apply(model, config))
         if done:
-            watcher.on_note(f"Resuming after {done * repeat:,} steps.")
+            callback.on_note(f"Resuming after {done * repeat:,} steps.")
             model.num_timesteps = done
             # Where episodes cannot be restored, they begin on seeds that this run has not had.
             envs.seed((config.seed + done) % QUARTER)
         how: dict[str, Any] = {"engine": config.engine, "action_mode": settings.action_mode}
         # A baseline is its last iterate: choosing by the risk would be a second way to meet the bound.
-        keep_best = KeepBestFeasible(config.source, settings.validation_episodes, **how) if config.steers else None
-        watcher.on_start(config, seconds)
+        keep_best = (
+            KeepBestFeasible(config.source, settings.validation_episodes, **how) if config.updates_multipliers else None
+        )
+        callback.on_start(config, seconds)
         callbacks: list[BaseCallback] = [*filter(None, [keep_best]), Checkpointer(run, keep_best, metrics, saved)]
         model.learn(-(-config.steps // repeat) - done, callbacks, reset_num_timesteps=False)
         metrics.secure()
     if config.augmented:
-        watcher.on_note("Finding λ on calibration episodes.")
+        callback.on_note("Finding λ on calibration episodes.")
         chosen = calibrate(model, config.source, None, settings.validation_episodes, config.seed, **how)
         model.policy.load_state_dict(chosen.policy.state_dict())
         model.doctor.current = dict(chosen.diagnoses)
@@ -149,7 +153,7 @@ def _learn(
     run.seal(METRICS, WEIGHTS)
 
 
-def _certify(run: RunFolder, config: Config, watcher: Watcher) -> Certificate:
+def _certify(run: RunFolder, config: Config, callback: Callback) -> Certificate:
     """The policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     settings = config.certificate
@@ -161,7 +165,7 @@ def _certify(run: RunFolder, config: Config, watcher: Watcher) -> Certificate:
         confidence=settings.confidence,
         action_mode=settings.action_mode,
         engine=settings.engine,
-        on_progress=watcher.on_episodes,
+        on_progress=callback.on_episodes,
     )
     if not run.has(CERTIFICATE):
         run.write(CERTIFICATE, to_json({"format": CERTIFICATE_FORMAT, **certificate.to_dict()}))
@@ -169,13 +173,13 @@ def _certify(run: RunFolder, config: Config, watcher: Watcher) -> Certificate:
 
 
 @contextmanager
-def _diagnoses_to(watcher: Watcher) -> Iterator[None]:
+def _diagnoses_to(callback: Callback) -> Iterator[None]:
     with warnings.catch_warnings():
         usual = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
             if category is TrainingWarning:
-                watcher.on_warning(str(message))
+                callback.on_warning(str(message))
             else:
                 usual(message, category, *where, **more)
 

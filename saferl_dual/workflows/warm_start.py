@@ -44,14 +44,21 @@ class WarmStart:
         tensors, description = read_weights(run)
         model.reward_scale = config.ppo.reward_scale or description["reward_scale"]
         model.longest_episode = description["longest_episode"]
-        alike = [name for name, each in config.wanted.items() if name in old.wanted and each.is_like(old.wanted[name])]
-        if alike == list(old.wanted) == list(config.wanted):
+        alike = [
+            name
+            for name, each in config.all_requirements.items()
+            if name in old.all_requirements and each.is_like(old.all_requirements[name])
+        ]
+        if alike == list(old.all_requirements) == list(config.all_requirements):
             load_part(model.cost_critic, "cost_critic", tensors)
         kept = {
             name: float(tensors[f"dual.{name}.multiplier"])
             for name in alike
-            if self.keep_multipliers and old.steers and config.steers
+            if self.keep_multipliers and old.updates_multipliers and config.updates_multipliers
         }
         model._start_multipliers(kept)
-        fates = (f"{name} keeps {kept[name]:.3g}" if name in kept else f"{name} starts anew" for name in config.wanted)
+        fates = (
+            f"{name} keeps {kept[name]:.3g}" if name in kept else f"{name} starts anew"
+            for name in config.all_requirements
+        )
         return f"Starting from the policy in {self.path}. λ: {', '.join(fates)}."

@@ -6,7 +6,7 @@ import foolbox
 import torch
 from torch.nn.functional import kl_div
 
-from saferl_dual.dual import Climb
+from saferl_dual.dual import PGD
 from saferl_dual.supervised import attack, train, train_robust
 from saferl_dual.supervised.worst_case import classification_loss
 from saferl_dual.workflows.problems.parts.images import image_network, read_images
@@ -35,7 +35,7 @@ def trades(model, x, y):
     scores = model(x)
     low = (x - EPSILON).clamp(*PIXELS)
     high = (x + EPSILON).clamp(*PIXELS)
-    worst = Climb(5, 0.25)(lambda inputs: divergence(inputs, scores.detach()), low, high)
+    worst = PGD(5, 0.25)(lambda inputs: divergence(inputs, scores.detach()), low, high)
     return classification_loss(scores, y) + TRADES_WEIGHT * divergence(worst, scores)
 
 

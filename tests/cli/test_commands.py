@@ -85,7 +85,7 @@ def test_a_multiplier_at_its_cap_is_reported(cli, tmp_path):
         ([TASK, "--delta", 0.05, "--steps", -1], "steps"),
         ([TASK, "--delta", 0.05, "--seed", -1], "seed"),
         ([TASK, "--delta", 0.05, "--engine", "mujco"], "Did you mean 'mujoco'"),
-        ([TASK, "--delta", 0.05, "--device", "cuda"], "no CUDA card"),
+        ([TASK, "--delta", 0.05, "--device", "cuda"], "no GPU"),
         (["SafetyPointGaol1-v0", "--delta", 0.05], f"Did you mean '{TASK}'"),
         (["CartPole-v1", "--delta", 0.05], 'info["cost"]'),
         (["tests.toys:Coridor", "--delta", 0.05], "Did you mean 'Corridor'"),

@@ -1,6 +1,6 @@
-"""A pretend card, so that the CUDA path can run with real numbers on a machine that has none.
+"""A pretend GPU, so that the CUDA path can run with real numbers on a machine that has none.
 
-Its tensors are the CPU's, marked as being on cuda:0. Like a real card it refuses to mix them with the host's, and it
+Its tensors are the CPU's, marked as being on cuda:0. Like a real GPU it refuses to mix them with the host's, and it
 notes each call that would copy between the two or wait for a result.
 """
 
@@ -15,22 +15,22 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-CARD = torch.device("cuda", 0)
+GPU = torch.device("cuda", 0)
 WAITS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "masked_select", "normal"}
 INDEXING = {"__getitem__", "__setitem__"}
 FROM_HOST_DATA = {"tensor", "as_tensor", "new_tensor"}
 MAY_MIX = {"copy_", "view_as", "_has_compatible_shallow_copy_type", "__set__"}
 
 
-def on_card(tensor):
-    return getattr(tensor.untyped_storage(), "on_card", False)
+def on_gpu(tensor):
+    return getattr(tensor.untyped_storage(), "on_gpu", False)
 
 
-def names_card(value):
+def names_gpu(value):
     return isinstance(value, str | torch.device) and str(value).startswith("cuda")
 
 
-class PretendCard(TorchFunctionMode):
+class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.crossings = []
@@ -40,16 +40,16 @@ class PretendCard(TorchFunctionMode):
         if function is torch.device or name == "_parse_to":
             return function(*args, **kwargs or {})
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        was_there = any(map(on_card, tensors))
+        was_there = any(map(on_gpu, tensors))
         if name == "__get__":
-            pretended = {"device": CARD, "is_cuda": True, "is_cpu": False} if was_there else {}
+            pretended = {"device": GPU, "is_cuda": True, "is_cpu": False} if was_there else {}
             attribute = function.__self__.__name__
             return pretended[attribute] if attribute in pretended else function(*args)
         self._check(name, tensors, was_there)
 
         to_host = name == "cpu" or any(isinstance(leaf, str | torch.device) and str(leaf) == "cpu" for leaf in leaves)
-        ends_there = any(map(names_card, leaves)) or (was_there and not to_host)
-        args, kwargs = tree_map(lambda leaf: "cpu" if names_card(leaf) else leaf, (args, kwargs or {}))
+        ends_there = any(map(names_gpu, leaves)) or (was_there and not to_host)
+        args, kwargs = tree_map(lambda leaf: "cpu" if names_gpu(leaf) else leaf, (args, kwargs or {}))
         result = function(*args, **kwargs)
         if name in MAY_MIX:
             return result
@@ -58,11 +58,11 @@ class PretendCard(TorchFunctionMode):
             result = result.clone()
         for leaf in tree_leaves(result):
             if isinstance(leaf, Tensor) and ends_there:
-                leaf.untyped_storage().on_card = True
+                leaf.untyped_storage().on_gpu = True
         return result
 
     def _check(self, name, tensors, was_there):
-        mixed = was_there and any(tensor.ndim and not on_card(tensor) for tensor in tensors)
+        mixed = was_there and any(tensor.ndim and not on_gpu(tensor) for tensor in tensors)
         if (mixed and name not in MAY_MIX) or (was_there and name in ("numpy", "__array__")):
             raise RuntimeError(f"{name} got a tensor on the wrong device.")
         masked = name in INDEXING and any(tensor.dtype == torch.bool for tensor in tensors[1:])
@@ -71,7 +71,7 @@ class PretendCard(TorchFunctionMode):
 
 
 def as_cuda_array(tensor, sync):
-    assert tensor.device == CARD
+    assert tensor.device == GPU
     with torch._C.DisableTorchFunction():
         return tensor.numpy()
 
@@ -87,8 +87,8 @@ class OnTheCpu:
 
 
 @contextmanager
-def pretend_card(kernels=True, multiprocessors=1, memory=80e9):
-    """With `kernels`, the CPU's launchers stand for the card's."""
+def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
+    """With `kernels`, the CPU's launchers stand for the GPU's."""
     from saferl_dual.sim import cpu as simulator
     from saferl_dual.sim import cuda as launcher
 
@@ -104,7 +104,7 @@ def pretend_card(kernels=True, multiprocessors=1, memory=80e9):
         "current_device": 0,
         "current_stream": SimpleNamespace(cuda_stream=0),
         "get_device_properties": SimpleNamespace(multi_processor_count=multiprocessors, total_memory=memory),
-        "get_device_name": "a pretend card",
+        "get_device_name": "a pretend GPU",
         "get_rng_state": None,
         "set_rng_state": None,
         "synchronize": None,
@@ -117,4 +117,4 @@ def pretend_card(kernels=True, multiprocessors=1, memory=80e9):
     with ExitStack() as stack:
         for change in changes:
             stack.enter_context(patch.object(*change, create=True))
-        yield stack.enter_context(PretendCard())
+        yield stack.enter_context(PretendGpu())

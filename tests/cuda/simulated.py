@@ -9,7 +9,7 @@ from numba.cuda.simulator import kernel
 
 from saferl_dual.sim.cuda import CudaSimulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
-from tests.cuda.pretend import CARD, pretend_card
+from tests.cuda.pretend import GPU, pretend_gpu
 
 
 class Record:
@@ -33,9 +33,9 @@ def in_kernel(fake):
 if __name__ == "__main__":
     kernel.FakeWithinKernelCUDAArray = in_kernel
     path, seen = Path(sys.argv[1]), {}
-    with pretend_card(kernels=False), np.errstate(all="ignore"):
+    with pretend_gpu(kernels=False), np.errstate(all="ignore"):
         for name, moments in pickle.loads(path.read_bytes()).items():
-            simulator = CudaSimulator(TASKS[name], 4, CARD)
+            simulator = CudaSimulator(TASKS[name], 4, GPU)
             simulator.reset(7)
             seen[name] = [{"observation": simulator.observations}]
             for state, actions in moments:

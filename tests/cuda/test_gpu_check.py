@@ -2,21 +2,21 @@ import pytest
 
 from saferl_dual.sim import cuda
 from scripts import gpu_check
-from tests.cuda.pretend import CARD, pretend_card
+from tests.cuda.pretend import GPU, pretend_gpu
 
 pytestmark = pytest.mark.cuda
 
 
 def test_the_parity_check_passes_and_can_fail():
-    with pretend_card():
-        assert gpu_check.parity(CARD, worlds=4, decisions=2)["passed"]
+    with pretend_gpu():
+        assert gpu_check.parity(GPU, worlds=4, decisions=2)["passed"]
         step = cuda.step_all.function
         cuda.step_all.function = lambda task, worlds, actions, *rest: step(task, worlds, 0.9 * actions, *rest)
-        assert not gpu_check.parity(CARD, worlds=4, decisions=2)["passed"]
+        assert not gpu_check.parity(GPU, worlds=4, decisions=2)["passed"]
 
 
-def test_without_a_card_it_says_so_and_writes_nothing(tmp_path, monkeypatch):
+def test_without_a_gpu_it_says_so_and_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    with pytest.raises(SystemExit, match="no CUDA card"):
+    with pytest.raises(SystemExit, match="no GPU"):
         gpu_check.main(tmp_path)
     assert not any(tmp_path.iterdir())

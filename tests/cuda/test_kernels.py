@@ -29,8 +29,8 @@ def signatures(task):
 def test_every_tasks_kernels_compile(major, monkeypatch):
     """Tasks are data, so all have the same two kernels."""
     [shared] = {signatures(task) for task in TASKS.values()}
-    card = SimpleNamespace(compute_capability=(major, 0))
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
+    gpu = SimpleNamespace(compute_capability=(major, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: gpu)
     for kernel, signature in zip((start_all, step_all), shared, strict=True):
         code, _ = cuda.compile_ptx(kernel, signature, cc=(major, 0))
         assert f".target sm_{major}0" in code

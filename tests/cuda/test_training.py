@@ -10,21 +10,21 @@ from saferl_dual.envs.engines import make_envs
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.recipes.models import build_model
 from saferl_dual.rl.ppo import algorithm as ppo
-from tests.cuda.pretend import CARD, pretend_card
+from tests.cuda.pretend import GPU, pretend_gpu
 from tests.toys import Corridor, Doors
 
 pytestmark = pytest.mark.cuda
 TASK = "SafetyPointGoal1-v0"
 
 
-def test_the_pretend_card_can_object():
-    with pretend_card() as card:
+def test_the_pretend_gpu_can_object():
+    with pretend_gpu() as gpu:
         there = torch.ones(3, device="cuda")
         with pytest.raises(RuntimeError, match="wrong device"):
             there * 2 + torch.ones(3)
-        assert card.crossings == []
+        assert gpu.crossings == []
         there[there > 0].sum().item(), there.new_tensor([1.0]), there.cpu()
-        assert card.crossings == ["__getitem__", "item", "new_tensor", "cpu"]
+        assert gpu.crossings == ["__getitem__", "item", "new_tensor", "cpu"]
 
 
 @pytest.mark.parametrize("level", ["PointGoal1", "PointButton1", "PointCircle1", "CarPush2"])
@@ -36,21 +36,21 @@ def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatc
 
     def watch(name, function):
         def watched(*arguments):
-            card.crossings.clear()
+            gpu.crossings.clear()
             result = function(*arguments)
-            calls.append((name, list(card.crossings)))
+            calls.append((name, list(gpu.crossings)))
             return result
 
         monkeypatch.setattr(ppo, name, watched)
 
-    with pretend_card() as card:
+    with pretend_gpu() as gpu:
         config = load_config(str(tmp_path / "small.toml"))
         model = build_model(config, make_envs(config.task, "native", 8, 50, config.policy.has_clock))
         watch("collect", ppo.collect)
         watch("ppo_update", ppo.ppo_update)
         model.learn(3 * 8 * model.n_steps)
         state = [*model.networks.state_dict().values(), *model.ledger.buffers(), *vars(model.rollout).values()]
-        assert {each.device for each in state if isinstance(each, torch.Tensor)} == {CARD}
+        assert {each.device for each in state if isinstance(each, torch.Tensor)} == {GPU}
         assert model.dual.collision.steps > 0
     assert calls == [("collect", []), ("ppo_update", [])] * 3
 
@@ -59,12 +59,12 @@ def test_a_run_from_one_device_opens_on_the_other(cli, quick_config, trained_run
     def evaluate(run, device):
         return json.loads(cli("evaluate", run, "--device", device, "--json")[1])
 
-    with pretend_card() as card:
+    with pretend_gpu() as gpu:
         status, _, _ = cli("train", quick_config, "--steps", 100_000, "--out", tmp_path / "run")
         assert status in (0, 3, 4)
-        card.crossings.clear()
+        gpu.crossings.clear()
         from_cpu = evaluate(trained_run, "cuda")
-        assert card.crossings
+        assert gpu.crossings
     assert tomllib.loads((tmp_path / "run/config.toml").read_text())["device"] == "cuda:0"
     for run, found in ((trained_run, from_cpu), (tmp_path / "run", evaluate(tmp_path / "run", "auto"))):
         assert found["mean_return"] == json.loads((run / "certificate.json").read_text())["mean_return"]
@@ -72,9 +72,9 @@ def test_a_run_from_one_device_opens_on_the_other(cli, quick_config, trained_run
 
 @pytest.mark.parametrize(("policy", "make_env"), [("MlpPolicy", Corridor), ("MultiInputPolicy", Doors)])
 def test_with_another_engine_only_the_networks_move(policy, make_env):
-    with pretend_card():
+    with pretend_gpu():
         model = LagrangianPPO(policy, make_env(), n_steps=32, batch_size=32).learn(64)
-        assert model.policy.device == CARD
+        assert model.policy.device == GPU
         assert certify(model, make_env, episodes=10).episodes == 10
 
 
@@ -82,34 +82,34 @@ def test_episodes_go_on_when_an_environment_moves():
     staying, moving = (NativeVecEnv(TASK, 4, seed=0, action_repeat=100) for _ in range(2))
     actions = np.ones((4, 2), np.float32)
     assert np.array_equal(staying.reset(), moving.reset())
-    with pretend_card():
-        for device in [CARD] * 11 + [torch.device("cpu")]:
+    with pretend_gpu():
+        for device in [GPU] * 11 + [torch.device("cpu")]:
             moving.move_to(device)
             np.testing.assert_equal(moving.step(actions), staying.step(actions))
 
 
-def test_the_environment_count_scales_to_the_card():
+def test_the_environment_count_scales_to_the_gpu():
     def shape(**flags):
         config = load_config(TASK, delta=0.05, **flags)
         return np.array([config.ppo.n_envs, config.ppo.batch_size, config.steps])
 
     usual = shape()
-    with pretend_card(multiprocessors=132):
+    with pretend_gpu(multiprocessors=132):
         assert shape()[0] == 65_536
         assert set(shape() / usual) == {65_536 / usual[0]}
         assert set(shape(steps=4 * int(usual[2])) / usual) == {4}
         assert set(shape(device="cpu") / usual) == {1}
-    with pretend_card(multiprocessors=132, memory=2e9):
+    with pretend_gpu(multiprocessors=132, memory=2e9):
         assert shape()[0] == 8192
 
 
-def test_a_card_without_the_extra_is_told_how_to_get_it(monkeypatch):
+def test_a_gpu_without_the_extra_is_told_how_to_get_it(monkeypatch):
     monkeypatch.setattr("saferl_dual.envs.native.find_spec", lambda name: None)
-    with pretend_card():
+    with pretend_gpu():
         with pytest.raises(InputError, match='pip install "numba-cuda'):
             load_config(TASK, delta=0.05, device="cuda")
         with pytest.warns(UserWarning, match='pip install "numba-cuda'):
             assert load_config(TASK, delta=0.05).device == "cpu"
         assert load_config(TASK, delta=0.05, engine="mujoco").device == "cuda:0"
-        with pytest.raises(InputError, match="no card cuda:1"):
+        with pytest.raises(InputError, match="no GPU cuda:1"):
             load_config(TASK, delta=0.05, device="cuda:1")

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from saferl_dual.dual import Climb, Metropolis
+from saferl_dual.dual import PGD, Metropolis
 
 
 @pytest.fixture(autouse=True)
@@ -12,12 +12,12 @@ def seeded():
 def test_climbing_finds_the_corner_of_a_linear_loss():
     weights, low = torch.randn(5), torch.randn(10, 5)
     with torch.no_grad():
-        assert torch.equal(Climb()(lambda x: x @ weights, low, low + 1), torch.where(weights > 0, low + 1, low))
+        assert torch.equal(PGD()(lambda x: x @ weights, low, low + 1), torch.where(weights > 0, low + 1, low))
 
 
 def test_langevins_walk_has_the_gibbs_law():
     box = torch.full((20_000, 1), 3.0)
-    points = Climb(300, 0.005, temperature=0.25, signed=False)(lambda x: -((x[:, 0] - 1) ** 2) / 2, -box, box)
+    points = PGD(300, 0.005, temperature=0.25, signed=False)(lambda x: -((x[:, 0] - 1) ** 2) / 2, -box, box)
     assert (points.mean().item(), points.std().item()) == pytest.approx((1, 0.5), abs=0.015)
 
 

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import CostShaping, InputError, LagrangianPPO, NativeVecEnv, certify
-from saferl_dual.rl.statistics import Ledger
+from saferl_dual.rl.statistics import EpisodeStatistics
 from tests.toys import Coin, Corridor, Rewritten, without_cost
 
 
@@ -58,7 +58,7 @@ def test_the_ledger_agrees_with_a_plain_loop():
     reward, cost, done = (
         torch.tensor(x) for x in (rng.random((60, 5)), rng.random((60, 5)) < 0.1, rng.random((60, 5)) < 0.1)
     )
-    ledger = Ledger(torch.zeros(5, dtype=torch.bool), costs=1, depth=6)
+    ledger = EpisodeStatistics(torch.zeros(5, dtype=torch.bool), costs=1, depth=6)
     for rows in torch.arange(60).split(6):
         ledger.add(reward[rows], reward[rows] * 0, cost[rows, :, None].double(), done[rows])
     latest = ledger.latest()

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom, binomtest
 
 from saferl_dual.stats.binomial import certifiable_probability, fewest_trials, judge_probability
-from saferl_dual.stats.verdicts import Finding, joint_verdict
+from saferl_dual.stats.verdicts import TestResult, joint_verdict
 
 
 @given(st.integers(1, 5000), st.floats(0, 1), st.sampled_from([0.9, 0.95, 0.999]))
@@ -43,7 +43,7 @@ def test_the_planned_risk_is_certified_nine_times_in_ten(delta):
 
 
 def test_the_joint_verdict_is_the_worst():
-    met, undecided, not_met = (Finding(0.1, 0.05, 0.2, bound) for bound in (0.2, 0.05, 0.04))
+    met, undecided, not_met = (TestResult(0.1, 0.05, 0.2, bound) for bound in (0.2, 0.05, 0.04))
     assert [joint_verdict(each) for each in ([met], [met, undecided], [undecided, not_met])] == [
         "met",
         "undecided",

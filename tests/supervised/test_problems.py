@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 from saferl_dual import supervised as s
-from saferl_dual.dual import Climb, Metropolis
+from saferl_dual.dual import PGD, Metropolis
 from saferl_dual.errors import InputError
 from saferl_dual.supervised.worst_case import classification_loss
 from saferl_dual.workflows.problems.invariance import quadrants
@@ -43,7 +43,7 @@ def test_the_attack_finds_a_linear_models_worst_margin():
 
 
 @pytest.mark.parametrize(
-    ("bounded", "bound", "search"), [("adversarial", 0.3, Climb(5, 0.25, 1e-5)), ("clean", 0.093543, Climb(4))]
+    ("bounded", "bound", "search"), [("adversarial", 0.3, PGD(5, 0.25, 1e-5)), ("clean", 0.093543, PGD(4))]
 )
 def test_robustness_is_near_the_gaussian_oracle(bounded, bound, search):
     solution = s.train_robust(

@@ -12,7 +12,7 @@ from saferl_dual.envs.scenes import moments
 from saferl_dual.evaluation.episodes import play
 from saferl_dual.evaluation.inspection import forecasts
 from saferl_dual.storage.weights import read_critic
-from saferl_dual.workflows.evaluate import examine
+from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.replay import failures, moments_of
 from tests.conftest import REFERENCE, ROOT
 from tests.toys import Painted
@@ -66,8 +66,8 @@ def test_a_critic_of_probabilities_is_shown_to_be_calibrated(cli, visit, tmp_pat
     settings = 'task = "tests.toys:Weather"\ndelta = 0.5\nsteps = 15000\n[cost]\nsignal = "first_hit"\ngamma = 1\n'
     (tmp_path / "weather.toml").write_text(settings)
     cli("train", tmp_path / "weather.toml", "--out", run := tmp_path / "run")
-    examination = examine(run, env="tests.toys:Weather", episodes=1500)
-    expected, came = forecasts(examination.agent, *read_critic(examination.run, examination.agent), examination.trial)
+    evaluation = prepare_evaluation(run, env="tests.toys:Weather", episodes=1500)
+    expected, came = forecasts(evaluation.agent, *read_critic(evaluation.run, evaluation.agent), evaluation.trial)
     for third in np.array_split(np.argsort(expected), 3):
         assert expected[third].mean() == pytest.approx(came[third].mean(), abs=0.07)
     assert expected.std() > 0.1
@@ -92,7 +92,9 @@ def test_a_page_does_not_replace_a_replay(cli, run, tmp_path):
 
 
 def test_a_cost_that_two_requirements_read_is_shown_once():
-    [alone], [beside] = (failures(examine(REFERENCE, episodes=300, cost_limit=limit), 1) for limit in (None, 25))
+    [alone], [beside] = (
+        failures(prepare_evaluation(REFERENCE, episodes=300, cost_limit=limit), 1) for limit in (None, 25)
+    )
     assert beside.cost == alone.cost > 0
 
 
@@ -107,11 +109,11 @@ def test_a_picture_of_shares_is_not_black():
 
 @pytest.mark.parametrize("action_mode", ["mean", "sample"])
 def test_failures_are_those_of_the_certificate_and_lie_in_hazards(action_mode):
-    examination = examine(REFERENCE, episodes=300, action_mode=action_mode)
-    failed = failures(examination, 300)
-    costs = play(examination.agent, examination.trial).totals.cost[:, 0]
+    evaluation = prepare_evaluation(REFERENCE, episodes=300, action_mode=action_mode)
+    failed = failures(evaluation, 300)
+    costs = play(evaluation.agent, evaluation.trial).totals.cost[:, 0]
     assert [each.number for each in failed] == costs.nonzero().flatten().tolist() != []
-    for view, _, cost in list(moments_of(examination, failed[0]))[:-1]:
+    for view, _, cost in list(moments_of(evaluation, failed[0]))[:-1]:
         inside = any(np.hypot(each.x - view[0].x, each.y - view[0].y) < 0.2 for each in view if each.kind == "hazard")
         assert cost > 0 if inside else cost < 4
 

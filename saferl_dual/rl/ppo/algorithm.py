@@ -27,7 +27,7 @@ from saferl_dual.rl.controller import constraint_for, steer
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.critic import cost_critic_for
 from saferl_dual.rl.devices import choose_device
-from saferl_dual.rl.diagnosis import Doctor
+from saferl_dual.rl.diagnosis import Diagnostics
 from saferl_dual.rl.features import Standardize
 from saferl_dual.rl.forward import prepare
 from saferl_dual.rl.policy import ScaledPolicy, action_sender
@@ -37,7 +37,7 @@ from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, training_bytes
 from saferl_dual.rl.sources import Observation, source_for
-from saferl_dual.rl.statistics import Ledger
+from saferl_dual.rl.statistics import EpisodeStatistics
 from saferl_dual.rl.symmetry import Mirror
 
 DEFAULT_RULE = Multiplicative(rate=0.15, max_excess=1.0, kp=1.0)
@@ -66,7 +66,7 @@ class LagrangianPPO(PPO):
     :param batch_size: by default an eighth of a rollout, and at least 256.
     :param normalize_advantage: True scales each minibatch by its own spread, as PPO does; False by a running one.
     :param bfloat16: run the layers of the update in bfloat16, which is faster where the hardware has it.
-    :param device: "auto" is a card where there is one. A `NativeVecEnv` moves to the device too.
+    :param device: "auto" is a GPU where there is one. A `NativeVecEnv` moves to the device too.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**PPO.policy_aliases, "MlpPolicy": ScaledPolicy}
@@ -142,7 +142,7 @@ class LagrangianPPO(PPO):
         self.action_repeat = held_steps(envs) if envs else 1
         self.has_clock = bool(envs and envs.has_attr("has_clock") and envs.get_attr("has_clock", 0)[0])
         self.task = env if isinstance(env, str) else getattr(envs and envs.unwrapped, "task", None)
-        self.doctor = Doctor()
+        self.doctor = Diagnostics()
         self.needs_vec_normalize = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
         if _init_setup_model:
             self._setup_model()
@@ -274,9 +274,11 @@ class LagrangianPPO(PPO):
         self._last_obs = self._source.begin(self._last_obs)
         self._send = action_sender(self.policy)
         if restarts:
-            self.ledger = Ledger(self._source.stagger(), costs=len(self.dual.multipliers), depth=self.n_steps)
+            self.ledger = EpisodeStatistics(
+                self._source.stagger(), costs=len(self.dual.multipliers), depth=self.n_steps
+            )
         if reset_num_timesteps:
-            self.doctor = Doctor()
+            self.doctor = Diagnostics()
         return result
 
     def _excluded_save_params(self) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from saferl_dual.dual import Climb
+from saferl_dual.dual import PGD
 from saferl_dual.recipes.schema import among, within
 from saferl_dual.supervised.robustness import UNLIMITED, attack, train_robust
 from saferl_dual.supervised.worst_case import mistakes
@@ -16,7 +16,7 @@ from saferl_dual.workflows.problems.parts.images import image_network, read_imag
 from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress, held_out
 
 MEANS = torch.tensor([1.0] + [0.2] * 20)
-_STRONGER = Climb(20, 0.0625)
+_STRONGER = PGD(20, 0.0625)
 _ATTACKED = 5000
 
 
@@ -53,7 +53,7 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
         test = gaussians(settings.rows)
         model = nn.Linear(len(MEANS), 1)
         limits = UNLIMITED
-    search = Climb(settings.attack_steps, min(1, 1.25 / settings.attack_steps), settings.temperature)
+    search = PGD(settings.attack_steps, min(1, 1.25 / settings.attack_steps), settings.temperature)
     keys = ("bounded", "measure", "target", "relax", "steps", "batch_size", "learning_rate", "seed")
     options = {key: getattr(settings, key) for key in keys}
     options["checks"] = 4 if settings.data else 20
