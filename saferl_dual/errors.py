@@ -18,6 +18,10 @@ class WorkerError(RuntimeError):
     """A process that ran environments crashed or hung. The command line prints the message and exits with 1."""
 
 
+class TrainingWarning(UserWarning):
+    """A diagnosis, given while the work goes on."""
+
+
 def unknown(what: str, name: object, known: Iterable[str], otherwise: str = "") -> InputError:
     """The error for a name that is not among `known`, with the nearest one if it looks like a misspelling."""
     names = {option.lower(): option for option in known}

@@ -1,10 +1,48 @@
-"""How much memory there is, for refusing beforehand what would not fit."""
+"""The device that a job runs on, and its cores and memory."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
+import joblib
 import torch
+
+from saferl_dual.errors import InputError, unknown
+
+CPU = torch.device("cpu")
+CORES_VARIABLE = "_SAFERL_DUAL_CORES"
+
+
+def choose_device(device: torch.device | str) -> torch.device:
+    """`auto` is a GPU where there is one."""
+    if str(device) == "cpu" or (str(device) == "auto" and not torch.cuda.is_available()):
+        return CPU
+    kind, _, index = str(device).partition(":")
+    if str(device) != "auto" and (kind != "cuda" or not (index or "0").isdecimal()):
+        raise unknown("device", str(device), ("auto", "cpu", "cuda"))
+    # SB3 would fall back to the CPU without a word.
+    if not torch.cuda.is_available():
+        raise InputError("The device is cuda, but torch finds no GPU (or is a CPU build). Use the device cpu.")
+    if index and int(index) >= torch.cuda.device_count():
+        raise InputError(f"There is no GPU {device}: torch finds {torch.cuda.device_count()}, numbered from 0.")
+    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def busy_width(device: torch.device) -> int:
+    """About how many worlds it takes to keep the device at work: on a GPU, 512 for each multiprocessor."""
+    return 512 * torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 4096
+
+
+def usable_cores() -> int:
+    """A job among others is told its share."""
+    return int(os.environ.get(CORES_VARIABLE) or joblib.cpu_count())
 
 
 def memory_of(device: torch.device) -> float:
@@ -23,3 +61,14 @@ def memory_of(device: torch.device) -> float:
 def usable_memory(device: torch.device) -> float:
     """The libraries and the system need their share."""
     return max(0.85 * memory_of(device) - 0.5e9, 0.25e9)
+
+
+def check_memory(count: int, bytes_each: float, device: torch.device) -> None:
+    """Refuse beforehand more environments than would fit."""
+    usable = usable_memory(device)
+    if count * bytes_each > usable:
+        raise InputError(
+            f"{count:,} environments would need about {count * bytes_each / 1e9:,.1f} GB, and the "
+            f"{'GPU' if device.type == 'cuda' else 'machine'} has {memory_of(device) / 1e9:,.1f} GB. Use at most "
+            f"{max(1, int(usable / bytes_each)):,} (ppo.n_envs), or for training a shorter rollout (ppo.n_steps)."
+        )

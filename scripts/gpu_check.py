@@ -9,9 +9,9 @@ from time import perf_counter
 import numpy as np
 import torch
 
+from saferl_dual.envs.engines import resolve
 from saferl_dual.errors import InputError
 from saferl_dual.recipes.loading import load_config
-from saferl_dual.rl.devices import choose_device
 from saferl_dual.rl.ppo import algorithm as ppo
 from saferl_dual.sim.cpu import Simulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
@@ -60,12 +60,12 @@ def no_waiting(device):
             torch.cuda.set_sync_debug_mode("default")
 
     model = bench.default_model(str(device), n_envs=512, batch_size=1024).learn(1)
-    usual = ppo.collect, ppo.ppo_update
-    ppo.collect, ppo.ppo_update = (partial(strictly, function) for function in usual)
+    usual = model._collect, ppo.ppo_update
+    model._collect, ppo.ppo_update = (partial(strictly, function) for function in usual)
     try:
         model.learn(1, reset_num_timesteps=False)
     finally:
-        ppo.collect, ppo.ppo_update = usual
+        model._collect, ppo.ppo_update = usual
     return {"passed": True}
 
 
@@ -79,8 +79,8 @@ def training(device, **flags):
     """The default run on the GPU, which is then certified on the CPU too."""
     with tempfile.TemporaryDirectory() as scratch:
         config = load_config(bench.TASK, delta=0.05, seed=1, device=str(device), **flags)
-        run = Path(scratch, "run")
-        began, on_gpu = perf_counter(), train(config, run)
+        run, began = Path(scratch, "run"), perf_counter()
+        on_gpu = train(bench.TASK, delta=0.05, seed=1, device=str(device), out=run, **flags).certificate
         seconds, on_cpu = perf_counter() - began, prepare_evaluation(run, device="cpu").certify()
     return {
         "passed": all(each.verdict == "met" and each.mean_return >= 22.5 for each in (on_gpu, on_cpu)),
@@ -94,7 +94,7 @@ def training(device, **flags):
 
 def main(folder="results"):
     try:
-        device = choose_device("cuda", native=True)
+        device = resolve(bench.TASK).choose_device("cuda")
     except InputError as error:
         sys.exit(str(error))
     path = Path(folder, "gpu.json")

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from saferl_dual.envs.pool import usable_cores
+from saferl_dual.hardware import usable_cores
 from saferl_dual.storage.files import to_json, write_output
 
 

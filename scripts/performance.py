@@ -61,15 +61,15 @@ def breakdown():
     with (
         timed(model, "learn"),
         timed(model.env.simulator, "step"),
-        timed(ppo, "collect"),
-        timed(ppo, "estimate_advantages"),
+        timed(model, "_collect"),
+        timed(model, "_estimate_advantages"),
         timed(ppo, "ppo_update"),
     ):
         model.learn(decisions)
     parts = {
         "simulator": spent["step"],
-        "features, actor and storing": spent["collect"] - spent["step"],
-        "critics and advantages": spent["estimate_advantages"],
+        "features, actor and storing": spent["_collect"] - spent["step"],
+        "critics and advantages": spent["_estimate_advantages"],
         "update": spent["ppo_update"],
     }
     parts["episode accounting, λ and logging"] = spent["learn"] - sum(parts.values())
@@ -92,7 +92,7 @@ def checkpoints():
 
     with tempfile.TemporaryDirectory() as scratch, patch.object(Checkpointer, "_on_rollout_start", timed):
         began = perf_counter()
-        train(load_config(bench.TASK, delta=0.05, device="cpu"), Path(scratch, "run"))
+        train(bench.TASK, delta=0.05, device="cpu", out=Path(scratch, "run"))
         return {"share": sum(spent) / (perf_counter() - began)}
 
 
@@ -134,8 +134,8 @@ def memory():
             peaks[min(10, math.ceil(row["steps"] / steps))] = round(megabytes())
 
     with tempfile.TemporaryDirectory() as scratch:
-        config = load_config(bench.TASK, delta=0.05, device="cpu", steps=10 * steps, seed=1)
-        certificate = train(config, Path(scratch, "run"), Peaks())
+        settings = {"delta": 0.05, "device": "cpu", "steps": 10 * steps, "seed": 1}
+        certificate = train(bench.TASK, out=Path(scratch, "run"), _callback=Peaks(), **settings).certificate
     return {"megabytes": peaks, "mean_return": certificate.mean_return, "verdict": certificate.verdict}
 
 
@@ -145,7 +145,7 @@ def at_scale(count):
     before, model = megabytes(), default_model(n_envs=count)
     rollout = count * model.n_steps
     rate = bench.rates_in_turn({"training": bench.learning(model, DECISIONS // rollout)}, 1)["training"]
-    estimate = count * training_bytes(model.env, model.n_steps, model.batch_size) / 2**20
+    estimate = count * training_bytes(model.env.batched, model.n_steps, model.batch_size) / 2**20
     return {"iteration_seconds": rollout / rate, "rate": rate, "megabytes": megabytes() - before, "estimate": estimate}
 
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 from dataclasses import fields, is_dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import get_args, get_type_hints
@@ -16,11 +17,13 @@ from saferl_dual.supervised.groups import Audit, GroupRate
 from saferl_dual.supervised.manifold import Smoothed
 from saferl_dual.supervised.requirements import Require, Status
 from saferl_dual.supervised.solution import Check, HeldOut
+from saferl_dual.workflows.check import CheckResult
 from saferl_dual.workflows.solve import problem_names
+from saferl_dual.workflows.train import Run
 
 PINNED = Path(__file__).with_suffix(".txt")
 MODULES = ("saferl_dual", "saferl_dual.dual", "saferl_dual.supervised", "saferl_dual.stats.pacc")
-RETURNED = (Agent, Audit, Check, GroupRate, HeldOut, Smoothed, Status)
+RETURNED = (Agent, Audit, Check, CheckResult, Run, GroupRate, HeldOut, Smoothed, Status)
 # Users make these and hand them over. Their methods are the library's own business.
 ONLY_BUILT = (Requirement, Require)
 
@@ -43,9 +46,10 @@ def members(name, kind):
         for key, value in vars(owner).items():
             if inspect.isfunction(value) and not key.startswith(("_", "set_fit_", "set_score_")):
                 yield from arguments(f"{name}.{key}", getattr(kind, key))
-            elif isinstance(value, property) and not key.startswith("_"):
+            elif isinstance(value, property | cached_property) and not key.startswith("_"):
                 yield f"{name}.{key}"
     yield from (f"{name}.{each.name}" for each in (fields(kind) if is_dataclass(kind) else ()))
+    yield from (f"{name}.{each}" for each in getattr(kind, "_fields", ()))
 
 
 def flags():

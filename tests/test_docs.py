@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from saferl_dual.envs.safety_gym.fidelity import DISAGREEING, native_warnings
+from saferl_dual.envs.engines import DISAGREEING, resolve
 from saferl_dual.recipes.config import Config
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.workflows.problems.parts.shared import Common
@@ -139,5 +139,5 @@ def test_the_first_screens_pictures_are_small():
 def test_warnings_follow_the_fidelity_table():
     pairs = {task: read(ROOT / "results", f"fidelity/{task}") for task in TASKS}
     assert {task for task, pair in pairs.items() if pair and risks_disagree(pair)} == DISAGREEING
-    assert all(pair or native_warnings(task) for task, pair in pairs.items())
-    assert all("known to differ" in native_warnings(task)[0] for task in DISAGREEING)
+    assert all(pair or resolve(task).warnings for task, pair in pairs.items())
+    assert all("known to differ" in resolve(task).warnings[0] for task in DISAGREEING)

@@ -57,7 +57,10 @@ def test_a_saved_model_opens_whole_and_goes_on_learning(name, algorithm, make_en
         actions, _ = model.predict(np.float32(expected["observations"]), deterministic=True)
         assert actions == pytest.approx(np.array(expected["actions"]), abs=1e-6)
         assert model.dual.multipliers.tolist() == expected["multipliers"]
-        assert (list(model.diagnoses), model.longest_episode) == (expected["diagnoses"], expected["longest_episode"])
+        assert (list(model.diagnoses), model.controller.longest_episode) == (
+            expected["diagnoses"],
+            expected["longest_episode"],
+        )
         assert certify(model, make_env, episodes=100, seed=0).mean_return == pytest.approx(expected["mean_return"])
     before = model.num_timesteps
     assert model.learn(1, reset_num_timesteps=False).num_timesteps > before

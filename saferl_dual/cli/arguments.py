@@ -44,6 +44,10 @@ class _Parser(argparse.ArgumentParser):
         self.add_choice("--engine", "native", "mujoco", "gymnasium", help="the simulator (default: the fastest)")
         self.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a GPU if there is one")
 
+    def add_settings(self) -> None:
+        self.add_choice("--fail-on", "terminated", help='a termination is the collision, and not info["cost"]')
+        self.add_argument("--set", action="append", metavar="KEY=VALUE", help="any config key, such as ppo.gamma=0.995")
+
     def add_workers(self) -> None:
         self.add_argument("--jobs", type=whole_number, metavar="N", help="how many at once (default: one a core)")
         self.add_argument("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
@@ -96,6 +100,7 @@ def _add_training(add: Add) -> None:
 
     for command in (train, frontier):
         command.add_argument("--steps", type=whole_number, help="simulator steps, action repeats included")
+        command.add_settings()
         command.add_engine_and_device()
         command.add_json()
 
@@ -135,11 +140,12 @@ def _add_judging(add: Add) -> None:
     export.add_argument("--cost-limit", type=float, metavar="C", help="likewise, if it was trained with one")
 
     for command in (report, export):
-        command.add_argument("--env", metavar="MODULE:FACTORY", help="the run's factory again, to play episodes")
+        command.add_argument("--env", metavar="MODULE:FACTORY", help="the run's factory again, to run episodes")
 
     check = add("check", "Step an environment, and report what would corrupt training. Exits with 2 on a problem.")
     check.add_argument("task", metavar="ENV", help=_TASKS)
     check.add_argument("--cost", action="append", metavar="KEY", help="a key of info to read; may be repeated")
+    check.add_settings()
     check.add_json()
 
     add("bench", "Measure speed beside Safety-Gymnasium as shipped and stock SB3 PPO.").add_json()

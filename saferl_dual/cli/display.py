@@ -1,9 +1,10 @@
 """Progress on standard error: a live bar in a terminal, and a line every few seconds elsewhere."""
 
+import warnings
 from collections.abc import Mapping
 from datetime import timedelta
 from time import monotonic
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -11,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from saferl_dual.cli.wording import describe_plan, describe_row
+from saferl_dual.errors import TrainingWarning
 from saferl_dual.recipes.config import Config
 from saferl_dual.workflows.train import Callback
 
@@ -28,9 +30,13 @@ class Display(Callback):
     def __enter__(self) -> Self:
         if self._console.is_terminal:
             self._live.start()
+        self._warnings = warnings.catch_warnings(action="always", category=TrainingWarning)
+        self._warnings.__enter__()
+        warnings.showwarning = self._warn
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._warnings.__exit__(None, None, None)
         self._live.stop()
 
     def on_start(self, config: Config, seconds: float | None) -> None:
@@ -46,7 +52,7 @@ class Display(Callback):
     def on_note(self, message: str) -> None:
         self._console.print(message)
 
-    def on_warning(self, message: str) -> None:
+    def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
         self._console.print(f"Warning: {message}")
 
     def _show(self, stage: str, done: int, total: int, unit: str, detail: str) -> None:

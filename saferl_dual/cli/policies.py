@@ -3,15 +3,17 @@
 import json
 import sys
 from argparse import Namespace
-from pathlib import Path
+from typing import Any
 
 from saferl_dual.cli.display import Display
 from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
-from saferl_dual.envs.engines import names_module
+from saferl_dual.envs.signals import Signal
 from saferl_dual.evaluation.certificate import Certificate
-from saferl_dual.evaluation.episodes import play
-from saferl_dual.recipes.loading import load_config, read_settings, with_flags
+from saferl_dual.evaluation.episodes import run_all
+from saferl_dual.recipes.config import Config
+from saferl_dual.recipes.loading import engine_of, parse_setting, read_settings, with_flags
+from saferl_dual.recipes.schema import build
 from saferl_dual.stats.verdicts import worst
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.weights import read_config
@@ -19,18 +21,16 @@ from saferl_dual.viz.sentences import describe_certificate, frontier_table, poin
 from saferl_dual.workflows.bench import bench as run_bench
 from saferl_dual.workflows.check import check as check_env
 from saferl_dual.workflows.evaluate import RunEvaluation, prepare_evaluation
-from saferl_dual.workflows.export import export as export_run
+from saferl_dual.workflows.export import export_run
 from saferl_dual.workflows.jobs import Workers
 from saferl_dual.workflows.spread import Spread
-from saferl_dual.workflows.train import resume
 from saferl_dual.workflows.train import train as train_run
-from saferl_dual.workflows.warm_start import WarmStart
 
 
-def _look_in_working_folder(task: str | None) -> None:
-    """So that `module:factory` finds module.py where the user stands. Last in line, so that it shadows nothing."""
-    if task and names_module(task):
-        sys.path.append(str(Path.cwd()))
+def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
+    """The task or its config, under the flags, under `--set`."""
+    settings = with_flags(read_settings(arguments.task), **given(arguments, "fail_on", *flags))
+    return with_flags(settings, **dict(map(parse_setting, arguments.set or [])))
 
 
 def _judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> tuple[str, int]:
@@ -42,29 +42,21 @@ def _judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> 
     return text, STATUS[certificate.verdict] if has_bound else 0
 
 
-def _examined(arguments: Namespace, *more: str) -> RunEvaluation:
-    _look_in_working_folder(arguments.env)
+def _prepared(arguments: Namespace, *more: str) -> RunEvaluation:
     names = ("env", "transfer", "engine", "delta", "cost_limit", "action_mode", "seed", "device", *more)
     return prepare_evaluation(arguments.run, **given(arguments, *names))
 
 
 def train(arguments: Namespace) -> tuple[str, int]:
-    out = arguments.resume or arguments.out
-    if arguments.resume:
-        _look_in_working_folder(arguments.env)
-        with Display() as display:
-            certificate = resume(out, arguments.env, arguments.device, display)
-    else:
-        start = arguments.init_from and WarmStart(
-            arguments.init_from, arguments.multipliers != "reset", arguments.transfer
-        )
-        names = ("delta", "cost_limit", "target", "penalty", "augmented", "seed", "steps", "engine", "device")
-        config = load_config(arguments.task, start.inherited() if start else None, **given(arguments, *names))
-        _look_in_working_folder(config.task)
-        with Display() as display:
-            certificate = train_run(config, out, display, start)
-    print(f"The run is in {out}.", file=sys.stderr)
-    return _judged(certificate, arguments.json, read_config(RunFolder.open(out)).has_bound)
+    with Display() as display:
+        if arguments.resume:
+            run = train_run(arguments.env, resume=arguments.resume, device=arguments.device, _callback=display)
+        else:
+            flags = ("delta", "cost_limit", "target", "penalty", "augmented", "seed", "steps", "engine", "device")
+            start = given(arguments, "init_from", "multipliers", "transfer")
+            run = train_run(_settings(arguments, *flags), out=arguments.out, _callback=display, **start)
+    print(f"The run is in {run.path}.", file=sys.stderr)
+    return _judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)
 
 
 def frontier(arguments: Namespace) -> tuple[str, int]:
@@ -75,8 +67,7 @@ def frontier(arguments: Namespace) -> tuple[str, int]:
         measured = f"return {point['mean_return']:.4g}, risk {point['estimate']:.3g}"
         display.on_note(f"Finished {point_name(point)}, seed {point['seed']}: {measured}.")
 
-    settings = with_flags(read_settings(arguments.task), **given(arguments, "seed", "steps", "engine", "device"))
-    _look_in_working_folder(str(settings.get("task")))
+    settings = _settings(arguments, "seed", "steps", "engine", "device")
     plan = (arguments.deltas, arguments.penalties, arguments.seeds)
     workers = Workers(arguments.ray, arguments.jobs)
     result = frontier(settings, arguments.out, *plan, workers, (display := Display()).on_note, tell)
@@ -86,34 +77,33 @@ def frontier(arguments: Namespace) -> tuple[str, int]:
 
 
 def check(arguments: Namespace) -> tuple[str, int]:
-    task, signals = arguments.task, ["cost"]
-    if task.lower().endswith(".toml"):
-        config = load_config(task, device="cpu")
-        task, signals = config.source, [str(each.cost) for each in config.all_requirements.values()]
-    _look_in_working_folder(str(task))
-    remarks = check_env(task, list(dict.fromkeys(arguments.cost or signals)))
-    fit = all(remark.level == "note" for remark in remarks)
-    result = {"task": str(task), "ok": fit, "findings": [remark._asdict() for remark in remarks]}
-    return json.dumps(result, indent=2) if arguments.json else describe_check(str(task), remarks), 0 if fit else 2
+    # With no bound, a config still says what a collision is.
+    config = build(Config, {"penalty": 0.0} | _settings(arguments) | {"augmented": False})
+    signals: list[Signal] = arguments.cost or [each.cost for each in config.all_requirements.values()]
+    with Display():
+        results = check_env(engine_of(config), list(dict.fromkeys(signals)))
+    fit = all(each.level == "note" for each in results)
+    summary = {"task": config.task, "ok": fit, "findings": [each._asdict() for each in results]}
+    return json.dumps(summary, indent=2) if arguments.json else describe_check(config.task, results), 0 if fit else 2
 
 
 def evaluate(arguments: Namespace) -> tuple[str, int]:
     workers = Workers(arguments.ray, arguments.jobs)
-    evaluation = _examined(arguments, "episodes")
+    evaluation = _prepared(arguments, "episodes")
     with Display() as display:
         spreads = bool(given(arguments, "ray", "jobs", "keep"))
-        player = Spread(evaluation.run, workers, arguments.keep, display.on_note) if spreads else play
-        certificate = evaluation.certify(arguments.confidence, display.on_episodes, player)
+        run = Spread(evaluation.run, workers, arguments.keep, display.on_note) if spreads else run_all
+        certificate = evaluation.certify(arguments.confidence, display.on_episodes, run)
     return _judged(certificate, arguments.json, evaluation.config.has_bound)
 
 
 def replay(arguments: Namespace) -> tuple[str, int]:
     from saferl_dual.workflows.replay import replay
 
-    evaluation = _examined(arguments)
+    evaluation = _prepared(arguments)
     target = arguments.out or arguments.run / "replay.gif"
     if not (shown := replay(evaluation, target, arguments.numbers or [0], arguments.failures)):
-        return f"None of the {evaluation.trial.episodes:,} episodes failed, so there is nothing to show.", 0
+        return f"None of the {evaluation.settings.episodes:,} episodes failed, so there is nothing to show.", 0
     lines = (f"  episode {each.number}: seed {each.seed}, cost {each.cost:g}" for each in shown)
     return "\n".join([f"Wrote {target}.", *lines]), 0
 
@@ -121,13 +111,11 @@ def replay(arguments: Namespace) -> tuple[str, int]:
 def report(arguments: Namespace) -> tuple[str, int]:
     from saferl_dual.workflows.report import report
 
-    _look_in_working_folder(arguments.env)
     report(arguments.run, target := arguments.out or arguments.run / "report.html", arguments.env)
     return f"Wrote {target}.", 0
 
 
 def export(arguments: Namespace) -> tuple[str, int]:
-    _look_in_working_folder(arguments.env)
     options = arguments.delta, arguments.cost_limit, arguments.env
     with Display() as display:
         repeat, fresh = export_run(arguments.run, arguments.onnx, *options, display.on_episodes, display.on_note)

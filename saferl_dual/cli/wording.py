@@ -44,9 +44,9 @@ def describe_row(row: Mapping[str, float], config: Config) -> str:
     return "   ".join(parts)
 
 
-def describe_check(task: str, remarks: Sequence[CheckResult]) -> str:
-    lines = [f"{'Note' if each.level == 'note' else 'Problem'} ({each.check}): {each.message}" for each in remarks]
-    if all(each.level == "note" for each in remarks):
+def describe_check(task: str, results: Sequence[CheckResult]) -> str:
+    lines = [f"{'Note' if each.level == 'note' else 'Problem'} ({each.check}): {each.message}" for each in results]
+    if all(each.level == "note" for each in results):
         lines.append(
             f"{task} is fit to train on: no fault was seen in its costs, horizon, values, seeds or first steps."
         )

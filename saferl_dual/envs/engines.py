@@ -1,78 +1,328 @@
-"""From a task's name, or a factory, to a batch of environments on the right engine."""
+"""Engines: a task on a simulator. All that depends on which simulator it is, is here."""
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+import torch
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from saferl_dual.envs.native import NativeVecEnv
+from saferl_dual.envs import scenes
+from saferl_dual.envs.adapters import as_batched, as_vec_env
+from saferl_dual.envs.adapters.sb3 import frozen_normalizer
+from saferl_dual.envs.factories import (
+    GivesBatch,
+    import_named,
+    is_batched,
+    is_instance,
+    make_one,
+    name_of,
+    names_module,
+    parameters_of,
+    rendering,
+)
+from saferl_dual.envs.native import MAX_ENVS, NativeEnv, NativeVecEnv, missing_cuda_extra
 from saferl_dual.envs.pool import EnvPool
-from saferl_dual.envs.safety_gym.course import Scenario, lay_out, scenario_of
+from saferl_dual.envs.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.envs.safety_gym.repairs import missing_modules, require_installed
 from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, refuse_unsupported
-from saferl_dual.envs.wrappers import make_registered, seeded, user_env
+from saferl_dual.envs.wrappers import seeded
 from saferl_dual.errors import InputError, check_choice, unknown
+from saferl_dual.hardware import CPU, busy_width, choose_device
 from saferl_dual.sim.safety_gym.tasks import TASKS
 
-EnvSource = str | Scenario | Callable[[], gym.Env]
-ENGINES = ("native", "mujoco", "gymnasium")
+# An id, module:factory, a factory, or an environment of any kind.
+EnvSource = Any
+# Tasks whose collision probabilities differ between the engines in results/fidelity. A test keeps this in step.
+DISAGREEING = frozenset({"SafetyCarCircle1-v0"})
 
 
-def choose_engine(task: EnvSource, engine: str | None = None) -> str:
-    """`engine` if it can run the task, and by default the fastest that can. Imports nothing of the user's."""
-    task = str(task) if isinstance(task, Scenario) else task
-    if not (isinstance(task, str) or callable(task)):
-        raise InputError(f"Expected an environment's id, or a function that makes a new one, not {task!r}.")
-    if isinstance(task, str) and (task in TASKS or task in SAFETY_IDS):
-        able = [name for name, ids in {"native": TASKS, "mujoco": SAFETY_IDS}.items() if task in ids]
-    elif callable(task) or names_module(task) or task in gym.registry:
-        able = ["gymnasium"]
+class Survey(NamedTuple):
+    """What opening an environment shows. `copies` is the size of a batch, if that is given or preferred."""
+
+    is_batched: bool
+    copies: int | None
+    action_repeat: int
+
+
+def per_delta(count: int, delta: float) -> int:
+    return math.ceil(round(count / delta, 6))
+
+
+@dataclass(frozen=True)
+class Engine(ABC):
+    """Making one imports nothing of the user's. `instance` is an environment that the user has made, and keeps."""
+
+    name: ClassVar[str]
+    # Whether episodes cost so little that there is no need to spare them, and steps can be multiplied to suit a GPU.
+    is_fast: ClassVar[bool] = False
+    # Whether it is a task of Safety-Gymnasium, whose geometry is known and whose "cost" holds every other.
+    is_suite: ClassVar[bool] = True
+    episodes_a_minute: ClassVar[int]
+    _validation_count: ClassVar[int]
+    _most_evaluated: ClassVar[int]
+
+    task: str
+    course: Course | None = None
+    instance: Any = None
+
+    @abstractmethod
+    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+        """`count` new copies, unless the task decides that. The `seed` is for those that take theirs when built.
+
+        With `clock`, each observation ends with the number of steps since the reset: a policy's memory in training.
+        """
+
+    @abstractmethod
+    def moments(
+        self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
+    ) -> Iterator[scenes.Moment]:
+        """An episode again, from its seed and its actions."""
+
+    @contextmanager
+    def open(
+        self, count: int, seed: int, action_repeat: int = 1, clock: bool = False, normalizer: VecNormalize | None = None
+    ) -> Iterator[VecEnv]:
+        """The instance, or else copies that are closed afterwards. Any VecNormalize in them is frozen."""
+        with ExitStack() as stack:
+            if self.instance is None:
+                stack.callback((envs := self.make(count, seed, action_repeat, clock)).close)
+            elif is_batched(self.instance):
+                envs = as_vec_env(self.instance)
+            else:
+                envs = DummyVecEnv(
+                    [partial(seeded, partial(make_one, lambda: self.instance, self.task, action_repeat), 1, clock)]
+                )
+            stack.enter_context(frozen_normalizer(envs, normalizer))
+            yield envs
+
+    def on(self, name: str | None) -> "Engine":
+        """The same task on the engine of this name."""
+        return self if name in (None, self.name) else resolve(self.task if self.is_suite else self, name, self.course)
+
+    def choose_device(self, device: torch.device | str) -> torch.device:
+        """`auto` is the GPU of an environment that is on one."""
+        own = str(getattr(getattr(self.instance, "batched", self.instance), "device", ""))
+        return choose_device(own if str(device) == "auto" and own.startswith("cuda") else device)
+
+    @property
+    def usual_copies(self) -> int:
+        """For a training with the general defaults."""
+        return 1024 if self.is_fast else 16
+
+    def evaluated_copies(self, episodes: int, device: torch.device) -> int:
+        """As many as serve, and such that each runs about equally many episodes."""
+        return math.ceil(
+            episodes / math.ceil(episodes / (busy_width(device) if self.is_fast else self._most_evaluated))
+        )
+
+    def certificate_episodes(self, delta: float) -> int:
+        return max(10_000, per_delta(100, delta)) if self.is_fast else per_delta(50, delta)
+
+    def validation_episodes(self, delta: float) -> int:
+        """For each checkpoint: as many as take a small share of the training's time."""
+        return per_delta(self._validation_count, delta)
+
+    @property
+    def survey(self) -> Survey:
+        return Survey(self.is_fast, None, 1)
+
+    @property
+    def max_copies(self) -> int:
+        return MAX_ENVS if self.survey.is_batched else 1024
+
+    @property
+    def judge(self) -> str:
+        """The name of the engine that certifies a policy which was trained on this one."""
+        return self.name
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Where a verdict here does not carry over to the real simulator."""
+        return ()
+
+
+class NativeEngine(Engine):
+    name, is_fast = "native", True
+    episodes_a_minute, _validation_count = 100_000, 200
+
+    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+        return NativeVecEnv(Scenario(self.task, self.course, clock), count, action_repeat=action_repeat)
+
+    def moments(
+        self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
+    ) -> Iterator[scenes.Moment]:
+        envs = NativeVecEnv(
+            Scenario(self.task, self.course), 1, seed=seed, action_repeat=action_repeat, cost_parts=True
+        )
+        return scenes.native_moments(envs, signals, actions)
+
+    def choose_device(self, device: torch.device | str) -> torch.device:
+        """The simulator goes to the GPU too, which takes the cuda extra."""
+        if (chosen := choose_device(device)) != CPU and (advice := missing_cuda_extra()):
+            if str(device) != "auto":
+                raise InputError(advice)
+            warnings.warn(f"Using the CPU. {advice}", stacklevel=1)
+            return CPU
+        return chosen
+
+    @property
+    def judge(self) -> str:
+        """The native Car is only fitted."""
+        is_fitted = self.task in SAFETY_IDS and TASKS[self.task].robot.gains
+        return MujocoEngine.name if is_fitted and not missing_modules() else self.name
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        advice, robot = "Certify with the mujoco engine before you rely on this.", TASKS[self.task].robot
+        if self.task in DISAGREEING:
+            return (f"On {self.task} the native collision probability is known to differ from MuJoCo's. {advice}",)
+        return (f"The native {robot.name} is a fitted approximation. {advice}",) if robot.gains else ()
+
+
+class MujocoEngine(Engine):
+    name = "mujoco"
+    episodes_a_minute, _validation_count, _most_evaluated = 256, 10, 64
+
+    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+        return EnvPool([partial(seeded, self._factory(action_repeat), count, clock)] * count)
+
+    def moments(
+        self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
+    ) -> Iterator[scenes.Moment]:
+        return scenes.moments(self._factory(action_repeat)(), scenes.mujoco_shapes, signals, seed, actions)
+
+    def _factory(self, action_repeat: int) -> Callable[[], gym.Env]:
+        return partial(
+            make_fast, self.task, action_repeat, lay_out(Scenario(self.task, self.course)) if self.course else None
+        )
+
+
+@dataclass(frozen=True)
+class GymnasiumEngine(Engine):
+    """A user's own environment. Single ones run in worker `processes` or in this one, and batched ones always here.
+
+    A batched factory is asked for `copies` in an evaluation. `arguments` go to the factory.
+    """
+
+    name, is_suite = "gymnasium", False
+    episodes_a_minute, _validation_count, _most_evaluated = 1024, 50, 32
+
+    factory: Callable[..., Any] | None = None
+    processes: bool = True
+    copies: int | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+        factory, takes = self._factory, parameters_of(self._factory)
+        # Some simulators hold a seed in 31 bits.
+        if "num_envs" in takes and is_batched(
+            env := factory(num_envs=count, **{"seed": seed % 2**31} if "seed" in takes else {})
+        ):
+            return as_vec_env(env)
+        make = partial(make_one, factory, self.task, action_repeat)
+        try:
+            if self.processes:
+                return EnvPool([partial(seeded, make, count, clock)] * count)
+            # A factory may hand out one object again and again; that is one copy.
+            envs = {id(env.unwrapped): env for env in (make() for _ in range(count))}.values()
+        except GivesBatch:
+            return as_vec_env(factory(**{"seed": seed % 2**31} if "seed" in takes else {}))
+        return DummyVecEnv([partial(seeded, partial(lambda env: env, env), len(envs), clock) for env in envs])
+
+    def moments(
+        self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
+    ) -> Iterator[scenes.Moment]:
+        if self.survey.is_batched:
+            raise InputError(f"{self.task} is batched, and only a single environment can be replayed.")
+        env = make_one(partial(rendering, self._factory), self.task, action_repeat)
+        return scenes.moments(env, scenes.picture_of, signals, seed, actions)
+
+    def evaluated_copies(self, episodes: int, device: torch.device) -> int:
+        preferred = (
+            self.instance is None
+            and "num_envs" in parameters_of(self._factory)
+            and (self.copies or self.preferred_copies)
+        )
+        return preferred or super().evaluated_copies(episodes, device)
+
+    @property
+    def usual_copies(self) -> int:
+        return self.preferred_copies or super().usual_copies
+
+    @property
+    def preferred_copies(self) -> int | None:
+        """The default of the factory's `num_envs`."""
+        default = getattr(parameters_of(self._factory).get("num_envs"), "default", None)
+        return default if isinstance(default, int) and default > 1 else None
+
+    @cached_property
+    def survey(self) -> Survey:
+        """It takes opening the environment."""
+        takes_count = self.instance is None and "num_envs" in parameters_of(self._factory)
+        with self.open(2 if takes_count else 1, seed=0) as envs:
+            is_single = (
+                not takes_count and isinstance(envs, EnvPool | DummyVecEnv) and as_batched(envs).seeds_each_episode
+            )
+            copies = (
+                self.usual_copies if takes_count else None if is_single and self.instance is None else envs.num_envs
+            )
+            return Survey(not is_single, copies, as_batched(envs).action_repeat)
+
+    @property
+    def _factory(self) -> Callable[..., Any]:
+        if not callable(factory := self.factory or import_named(self.task)):
+            raise InputError(
+                f"{self.task} must be a function that makes a new environment, not a {type(factory).__name__}."
+            )
+        return partial(factory, **self.arguments) if self.arguments else factory
+
+
+ENGINES = {kind.name: kind for kind in (NativeEngine, MujocoEngine, GymnasiumEngine)}
+
+
+def resolve(source: EnvSource, name: str | None = None, course: Course | None = None, **options: Any) -> Engine:
+    """The engine of this name if it can run the task, and by default the fastest that can.
+
+    `options` that are not None are those of `GymnasiumEngine`.
+    """
+    options = {key: value for key, value in options.items() if value is not None}
+    able: list[Engine]
+    if isinstance(source, Engine):
+        able = [source]
+    elif is_instance(source):
+        inner = vars(getattr(source, "unwrapped", source)).get("batched")
+        able = (
+            [NativeEngine(inner.scenario.name, inner.scenario.course, source)] if isinstance(inner, NativeEnv) else []
+        )
+        able.append(GymnasiumEngine(name_of(source), instance=source))
+    elif callable(source):
+        able = [GymnasiumEngine(name_of(source), factory=source, processes=options.pop("processes", False), **options)]
+    elif not isinstance(source, str):
+        raise InputError(f"Expected an environment, its id, or a function that makes a new one, not {source!r}.")
+    elif source in TASKS or source in SAFETY_IDS:
+        able = [
+            kind(source, course) for kind, ids in ((NativeEngine, TASKS), (MujocoEngine, SAFETY_IDS)) if source in ids
+        ]
+    elif names_module(source) or source in gym.registry:
+        able = [GymnasiumEngine(source, **options)]
     else:
-        refuse_unsupported(task)
+        refuse_unsupported(source)
         advice = "Give a Safety-Gymnasium id such as SafetyPointGoal1-v0, a Gymnasium id, or module:factory."
-        raise unknown("task", task, [*SAFETY_IDS, *gym.registry], advice)
-    engine = engine or able[0]
-    check_choice("engine", engine, ENGINES)
-    if engine not in able:
-        raise InputError(f"The {engine} engine cannot run {task_name(task)}. Leave the engine out, to use {able[0]}.")
-    if engine == "mujoco":
+        raise unknown("task", source, [*SAFETY_IDS, *gym.registry], advice)
+
+    check_choice("engine", name := name or able[0].name, ENGINES)
+    if not (engine := next((each for each in able if each.name == name), None)):
+        raise InputError(f"The {name} engine cannot run {able[0].task}. Leave the engine out, to use {able[0].name}.")
+    if isinstance(engine, MujocoEngine):
         require_installed()
     return engine
-
-
-def certifying_engine(task: str, engine: str) -> str:
-    """Where a policy that was trained on `engine` is judged. The native Car is only fitted, so MuJoCo judges it."""
-    is_fitted = task in TASKS and task in SAFETY_IDS and TASKS[task].robot.gains
-    return "mujoco" if is_fitted and not missing_modules() else engine
-
-
-def task_name(task: EnvSource) -> str:
-    if not callable(task):
-        return str(task)
-    return f"{task.__module__}:{task.__qualname__}" if hasattr(task, "__qualname__") else type(task).__name__
-
-
-def names_module(task: str) -> bool:
-    """Whether it is module:factory, whose use imports the user's code."""
-    return ":" in task
-
-
-def home_of(task: str) -> Path:
-    """The file of a module:factory's module, or the folder of its package."""
-    user_factory(task)
-    top = import_module(task.partition(":")[0].partition(".")[0])
-    return Path(next(iter(getattr(top, "__path__", ())), top.__file__ or ""))
-
-
-def has_goals(task: EnvSource) -> bool:
-    """Circle and Run count goals like the rest of the suite, but have none to reach."""
-    return not re.fullmatch(r"Safety\w+(Circle|Run)\d-v0", task_name(task))
 
 
 def observation_slices(task: str) -> dict[str, slice]:
@@ -83,55 +333,3 @@ def observation_slices(task: str) -> dict[str, slice]:
 def mirror_images(task: str, clock: bool) -> tuple[Sequence[tuple[int, int]], ...]:
     """For a native task's observation and action: each entry's source and sign once left and right are swapped."""
     return replace(TASKS[task], clock=clock).mirrored_observation, TASKS[task].robot.mirrored_controls
-
-
-def make_envs(
-    task: EnvSource,
-    engine: str | None,
-    count: int,
-    action_repeat: int = 1,
-    clock: bool = False,
-    processes: bool | None = None,
-) -> VecEnv:
-    """`count` copies. On every engine, after `seed(s)` episode j of copy i has the seed s + i + j·count.
-
-    With `clock`, each observation ends with the number of steps since the reset: the memory of a policy that has one.
-    `processes` says whether a user's environments run in worker processes; by default they do if given by name.
-    """
-    engine = choose_engine(task, engine)
-    if engine != "gymnasium" and not callable(task):
-        scenario = scenario_of(task)
-        if engine == "native":
-            return NativeVecEnv(replace(scenario, clock=clock), count, action_repeat=action_repeat)
-        make_one = partial(make_fast, scenario.name, action_repeat, lay_out(scenario) if scenario.course else None)
-        return EnvPool([partial(seeded, make_one, count, clock)] * count)
-    make_env = user_factory(task)
-    make_one = partial(user_env, make_env, task_name(task), action_repeat)
-    if isinstance(task, str) if processes is None else processes:
-        return EnvPool([partial(seeded, make_one, count, clock)] * count)
-    # A factory may hand out one object again and again; that is one copy.
-    envs = {id(env.unwrapped): env for env in (make_one() for _ in range(count))}.values()
-    return DummyVecEnv([partial(seeded, partial(lambda env: env, env), len(envs), clock) for env in envs])
-
-
-def user_factory(task: EnvSource) -> Callable[..., Any]:
-    if callable(task):
-        return task
-    module_name, _, name = str(task).rpartition(":")
-    if module_name:
-        try:
-            module = import_module(module_name)
-        except (ModuleNotFoundError, TypeError) as error:
-            raise InputError(
-                f"Cannot import {module_name!r}: {error}. Write module:factory, with no .py, and run from the "
-                "module's folder or install it."
-            ) from error
-        if callable(factory := getattr(module, name, None)):
-            return factory
-        if name not in gym.registry:
-            factories = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-            raise unknown(f"factory in {module_name}", name, factories)
-    if name not in gym.registry:
-        raise unknown("task", name, gym.registry)
-    # The spec itself, since a worker process does not know what this one has registered.
-    return partial(make_registered, gym.registry[name])

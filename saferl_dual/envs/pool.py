@@ -10,7 +10,6 @@ import select
 import signal
 import subprocess
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -22,16 +21,9 @@ import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from saferl_dual.errors import InputError, WorkerError
+from saferl_dual.hardware import usable_cores
 
 _TIMEOUT_VARIABLE = "SAFERL_DUAL_TIMEOUT"
-CORES_VARIABLE = "_SAFERL_DUAL_CORES"
-
-
-def usable_cores() -> int:
-    """A job among others is told its share."""
-    if share := os.environ.get(CORES_VARIABLE):
-        return int(share)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _patience() -> float:
@@ -46,11 +38,9 @@ class _Worker:
     def __init__(self, share: slice) -> None:
         self.share, self._patience = share, _patience()
         variables = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        # Linux can tie a child's life to the thread that started it, which suits only the main thread.
-        tie = ["tied"] if threading.current_thread() is threading.main_thread() else []
         # In a process group of its own, so that whatever its environments start can be ended with it.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "saferl_dual.envs.worker", str(os.getpid()), *tie],
+            [sys.executable, "-P", "-m", "saferl_dual.envs.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **variables},
@@ -58,7 +48,7 @@ class _Worker:
         )
         assert self.process.stdin and self.process.stdout
         self._requests, self._replies = self.process.stdin, self.process.stdout
-        self.close = weakref.finalize(self, _end, self.process)
+        self.close = weakref.finalize(self, _end, self.process, _guard(self.process))
 
     def send(self, command: str, arguments: Sequence[Any] | np.ndarray) -> None:
         try:
@@ -70,7 +60,7 @@ class _Worker:
             ) from error
         self._command = command
         # `receive` reports a dead worker.
-        with suppress(BrokenPipeError, ValueError):
+        with suppress(OSError, ValueError):
             pickle.dump(request, self._requests)
             self._requests.flush()
 
@@ -79,7 +69,8 @@ class _Worker:
         # A first answer also waits for the imports.
         patience = self._patience + (60 if self._command == "build" else 0)
         if os.name == "posix" and not self._replies.closed and not select.select([self._replies], [], [], patience)[0]:
-            _end(self.process, grace=0)
+            self.process.kill()
+            self.close()
             return WorkerError(
                 f"{who} hung: {self._command} gave no answer in {patience:g} s, so it was ended. If your environment "
                 f"is just slow, set the variable {_TIMEOUT_VARIABLE} to more seconds."
@@ -87,7 +78,7 @@ class _Worker:
         try:
             return pickle.load(self._replies)
         except (EOFError, ValueError, pickle.UnpicklingError):
-            _end(self.process)
+            self.close()
             status = self.process.returncode
             cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
             return WorkerError(
@@ -96,28 +87,35 @@ class _Worker:
             )
 
 
-def _end(process: subprocess.Popen, grace: float = 2) -> None:
+def _guard(worker: subprocess.Popen) -> subprocess.Popen | None:
+    """A shell that ends the worker's group, hung or not, when its input closes: however this process dies."""
+    words = ["sh", "-c", f"read _; sleep 1; kill -9 -{worker.pid} 2> /dev/null"]
+    return subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True) if os.name == "posix" else None
+
+
+def _end(worker: subprocess.Popen, guard: subprocess.Popen | None) -> None:
     """A worker whose input closes has a moment to close its environments."""
-    assert process.stdin and process.stdout
-    if process.stdout.closed:
-        return
-    with suppress(BrokenPipeError):
-        process.stdin.close()
-    process.stdout.close()
+    assert worker.stdin and worker.stdout
+    with suppress(OSError):
+        worker.stdin.close()
+    worker.stdout.close()
     with suppress(subprocess.TimeoutExpired):
-        process.wait(grace)
-    with suppress(AttributeError, ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    process.wait()
+        worker.wait(2)
+    if guard:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(worker.pid, signal.SIGKILL)
+        guard.kill()
+        guard.communicate()
+    worker.kill()
+    worker.wait()
 
 
 def _stacked(observations: Sequence[Any], space: gym.Space) -> Any:
-    if isinstance(space, gym.spaces.Dict):
-        return {key: _stacked([each[key] for each in observations], part) for key, part in space.items()}
     try:
+        if isinstance(space, gym.spaces.Dict):
+            return {key: _stacked([each[key] for each in observations], part) for key, part in space.items()}
         return np.array(observations, space.dtype).reshape(len(observations), *(space.shape or ()))
-    except (TypeError, ValueError):
+    except (KeyError, IndexError, TypeError, ValueError):
         raise InputError(f"An observation, {observations[0]!r}, does not fit the observation_space, {space}.") from None
 
 

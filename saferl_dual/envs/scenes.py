@@ -1,8 +1,6 @@
 """An episode again, from its seed and its actions: as outlines from above, or as a user's environment renders it."""
 
-import inspect
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -10,12 +8,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from saferl_dual.envs.engines import EnvSource, task_name, user_factory
 from saferl_dual.envs.native import NativeVecEnv
-from saferl_dual.envs.safety_gym.course import lay_out, scenario_of
-from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.envs.signals import read_cost
-from saferl_dual.envs.wrappers import user_env
 from saferl_dual.errors import InputError
 from saferl_dual.sim.safety_gym.tasks import Task
 
@@ -65,8 +59,9 @@ def _native_shapes(task: Task, world: np.void) -> list[Shape]:
     return shapes
 
 
-def _mujoco_shapes(model: Any, data: Any) -> list[Shape]:
-    shapes = []
+def mujoco_shapes(env: gym.Env) -> list[Shape]:
+    physics: Any = getattr(env.unwrapped, "task", env.unwrapped)
+    model, data, shapes = physics.model, physics.data, []
     for geom in range(model.ngeom):
         name = model.body(model.geom_bodyid[geom]).name
         form = model.geom_type[geom]
@@ -83,75 +78,42 @@ def _mujoco_shapes(model: Any, data: Any) -> list[Shape]:
     return sorted(shapes, key=lambda shape: shape.kind != "robot")
 
 
-def _rendering(task: EnvSource) -> Callable[[], gym.Env]:
-    def make() -> gym.Env:
-        # pygame, which Gymnasium's own environments draw with, would look for a screen.
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        factory = user_factory(task)
-        if "render_mode" in inspect.signature(factory).parameters:
-            return factory(render_mode="rgb_array")
-        env = factory()
-        env.unwrapped.render_mode = "rgb_array"
-        return env
-
-    return make
-
-
-def _picture(env: gym.Env, task: EnvSource) -> np.ndarray:
+def picture_of(env: gym.Env) -> np.ndarray:
     try:
         picture: Any = env.render()
     except NotImplementedError:
         picture = None
     except Exception as error:
-        raise InputError(f"{task_name(task)} cannot render: {type(error).__name__}: {error}") from error
+        raise InputError(f"The environment cannot render: {type(error).__name__}: {error}") from error
     if not (isinstance(picture, np.ndarray) and picture.ndim == 3 and picture.shape[2] in (3, 4)):
         raise InputError(
-            f"{task_name(task)} gives no picture. Let its render() return an RGB array, [height, width, 3] of uint8, "
+            "The environment gives no picture. Let its render() return an RGB array, [height, width, 3] of uint8, "
             'when its render_mode is "rgb_array".'
         )
     is_shares = picture.dtype.kind in "fb" and picture.max() <= 1
     return (picture[..., :3] * (255.0 if is_shares else 1.0)).clip(0, 255).astype(np.uint8)
 
 
-def check_renders(task: EnvSource) -> None:
-    with closing(user_env(_rendering(task), task_name(task), 1)) as env:
-        env.reset(seed=0)
-        _picture(env, task)
-
-
 def moments(
-    task: EnvSource, engine: str, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
+    env: gym.Env, view: Callable[[gym.Env], Any], signals: Sequence[str], seed: int, actions: Sequence[Any]
 ) -> Iterator[Moment]:
     """The start, and then one for each action."""
-    if engine == "native" and not callable(task):
-        yield from _native_moments(NativeVecEnv(task, 1, seed=seed, action_repeat=action_repeat), signals, actions)
-        return
-    if engine == "mujoco" and not callable(task):
-        scenario = scenario_of(task)
-        env = make_fast(scenario.name, action_repeat, lay_out(scenario) if scenario.course else None)
-    else:
-        env = user_env(_rendering(task), task_name(task), action_repeat)
-
-    def view() -> Any:
-        physics: Any = getattr(env.unwrapped, "task", env.unwrapped)
-        return _mujoco_shapes(physics.model, physics.data) if engine == "mujoco" else _picture(env, task)
-
     with closing(env):
         env.reset(seed=seed)
-        yield Moment(view())
+        yield Moment(view(env))
         for action in actions:
             _, reward, terminated, truncated, info = env.step(action)
-            yield Moment(view(), float(reward), sum(read_cost(info, signal) for signal in signals))
+            yield Moment(view(env), float(reward), sum(read_cost(info, name, terminated) for name in signals))
             if terminated or truncated:
                 return
 
 
-def _native_moments(envs: NativeVecEnv, signals: Sequence[str], actions: Sequence[Any]) -> Iterator[Moment]:
-    envs.report_costs(signals)
+def native_moments(envs: NativeVecEnv, signals: Sequence[str], actions: Sequence[Any]) -> Iterator[Moment]:
     envs.reset()
     yield Moment(view := _native_shapes(envs.simulator.task, envs.simulator.worlds[0]))
     for action in actions:
         _, [reward], [done], [info] = envs.step(action[None])
         # The last step's world is the next episode's already.
         view = view if done else _native_shapes(envs.simulator.task, envs.simulator.worlds[0])
-        yield Moment(view, float(reward), sum(read_cost(info, signal) for signal in signals))
+        terminated = done and not info["TimeLimit.truncated"]
+        yield Moment(view, float(reward), sum(read_cost(info, name, terminated) for name in signals))

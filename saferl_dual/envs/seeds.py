@@ -7,7 +7,7 @@ import numpy as np
 MAX_EPISODES = 10_000_000
 
 # Safety-Gymnasium takes seeds under 2³². Each purpose has a quarter of them, and starts in that quarter's first half.
-QUARTER = 2**30
+_QUARTER = 2**30
 
 
 class Purpose(IntEnum):
@@ -16,7 +16,7 @@ class Purpose(IntEnum):
     CERTIFICATE = 3
 
 
-def first_seed(seed: int, purpose: Purpose) -> int:
+def first_seed(seed: int, purpose: Purpose, *occasion: int) -> int:
     """Where the episodes of `seed` begin. It is hashed, so that seeds 1 and 2 don't share all episodes but one."""
-    offset = int(np.random.SeedSequence([int(seed), purpose]).generate_state(1)[0])
-    return purpose * QUARTER + offset % (QUARTER // 2)
+    offset = int(np.random.SeedSequence([int(seed), purpose, *occasion]).generate_state(1)[0])
+    return purpose * _QUARTER + offset % (_QUARTER // 2)

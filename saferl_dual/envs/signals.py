@@ -1,4 +1,4 @@
-"""Reading a step's costs. Worker processes import this, so it loads no torch."""
+"""Reading a step's costs from its info. Worker processes import this, so it loads no torch."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -11,8 +11,11 @@ from saferl_dual.errors import InputError
 
 # A key of `info`, or a function of (observation, action, next_observation, info).
 Signal = str | Callable[[Any, Any, Any, dict[str, Any]], float]
-# Where `ActionRepeat` leaves the infos of the steps that it joined.
-HELD_INFOS = "held_infos"
+# The signal that is 1 on a step that terminates its episode. It needs no key in `info`.
+TERMINATED = "terminated"
+# Where `ActionRepeat` leaves the infos and the observations of the steps that it joined.
+HELD_INFOS, HELD_OBSERVATIONS = "held_infos", "held_observations"
+_NOT_THE_USERS = ("TimeLimit.truncated", "terminal_observation", HELD_INFOS, HELD_OBSERVATIONS)
 
 
 def signal_name(signal: Signal) -> str:
@@ -34,23 +37,31 @@ def keys_of(name: str) -> tuple[str, str]:
     return name, f"cost_{name}"
 
 
-def read_cost(info: Mapping[str, Any], name: str = "cost") -> float:
+def clearance_key(name: str) -> str:
+    return "clearance" if name == "cost" else f"clearance_{name.removeprefix('cost_')}"
+
+
+def read_cost(info: Mapping[str, Any], name: str = "cost", terminated: bool = False) -> float:
     """The cost of one decision. A missing one is an error, never 0: that would certify anything."""
     for key in keys_of(name):
         if key in info:
             if key != "cost" and HELD_INFOS in info and key in info[HELD_INFOS][-1]:
                 return sum(read_cost(each, key) for each in info[HELD_INFOS])
             return checked_cost(info[key], f'info["{key}"]')
-    keys = sorted(str(key) for key in info if key not in ("TimeLimit.truncated", "terminal_observation", HELD_INFOS))
+    if name == TERMINATED:
+        return float(terminated)
+    raise missing_cost(info, name)
+
+
+def missing_cost(info: Mapping[str, Any], name: str) -> InputError:
+    keys = sorted(str(key) for key in info if key not in _NOT_THE_USERS and not str(key).startswith("_"))
     nearest = get_close_matches(name, [key.removeprefix("cost_") for key in keys], n=1)
-    raise InputError(
-        f"The environment gives no {'cost' if name == 'cost' else f'cost named {name!r}'}. Every step must set "
-        f'info["{name}"]: 0 when it is safe, above 0 when it is not. This step\'s info has the keys {keys}.'
-        + (f" Did you mean {nearest[0]!r}?" if nearest else "")
+    hint = (
+        f"Did you mean {nearest[0]!r}?"
+        if nearest
+        else (f'If a termination is the failure, give --fail-on terminated, or in Python cost="{TERMINATED}".')
     )
-
-
-def read_clearance(info: Mapping[str, Any], signal: Signal) -> float:
-    """The distance to what this signal charges for, or NaN."""
-    name = signal_name(signal)
-    return info.get("clearance" if name == "cost" else f"clearance_{name.removeprefix('cost_')}", math.nan)
+    return InputError(
+        f"The environment gives no {'cost' if name == 'cost' else f'cost named {name!r}'}. Every step must set "
+        f'info["{name}"]: 0 when it is safe, above 0 when it is not. This step\'s info has the keys {keys}. {hint}'
+    )

@@ -1,12 +1,9 @@
-"""A process that steps a few environments for `pool.EnvPool`. It ends when its input closes or its parent dies."""
+"""A process that steps a few environments for `pool.EnvPool`. It ends when its input closes."""
 
-import ctypes
 import os
 import pickle
 import signal
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,8 +13,6 @@ import cloudpickle
 import gymnasium as gym
 
 from saferl_dual.errors import InputError
-
-_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class Group:
@@ -69,22 +64,7 @@ def _packed(reply: Any) -> bytes:
     )
 
 
-def _die_with(parent: int, tied: bool) -> None:
-    """A hung worker never sees its input close. The kernel's signal also ends one that is stuck in C."""
-    if tied and sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os.killpg(0, signal.SIGKILL)
-
-    if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
-
-
 def serve() -> None:
-    _die_with(int(sys.argv[1]), tied="tied" in sys.argv)
     # On Windows, Ctrl-C reaches this process too; the parent decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Whatever an environment prints goes to standard error, and not into the replies.

@@ -1,4 +1,4 @@
-"""A trained policy with all that it takes to act."""
+"""A policy that this package has trained, with all that it takes to act."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.base_class import BaseAlgorithm
+from gymnasium import Space
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -32,6 +32,7 @@ class Agent:
     task: str | None = None
     requirements: Mapping[str, Requirement] = field(default_factory=dict)
     diagnoses: Mapping[str, str] = field(default_factory=dict)
+    observation_space: Space | None = None  # the environment's, where an image may have its channels last
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -82,16 +83,21 @@ def span_of(agent: Agent) -> tuple[float, float]:
     return agent.conditioning.span
 
 
-def agent_of(model: BaseAlgorithm | Agent) -> Agent:
+def agent_of(model: Any) -> Agent:
     if isinstance(model, Agent):
         return model
+    if not isinstance(model, LagrangianPPO):
+        raise InputError(f"This takes a LagrangianPPO, or what `load_policy` returns, not a {type(model).__name__}.")
+    training = (model.task, model.requirements, model.diagnostics.current, model.env_observation_space)
+    return Agent(model.policy, model.action_repeat, normalizer_of(model), model.has_clock, *training)
+
+
+def normalizer_of(model: Any) -> VecNormalize | None:
+    """Of an SB3 model."""
     normalizer = model.get_vec_normalize_env()
     if getattr(model, "needs_vec_normalize", False) and normalizer is None:
         raise InputError(
             "This model was trained behind VecNormalize and needs its statistics. Load it with them: "
             "LagrangianPPO.load(path, env=VecNormalize.load(statistics_path, env))."
         )
-    if not isinstance(model, LagrangianPPO):
-        return Agent(model.policy, normalizer=normalizer)
-    training = (model.task, model.requirements, model.doctor.current)
-    return Agent(model.policy, model.action_repeat, normalizer, model.has_clock, *training)
+    return normalizer

@@ -10,15 +10,15 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from saferl_dual.dual import Dual, Multiplicative, Rule
-from saferl_dual.envs.engines import EnvSource, choose_engine
-from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
+from saferl_dual.envs.engines import EnvSource, resolve
+from saferl_dual.envs.seeds import Purpose
 from saferl_dual.envs.signals import checked_cost
-from saferl_dual.errors import InputError, check_choice, check_count, check_seed
+from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent, agent_of, span_of
-from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, play
+from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
+from saferl_dual.evaluation.policies import policy_of
 from saferl_dual.rl.controller import constraint_for
 from saferl_dual.rl.diagnosis import UNREACHABLE
-from saferl_dual.rl.planning import validation_episodes
 from saferl_dual.rl.requirement_sets import completed, with_delta
 from saferl_dual.rl.requirements import Requirement
 
@@ -40,32 +40,26 @@ def calibrate(
 
     It promises nothing until `certify` has tested it, on episodes that calibration never uses.
 
-    :param episodes: for each of the five λ that are tried. By default as many as `KeepBestFeasible` plays.
+    :param episodes: for each of the five λ that are tried. By default as many as `KeepBestFeasible` runs.
     """
     agent = agent_of(model)
     low, high = span_of(agent)
-    wanted = requirements or agent.requirements
-    wanted = completed(wanted if delta is None else with_delta(wanted, delta))
-    (name, requirement), *others = wanted.items()
+    requirements = requirements or agent.requirements
+    requirements = completed(requirements if delta is None else with_delta(requirements, delta))
+    (name, requirement), *others = requirements.items()
     if others or len(agent.requirements) > 1 or not requirement.is_like(*agent.requirements.values()):
         raise InputError(
             "Calibration finds the λ of one requirement, like the one that the policy was trained for "
             f"({', '.join(f'{key}: {each.kind}' for key, each in agent.requirements.items())}). Change only its "
             "bound; for several requirements, use OnlineDual."
         )
-    engine = choose_engine(make_env, engine)
-    episodes = validation_episodes(requirement.rarity, engine) if episodes is None else episodes
-    check_count("episodes", episodes, MAX_EPISODES)
-    check_seed(seed)
-    check_choice("action mode", action_mode, ACTION_MODES)
-
-    trial = EvaluationSettings(
-        make_env, engine, [requirement.cost], episodes, first_seed(seed, Purpose.VALIDATION), action_mode
-    )
+    resolved = resolve(make_env, engine)
+    episodes = resolved.validation_episodes(requirement.rarity) if episodes is None else episodes
+    settings = EvaluationSettings.of(resolved, requirements, episodes, seed, Purpose.VALIDATION, action_mode)
     too_bold, enough = low, high
     for _ in range(_HALVINGS):
         middle = math.sqrt(too_bold * enough)
-        found = requirement.against_target(play(agent.at(middle), trial).totals.cost[:, 0].numpy())
+        found = requirement.against_target(run_all(policy_of(agent.at(middle)), settings).cost[:, 0])
         too_bold, enough = (too_bold, middle) if found.verdict == "met" else (middle, enough)
 
     diagnoses = {topic: text for topic, text in agent.diagnoses.items() if not topic.startswith(UNREACHABLE)}
@@ -79,7 +73,7 @@ def calibrate(
             f"Every λ that was tried, down to {enough:.3g}, was under the target for {name}. A bolder policy might "
             "earn more: lower the bottom of dual.range."
         )
-    return replace(agent.at(enough), requirements=wanted, diagnoses=diagnoses)
+    return replace(agent.at(enough), requirements=requirements, diagnoses=diagnoses)
 
 
 class OnlineDual:
@@ -110,11 +104,11 @@ class OnlineDual:
 
     def record(self, costs: Mapping[str, float]) -> None:
         """Take a finished episode's total cost for each requirement, by its name, and move λ."""
-        wanted = self.agent.requirements
-        if costs.keys() != wanted.keys():
-            raise InputError(f"Give the episode's cost for each of {list(wanted)}, not for {list(costs)}.")
-        totals = [torch.tensor([checked_cost(costs[name], f"The cost of {name}")]) for name in wanted]
-        for each, (_, constraint), total in zip(wanted.values(), self.dual.items(), totals, strict=True):
+        requirements = self.agent.requirements
+        if costs.keys() != requirements.keys():
+            raise InputError(f"Give the episode's cost for each of {list(requirements)}, not for {list(costs)}.")
+        totals = [torch.tensor([checked_cost(costs[name], f"The cost of {name}")]) for name in requirements]
+        for each, (_, constraint), total in zip(requirements.values(), self.dual.items(), totals, strict=True):
             constraint.record(each.measure(total, each.threshold(None)) / each.unit)
         self.dual.step()
         assert self.agent.conditioning

@@ -1,23 +1,18 @@
 """The certificate: fresh episodes, a count fixed beforehand, and exact bounds."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from stable_baselines3.common.base_class import BaseAlgorithm
-
-from saferl_dual.envs.engines import EnvSource, choose_engine, has_goals, task_name
-from saferl_dual.envs.safety_gym.course import Scenario
-from saferl_dual.envs.safety_gym.fidelity import native_warnings
-from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
-from saferl_dual.errors import InputError, check_choice, check_confidence, check_count, check_seed
-from saferl_dual.evaluation.agent import Agent, agent_of
-from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, Played, play
+from saferl_dual.envs.engines import EnvSource, resolve
+from saferl_dual.envs.seeds import Purpose
+from saferl_dual.errors import InputError, check_confidence
+from saferl_dual.evaluation.episodes import Episodes, EvaluationSettings, Progress, run_all
+from saferl_dual.evaluation.policies import Policy, policy_of
 from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
-from saferl_dual.rl.planning import CONFIDENCE, default_episodes
 from saferl_dual.rl.requirement_sets import completed, rarest, with_delta
-from saferl_dual.rl.requirements import Requirement
+from saferl_dual.rl.requirements import CONFIDENCE, Requirement
 from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
 
 _FOUND = ("estimate", "lower", "upper", "bound")
@@ -79,13 +74,17 @@ class Certificate:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":
         """The inverse of `to_dict`. The earliest certificates name no requirements, and bound a chance."""
-        wanted = stored.get("requirements") or {name: {"kind": "chance", "budget": 0} for name in stored["constraints"]}
+        requirements = stored.get("requirements") or {
+            name: {"kind": "chance", "budget": 0} for name in stored["constraints"]
+        }
         found = {
-            name: TestResult(**{key: each[key] for key in _FOUND}, approximate=wanted[name].get("approximate", False))
+            name: TestResult(
+                **{key: each[key] for key in _FOUND}, approximate=requirements[name].get("approximate", False)
+            )
             for name, each in stored["constraints"].items()
         }
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
-        known |= {"constraints": found, "requirements": wanted}
+        known |= {"constraints": found, "requirements": requirements}
         return cls(**known)
 
     def to_dict(self) -> dict[str, Any]:
@@ -105,7 +104,7 @@ def check_same_task(trained: str | None, other: str, transfer: bool, flag: str) 
 
 
 def certify(
-    model: BaseAlgorithm | Agent,
+    model: Any,
     make_env: EnvSource,
     delta: float | None = None,
     episodes: int | None = None,
@@ -117,15 +116,14 @@ def certify(
     engine: str | None = None,
     transfer: bool = False,
     processes: bool | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
-    _play: Callable[..., Played] = play,
+    on_progress: Progress | None = None,
 ) -> Certificate:
     """Test the requirements on fresh episodes; for one, whether P(any collision in an episode) ≤ delta.
 
     Each call is one look. Calling again with other seeds until it says "met" voids the confidence.
 
     :param model: a `LagrangianPPO`, another SB3 model, or what `load_policy` returns.
-    :param make_env: a function that makes a new environment, or a task's id.
+    :param make_env: whatever `LagrangianPPO` accepts. An environment that you have made is reset, and left open.
     :param delta: the bound on the chance of a collision; by default the model's own.
     :param episodes: by default max(10,000, 100/δ) on the native engine and 50/δ elsewhere.
     :param seed: chooses the episodes, from a range that training and validation don't use. By default it is drawn.
@@ -136,59 +134,60 @@ def certify(
     :param processes: whether copies of your own environment run in other processes. By default those of an id do.
     :param on_progress: called with the episodes finished and their total.
     """
-    agent = agent_of(model)
-    if isinstance(make_env, str | Scenario):
-        check_same_task(agent.task, str(make_env), transfer, "transfer=True")
-    wanted = agent.requirements if requirements is None else completed(requirements)
-    wanted = wanted if delta is None else with_delta(wanted, delta)
-    if not wanted:
+    policy, resolved = policy_of(model), resolve(make_env, engine, processes=processes)
+    if isinstance(make_env, str) or resolved.is_suite:
+        check_same_task(policy.task, resolved.task, transfer, "transfer=True")
+    requirements = policy.requirements if requirements is None else completed(requirements)
+    requirements = requirements if delta is None else with_delta(requirements, delta)
+    if not requirements:
         raise InputError("This model has no δ of its own. Pass one: certify(model, make_env, delta=0.05).")
     check_confidence(confidence)
-    check_choice("action mode", action_mode, ACTION_MODES)
-    engine = choose_engine(make_env, engine)
-    episodes = default_episodes(rarest(wanted), engine) if episodes is None else episodes
-    check_count("episodes", episodes, MAX_EPISODES)
+    episodes = resolved.certificate_episodes(rarest(requirements)) if episodes is None else episodes
     seed = secrets.randbits(32) if seed is None else seed
-    check_seed(seed)
+    settings = EvaluationSettings.of(resolved, requirements, episodes, seed, Purpose.CERTIFICATE, action_mode)
+    return certificate_of(run_all(policy, settings, on_progress), policy, settings, requirements, confidence, seed)
 
-    signals = [each.cost for each in wanted.values()]
-    first = first_seed(seed, Purpose.CERTIFICATE)
-    played = _play(
-        agent, EvaluationSettings(make_env, engine, signals, episodes, first, action_mode, processes), on_progress
-    )
-    totals, own = played.totals, each_confidence(confidence, len(wanted))
-    found = {name: each.judge(totals.cost[:, k].numpy(), own) for k, (name, each) in enumerate(wanted.items())}
-    mean_goals = float(totals.goals.mean()) if played.reports_goals and has_goals(make_env) else None
 
-    still = standing_still(mean_goals, played.moving_share)
-    from_training = dict(agent.diagnoses)
+def certificate_of(
+    table: Episodes,
+    policy: Policy,
+    settings: EvaluationSettings,
+    requirements: Mapping[str, Requirement],
+    confidence: float,
+    seed: int,
+) -> Certificate:
+    engine, count, own = settings.engine, len(table.length), each_confidence(confidence, len(requirements))
+    costs = dict(zip(requirements, table.cost.T, strict=True))
+    found = {name: each.judge(costs[name], own) for name, each in requirements.items()}
+
+    still = standing_still(table.mean_goals, table.moving_share)
+    from_training = dict(policy.diagnoses)
     # These episodes know better than training's whether the policy moves.
-    if still or mean_goals:
+    if still or table.mean_goals:
         from_training.pop(STILL, None)
     for name in (name for name in found if found[name].verdict == "met"):
         from_training.pop(UNREACHABLE + name, None)
     diagnoses = [*from_training.values(), *filter(None, [still])]
     for name in (name for name in found if found[name].verdict == "undecided"):
-        diagnoses.append(too_few_episodes(name, wanted[name], found[name], episodes, own))
+        diagnoses.append(too_few_episodes(name, requirements[name], found[name], count, own))
     return Certificate(
-        task=task_name(make_env),
-        engine=engine,
-        action_mode=action_mode,
-        action_repeat=agent.action_repeat,
-        episodes=int(episodes),
+        task=engine.task,
+        engine=engine.name,
+        action_mode=settings.action_mode,
+        action_repeat=policy.action_repeat or 1,
+        episodes=count,
         confidence=float(confidence),
         seed=int(seed),
-        mean_return=float(totals.reward.mean()),
-        return_std=float(totals.reward.std(correction=0)),
-        mean_cost=float(totals.cost[:, 0].mean()),
-        mean_goals=mean_goals,
+        mean_return=float(table.reward.mean()),
+        return_std=float(table.reward.std()),
+        mean_cost=float(table.cost[:, 0].mean()),
+        mean_goals=table.mean_goals,
         constraints=found,
-        course=asdict(make_env.course) if isinstance(make_env, Scenario) and make_env.course else None,
-        warnings=native_warnings(task_name(make_env)) if engine == "native" else (),
+        course=asdict(engine.course) if engine.course else None,
+        warnings=engine.warnings,
         diagnoses=tuple(diagnoses),
         requirements={
-            name: each.to_dict() | {"mean_cost": float(totals.cost[:, k].mean())}
-            for k, (name, each) in enumerate(wanted.items())
+            name: each.to_dict() | {"mean_cost": float(costs[name].mean())} for name, each in requirements.items()
         },
-        multipliers=agent.multipliers,
+        multipliers=policy.multipliers,
     )

@@ -1,42 +1,86 @@
-"""Playing a fixed number of episodes."""
+"""Running a policy in an environment, for a table with a row for each episode."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from gymnasium import spaces
-from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecEnv
+from gymnasium.spaces import Box
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import Tensor
 
-from saferl_dual.envs.engines import EnvSource, make_envs, task_name
+from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.checked import MAX_EPISODE_LENGTH, CheckedEnv, Transition
+from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.pool import EnvPool
+from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.envs.signals import Signal
-from saferl_dual.errors import InputError
-from saferl_dual.evaluation.agent import Agent
-from saferl_dual.evaluation.motion import Motion
-from saferl_dual.rl.devices import busy_width
-from saferl_dual.rl.policy import action_sender
-from saferl_dual.rl.sources import Observation, Step, VecEnvSource, source_for, to_numpy
+from saferl_dual.envs.spaces import batch_of, choose_rows, map_observation, parts_of, to_numpy, to_tensor
+from saferl_dual.errors import InputError, check_choice, check_count, check_seed
+from saferl_dual.evaluation.policies import Policy
+from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import Totals
 
 ACTION_MODES = ("mean", "sample")
-MAX_EPISODE_LENGTH = 100_000
-_MOST_COPIES = {"mujoco": 64, "gymnasium": 32}
+# Called with the episodes finished and their total.
+Progress = Callable[[int, int], None]
+# A continuous action under this share of its reach counts as none.
+_IDLE = 0.02
 
 
 @dataclass(frozen=True)
 class EvaluationSettings:
-    """Which episodes to play, and how. Episode e has the seed `first_seed + e`."""
+    """Which episodes to run, and how. Where an environment seeds each episode, episode e has `first_seed + e`."""
 
-    task: EnvSource
-    engine: str
+    engine: Engine
     signals: Sequence[Signal]
     episodes: int
     first_seed: int
     action_mode: str
-    processes: bool | None = None
+
+    @classmethod
+    def of(
+        cls,
+        engine: Engine,
+        requirements: Mapping[str, Requirement],
+        episodes: int,
+        seed: int,
+        purpose: Purpose,
+        action_mode: str,
+    ) -> "EvaluationSettings":
+        check_count("episodes", episodes, MAX_EPISODES)
+        check_seed(seed)
+        check_choice("action mode", action_mode, ACTION_MODES)
+        return cls(
+            engine, [each.cost for each in requirements.values()], int(episodes), first_seed(seed, purpose), action_mode
+        )
+
+
+class Episodes(NamedTuple):
+    """A row for each episode, in the order of their starts."""
+
+    length: np.ndarray  # in decisions
+    reward: np.ndarray
+    goals: np.ndarray  # NaN where the environment counts none
+    cost: np.ndarray  # [E, K]
+    moves: np.ndarray  # decisions before the last on which the policy acted and the observation changed; or NaN
+
+    @property
+    def mean_goals(self) -> float | None:
+        return None if np.isnan(self.goals).all() else float(np.nan_to_num(self.goals).mean())
+
+    @property
+    def moving_share(self) -> float | None:
+        """Very short episodes show nothing."""
+        within = self.length.sum() - len(self.length)
+        return (
+            float(self.moves.sum() / within)
+            if within > 3 * len(self.length) and np.isfinite(self.moves).all()
+            else None
+        )
 
 
 class Decision(NamedTuple):
@@ -44,111 +88,130 @@ class Decision(NamedTuple):
 
     seen: Observation
     sent: Tensor
-    step: Step
+    step: Transition
     episode: Tensor  # [N], the number of the episode that each copy is in
-    totals: Tensor  # [N, F], that episode's `Totals` with this step, packed
-    ended: Tensor  # [N], whether one of the trial's episodes has just ended
+    totals: Tensor  # [N, F], that episode's `Totals` with this step, packed, and last its moves
+    ended: Tensor  # [N], whether one of the wanted episodes has just ended
 
 
-@dataclass(frozen=True)
-class Played:
-    """`totals` has a row for each episode. `moving_share` is of the decisions, if it is telling."""
+def run_episodes(policy: Policy, settings: EvaluationSettings) -> Iterator[Episodes]:
+    """The table as it grows. It holds only an unbroken run of episodes: those that finish first are the short ones."""
+    rows, finished, counts_goals = np.empty((settings.episodes, 4 + len(settings.signals))), 0, False
+    with running(policy, settings) as decisions:
+        for _, _, step, episode, totals, ended in decisions:
+            counts_goals = counts_goals or not step.goals.isnan().all()
+            if not ended.any():
+                continue
+            rows[to_numpy(episode[ended])] = to_numpy(totals[ended])
+            if (unbroken := min(int((episode + len(episode) * ended).min()), settings.episodes)) > finished:
+                table = rows[: (finished := unbroken)]
+                goals = table[:, 2] if counts_goals else np.broadcast_to(np.nan, finished)
+                yield Episodes(table[:, 0], table[:, 1], goals, table[:, 3:-1], table[:, -1])
 
-    totals: Totals
-    reports_goals: bool
-    moving_share: float | None
 
-
-def play(agent: Agent, trial: EvaluationSettings, on_progress: Callable[[int, int], None] | None = None) -> Played:
-    """Play the episodes to their ends. `on_progress` hears how many of them are finished."""
-    results = torch.zeros(trial.episodes, 3 + len(trial.signals), dtype=torch.float64, device=agent.policy.device)
-    motion, finished, reports_goals = Motion(agent.policy), 0, False
-    with playing(agent, trial) as decisions:
-        for seen, sent, step, episode, totals, ended in decisions:
-            reports_goals = reports_goals or not step.goals.isnan().all()
-            if trial.engine != "native":
-                motion.add(seen, sent, step)
-            if ended.any():
-                results[episode[ended]] = totals[ended]
-                finished += int(ended.sum())
-                if on_progress:
-                    on_progress(finished, trial.episodes)
-    if not results.isfinite().all():
-        raise InputError("The environment gave a reward that is not finite.")
-    return Played(Totals.unpack(results.cpu()), reports_goals, motion.share)
+def run_all(policy: Policy, settings: EvaluationSettings, on_progress: Progress | None = None) -> Episodes:
+    for table in run_episodes(policy, settings):
+        if on_progress:
+            on_progress(len(table.length), settings.episodes)
+    return table
 
 
 @contextmanager
-def playing(agent: Agent, trial: EvaluationSettings) -> Iterator[Iterator[Decision]]:
-    """The trial's decisions, one at a time."""
-    device = agent.policy.device
-    rounds = -(-trial.episodes // (busy_width(device) if trial.engine == "native" else _MOST_COPIES[trial.engine]))
-    count = -(-trial.episodes // rounds)
-    with (
-        closing(make_envs(trial.task, trial.engine, count, agent.action_repeat, agent.clock, trial.processes)) as envs,
-        torch.no_grad(),
-        # Sampled actions get a stream of their own: a certificate repeats, and validation leaves training's alone.
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
-        _threads_for(trial.engine),
-    ):
-        check_spaces(agent.policy, envs, trial.task)
-        envs.seed(trial.first_seed)
-        torch.manual_seed(trial.first_seed)
-        yield _fill_quotas(agent, source_for(envs, device, trial.signals), trial)
+def running(policy: Policy, settings: EvaluationSettings) -> Iterator[Iterator[Decision]]:
+    """The decisions, one at a time."""
+    engine, seed = settings.engine, settings.first_seed
+    count = engine.evaluated_copies(settings.episodes, policy.device)
+    with ExitStack() as stack:
+        stack.enter_context(_own_randomness(seed, policy.device))
+        envs = stack.enter_context(engine.open(count, seed, policy.action_repeat or 1, normalizer=policy.normalizer))
+        stack.enter_context(torch.no_grad())
+        if isinstance(envs, EnvPool):
+            # Idle threads would spin on the cores that the workers need.
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        _seed_globals(seed)
+        yield _decisions(policy, envs, settings)
 
 
-def _fill_quotas(agent: Agent, source: VecEnvSource, trial: EvaluationSettings) -> Iterator[Decision]:
-    """Copy i plays episodes i, i + N, i + 2N, ... Taking the first to finish would favour the short ones."""
-    policy, count, send = agent.policy, source.env.num_envs, action_sender(agent.policy)
-    policy.set_training_mode(False)
-    observation = source.begin(source.env.reset())
-    episode = torch.arange(count, device=source.device)
-    totals = torch.zeros(count, 3 + len(trial.signals), dtype=torch.float64, device=source.device)
+def _decisions(policy: Policy, envs: VecEnv, settings: EvaluationSettings) -> Iterator[Decision]:
+    """Copy i runs episodes i, i + N, i + 2N, ..."""
+    env, count = CheckedEnv(envs, settings.signals, policy.device), envs.num_envs
+    actor = _Actor(policy, envs, env.env.action_repeat, settings.action_mode == "sample")
+    observation = env.reset(settings.first_seed)
+    episode = torch.arange(count, device=env.device)
+    starts = torch.ones(count, dtype=torch.bool, device=env.device)
+    totals = torch.zeros(count, 4 + len(settings.signals), dtype=torch.float64, device=env.device)
 
-    while episode.min() < trial.episodes:
-        seen = observation
-        if agent.normalizer:
-            observation = source.to_tensor(agent.normalizer.normalize_obs(to_numpy(observation)))
-        actions = policy._predict(observation, deterministic=trial.action_mode == "mean")
-        if not actions.sum().isfinite():
-            raise InputError("The policy's action is not finite. Check the environment's observations for NaN.")
-        step = source.step(sent := send(actions))
-        observation, done = step.observation, step.terminated | step.truncated
-        totals += Totals.pack_steps(step.reward, step.goals, step.cost)
-        yield Decision(seen, sent, step, episode, totals, done & (episode < trial.episodes))
-        if done.any():
-            episode, totals = episode + count * done, totals.masked_fill(done[:, None], 0)
-        if Totals.unpack(totals).length.max() >= MAX_EPISODE_LENGTH:
-            raise InputError(endless_episode(MAX_EPISODE_LENGTH))
+    while episode.min() < settings.episodes:
+        step = env.step(sent := actor(observation, starts, totals[:, 0]))
+        env.verify(MAX_EPISODE_LENGTH)
+        done = step.terminated | step.truncated
+        totals[:, :-1] += Totals.pack_steps(step.reward, step.goals, step.cost, step.skipped)
+        totals[:, -1] += torch.nan if settings.engine.is_fast else _moves(envs, observation, sent, step) & ~done
+        yield Decision(observation, sent, step, episode, totals, done & (episode < settings.episodes))
+        observation, starts = step.observation, done | step.skipped
+        episode, totals = episode + count * done, totals.masked_fill(done[:, None], 0)
 
 
-def endless_episode(steps: int) -> str:
-    return (
-        f"An episode has not ended after {steps:,} steps. The requirement is about whole episodes, so give the "
-        "environment a horizon, such as gymnasium.wrappers.TimeLimit(env, 1000)."
-    )
+class _Actor:
+    """A policy in one environment. It normalises observations and holds actions, as far as that does not."""
+
+    def __init__(self, policy: Policy, envs: VecEnv, held: int, sample: bool) -> None:
+        if (repeat := policy.action_repeat or held) % held or (1 < held < repeat):
+            raise InputError(f"The policy holds each action for {repeat} steps, but this environment for {held}.")
+        self.policy, self.envs, self.hold = policy, envs, repeat // held
+        self.normalizer = None if unwrap_vec_normalize(envs) else policy.normalizer
+        self.state, self.actions = policy.start(envs, sample), torch.empty(0)
+
+    def __call__(self, observation: Observation, starts: Tensor, elapsed: Tensor) -> Tensor:
+        if self.normalizer:
+            normalized = self.normalizer.normalize_obs(to_numpy(observation))
+            observation = map_observation(lambda part: to_tensor(part).to(starts.device), normalized)
+        actions, state = self.policy.act(observation, self.state, starts)
+        actions = checked_actions(self.envs.action_space, actions, len(starts), starts.device)
+        if self.hold > 1 and len(self.actions):
+            if not (state is None or torch.is_tensor(state)):
+                raise InputError(
+                    "A policy with a memory needs its action repeat in the environment. Wrap that in ActionRepeat."
+                )
+            due = elapsed % self.hold == 0
+            actions, state = (
+                choose_rows(due, actions, self.actions),
+                None if state is None else choose_rows(due, state, self.state),
+            )
+        self.actions, self.state = actions, state
+        return actions
+
+
+def checked_actions(space: Any, actions: Any, count: int, device: torch.device) -> Tensor:
+    """A continuous action goes to the environment as it is, even beyond the limits: that is what would act."""
+    given = to_tensor(actions)
+    if not given.sum().isfinite():
+        raise InputError("The policy's action is not finite. Check the environment's observations for NaN.")
+    return batch_of(space, given, count, device, "action")
+
+
+def _moves(envs: VecEnv, seen: Observation, actions: Tensor, step: Transition) -> Tensor:
+    space, count = envs.action_space, len(actions)
+    changes = map_observation(lambda old, new: (old != new).reshape(count, -1).any(1), seen, step.observation)
+    moves = torch.stack(parts_of(changes)).any(0) & ~step.skipped
+    if isinstance(space, Box) and space.is_bounded():
+        moves &= actions.reshape(count, -1).abs().amax(1) > _IDLE * (space.high - space.low).min() / 2
+    return moves
+
+
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
 
 
 @contextmanager
-def _threads_for(engine: str) -> Iterator[None]:
-    """Beside worker processes, torch's idle threads would spin on the cores that the workers need."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(threads if engine == "native" else 1)
-    try:
+def _own_randomness(seed: int, device: torch.device) -> Iterator[None]:
+    """So that a certificate repeats, and a validation leaves training's random numbers alone."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(random.setstate, random.getstate())
+        _seed_globals(seed)
         yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _form(space: spaces.Space) -> object:
-    """What must agree between a policy's space and an environment's. Limits and precision may differ."""
-    if isinstance(space, spaces.Dict):
-        return {key: _form(part) for key, part in space.items()}
-    return space.shape if isinstance(space, spaces.Box) else space
-
-
-def check_spaces(policy: BasePolicy, envs: VecEnv, task: EnvSource) -> None:
-    for kind in ("observation", "action"):
-        trained, given = (_form(getattr(owner, f"{kind}_space")) for owner in (policy, envs))
-        if trained != given:
-            raise InputError(f"The policy was trained for the {kind}s {trained}, but {task_name(task)} has {given}.")

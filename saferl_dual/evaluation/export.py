@@ -1,83 +1,96 @@
 """The policy as an ONNX graph: raw `observation` in, `action` ready to send out."""
 
-import io
+import logging
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
-from saferl_dual.errors import import_extra
+from saferl_dual.envs.spaces import map_observation, parts_of
+from saferl_dual.errors import InputError, import_extra
 from saferl_dual.evaluation.agent import Agent
-from saferl_dual.rl.policy import action_sender
+from saferl_dual.rl.policy import action_sender, channels_first
 
-_OPSET = 17
+_OPSET = 18
 
 
 class _MeanAction(nn.Module):
-    def __init__(self, policy: BasePolicy) -> None:
-        super().__init__()
-        self.policy, self.send = policy, action_sender(policy)
-
-    def forward(self, observation: Tensor) -> Tensor:
-        space = self.policy.observation_space
-        if isinstance(space, spaces.Dict):
-            parts = observation.split([_size(part) for part in space.values()], 1)
-            shaped = {key: _unflatten(flat, space[key]) for key, flat in zip(space.keys(), parts, strict=True)}
-            return self.send(self.policy._predict(shaped, deterministic=True))
-        return self.send(self.policy._predict(_unflatten(observation, space), deterministic=True))
-
-
-class _Clocked(nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
-        self.act, self.stride = _MeanAction(agent.policy), agent.action_repeat
+        self.policy: Any = agent.policy
+        self.send, self.agent = action_sender(self.policy), agent
+        self.space = agent.observation_space or agent.policy.observation_space
+        self.sizes = [math.prod(part.shape) for part in parts_of(self.space)]
+        self.moments = {key: _moments(each, self.policy.device) for key, each in _statistics(agent, self.space).items()}
 
-    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        return self.act(torch.cat([observation, state], 1)), state + self.stride
+    def forward(self, observation: Tensor, state: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
+        columns = iter((observation if state is None else torch.cat([observation, state], 1)).split(self.sizes, 1))
+        parts = map_observation(lambda part: next(columns).reshape(-1, *part.shape), self.space)
+        if isinstance(parts, dict):
+            parts = {key: self._normalized(part, key) for key, part in parts.items()}
+        else:
+            parts = self._normalized(parts, "")
+        action = self.send(self.policy._predict(channels_first(self.policy, parts), deterministic=True))
+        return action if state is None else (action, state + self.agent.action_repeat)
+
+    def _normalized(self, part: Tensor, key: str) -> Tensor:
+        if key not in self.moments or not (normalizer := self.agent.normalizer):
+            return part
+        mean, variance = self.moments[key]
+        return ((part - mean) / (variance + normalizer.epsilon).sqrt()).clamp(-normalizer.clip_obs, normalizer.clip_obs)
 
 
-def _size(space: spaces.Space) -> int:
-    if isinstance(space, spaces.Dict):
-        return sum(map(_size, space.values()))
-    return torch.Size(space.shape or ()).numel()
+def _moments(statistics: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.tensor(statistics.mean, device=device).float(), torch.tensor(statistics.var, device=device).float()
 
 
-def _unflatten(flat: Tensor, space: spaces.Space) -> Tensor:
-    return flat.reshape(-1, *(space.shape or ()))
+def _statistics(agent: Agent, space: spaces.Space) -> dict[str, Any]:
+    """Those of a VecNormalize, by the part of the observation."""
+    if not (agent.normalizer and agent.normalizer.norm_obs):
+        return {}
+    if [part.shape for part in parts_of(agent.normalizer.observation_space)] != [
+        part.shape for part in parts_of(space)
+    ]:
+        raise InputError("The graph cannot hold a VecNormalize that lies inside other wrappers. Make it the outermost.")
+    return agent.normalizer.obs_rms if isinstance(agent.normalizer.obs_rms, dict) else {"": agent.normalizer.obs_rms}
 
 
 def require_onnx() -> Any:
+    import_extra("onnxscript", "Exporting", "onnx")
     return import_extra("onnx", "Exporting", "onnx")
 
 
 def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
     """The graph for the mean action. An observation is one flat row; a Dict's parts stand in the order of its keys."""
-    onnx = require_onnx()
-    row = torch.zeros(2, _size(agent.policy.observation_space), device=agent.policy.device)
-    module, examples = (
-        (_Clocked(agent), (row[:, :-1], row[:, -1:])) if agent.clock else (_MeanAction(agent.policy), (row,))
-    )
-    inputs = ["observation", "state"][: len(examples)]
-    outputs = ["action", "next_state"][: len(examples)]
-    graph = io.BytesIO()
-    with warnings.catch_warnings():
-        # The tracing exporter is deprecated but needs no further package, and these graphs have no control flow.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
+    onnx, module = require_onnx(), _MeanAction(agent)
+    row = torch.zeros(2, sum(module.sizes), device=agent.policy.device)
+    examples = (row[:, :-1].clone(), row[:, -1:].clone()) if agent.clock else (row,)
+    # Once for real, so that what the transforms cache is no tensor of the tracer's.
+    module(*examples)
+    # It tells of every package that it could have used.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
             module.eval(),
             examples,
-            graph,  # type: ignore[arg-type]
-            input_names=inputs,
-            output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in inputs + outputs},
+            input_names=["observation", "state"][: len(examples)],
+            output_names=["action", "next_state"][: len(examples)],
+            dynamic_shapes=[{0: "batch"} for _ in examples],
             opset_version=_OPSET,
-            dynamo=False,
+            dynamo=True,
+            verbose=False,
         )
-    model = onnx.load_from_string(graph.getvalue())
+    # The tracer has left its own tensors in the policy's distribution.
+    module(*examples)
+    assert program
+    model = program.model_proto
+    for node in model.graph.node:
+        # They hold the paths of this installation.
+        del node.metadata_props[:]
     onnx.helper.set_model_props(model, dict(metadata))
     onnx.checker.check_model(model)
     return model.SerializeToString()

@@ -1,4 +1,4 @@
-"""Looking into a trial's episodes: the actions of chosen ones, and what the cost critic expected."""
+"""Looking into an evaluation's episodes: the actions of chosen ones, and what the cost critic expected."""
 
 from collections.abc import Callable, Generator
 from typing import NamedTuple
@@ -9,9 +9,10 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
 from saferl_dual.evaluation.agent import Agent
-from saferl_dual.evaluation.episodes import EvaluationSettings, playing
-from saferl_dual.rl.critic import CostCritic
-from saferl_dual.rl.forward import features_of, prepare
+from saferl_dual.evaluation.episodes import EvaluationSettings, running
+from saferl_dual.evaluation.policies import AgentPolicy, with_clock
+from saferl_dual.rl.costs import CostCritic
+from saferl_dual.rl.policy import features_of, prepare
 from saferl_dual.rl.statistics import Totals
 
 
@@ -24,48 +25,49 @@ class Episode(NamedTuple):
     cost: float
 
 
-def distinct_signals(trial: EvaluationSettings) -> dict[str, int]:
+def distinct_signals(settings: EvaluationSettings) -> dict[str, int]:
     """Those whose sum counts no cost twice, each with its column. In the suite, "cost" holds every part."""
-    columns = {str(signal): column for column, signal in enumerate(trial.signals)}
-    return {"cost": columns["cost"]} if "cost" in columns and trial.engine != "gymnasium" else columns
+    columns = {str(signal): column for column, signal in enumerate(settings.signals)}
+    return {"cost": columns["cost"]} if "cost" in columns and settings.engine.is_suite else columns
 
 
 def finished_episodes(
-    agent: Agent, trial: EvaluationSettings, chooses: Callable[[Tensor, Tensor], Tensor]
+    agent: Agent, settings: EvaluationSettings, chooses: Callable[[Tensor, Tensor], Tensor]
 ) -> Generator[Episode, None, None]:
     """Those that are chosen by their number, [N], and their total costs, [N, K], as they end."""
     sent: list[np.ndarray] = []
-    columns = list(distinct_signals(trial).values())
-    with playing(agent, trial) as decisions:
+    columns = list(distinct_signals(settings).values())
+    with running(AgentPolicy(agent), settings) as decisions:
         for decision in decisions:
-            totals = Totals.unpack(decision.totals)
+            totals = Totals.unpack(decision.totals[:, :-1])
             sent.append(decision.sent.cpu().numpy().copy())
             del sent[: -int(totals.length.max())]
             for copy in (decision.ended & chooses(decision.episode, totals.cost)).nonzero().flatten().tolist():
                 number = int(decision.episode[copy])
                 actions = [each[copy] for each in sent[-int(totals.length[copy]) :]]
                 yield Episode(
-                    number, trial.first_seed + number, np.array(actions), float(totals.cost[copy, columns].sum())
+                    number, settings.first_seed + number, np.array(actions), float(totals.cost[copy, columns].sum())
                 )
 
 
 def forecasts(
-    agent: Agent, critic: CostCritic, longest_episode: float, trial: EvaluationSettings
+    agent: Agent, critic: CostCritic, longest_episode: float, settings: EvaluationSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """The critic's chance of a first collision still to come, and whether one came.
 
     For one random decision of each episode, if none had happened by then, so that the pairs are independent.
     """
-    when = torch.randint(1, int(longest_episode) + 1, (trial.episodes,), generator=torch.Generator().manual_seed(0))
-    expected = torch.full((trial.episodes,), torch.nan)
-    came = torch.zeros(trial.episodes, dtype=torch.bool)
+    when = torch.randint(1, int(longest_episode) + 1, (settings.episodes,), generator=torch.Generator().manual_seed(0))
+    expected = torch.full((settings.episodes,), torch.nan)
+    came = torch.zeros(settings.episodes, dtype=torch.bool)
     assert isinstance(agent.policy, ActorCriticPolicy)
-    with playing(agent, trial) as decisions:
+    with running(AgentPolicy(agent), settings) as decisions:
         for seen, _, step, episode, packed, ended in decisions:
-            totals, counted = Totals.unpack(packed), episode < trial.episodes
+            totals, counted = Totals.unpack(packed[:, :-1]), (episode < settings.episodes) & ~step.skipped
             was_clean = totals.cost[:, 0] == step.cost[:, 0]
             if (due := counted & was_clean & (totals.length == when[episode * counted])).any():
-                _, features = features_of(agent.policy, prepare(agent.policy, seen))
+                clock = (totals.length[:, None].float() - 1) * agent.action_repeat if agent.clock else None
+                _, features = features_of(agent.policy, prepare(agent.policy, with_clock(seen, clock)))
                 elapsed = ((totals.length - 1) / longest_episode).float()[:, None]
                 expected[episode[due]] = critic(features, elapsed)[due, 0].clamp(0, 1)
             came[episode[ended]] = totals.cost[ended, 0] > 0

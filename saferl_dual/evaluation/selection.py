@@ -3,13 +3,12 @@
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from saferl_dual.envs.engines import EnvSource, choose_engine
-from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
+from saferl_dual.envs.engines import EnvSource, resolve
+from saferl_dual.envs.seeds import MAX_EPISODES, Purpose
 from saferl_dual.errors import InputError, check_choice, check_count
-from saferl_dual.evaluation.agent import agent_of
-from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, play
-from saferl_dual.rl.collector import RolloutCallback
-from saferl_dual.rl.planning import validation_episodes
+from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, run_all
+from saferl_dual.evaluation.policies import policy_of
+from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.stats.verdicts import TestResult, joint_verdict
@@ -18,7 +17,7 @@ from saferl_dual.stats.verdicts import TestResult, joint_verdict
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
 VALIDATIONS = len(_VALIDATE_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
-_TRIAL_EPISODES = 500
+_RANKING_EPISODES = 500
 
 
 class Validation(NamedTuple):
@@ -46,7 +45,7 @@ class KeepBestFeasible(RolloutCallback):
 
     Validation has seeds of its own, which no certificate uses. `best` tells which checkpoint was kept.
 
-    :param make_env: a function that makes a new environment, or a task's id.
+    :param make_env: whatever `LagrangianPPO` accepts, even the very environment that it trains on.
     :param episodes: for each validation. By default 200/δ natively, 10/δ on MuJoCo and 50/δ elsewhere.
     :param action_mode: the mode that will be certified.
     """
@@ -60,7 +59,7 @@ class KeepBestFeasible(RolloutCallback):
         if episodes is not None:
             check_count("episodes", episodes, MAX_EPISODES)
         check_choice("action mode", action_mode, ACTION_MODES)
-        self._make_env, self._engine = make_env, choose_engine(make_env, engine)
+        self._engine = resolve(make_env, engine)
         self._episodes, self._action_mode = episodes, action_mode
         self.best: Validation | None = None
 
@@ -70,40 +69,44 @@ class KeepBestFeasible(RolloutCallback):
         first, last = self.model.num_timesteps, self.model._total_timesteps
         self.due = [first + share * (last - first) for share in _VALIDATE_AT]
         self.candidates: list[tuple[Validation, dict[str, Any]]] = []
-        self._full = self._episodes or validation_episodes(rarest(self.model.requirements), self._engine)
+        self._full = self._episodes or self._engine.validation_episodes(rarest(self.model.requirements))
         self.best = None
 
     def _on_rollout_start(self) -> None:
         if self.due and self.model.num_timesteps >= self.due[0]:
             self.due = [point for point in self.due if point > self.model.num_timesteps]
             self._take_checkpoint()
+            if self._engine.instance is not None:
+                # It may be the one that training uses.
+                self.model.controller.statistics.restart(self.model._reset_env())
 
     def _on_training_end(self) -> None:
         self._take_checkpoint()
         self.logger.dump(self.model.num_timesteps)
         validated = []
-        for trial, weights in sorted(self.candidates, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
+        for first, weights in sorted(self.candidates, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
             self.model.networks.load_state_dict(weights)
-            validation = trial if self._full <= _TRIAL_EPISODES else self._validate(trial.timesteps, self._full)
+            validation = first if self._full <= _RANKING_EPISODES else self._validate(first.timesteps, self._full)
             validated.append((validation, weights))
             if validation.is_clear:
                 break
         self.best, weights = max(validated, key=lambda pair: pair[0].rank)
         self.model.networks.load_state_dict(weights)
+        if self._engine.instance is not None:
+            self.model._last_obs = None
 
     def _take_checkpoint(self) -> None:
-        trial = self._validate(self.model.num_timesteps, min(self._full, _TRIAL_EPISODES))
-        self.logger.record("validation/mean_return", trial.mean_return)
-        for (name, requirement), found in zip(self.model.requirements.items(), trial.findings, strict=True):
+        first = self._validate(self.model.num_timesteps, min(self._full, _RANKING_EPISODES))
+        self.logger.record("validation/mean_return", first.mean_return)
+        for (name, requirement), found in zip(self.model.requirements.items(), first.findings, strict=True):
             self.logger.record(f"validation/{requirement.log_name(name)}", found.estimate)
-        self.candidates.append((trial, deepcopy(self.model.networks.state_dict())))
+        self.candidates.append((first, deepcopy(self.model.networks.state_dict())))
 
     def _validate(self, timesteps: int, episodes: int) -> Validation:
-        model = self.model
-        seed = first_seed(model.seed or 0, Purpose.VALIDATION)
-        wanted = list(model.requirements.values())
-        signals = [each.cost for each in wanted]
-        trial = EvaluationSettings(self._make_env, self._engine, signals, episodes, seed, self._action_mode)
-        totals = play(agent_of(model), trial).totals
-        findings = (each.against_target(costs) for each, costs in zip(wanted, totals.cost.T.numpy(), strict=True))
-        return Validation(timesteps, float(totals.reward.mean()), tuple(findings))
+        requirements, seed = self.model.requirements, self.model.seed or 0
+        settings = EvaluationSettings.of(
+            self._engine, requirements, episodes, seed, Purpose.VALIDATION, self._action_mode
+        )
+        table = run_all(policy_of(self.model), settings)
+        results = (each.against_target(costs) for each, costs in zip(requirements.values(), table.cost.T, strict=True))
+        return Validation(timesteps, float(table.reward.mean()), tuple(results))

@@ -1,4 +1,4 @@
-"""What a run is made from, with the defaults that apply where no preset does."""
+"""What a run is made from, with the defaults that apply where no recipe does."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -9,21 +9,21 @@ import tomli_w
 from saferl_dual.dual import PI, Ascent, Rule
 from saferl_dual.envs.engines import ENGINES
 from saferl_dual.envs.native import MAX_ENVS
-from saferl_dual.envs.safety_gym.course import Course, Scenario
+from saferl_dual.envs.safety_gym.course import Course
 from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, horizon
 from saferl_dual.envs.seeds import MAX_EPISODES
+from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import MAX_SEED, InputError
 from saferl_dual.evaluation.episodes import ACTION_MODES
 from saferl_dual.recipes.schema import among, within
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
-from saferl_dual.rl.planning import CONFIDENCE
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo.algorithm import DEFAULT_RULE
 from saferl_dual.rl.ppo.augmented import USUAL_RANGE, check_range
 from saferl_dual.rl.requirement_sets import gathered
-from saferl_dual.rl.requirements import KINDS, Requirement
+from saferl_dual.rl.requirements import CONFIDENCE, KINDS, Requirement
 
 CONFIG_FORMAT = 1
 _MAX_STEPS = 10**12
@@ -43,6 +43,7 @@ class PolicyConfig:
     hidden: tuple[int, ...] = within((64, 64), 1, 4096)
     critic_hidden: tuple[int, ...] = within((64, 64), 1, 4096)
     activation: str = among("tanh", ("tanh", "relu"))
+    extractor: str = among("auto", ("auto", "mlp", "unscaled"))
     log_std: float = within(LOG_STD_INIT, -10, 5)
     log_std_final: float = within(LOG_STD_FINAL, -10, 5)
     action_repeat: int = within(1, 1, MAX_ACTION_REPEAT)
@@ -114,7 +115,7 @@ class DualConfig:
 
 @dataclass(frozen=True)
 class CertificateConfig:
-    engine: str | None = among(None, ENGINES)
+    engine: str | None = among(None, tuple(ENGINES))
     episodes: int | None = within(None, 1, MAX_EPISODES)
     validation_episodes: int | None = within(None, 1, MAX_EPISODES)
     confidence: float = within(CONFIDENCE, 0.5, 0.999999)
@@ -159,9 +160,10 @@ class Config:
     seed: int = within(0, 0, MAX_SEED)
     steps: int = within(200_000, 1, _MAX_STEPS)
     target: float | None = None
+    fail_on: str | None = among(None, (TERMINATED,))
     penalty: float | None = within(None, 0, 10**9)
     augmented: bool = False
-    engine: str | None = among(None, ENGINES)
+    engine: str | None = among(None, tuple(ENGINES))
     device: str = "auto"
     course: Course | None = None
     requirements: dict[str, RequirementConfig] = field(default_factory=dict)
@@ -201,12 +203,9 @@ class Config:
                 raise InputError('cost_limit is short for the requirement named "cost". Give only one of the two.')
             limit = RequirementConfig(self.cost_limit, "mean", target=self.target if self.delta is None else None)
             named = {"cost": limit.build("cost", self.task)} | named
-        return gathered(self.delta, target, named or None, self.certificate.confidence)
-
-    @property
-    def source(self) -> str | Scenario:
-        """What to make environments from."""
-        return Scenario(self.task, self.course) if self.course else self.task
+        if self.fail_on and self.delta is None and named:
+            raise InputError(f'fail_on goes with delta. In a named requirement, set cost = "{self.fail_on}".')
+        return gathered(self.delta, target, named or None, self.certificate.confidence, self.fail_on or "cost")
 
     def to_toml(self) -> str:
         return tomli_w.dumps(asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None}))

@@ -1,96 +1,119 @@
-"""From a task or a TOML file to a complete config. Flags override the file, which overrides the preset."""
+"""From a task or a TOML file to a complete config. Flags override the file, which overrides the recipe."""
 
+import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from saferl_dual.envs.engines import certifying_engine, choose_engine, observation_slices
+from saferl_dual.envs.engines import Engine, observation_slices, resolve
 from saferl_dual.envs.safety_gym.course import Scenario, lay_out
 from saferl_dual.errors import InputError, check_choice, check_format
+from saferl_dual.hardware import has_bfloat16
 from saferl_dual.recipes.config import CONFIG_FORMAT, MAX_ROLLOUT, Config
 from saferl_dual.recipes.schema import build, read_toml
-from saferl_dual.recipes.tuned import merged, preset, resized
-from saferl_dual.rl.devices import choose_device, has_bfloat16
-from saferl_dual.rl.planning import default_episodes, validation_episodes
+from saferl_dual.recipes.tuned import general_recipe, merged, resized, suite_recipe
 from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.stats.binomial import fewest_trials
 from saferl_dual.stats.verdicts import each_confidence
 
-_MAX_COPIES = 1024
+_ANY_DEPTH = 10
 
 
-def load_config(task_or_path: str, inherited: Mapping[str, Any] | None = None, **flags: Any) -> Config:
+def load_config(task_or_path: str, **flags: Any) -> Config:
     """The complete config for a task's name or a TOML file, with flags."""
-    return complete_config(with_flags(read_settings(task_or_path), **flags), inherited)
+    return complete_config(with_flags(read_settings(task_or_path), **flags))
 
 
-def read_settings(task_or_path: str) -> dict[str, Any]:
+def read_settings(task_or_path: str | PathLike[str]) -> dict[str, Any]:
     path = Path(task_or_path)
-    given: dict[str, Any] = read_toml(path) if path.suffix.lower() == ".toml" else {"task": task_or_path}
+    given: dict[str, Any] = read_toml(path) if path.suffix.lower() == ".toml" else {"task": str(task_or_path)}
     check_format(path, given.get("format"), CONFIG_FORMAT)
     return given
 
 
+def parse_setting(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, with a value as in TOML. A bare word needs no quotes."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value):
+        raise InputError(f"Write KEY=VALUE, such as ppo.gamma=0.995, not {text!r}.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
 def with_flags(settings: Mapping[str, Any], **flags: Any) -> dict[str, Any]:
-    """Flags that are None are not given."""
+    """Flags that are None are not given. A name may have dots, as in ppo.gamma."""
     given = dict(settings)
     if any(flags.get(key) not in (None, given.get(key)) for key in ("delta", "cost_limit")):
         # The file's target was chosen for the file's bound.
         given.pop("target", None)
-    return given | {name: value for name, value in flags.items() if value is not None}
+    for name, value in flags.items():
+        if value is not None:
+            for key in reversed(name.split(".")):
+                value = {key: value}
+            given = merged(given, value, _ANY_DEPTH)
+    return given
 
 
-def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Config:
-    """`inherited` tables, those of a run that this one starts from, take the place of the preset's."""
+def engine_of(config: Config, source: Any = None) -> Engine:
+    """The one that trains. `source` is the factory or the environment that `config.task` only names."""
+    return resolve(
+        config.task if source is None else source,
+        config.engine,
+        config.course,
+        processes=True,
+        copies=config.ppo.n_envs,
+    )
+
+
+def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None, source: Any = None) -> Config:
+    """`inherited` tables, those of a run that this one starts from, take the place of the recipe's."""
     plain = build(Config, given)
-    engine = choose_engine(plain.task, plain.engine)
-    device = choose_device(plain.device, native=engine == "native")
-    tuned = preset(plain.task, engine, rarest(plain.all_requirements), plain.augmented)
-    if engine == "native":
-        tuned = resized(tuned, given, device)
-    if "features" in given.get("policy", {}) and tuned:
-        # The user's own features may have no mirror image.
-        tuned["policy"]["mirror"] = False
-    config = build(Config, merged({**tuned, **(inherited or {})}, given, depth=2))
+    engine = engine_of(plain, source)
+    device = engine.choose_device(plain.device)
+    if engine.is_suite:
+        recipe = suite_recipe(engine, rarest(plain.all_requirements), plain.augmented)
+        if "features" in given.get("policy", {}):
+            # The user's own features may have no mirror image.
+            recipe["policy"]["mirror"] = False
+    else:
+        recipe = general_recipe(engine, given)
+    recipe = resized(recipe, given, device) if engine.is_fast else recipe
+    config = build(Config, merged({**recipe, **(inherited or {})}, given, depth=2))
     config = _with_every_choice_made(config, engine, device)
-    _check_together(config)
+    _check_together(config, engine)
     return config
 
 
-def _with_every_choice_made(config: Config, engine: str, device: torch.device) -> Config:
+def _with_every_choice_made(config: Config, engine: Engine, device: torch.device) -> Config:
     if config.ppo.precision == "auto":
         config = replace(config, ppo=replace(config.ppo, precision="bfloat16" if has_bfloat16(device) else "float32"))
-    judge = choose_engine(config.task, config.certificate.engine or certifying_engine(config.task, engine))
+    requirements, judge = config.all_requirements, engine.on(config.certificate.engine or engine.judge)
     certificate = replace(
         config.certificate,
-        engine=judge,
-        episodes=config.certificate.episodes or default_episodes(rarest(config.all_requirements), judge),
-        validation_episodes=config.certificate.validation_episodes
-        or validation_episodes(rarest(config.all_requirements), engine),
+        engine=judge.name,
+        episodes=config.certificate.episodes or judge.certificate_episodes(rarest(requirements)),
+        validation_episodes=config.certificate.validation_episodes or engine.validation_episodes(rarest(requirements)),
     )
-    target = (
-        next(iter(config.all_requirements.values())).target
-        if (config.delta, config.cost_limit) != (None, None)
-        else None
-    )
-    named = {
-        name: replace(each, target=config.all_requirements[name].target) for name, each in config.requirements.items()
-    }
+    target = next(iter(requirements.values())).target if (config.delta, config.cost_limit) != (None, None) else None
+    named = {name: replace(each, target=requirements[name].target) for name, each in config.requirements.items()}
     return replace(
-        config, engine=engine, device=str(device), target=target, requirements=named, certificate=certificate
+        config, engine=engine.name, device=str(device), target=target, requirements=named, certificate=certificate
     )
 
 
-def _check_together(config: Config) -> None:
+def _check_together(config: Config, engine: Engine) -> None:
     ppo, certificate = config.ppo, config.certificate
     if ppo.n_envs * ppo.n_steps > MAX_ROLLOUT:
         raise InputError(f"ppo.n_envs × ppo.n_steps must be at most {MAX_ROLLOUT:,}. Lower one of them.")
-    if config.engine != "native" and ppo.n_envs > _MAX_COPIES:
-        raise InputError(f"ppo.n_envs must be at most {_MAX_COPIES:,} on the {config.engine} engine.")
+    if ppo.n_envs > engine.max_copies:
+        raise InputError(f"ppo.n_envs must be at most {engine.max_copies:,}, unless the environment is batched.")
     for name, each in config.all_requirements.items():
         confidence = each_confidence(certificate.confidence, len(config.all_requirements))
         needed = fewest_trials(each.bound, confidence) if isinstance(each, Chance) else 2

@@ -13,9 +13,10 @@ from torch import nn
 
 from saferl_dual.dual import Fixed
 from saferl_dual.envs.engines import mirror_images, observation_slices
+from saferl_dual.envs.spaces import network_space
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.costs import CostShaping
-from saferl_dual.rl.features import SensorFeatures
+from saferl_dual.rl.features import SensorFeatures, extractor_for
 from saferl_dual.rl.policy import ADAM, ScaledPolicy
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.ppo.augmented import AugmentedPPO, conditioned
@@ -37,13 +38,18 @@ def _policy_kwargs(config: Config, space: spaces.Space) -> dict[str, Any]:
         # In the observation's order, so that the order of a table's keys means nothing.
         parts = sorted((slices[name].start, slices[name].stop, how) for name, how in settings.features.items())
         kwargs |= {"features_extractor_class": SensorFeatures, "features_extractor_kwargs": {"parts": parts}}
-    elif isinstance(space, spaces.Dict):
+    elif settings.extractor == "unscaled" and isinstance(space, spaces.Dict):
         kwargs["features_extractor_class"] = CombinedExtractor
+    else:
+        kwargs["features_extractor_class"] = extractor_for(
+            space, cnn=settings.extractor == "auto" and not config.augmented
+        )
     return kwargs
 
 
 def build_policy(config: Config, observation_space: spaces.Space, action_space: spaces.Space) -> ActorCriticPolicy:
     """The policy of `build_model`, untrained and without an environment."""
+    observation_space = network_space(observation_space)
     kwargs = _policy_kwargs(config, observation_space)
     if config.augmented:
         kwargs = conditioned(kwargs, observation_space, len(config.all_requirements), config.dual.range)
@@ -62,7 +68,7 @@ def _method(config: Config) -> Callable[..., LagrangianPPO]:
 
 def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
     ppo, cost = config.ppo, config.cost
-    policy_kwargs = _policy_kwargs(config, envs.observation_space)
+    policy_kwargs = _policy_kwargs(config, network_space(envs.observation_space))
     adam = ADAM | {"betas": (ppo.beta1, ppo.beta2)}
     model = _method(config)(
         ScaledPolicy,
@@ -86,5 +92,6 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
         device=config.device,
     )
     if config.policy.mirror:
-        make_symmetric(model, *map(Mirror.of, mirror_images(config.task, config.policy.has_clock)))
+        mirrors = map(Mirror.of, mirror_images(config.task, config.policy.has_clock))
+        model._gradient_mirrors = make_symmetric(model.policy, model.cost_critic, *mirrors)
     return model

@@ -1,4 +1,4 @@
-"""A task's tuned settings, from presets.toml."""
+"""A task's tuned settings, from tuned.toml, and their sizes for the hardware."""
 
 import math
 import re
@@ -8,25 +8,36 @@ from typing import Any
 
 import torch
 
-from saferl_dual.envs.engines import observation_slices
-from saferl_dual.hardware import memory_of
+from saferl_dual.envs.engines import Engine, observation_slices
+from saferl_dual.hardware import busy_width, memory_of
 from saferl_dual.recipes.schema import read_toml
-from saferl_dual.rl.devices import busy_width
-from saferl_dual.rl.planning import USUAL_DELTA
+from saferl_dual.rl.ppo.algorithm import usual_rollout
+from saferl_dual.rl.requirements import USUAL_DELTA
 
 # About three times what an environment takes in training, which leaves most of a GPU to others.
 _GPU_BYTES_EACH = 128_000
 _FEWER_UPDATES = 1.5
 _LEAST_FACTOR = 0.25
 _AUGMENTED_STEPS = 2.5
+_USUAL_STEPS, _USUAL_ROLLOUTS = 200_000, 195
 
 
-def preset(task: str, engine: str, delta: float, augmented: bool = False) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    if engine == "gymnasium":
-        return settings
+def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
+    """For a user's environment: what it decides itself, and for a batched one as many updates at any width."""
+    is_batched, copies, action_repeat = engine.survey
+    copies = given.get("ppo", {}).get("n_envs") or copies or engine.usual_copies
+    settings: dict[str, Any] = {"policy": {"action_repeat": action_repeat}, "ppo": {"n_envs": copies}}
+    if is_batched or engine.instance is not None:
+        n_steps, batch_size = usual_rollout(copies)
+        settings["ppo"] |= {"n_steps": n_steps, "batch_size": batch_size}
+        settings["steps"] = max(_USUAL_STEPS, _USUAL_ROLLOUTS * copies * n_steps)
+    return settings
+
+
+def suite_recipe(engine: Engine, delta: float, augmented: bool = False) -> dict[str, Any]:
+    settings, task = dict[str, Any](), engine.task
     for layer in read_toml(Path(__file__).with_suffix(".toml"))["layer"]:
-        if re.fullmatch(layer.pop("tasks"), task) and layer.pop("engine", engine) == engine:
+        if re.fullmatch(layer.pop("tasks"), task) and layer.pop("engine", engine.name) == engine.name:
             settings = merged(settings, layer, depth=3)
     features, parts = settings["policy"].get("features", {}), observation_slices(task)
     settings["policy"]["features"] = {name: transform for name, transform in features.items() if name in parts}
@@ -37,7 +48,7 @@ def preset(task: str, engine: str, delta: float, augmented: bool = False) -> dic
 
 
 def resized(settings: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
-    """A native preset with about as many updates, each on a power of two times the experience.
+    """A native recipe with about as many updates, each on a power of two times the experience.
 
     On a GPU the factor is what keeps it busy, as far as its memory allows. The user's own `steps` limit it, and so a
     short run has smaller updates, and not too few for λ to settle.

@@ -1,10 +1,10 @@
 """What went wrong, in plain words, and what to try."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from saferl_dual.dual import Dual, Fixed
-from saferl_dual.rl.controller import Reading
+from saferl_dual.dual import Fixed
+from saferl_dual.errors import TrainingWarning as TrainingWarning
+from saferl_dual.rl.controller import LagrangeController
 from saferl_dual.rl.requirements import Chance, Requirement
 from saferl_dual.stats.binomial import trials_to_decide
 from saferl_dual.stats.verdicts import TestResult
@@ -18,10 +18,6 @@ _NEAR_CAP = 0.99
 _WINDOW = 20
 _FALLEN_TO = 0.1
 _TO_MOVE_AGAIN = "Train longer, start λ lower (dual.initial), or loosen the requirement."
-
-
-class TrainingWarning(UserWarning):
-    """A diagnosis, given while `learn` runs."""
 
 
 def _quantity(name: str, requirement: Requirement) -> str:
@@ -55,31 +51,26 @@ class Diagnostics:
     current: dict[str, str] = field(default_factory=dict)
     told: list[str] = field(default_factory=list)
 
-    def examine(
-        self,
-        requirements: Mapping[str, Requirement],
-        dual: Dual,
-        readings: Mapping[str, Reading],
-        fresh: int,
-        progress: float,
-        mean_return: float | None,
-        mean_goals: float | None,
-    ) -> list[str]:
-        """Take in a rollout that finished `fresh` episodes, and return the diagnoses that are new."""
+    def examine(self, controller: LagrangeController, progress: float, counts_goals: bool) -> list[str]:
+        """Take in the controller's latest update, and return the diagnoses that are new."""
+        requirements, dual, latest = controller.requirements, controller.dual, controller.latest
+        fresh = controller.statistics.fresh
         self.episodes += fresh
         self.current = {}
         for (name, requirement), (_, constraint) in zip(requirements.items(), dual.items(), strict=True):
-            window, value = self.windows.setdefault(name, Window()), readings[name].value
+            window, value = self.windows.setdefault(name, Window()), controller.measured.get(name)
             if value is not None:
                 window.add(value, fresh, _WINDOW / requirement.rarity)
             if isinstance(constraint.rule, Fixed):
                 continue
             at_cap = float(constraint.multiplier) >= _NEAR_CAP * constraint.cap
             self._examine_one(name, requirement, window, constraint.cap if at_cap else None, progress)
-        if mean_return is not None:
-            self.losses.add(-mean_return, fresh, _WINDOW)
+        if latest:
+            self.losses.add(-float(latest.reward.mean()), fresh, _WINDOW)
         if progress >= 0.5:
-            self._examine_motion(mean_goals, float(dual.multipliers.max()))
+            self._examine_motion(
+                float(latest.goals.mean()) if latest and counts_goals else None, float(dual.multipliers.max())
+            )
         new = [topic for topic in self.current if topic not in self.told]
         self.told += new
         return [self.current[topic] for topic in new]

@@ -1,20 +1,24 @@
 """SB3's actor-critic, with observations and actions brought to unit scale inside it."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.distributions import DiagGaussianDistribution, Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 from torch.nn.functional import softshrink
 
+from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.spaces import map_observation
 from saferl_dual.errors import InputError
-from saferl_dual.rl.features import Standardize
-from saferl_dual.rl.gaussian import Gaussian
+from saferl_dual.rl.features import Standardize, extractor_for
 
 ADAM: dict[str, Any] = {"eps": 1e-5, "fused": True}
 LOG_STD_INIT = -0.5
@@ -23,6 +27,39 @@ LOG_STD_FINAL = -1.6
 _NOISE_SETTLES_AT = 0.7
 # Some overshoot is useful: it gives full throttle in spite of the noise.
 _FREE_REACH = 1.5
+_LOG_ROOT_TAU = math.log(math.tau) / 2
+
+
+class Gaussian(DiagGaussianDistribution):
+    """SB3's diagonal Gaussian in fewer operations: with small networks, torch's Normal costs as much as a layer.
+
+    `mean` is [N, A], and `log_std` is [A].
+    """
+
+    def __init__(self, action_dim: int) -> None:
+        self.action_dim = action_dim
+
+    def proba_distribution(self, mean_actions: Tensor, log_std: Tensor) -> Self:
+        self.mean, self.log_std = mean_actions, log_std
+        return self
+
+    @property
+    def distribution(self) -> torch.distributions.Normal:  # type: ignore[override]
+        return torch.distributions.Normal(self.mean, self.log_std.exp())
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        distance = (self.mean - actions) / self.log_std.exp()
+        return (distance * distance).sum(1) * -0.5 - (self.log_std.sum() + self.action_dim * _LOG_ROOT_TAU)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std.sum() + self.action_dim * (0.5 + _LOG_ROOT_TAU)).expand(len(self.mean))
+
+    def sample(self) -> Tensor:
+        noise = torch.randn(self.mean.shape[::-1], device=self.mean.device).T
+        return torch.addcmul(self.mean, noise, self.log_std.exp())
+
+    def mode(self) -> Tensor:
+        return self.mean
 
 
 class ScaledPolicy(ActorCriticPolicy):
@@ -35,6 +72,7 @@ class ScaledPolicy(ActorCriticPolicy):
     the noise falls from `log_std_init` to `log_std_final` during training. None leaves the noise free.
     """
 
+    reads_images = False
     action_centre: Tensor
     action_reach: Tensor
     action_unit: Tensor
@@ -49,8 +87,13 @@ class ScaledPolicy(ActorCriticPolicy):
         log_std_final: float | None = LOG_STD_FINAL,
         **kwargs: Any,
     ) -> None:
-        if isinstance(observation_space, spaces.Box):
-            kwargs.setdefault("features_extractor_class", Standardize)
+        if kwargs.get("features_extractor_kwargs"):
+            # They are meant for SB3's extractors.
+            kwargs.setdefault(
+                "features_extractor_class",
+                CombinedExtractor if isinstance(observation_space, spaces.Dict) else NatureCNN,
+            )
+        kwargs.setdefault("features_extractor_class", extractor_for(observation_space, self.reads_images))
         if "optimizer_class" not in kwargs:
             kwargs.setdefault("optimizer_kwargs", dict(ADAM))
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
@@ -104,13 +147,70 @@ class ScaledPolicy(ActorCriticPolicy):
         }
 
 
+class ScaledCnnPolicy(ScaledPolicy):
+    """The "CnnPolicy" and "MultiInputPolicy" of LagrangianPPO, with a CNN for each image that is large enough."""
+
+    reads_images = True
+
+
 def action_sender(policy: BasePolicy) -> Callable[[Tensor], Tensor]:
     """A function that brings a batch of the policy's actions into the shape and the limits of its action space."""
     space = policy.action_space
     shape = (-1, *(space.shape or ()))
     if not isinstance(space, spaces.Box):
         return lambda actions: actions.reshape(shape)
-    low, high = (torch.tensor(end, dtype=torch.float32, device=policy.device) for end in (space.low, space.high))
+    # Rounded inwards, since the float32 nearest to a float64 limit may lie outside it.
+    low, high = np.float32(space.low), np.float32(space.high)
+    ends = (
+        np.where(low < space.low, np.nextafter(low, high), low),
+        np.where(high > space.high, np.nextafter(high, low), high),
+    )
+    least, most = (torch.tensor(end, device=policy.device) for end in ends)
     if policy.squash_output:
-        return lambda actions: low + (actions.reshape(shape) + 1) / 2 * (high - low)
-    return lambda actions: actions.reshape(shape).clamp(low, high)
+        return lambda actions: (least + (actions.reshape(shape) + 1) / 2 * (most - least)).clamp(least, most)
+    return lambda actions: actions.reshape(shape).clamp(least, most)
+
+
+def channels_first(policy: BasePolicy, observation: Observation) -> Observation:
+    """A batch of the environment's observations, with any image laid out as the policy takes it."""
+
+    def laid_out(space: spaces.Space, part: Tensor) -> Tensor:
+        return part.movedim(-1, 1) if part.ndim == 4 and part.shape[1:] != space.shape else part
+
+    return map_observation(laid_out, policy.observation_space, observation)
+
+
+def absorb(policy: BasePolicy, observations: Observation) -> None:
+    """Let every `Standardize` in the policy take in these observations, as it will see them."""
+    for extractor in policy.modules():
+        if isinstance(extractor, Standardize):
+            extractor.absorb(
+                preprocess_obs(channels_first(policy, observations), policy.observation_space, policy.normalize_images)
+            )
+
+
+# An SB3 actor-critic's forward pass in pieces, so that none runs more often than it must.
+
+
+def has_fixed_features(policy: ActorCriticPolicy) -> bool:
+    return policy.share_features_extractor and next(policy.features_extractor.parameters(), None) is None
+
+
+def prepare(policy: ActorCriticPolicy, observation: Observation) -> Observation:
+    """The input of the layers that learn: the features if their extractor has no weights, else the observation."""
+    observation = channels_first(policy, observation)
+    return policy.extract_features(observation) if has_fixed_features(policy) else observation
+
+
+def features_of(policy: ActorCriticPolicy, prepared: Observation) -> tuple[Tensor, Tensor]:
+    """The actor's features and the critics'."""
+    features = prepared if has_fixed_features(policy) else policy.extract_features(prepared)
+    return features if isinstance(features, tuple) else (features, features)
+
+
+def distribution_of(policy: ActorCriticPolicy, features: Tensor) -> Distribution:
+    return policy._get_action_dist_from_latent(policy.mlp_extractor.forward_actor(features))
+
+
+def value_of(policy: ActorCriticPolicy, features: Tensor) -> Tensor:
+    return policy.value_net(policy.mlp_extractor.forward_critic(features)).flatten()

@@ -7,8 +7,7 @@ from dataclasses import replace
 from saferl_dual.dual import Dual
 from saferl_dual.envs.signals import signal_name
 from saferl_dual.errors import InputError
-from saferl_dual.rl.planning import CONFIDENCE, USUAL_DELTA
-from saferl_dual.rl.requirements import Chance, Requirement
+from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Chance, Requirement
 from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_REQUIREMENTS = 16
@@ -46,9 +45,13 @@ def completed(requirements: Mapping[str, Requirement], confidence: float = CONFI
 
 
 def gathered(
-    delta: float | None, target: float | None, named: Mapping[str, Requirement] | None, confidence: float = CONFIDENCE
+    delta: float | None,
+    target: float | None,
+    named: Mapping[str, Requirement] | None,
+    confidence: float = CONFIDENCE,
+    cost: str = "cost",
 ) -> dict[str, Requirement]:
-    """δ as the requirement "collision", and then the named ones."""
+    """δ as the requirement "collision" on this `cost`, and then the named ones."""
     if delta is None and named is not None:
         if target is not None:
             raise InputError("target goes with delta. Give each named requirement a target of its own.")
@@ -56,7 +59,9 @@ def gathered(
     others = dict(named or {})
     if "collision" in others:
         raise InputError('delta is short for the requirement named "collision". Give only one of the two.')
-    return completed({"collision": Chance(USUAL_DELTA if delta is None else delta, target=target)} | others, confidence)
+    return completed(
+        {"collision": Chance(USUAL_DELTA if delta is None else delta, cost=cost, target=target)} | others, confidence
+    )
 
 
 def delta_name(requirements: Mapping[str, Requirement]) -> str:

@@ -12,11 +12,13 @@ from torch import Tensor
 from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.errors import InputError, check_amount, check_probability
 from saferl_dual.rl.costs import CostShaping
-from saferl_dual.rl.planning import USUAL_DELTA, check_delta, check_target, default_target
-from saferl_dual.stats.binomial import judge_probability
+from saferl_dual.stats.binomial import certifiable_probability, judge_probability
 from saferl_dual.stats.means import judge_cvar, judge_mean
 from saferl_dual.stats.verdicts import TestResult
 
+SMALLEST_DELTA = 1e-5
+USUAL_DELTA = 0.05
+CONFIDENCE = 0.95
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
 _AIM_AT_SHARE = 0.8
@@ -125,8 +127,8 @@ class Requirement(ABC):
 class Chance(Requirement):
     """P(an episode's total cost > `budget`) ≤ `bound`. With no budget, that is the chance of any cost at all.
 
-    :param cost: a key of `info`, or a function of (observation, action, next_observation, info).
-    :param target: the chance that training steers to; by default about 0.6 of the bound.
+    :param cost: a key of `info`, "terminated", or a function of (observation, action, next_observation, info).
+    :param target: the chance that training aims at; by default about 0.6 of the bound.
     """
 
     kind = "chance"
@@ -136,10 +138,18 @@ class Chance(Requirement):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_delta(self.bound)
+        check_probability("delta", self.bound)
+        if self.bound < SMALLEST_DELTA:
+            raise InputError(
+                f"delta must be {SMALLEST_DELTA:g} or more, not {self.bound:g}: a certificate takes 100/δ episodes."
+            )
         check_amount("budget", self.budget)
         if self.target is not None:
-            check_target(self.target, self.bound)
+            check_probability("target", self.target)
+            if self.target > self.bound:
+                raise InputError(
+                    f"target ({self.target:g}) is the risk that training aims at, so it must not pass δ ({self.bound:g})."
+                )
 
     @property
     def rarity(self) -> float:
@@ -150,7 +160,8 @@ class Chance(Requirement):
         return self.budget or None
 
     def default_target(self, confidence: float) -> float:
-        return default_target(self.bound, confidence)
+        """The risk that 50/δ episodes certify nine times in ten: about 0.6 δ."""
+        return certifiable_probability(self.bound, math.ceil(round(50 / self.bound, 6)), confidence, power=0.9)
 
     def usual_cap(self, target: float) -> float:
         return _CAP_TIMES_TARGET / target
@@ -184,7 +195,7 @@ class MeanCost(Requirement):
 
     :param cost: a key of `info`, or a function of (observation, action, next_observation, info).
     :param cost_range: the least and the most that an episode can cost. Without it the verdict is approximate.
-    :param target: the mean that training steers to; by default 0.8 of the bound.
+    :param target: the mean that training aims at; by default 0.8 of the bound.
     """
 
     kind = "mean"

@@ -19,9 +19,9 @@ class Totals(NamedTuple):
         return cls(packed[..., 0], packed[..., 1], packed[..., 2], packed[..., 3:])
 
     @staticmethod
-    def pack_steps(reward: Tensor, goals: Tensor, cost: Tensor) -> Tensor:
+    def pack_steps(reward: Tensor, goals: Tensor, cost: Tensor, skipped: Tensor) -> Tensor:
         """What each step adds to the totals, as [..., 3 + K] in float64."""
-        scalars = torch.stack([torch.ones_like(reward), reward, goals.nan_to_num()], -1)
+        scalars = torch.stack([(~skipped).to(reward.dtype), reward, goals.nan_to_num()], -1)
         return torch.cat([scalars, cost], -1).double()
 
 
@@ -57,9 +57,15 @@ class EpisodeStatistics(nn.Module):
         self.register_buffer("recent", shortened.new_zeros(count, depth, width, dtype=torch.float64))
         self.fresh = 0
 
-    def add(self, reward: Tensor, goals: Tensor, cost: Tensor, done: Tensor) -> Progress:
+    def restart(self, shortened: Tensor) -> None:
+        """The episodes in progress were broken off, and new ones have begun."""
+        self.shortened.copy_(shortened)
+        self.running.zero_()
+        self.in_collision.zero_()
+
+    def add(self, reward: Tensor, goals: Tensor, cost: Tensor, done: Tensor, skipped: Tensor) -> Progress:
         """Take in a rollout of at most `depth` steps."""
-        steps = Totals.pack_steps(reward, goals, cost)
+        steps = Totals.pack_steps(reward, goals, cost, skipped)
         before = self._totals_before(steps, done)
         in_collision = torch.cat([self.in_collision[None], (cost > 0) & ~done[..., None]])
         self.running.copy_(before[-1])
@@ -75,10 +81,10 @@ class EpisodeStatistics(nn.Module):
         so_far = Totals.unpack(before)
         return Progress(so_far.length, so_far.cost, in_collision)
 
-    def latest(self, wanted: int = 1) -> Totals | None:
-        """The latest episodes, about as many as the last rollout finished, or as are `wanted` if that is more."""
+    def latest(self, least: int = 1) -> Totals | None:
+        """The latest episodes, about as many as the last rollout finished, or `least` if that is more."""
         count, depth = self.recent.shape[:2]
-        each = min(max(-(-wanted // count), self.fresh // count), int(self.finished.min()), depth)
+        each = min(max(-(-least // count), self.fresh // count), int(self.finished.min()), depth)
         if each == 0:
             return None
         slots = (self.finished[:, None] - 1 - torch.arange(each, device=self.finished.device)) % depth

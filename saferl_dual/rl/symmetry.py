@@ -6,15 +6,14 @@ every gradient is averaged with its own, so they stay that way. They remain ordi
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
+from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
 from saferl_dual.errors import InputError
-
-if TYPE_CHECKING:
-    from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.rl.costs import CostCritic
 
 
 class Mirror(NamedTuple):
@@ -65,11 +64,12 @@ def _of_weights(modules: Sequence[nn.Module], inputs: Mirror, outputs: Mirror) -
 
 
 @torch.no_grad()
-def make_symmetric(model: "LagrangianPPO", observation: Mirror, action: Mirror) -> None:
-    """For a new model with a Gaussian policy and fixed features."""
-    policy, trunks = model.policy, model.policy.mlp_extractor
-    features = _of_features(policy.features_extractor, observation, model.device)
-    critic = model.cost_critic
+def make_symmetric(
+    policy: ActorCriticPolicy, critic: CostCritic, observation: Mirror, action: Mirror
+) -> tuple[Mirror, ...]:
+    """For a new Gaussian policy with fixed features. Returns the mirrors of its gradient and of the critic's."""
+    trunks = policy.mlp_extractor
+    features = _of_features(policy.features_extractor, observation, policy.device)
     mirrors: dict[Tensor, Mirror] = {policy.log_std: Mirror(action.order, action.signs.abs())}
     mirrors |= _of_weights([trunks.policy_net, policy.action_net], features, action)
     mirrors |= _of_weights([trunks.value_net, policy.value_net], features, _keeping(1))
@@ -77,7 +77,7 @@ def make_symmetric(model: "LagrangianPPO", observation: Mirror, action: Mirror) 
     for weights, mirror in mirrors.items():
         if weights.ndim == 2:
             # A sum of two independent draws, scaled to keep their variance.
-            weights.add_(_joined([mirror], model.device)(weights.flatten()).view_as(weights)).div_(math.sqrt(2))
-    model._gradient_mirrors = tuple(
-        _joined([mirrors[weights] for weights in module.parameters()], model.device) for module in (policy, critic)
+            weights.add_(_joined([mirror], policy.device)(weights.flatten()).view_as(weights)).div_(math.sqrt(2))
+    return tuple(
+        _joined([mirrors[weights] for weights in module.parameters()], policy.device) for module in (policy, critic)
     )

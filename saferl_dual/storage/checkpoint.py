@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from saferl_dual.envs.native import NativeVecEnv
 from saferl_dual.errors import check_format
 from saferl_dual.evaluation.selection import KeepBestFeasible, Validation
-from saferl_dual.rl.collector import RolloutCallback
+from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.diagnosis import Diagnostics, Window
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.stats.verdicts import TestResult
@@ -20,7 +19,7 @@ from saferl_dual.storage.folder import CHECKPOINT, RunFolder
 from saferl_dual.storage.metrics import MetricsWriter
 
 _CHECKPOINT_FORMAT = 1
-_NUMBERS = ("num_timesteps", "reward_scale", "longest_episode", "advantage_variance", "_n_updates")
+_NUMBERS = ("num_timesteps", "reward_scale", "advantage_variance", "_n_updates")
 # The clock decides only when a copy is made, and so cannot change a result.
 SECONDS_BETWEEN = 3.0
 # On a slow disk the pauses grow, so that writing takes no more than this share of the time.
@@ -70,46 +69,50 @@ class Checkpointer(RolloutCallback):
         state = {
             "format": _CHECKPOINT_FORMAT,
             "threads": torch.get_num_threads(),
-            "numbers": {name: getattr(model, name) for name in _NUMBERS},
+            "numbers": {name: getattr(model, name) for name in _NUMBERS}
+            | {"longest_episode": model.controller.longest_episode},
             "networks": model.networks.state_dict(),
             "optimizers": [each.state_dict()["state"] for each in (model.policy.optimizer, model.cost_optimizer)],
             "torch_random": torch.get_rng_state(),
+            "cuda_random": torch.cuda.get_rng_state(model.device) if model.device.type == "cuda" else None,
             "numpy_random": np.random.get_state(),
-            "doctor": asdict(model.doctor),
+            "doctor": asdict(model.diagnostics),
             "metrics_bytes": self._metrics.secure(),
             "unlogged": {name: float(value) for name, value in model.logger.name_to_value.items()},
         }
         if self._keep_best:
             state["due"] = self._keep_best.due
             state["candidates"] = [
-                {"trial": [*trial[:2], [astuple(found) for found in trial.findings]], "networks": weights}
-                for trial, weights in self._keep_best.candidates
+                {"trial": [*first[:2], [astuple(found) for found in first.findings]], "networks": weights}
+                for first, weights in self._keep_best.candidates
             ]
-        if isinstance(model.env, NativeVecEnv):
-            state |= {"simulator": model.env.simulator.state_dict(), "ledger": model.ledger.state_dict()}
+        if (simulator := model._checked_env.env.state_dict()) is not None:
+            state |= {"simulator": simulator, "ledger": model.controller.statistics.state_dict()}
         return state
 
     def _restore(self, state: State) -> None:
         model = self.model
         vars(model).update({name: state["numbers"][name] for name in _NUMBERS})
+        model.controller.longest_episode = state["numbers"]["longest_episode"]
         model.networks.load_state_dict(state["networks"])
         for optimizer, moments in zip((model.policy.optimizer, model.cost_optimizer), state["optimizers"], strict=True):
             numbered = {int(index): entry for index, entry in moments.items()}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": numbered})
         torch.set_rng_state(state["torch_random"])
+        if state.get("cuda_random") is not None and model.device.type == "cuda":
+            torch.cuda.set_rng_state(state["cuda_random"], model.device)
         np.random.set_state(tuple(state["numpy_random"]))
-        doctor = state["doctor"]
-        windows = {name: Window(**window) for name, window in doctor["windows"].items()}
-        model.doctor = Diagnostics(**doctor | {"windows": windows, "losses": Window(**doctor["losses"])})
+        stored = state["doctor"]
+        windows = {name: Window(**window) for name, window in stored["windows"].items()}
+        model.diagnostics = Diagnostics(**stored | {"windows": windows, "losses": Window(**stored["losses"])})
         if self._keep_best:
             self._keep_best.due = state["due"]
             for candidate in state["candidates"]:
                 timesteps, mean_return, findings = candidate["trial"]
-                trial = Validation(timesteps, mean_return, tuple(TestResult(*found) for found in findings))
-                self._keep_best.candidates.append((trial, candidate["networks"]))
+                first = Validation(timesteps, mean_return, tuple(TestResult(*found) for found in findings))
+                self._keep_best.candidates.append((first, candidate["networks"]))
         for name, value in state["unlogged"].items():
             model.logger.record(name, value)
-        if isinstance(model.env, NativeVecEnv):
-            model.env.simulator.load_state_dict(state["simulator"])
-            model.ledger.load_state_dict(state["ledger"])
-            model._last_obs = model._source.begin(model.env.simulator.observations)
+        if "simulator" in state:
+            model._last_obs = model._checked_env.restore(state["simulator"])
+            model.controller.statistics.load_state_dict(state["ledger"])

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,11 @@ def check_unused(folder: Path, first_file: str = "") -> None:
     leftovers = {folder / LOCK, *folder.glob(f".{first_file}.*.tmp")}
     if folder.exists() and (not folder.is_dir() or set(folder.iterdir()) - leftovers):
         raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
+
+
+def unused_folder(name: str) -> Path:
+    """For a result whose place the user has not chosen."""
+    return next(path for number in count(1) if not (path := Path("runs", f"{name}-{number}")).exists())
 
 
 def write_output(path: Path, content: bytes) -> None:

@@ -4,28 +4,20 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
-
-from saferl_dual.errors import InputError
 
 
-def describe_space(space: spaces.Space) -> dict[str, Any]:
-    if isinstance(space, spaces.Dict) and not any(isinstance(part, spaces.Dict) for part in space.values()):
+def describe_space(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
         return {"kind": "dict", "parts": [[key, describe_space(part)] for key, part in space.items()]}
-    if isinstance(space, spaces.Box) and not is_image_space(space):
+    if isinstance(space, spaces.Box):
         # As text, since JSON has no infinity.
         low, high = (end.astype(str).tolist() for end in (space.low, space.high))
         return {"kind": "box", "dtype": space.dtype.name, "low": low, "high": high}
-    if isinstance(space, spaces.Discrete) and space.start == 0:
+    if isinstance(space, spaces.Discrete):
         return {"kind": "discrete", "n": int(space.n)}
-    if isinstance(space, spaces.MultiDiscrete) and not space.start.any():
+    if isinstance(space, spaces.MultiDiscrete):
         return {"kind": "multi_discrete", "nvec": space.nvec.tolist()}
-    if isinstance(space, spaces.MultiBinary):
-        return {"kind": "multi_binary", "n": np.asarray(space.n).tolist()}
-    raise InputError(
-        f"The space {space} is not supported. Use Box (not an image), MultiBinary, Discrete or MultiDiscrete counted "
-        "from 0, or for observations a flat Dict of those."
-    )
+    return {"kind": "multi_binary", "n": np.asarray(space.n).tolist()}
 
 
 def rebuild_space(description: dict[str, Any]) -> spaces.Space:

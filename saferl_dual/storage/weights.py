@@ -10,14 +10,16 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from saferl_dual.envs.engines import names_module
+from saferl_dual.envs.factories import names_module
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent
+from saferl_dual.hardware import choose_device
 from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.models import build_policy
 from saferl_dual.recipes.schema import build, read_toml
-from saferl_dual.rl.critic import CostCritic, cost_critic_for
-from saferl_dual.rl.devices import choose_device
+from saferl_dual.recipes.tuned import merged
+from saferl_dual.rl.controller import cost_critic_for
+from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.storage.folder import CERTIFICATE, CONFIG, WEIGHTS, RunFolder
 from saferl_dual.storage.spaces import describe_space, rebuild_space
@@ -30,18 +32,19 @@ def pack_weights(model: LagrangianPPO) -> bytes:
     tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in model.networks.state_dict().items()}
     description = {
         "format": _WEIGHTS_FORMAT,
-        "observation_space": describe_space(model.observation_space),
+        "observation_space": describe_space(model.env_observation_space),
         "action_space": describe_space(model.action_space),
         "reward_scale": model.reward_scale,
-        "longest_episode": model.longest_episode,
-        "diagnoses": model.doctor.current,
+        "longest_episode": model.controller.longest_episode,
+        "diagnoses": model.diagnostics.current,
     }
     return save(tensors, {"saferl_dual": json.dumps(description)})
 
 
 def read_config(run: RunFolder) -> Config:
     with run.reading(CONFIG) as path:
-        return build(Config, read_toml(path))
+        # The earliest configs have no such key, and their runs left a Dict's parts as they came.
+        return build(Config, merged({"policy": {"extractor": "unscaled"}}, read_toml(path), depth=2))
 
 
 def read_certificate(run: RunFolder) -> dict[str, Any] | None:
@@ -80,10 +83,10 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
     chosen = choose_device(device)
     tensors, description = read_weights(run)
     with run.reading(WEIGHTS):
-        spaces = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
-        policy = build_policy(config, *spaces)
+        observations, actions = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
+        policy = build_policy(config, observations, actions)
         load_part(policy, "policy", tensors)
-    training = (config.task, config.all_requirements, description.get("diagnoses", {}))
+    training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations)
     return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training)
 
 

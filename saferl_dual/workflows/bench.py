@@ -13,15 +13,13 @@ import numpy as np
 import torch
 from stable_baselines3 import PPO
 
-from saferl_dual.envs.engines import make_envs
 from saferl_dual.envs.native import NativeVectorEnv
-from saferl_dual.envs.pool import usable_cores
 from saferl_dual.envs.safety_gym.repairs import require_installed
 from saferl_dual.envs.safety_gym.suite import make_shipped
-from saferl_dual.recipes.loading import load_config
+from saferl_dual.errors import TrainingWarning
+from saferl_dual.hardware import has_bfloat16, usable_cores
+from saferl_dual.recipes.loading import engine_of, load_config
 from saferl_dual.recipes.models import build_model
-from saferl_dual.rl.devices import has_bfloat16
-from saferl_dual.rl.diagnosis import TrainingWarning
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.storage.files import versions
 
@@ -84,7 +82,7 @@ def default_model(device: str = "cpu", **ppo: Any) -> LagrangianPPO:
     """The one that `train` would build, with these changes to its [ppo] table."""
     config = load_config(TASK, delta=0.05, device=device)
     config = replace(config, ppo=replace(config.ppo, **ppo))
-    return build_model(config, make_envs(TASK, "native", config.ppo.n_envs, config.policy.action_repeat))
+    return build_model(config, engine_of(config).make(config.ppo.n_envs, 0, config.policy.action_repeat))
 
 
 def stock_training() -> Work:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from saferl_dual.envs.engines import EnvSource, make_envs, task_name
+from saferl_dual.envs.checked import HORIZON_ADVICE, MAX_EPISODE_LENGTH, CheckedEnv
+from saferl_dual.envs.engines import Engine, EnvSource, resolve
+from saferl_dual.envs.signals import Signal, signal_name
+from saferl_dual.envs.spaces import check_learnable, map_observation, to_tensor
 from saferl_dual.errors import InputError, WorkerError
-from saferl_dual.evaluation.episodes import MAX_EPISODE_LENGTH, endless_episode
-from saferl_dual.rl.sources import VecEnvSource
-from saferl_dual.storage.spaces import describe_space
+from saferl_dual.hardware import CPU
 
 _EPISODES = 20
 _COMPARED_STEPS = 50
@@ -42,27 +43,39 @@ class _Episode:
 
 
 class _Probe:
-    """One copy, in a process of its own so that a crash or a hang is seen."""
+    """Follows the first copy. A single environment runs in a process of its own, so that a crash or a hang is seen."""
 
-    def __init__(self, source: VecEnvSource, seconds: float) -> None:
-        self.source, self.actions, self._seconds = source, source.env.action_space, seconds
+    def __init__(self, env: CheckedEnv, seconds: float) -> None:
+        self.env, self.actions, self._seconds = env, deepcopy(env.env.action_space), seconds
 
-    def play(self, seed: int, most: int, action_seed: int = 0, first_action: Any = None) -> _Episode:
-        self.source.env.seed(seed)
+    def run(self, seed: int, most: int, action_seed: int = 0, first_action: Any = None) -> _Episode:
         self.actions.seed(action_seed)
-        episode = _Episode([self.source.begin(self.source.env.reset())], np.zeros(len(self.source.signals)), 0, False)
-        deadline = math.inf
-        while not episode.ended and episode.length < most and monotonic() < deadline:
-            action = self.actions.sample() if first_action is None else first_action
-            step = self.source.step(torch.as_tensor(np.array([action])))
+        episode, deadline = (
+            _Episode([_first(self.env.reset(seed))], np.zeros(len(self.env.signals)), 0, False),
+            math.inf,
+        )
+        for _ in range(2 * MAX_EPISODE_LENGTH):
+            if episode.ended or episode.length >= most or monotonic() > deadline:
+                break
+            action = to_tensor(self.actions.sample() if first_action is None else first_action)
+            step = self.env.step(action.expand(self.env.num_envs, *action.shape))
+            self.env.verify()
+            if step.skipped[0]:
+                episode.trace = []
+                continue
             episode.cost += step.cost[0].numpy()
-            episode.length = episode.length + 1
-            episode.ended = bool(step.terminated | step.truncated)
+            episode.length += 1
+            episode.ended = bool(step.terminated[0] | step.truncated[0])
             if episode.length <= _COMPARED_STEPS:
-                episode.trace += [step.final_observation, step.reward, step.cost]
+                seen = step.final_observation if episode.ended else step.observation
+                episode.trace += map(_first, (seen, step.reward, step.cost))
                 # The clock starts only after these, since a first step may be compiling.
                 deadline = monotonic() + self._seconds
         return episode
+
+
+def _first(rows: Any) -> Any:
+    return map_observation(lambda part: part[0].clone(), rows)
 
 
 def _while_quick(count: int) -> Iterator[int]:
@@ -78,25 +91,22 @@ def _same(first: _Episode, second: _Episode) -> bool:
     return True
 
 
-def _spaces(probe: _Probe) -> None:
-    describe_space(probe.source.env.observation_space)
-    describe_space(actions := probe.actions)
-    if isinstance(actions, spaces.Dict) or (isinstance(actions, spaces.Box) and not actions.is_bounded()):
-        raise InputError(f"The actions are {actions}. They must be discrete, or a Box with finite limits.")
-
-
 def _episodes(probe: _Probe, count: int) -> Iterator[CheckResult]:
     costs = []
     for seed in _while_quick(count):
-        episode = probe.play(seed, MAX_EPISODE_LENGTH, seed)
+        episode = probe.run(seed, MAX_EPISODE_LENGTH, seed)
         if not episode.ended:
-            level = "fatal" if episode.length >= MAX_EPISODE_LENGTH else "problem"
-            yield CheckResult("horizon", level, endless_episode(episode.length))
+            level = "fatal" if episode.length >= MAX_EPISODE_LENGTH or not episode.length else "problem"
+            yield CheckResult(
+                "horizon", level, f"An episode has not ended after {episode.length:,} steps. {HORIZON_ADVICE}"
+            )
             return
         costs.append(episode.cost)
-    for signal, total in zip(probe.source.signals, np.sum(costs, 0), strict=True):
+    for signal, total in zip(probe.env.signals, np.sum(costs, 0), strict=True):
         if not total and count > 1:
-            message = f'"{signal}" was 0 in {len(costs)} episodes of random actions. Make sure that it can rise.'
+            message = (
+                f'"{signal_name(signal)}" was 0 in {len(costs)} episodes of random actions. Make sure that it can rise.'
+            )
             yield CheckResult("cost", "note", message)
 
 
@@ -104,8 +114,8 @@ def _seeds(probe: _Probe) -> Iterator[CheckResult]:
     remedy = "Call super().reset(seed=seed) in reset, and draw every random number from self.np_random."
     firsts = []
     for seed in _while_quick(_EPISODES):
-        firsts.append(probe.play(seed, _COMPARED_STEPS))
-        if not _same(firsts[-1], probe.play(seed, _COMPARED_STEPS)):
+        firsts.append(probe.run(seed, _COMPARED_STEPS))
+        if not _same(firsts[-1], probe.run(seed, _COMPARED_STEPS)):
             message = "The seed is ignored: with the same seed and actions, two episodes differed."
             yield CheckResult("seed", "problem", f"{message} {remedy}")
             return
@@ -125,44 +135,45 @@ def _first_steps(probe: _Probe) -> Iterator[CheckResult]:
         actions = [np.clip(0, space.low, space.high), space.low, space.high, *actions]
     doomed = []
     for seed in _while_quick(_FIRST_STEPS):
-        always = np.ones(len(probe.source.signals), bool)
+        always = np.ones(len(probe.env.signals), bool)
         for action in actions:
-            if not (always := always & (probe.play(seed, 1, first_action=action).cost > 0)).any():
+            if not (always := always & (probe.run(seed, 1, first_action=action).cost > 0)).any():
                 break
         doomed.append(always)
-    for signal, count in zip(probe.source.signals, np.sum(doomed, 0), strict=True):
+    for signal, count in zip(probe.env.signals, np.sum(doomed, 0), strict=True):
         if count:
             yield CheckResult(
                 "first step",
                 "problem",
-                f'In {count} of {len(doomed)} episodes the first step has "{signal}" above 0 whatever the action. '
-                f"No policy can bring its chance under about {count / len(doomed):.2g}. Begin episodes in a safe "
-                "state, or bound the mean or a budget.",
+                f'In {count} of {len(doomed)} episodes the first step has "{signal_name(signal)}" above 0 whatever '
+                f"the action. No policy can bring its chance under about {count / len(doomed):.2g}. Begin episodes "
+                "in a safe state, or bound the mean or a budget.",
             )
 
 
-def check(
-    task: EnvSource, signals: Sequence[str] = ("cost",), engine: str | None = None, quick: bool = False
-) -> list[CheckResult]:
-    """What was found. The first fatal fault ends the search. `quick` plays only one episode, but to its end."""
-    remarks: list[CheckResult] = []
-    with closing(make_envs(task, engine, 1)) as env:
+def check(env: EnvSource, costs: Sequence[Signal] = ("cost",)) -> list[CheckResult]:
+    """Run an environment with random actions, and return what would corrupt training or a certificate.
+
+    Each result has a `check`, a `level` and a `message`. The environment is fit if every level is "note".
+
+    :param env: whatever `LagrangianPPO` accepts.
+    :param costs: the `cost` of each requirement.
+    """
+    results: list[CheckResult] = []
+    with resolve(env, processes=True).open(1, seed=0) as envs:
         try:
-            probe = _Probe(VecEnvSource(env, torch.device("cpu"), signals), math.inf if quick else _SECONDS)
-            _spaces(probe)
-            remarks += _episodes(probe, 1 if quick else _EPISODES)
-            if not quick:
-                remarks += _seeds(probe)
-                remarks += _first_steps(probe)
+            check_learnable(envs.observation_space, envs.action_space)
+            probe = _Probe(CheckedEnv(envs, [costs] if isinstance(costs, str) else costs, CPU), _SECONDS)
+            for found in (_episodes(probe, _EPISODES), _seeds(probe), _first_steps(probe)):
+                results += found
         except (InputError, WorkerError) as error:
-            if quick:
-                raise
-            remarks.append(CheckResult("steps", "fatal", str(error)))
-    return remarks
+            results.append(CheckResult("steps", "fatal", str(error)))
+    return results
 
 
-def refuse_fatal_faults(task: EnvSource, signals: Sequence[str], engine: str | None) -> None:
-    """Refuse now what would fail after the training."""
-    for remark in check(task, signals, engine, quick=True):
-        if remark.level == "fatal":
-            raise InputError(f"{task_name(task)}: {remark.message}")
+def refuse_fatal_faults(engine: Engine, signals: Sequence[Signal]) -> None:
+    """Refuse now what would fail after the training. It runs only one episode, but to its end."""
+    with engine.open(1, seed=0) as envs:
+        check_learnable(envs.observation_space, envs.action_space)
+        for result in _episodes(_Probe(CheckedEnv(envs, signals, CPU), math.inf), 1):
+            raise InputError(f"{engine.task}: {result.message}")

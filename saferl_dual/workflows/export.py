@@ -1,12 +1,17 @@
-"""Export a stored run."""
+"""Export a stored run, or a model."""
 
 import json
+import warnings
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from saferl_dual.errors import InputError
+from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.export import require_onnx, to_onnx
+from saferl_dual.evaluation.policies import AgentPolicy, policy_of
 from saferl_dual.storage.files import check_new, write_output
 from saferl_dual.storage.folder import CERTIFICATE_FORMAT, RunFolder
 from saferl_dual.storage.weights import check_is_own, read_agent, read_certificate, read_config
@@ -15,7 +20,7 @@ from saferl_dual.workflows.evaluate import prepare_evaluation
 _ONNX_FORMAT = 1
 
 
-def export(
+def export_run(
     path: Path,
     target: Path,
     delta: float | None = None,
@@ -51,12 +56,32 @@ def export(
             "Warning: the graph takes mean actions, and the run's certificate is for sampled ones. To certify the "
             f"graph's: saferl-dual evaluate {path} --action-mode mean"
         )
+    _write(agent, target, stored)
+    return agent.action_repeat, fresh
+
+
+def export(policy: Any, onnx: str | PathLike[str]) -> None:
+    """Write a policy's mean action as an ONNX graph, to a file that does not exist yet.
+
+    :param policy: a `LagrangianPPO`, what `load_policy` or `calibrate` returns, or the path of a run folder.
+    """
+    if isinstance(policy, str | PathLike):
+        export_run(Path(policy), Path(onnx), on_note=warnings.warn)
+    elif isinstance(ours := policy_of(policy), AgentPolicy):
+        check_new(Path(onnx))
+        _write(ours.agent, Path(onnx), None)
+    else:
+        raise InputError(
+            "Only this package's own policies can be exported, and with no `predict` of yours around them."
+        )
+
+
+def _write(agent: Agent, target: Path, certificate: dict[str, Any] | None) -> None:
     metadata = {
         "format": str(_ONNX_FORMAT),
-        "task": config.task,
+        "task": agent.task or "",
         "action_mode": "mean",
         "action_repeat": str(agent.action_repeat),
-        "certificate": json.dumps(stored),
+        "certificate": json.dumps(certificate),
     }
     write_output(target, to_onnx(agent, metadata))
-    return agent.action_repeat, fresh

@@ -35,8 +35,7 @@ Point = dict[str, Any]
 def _train(settings: Mapping[str, Any]) -> dict[str, bytes]:
     """The config is completed here, for the hardware that trains."""
     with TemporaryDirectory() as scratch:
-        train(complete_config(settings), out := Path(scratch, "run"))
-        return RunFolder.open(out).contents()
+        return RunFolder.open(train(settings, out=Path(scratch, "run")).path).contents()
 
 
 def _charted(config: Config) -> str | None:

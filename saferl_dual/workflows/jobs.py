@@ -16,9 +16,9 @@ from typing import Any
 import torch
 
 from saferl_dual import __version__
-from saferl_dual.envs.engines import home_of, names_module
-from saferl_dual.envs.pool import CORES_VARIABLE, usable_cores
+from saferl_dual.envs.factories import home_of, names_module
 from saferl_dual.errors import InputError, WorkerError, check_count, import_extra
+from saferl_dual.hardware import CORES_VARIABLE, usable_cores
 
 Job = Callable[[], Any]
 _ATTEMPTS = 3

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from saferl_dual.envs.scenes import Moment, check_renders, moments
+from saferl_dual.envs.scenes import Moment
 from saferl_dual.errors import InputError, check_count
 from saferl_dual.evaluation.inspection import Episode, distinct_signals, finished_episodes
 from saferl_dual.rl.requirements import Chance
@@ -21,7 +21,7 @@ MAX_REPLAYED = 20
 
 
 def _first(evaluation: RunEvaluation, count: int, chooses: Callable[[Tensor, Tensor], Tensor]) -> list[Episode]:
-    with closing(finished_episodes(evaluation.agent, evaluation.trial, chooses)) as found:
+    with closing(finished_episodes(evaluation.agent, evaluation.settings, chooses)) as found:
         return list(islice(found, count))
 
 
@@ -34,16 +34,16 @@ def failures(evaluation: RunEvaluation, count: int) -> list[Episode]:
 
 def numbered(evaluation: RunEvaluation, numbers: Sequence[int]) -> list[Episode]:
     for number in numbers:
-        check_count("An episode's number", number, evaluation.trial.episodes - 1, least=0)
+        check_count("An episode's number", number, evaluation.settings.episodes - 1, least=0)
     found = _first(evaluation, len(set(numbers)), lambda episode, _: torch.isin(episode, episode.new_tensor(numbers)))
     return sorted(found, key=lambda episode: numbers.index(episode.number))
 
 
 def moments_of(evaluation: RunEvaluation, episode: Episode) -> Iterator[Moment]:
-    trial, cost = evaluation.trial, 0.0
-    signals = list(distinct_signals(trial))
+    settings, cost = evaluation.settings, 0.0
+    signals = list(distinct_signals(settings))
     repeat = evaluation.agent.action_repeat
-    for moment in moments(trial.task, trial.engine, signals, repeat, episode.seed, list(episode.actions)):
+    for moment in settings.engine.moments(signals, repeat, episode.seed, list(episode.actions)):
         cost += moment.cost
         yield moment
     if not isclose(cost, episode.cost, rel_tol=1e-3):
@@ -59,8 +59,8 @@ def replay(evaluation: RunEvaluation, target: Path, numbers: Sequence[int], most
         "The number of episodes to show", len(numbers) if most_failures is None else most_failures, MAX_REPLAYED
     )
     check_new(target, b"GIF")
-    if evaluation.trial.engine == "gymnasium":
-        check_renders(evaluation.trial.task)
+    # Before any episode is run, see that it can be drawn.
+    list(evaluation.settings.engine.moments([], 1, 0, []))
     shown = numbered(evaluation, numbers) if most_failures is None else failures(evaluation, most_failures)
     if shown:
         each = (frames(f"episode {one.number}", moments_of(evaluation, one), len(one.actions)) for one in shown)

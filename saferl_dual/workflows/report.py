@@ -8,7 +8,8 @@ from typing import Any
 
 import tomli_w
 
-from saferl_dual.envs.engines import choose_engine, names_module
+from saferl_dual.envs.engines import ENGINES, resolve
+from saferl_dual.envs.factories import names_module
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.inspection import forecasts
@@ -29,8 +30,7 @@ from saferl_dual.workflows.frontier import FRONTIER, read_frontier
 from saferl_dual.workflows.replay import failures, moments_of, numbered
 
 _PATHS = 3
-_FORECASTS = {"native": 4000, "mujoco": 64, "gymnasium": 2000}
-_PATH_EPISODES_ON_MUJOCO = 12
+_MOST_FORECASTS = 4000
 
 
 def report(path: Path, target: Path, env: str | None = None) -> None:
@@ -84,10 +84,11 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
         advice = 'It does for a chance with no budget, under cost.signal = "first_hit" and cost.gamma = 1.'
         return Section(title, [f"This run's critic predicts no probability, so it has no calibration. {advice}"])
     if names_module(config.task) and env is None:
-        return Section(title, ["Its calibration takes episodes. To play them, name the environment again with --env."])
+        return Section(title, ["Its calibration takes episodes. To run them, name the environment again with --env."])
     evaluation = prepare_evaluation(run.path, env=env, engine=config.engine, device="cpu")
-    trial = replace(evaluation.trial, episodes=_FORECASTS[evaluation.trial.engine], action_mode="sample")
-    expected, came = forecasts(evaluation.agent, *read_critic(run, evaluation.agent), trial)
+    episodes = min(_MOST_FORECASTS, evaluation.settings.engine.episodes_a_minute)
+    settings = replace(evaluation.settings, episodes=episodes, action_mode="sample")
+    expected, came = forecasts(evaluation.agent, *read_critic(run, evaluation.agent), settings)
     if not len(expected):
         return Section(title, ["Every episode had collided or ended before its forecast was due."])
     summary = (
@@ -101,24 +102,24 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
 
 def _paths(run: RunFolder, config: Config) -> Section:
     title = "Paths from above"
-    if config.engine == "gymnasium":
+    if not ENGINES[str(config.engine)].is_suite:
         return Section(title, ["This environment's geometry is not known. `saferl-dual replay` shows its rendering."])
     try:
         # The fastest engine, since a failure can take thousands of episodes to find.
-        evaluation = prepare_evaluation(run.path, engine=choose_engine(config.task), device="cpu")
+        evaluation = prepare_evaluation(run.path, engine=resolve(config.task).name, device="cpu")
     except InputError as error:
         return Section(title, [str(error)])
-    if evaluation.trial.engine == "mujoco":
-        evaluation = replace(evaluation, trial=replace(evaluation.trial, episodes=_PATH_EPISODES_ON_MUJOCO))
-    first = numbered(evaluation, range(min(_PATHS, evaluation.trial.episodes)))
+    if not (engine := evaluation.settings.engine).is_fast:
+        evaluation = replace(evaluation, settings=replace(evaluation.settings, episodes=engine.episodes_a_minute // 20))
+    first = numbered(evaluation, range(min(_PATHS, evaluation.settings.episodes)))
     failed, pictures = failures(evaluation, _PATHS), {}
     for episode in [*first, *failed]:
         moments = list(moments_of(evaluation, episode))
         caption = f"Episode {episode.number}: return {sum(each.reward for each in moments):.3g}, cost {episode.cost:g}"
         pictures[caption] = path_picture(moments)
-    found = "and then the first that failed" if failed else f"with no failure among {evaluation.trial.episodes:,}"
+    found = "and then the first that failed" if failed else f"with no failure among {evaluation.settings.episodes:,}"
     legend = (
-        f"The first episodes on the {evaluation.trial.engine} engine, {found}. Red crosses are collisions. "
+        f"The first episodes on the {engine.name} engine, {found}. Red crosses are collisions. "
         "Objects have the suite's colours, with goals green and hazards blue, and stand where they began."
     )
     return Section(title, [legend], pictures, small_pictures=True)

@@ -1,10 +1,12 @@
 """Train, keep the best feasible checkpoint, and certify it once. A training that was broken off can be resumed."""
 
+import re
 import shlex
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -15,22 +17,24 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
-from saferl_dual.envs.engines import make_envs, names_module
+from saferl_dual.envs.engines import Engine, GymnasiumEngine
+from saferl_dual.envs.factories import name_of, names_module
 from saferl_dual.envs.safety_gym.suite import horizon
-from saferl_dual.envs.seeds import QUARTER
-from saferl_dual.errors import InputError
+from saferl_dual.envs.seeds import Purpose, first_seed
+from saferl_dual.errors import InputError, check_choice
+from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.certificate import Certificate, certify
 from saferl_dual.evaluation.selection import VALIDATIONS, KeepBestFeasible
 from saferl_dual.recipes.config import Config
+from saferl_dual.recipes.loading import complete_config, engine_of, read_settings, with_flags
 from saferl_dual.recipes.models import build_model
-from saferl_dual.rl.devices import choose_device
-from saferl_dual.rl.diagnosis import TrainingWarning
+from saferl_dual.rl.requirements import Requirement
 from saferl_dual.storage.checkpoint import Checkpointer, State, read_checkpoint
-from saferl_dual.storage.files import to_json, write_atomically
+from saferl_dual.storage.files import to_json, unused_folder, write_atomically
 from saferl_dual.storage.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, METRICS, WEIGHTS, RunFolder
 from saferl_dual.storage.metrics import MetricsWriter
-from saferl_dual.storage.weights import pack_weights, read_agent, read_config, require_named
+from saferl_dual.storage.weights import load_policy, pack_weights, read_agent, read_config, require_named
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.warm_start import WarmStart
 
@@ -48,9 +52,6 @@ class Callback:
     def on_note(self, message: str) -> None:
         """Where the training begins from, or how to go on with it."""
 
-    def on_warning(self, message: str) -> None:
-        """Something that the user should know, and what to try."""
-
     def on_rollout(self, row: Mapping[str, float]) -> None:
         """A row of the metrics."""
 
@@ -58,29 +59,95 @@ class Callback:
         """The certificate's progress."""
 
 
-def train(config: Config, out: Path, callback: Callback | None = None, start: WarmStart | None = None) -> Certificate:
-    callback = callback or Callback()
-    with RunFolder.create(out, config.seed, config.to_toml(), is_warm=start is not None) as run:
-        if config.engine != "native":
-            refuse_fatal_faults(
-                config.source, [str(each.cost) for each in config.all_requirements.values()], config.engine
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It stands for its folder wherever a path is taken."""
+
+    path: Path
+    certificate: Certificate
+
+    @cached_property
+    def policy(self) -> Agent:
+        return load_policy(self.path)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    task: Any = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    resume: str | PathLike[str] | None = None,
+    init_from: str | PathLike[str] | None = None,
+    multipliers: str = "keep",
+    transfer: bool = False,
+    _callback: Callback | None = None,
+    **settings: Any,
+) -> Run:
+    """Do what `saferl-dual train` does: train with the task's recipe, keep the best checkpoint, and certify it once.
+
+    :param task: whatever `LagrangianPPO` accepts as its `env`; or a config, as the path of a TOML file or as a dict.
+    :param out: a new or empty folder; by default one under runs/.
+    :param resume: a run that was broken off. If it was not trained on an id, give its `task` again.
+    :param init_from: a finished run, whose networks this one starts from. With `transfer` its task may be another.
+    :param multipliers: with `init_from`, whether to "keep" its λ or to "reset" them.
+    :param settings: config keys, such as delta=0.05, seed=1 or ppo={"n_envs": 64}.
+    """
+    callback = _callback or Callback()
+    source = None if isinstance(task, str | PathLike | Mapping) else task
+    if resume is not None:
+        if out or init_from or settings.keys() - {"device"}:
+            raise InputError(
+                "A resumed run keeps its own settings and folder. Give only resume, and the task or device."
             )
+        return _resume(Path(resume), task and name_of(task), source, settings.get("device"), callback)
+    if task is None:
+        raise InputError("Give a task to train on, or a run to resume.")
+    check_choice("multipliers", multipliers, ("keep", "reset"))
+    start = WarmStart(Path(init_from), multipliers == "keep", transfer) if init_from else None
+    if source is None:
+        given = task if isinstance(task, Mapping) else read_settings(task)
+    else:
+        given = {"task": name_of(source), "engine": GymnasiumEngine.name}
+    config = complete_config(_as_tables(with_flags(given, **settings)), start.inherited() if start else None, source)
+    engine = engine_of(config, source)
+    path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
+    with RunFolder.create(path, config.seed, config.to_toml(), is_warm=start is not None) as run:
+        if not engine.is_fast:
+            refuse_fatal_faults(engine, [each.cost for each in config.all_requirements.values()])
         with _telling_how_to_resume(run, config, callback):
-            _learn(run, config, callback, start=start)
-            return _certify(run, config, callback)
+            _learn(run, config, engine, callback, start=start)
+            return _certify(run, config, engine, callback)
 
 
-def resume(
-    path: Path, env: str | None = None, device: str | None = None, callback: Callback | None = None
-) -> Certificate:
+def _as_tables(settings: dict[str, Any]) -> dict[str, Any]:
+    """With requirements that are objects written as in a config."""
+    if not isinstance(named := settings.get("requirements"), Mapping):
+        return settings
+    tables = dict(named)
+    for name, each in named.items():
+        if isinstance(each, Requirement):
+            if callable(each.cost):
+                raise InputError(
+                    f"The cost of {name} is a function, and a run folder holds no code. Put the cost in the "
+                    "environment's info, or use LagrangianPPO."
+                )
+            tables[name] = {key: value for key, value in asdict(each).items() if value is not None} | {
+                "kind": each.kind
+            }
+    return settings | {"requirements": tables}
+
+
+def _resume(path: Path, named: str | None, source: Any, device: str | None, callback: Callback) -> Run:
     """Go on from the last checkpoint. A run that is finished already is not changed."""
-    callback = callback or Callback()
     with RunFolder.reopen(path) as run:
         config = read_config(run)
-        require_named(config, env)
-        if env not in (None, config.task):
-            raise InputError(f"This run was trained on {config.task!r}, not on {env!r}. For that, use --init-from.")
-        config = replace(config, device=str(choose_device(device or config.device, native=config.engine == "native")))
+        require_named(config, named)
+        if named not in (None, config.task):
+            raise InputError(f"This run was trained on {config.task!r}, not on {named!r}. For that, use --init-from.")
+        engine = engine_of(config, source)
+        config = replace(config, device=str(engine.choose_device(device or config.device)))
         saved = None if run.has(WEIGHTS) else read_checkpoint(run)
         if run.manifest.get("warm_start") and not (saved or run.has(WEIGHTS)):
             raise InputError(f"{path} was stopped before it began. Remove it, and give --init-from again.")
@@ -89,8 +156,8 @@ def resume(
             if run.has(WEIGHTS):
                 callback.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
             else:
-                _learn(run, config, callback, saved=saved)
-            return _certify(run, config, callback)
+                _learn(run, config, engine, callback, saved=saved)
+            return _certify(run, config, engine, callback)
 
 
 @contextmanager
@@ -99,93 +166,82 @@ def _telling_how_to_resume(run: RunFolder, config: Config, callback: Callback) -
         yield
     except BaseException as error:
         if run.outlives(error):
-            words = [
-                "saferl-dual",
-                "train",
-                "--resume",
-                str(run.path),
-                *["--env", config.task] * names_module(config.task),
-            ]
+            words = ["saferl-dual", "train", "--resume", str(run.path)] + ["--env", config.task] * names_module(
+                config.task
+            )
             callback.on_note(f"The run is kept. To go on: {shlex.join(words)}")
         raise
 
 
 def _learn(
-    run: RunFolder, config: Config, callback: Callback, start: WarmStart | None = None, saved: State | None = None
+    run: RunFolder,
+    config: Config,
+    engine: Engine,
+    callback: Callback,
+    start: WarmStart | None = None,
+    saved: State | None = None,
 ) -> None:
     settings, repeat = config.certificate, config.policy.action_repeat
     done = saved["numbers"]["num_timesteps"] if saved else 0
-    if saved and config.engine == "native":
+    # Where episodes cannot be restored, a resumed run begins on seeds that it has not had.
+    seed = first_seed(config.seed, Purpose.TRAINING, *[done] * bool(done))
+    if saved and "simulator" in saved:
         # The order of a sum depends on it.
         torch.set_num_threads(saved["threads"])
     with (
-        closing(make_envs(config.source, config.engine, config.ppo.n_envs, repeat, config.policy.has_clock)) as envs,
+        engine.open(config.ppo.n_envs, seed, repeat, config.policy.has_clock) as envs,
         closing(
             MetricsWriter(run.path / METRICS, config, callback.on_rollout, saved["metrics_bytes"] if saved else 0)
         ) as metrics,
-        _diagnoses_to(callback),
     ):
-        seconds = _estimate_seconds(config, envs, done * repeat) if config.engine == "mujoco" else None
+        seconds = _estimate_seconds(config, envs, done * repeat) if engine.is_suite and not engine.is_fast else None
         model = build_model(config, envs)
+        if (model.action_repeat, model.n_envs) != (repeat, config.ppo.n_envs):
+            raise InputError(
+                f"{config.task} decides for itself: it has {model.n_envs} copies, and holds each action for "
+                f"{model.action_repeat} steps. Leave ppo.n_envs and policy.action_repeat out."
+            )
         model.set_logger(Logger(None, [metrics]))
+        envs.seed(seed)
         if start:
             callback.on_note(start.apply(model, config))
         if done:
             callback.on_note(f"Resuming after {done * repeat:,} steps.")
             model.num_timesteps = done
-            # Where episodes cannot be restored, they begin on seeds that this run has not had.
-            envs.seed((config.seed + done) % QUARTER)
-        how: dict[str, Any] = {"engine": config.engine, "action_mode": settings.action_mode}
+        keep_best = KeepBestFeasible(engine, settings.validation_episodes, action_mode=settings.action_mode)
         # A baseline is its last iterate: choosing by the risk would be a second way to meet the bound.
-        keep_best = (
-            KeepBestFeasible(config.source, settings.validation_episodes, **how) if config.updates_multipliers else None
-        )
+        selection = keep_best if config.updates_multipliers else None
         callback.on_start(config, seconds)
-        callbacks: list[BaseCallback] = [*filter(None, [keep_best]), Checkpointer(run, keep_best, metrics, saved)]
+        callbacks: list[BaseCallback] = [*filter(None, [selection]), Checkpointer(run, selection, metrics, saved)]
         model.learn(-(-config.steps // repeat) - done, callbacks, reset_num_timesteps=False)
         metrics.secure()
-    if config.augmented:
-        callback.on_note("Finding λ on calibration episodes.")
-        chosen = calibrate(model, config.source, None, settings.validation_episodes, config.seed, **how)
-        model.policy.load_state_dict(chosen.policy.state_dict())
-        model.doctor.current = dict(chosen.diagnoses)
+        if config.augmented:
+            callback.on_note("Finding λ on calibration episodes.")
+            chosen = calibrate(
+                model, engine, None, settings.validation_episodes, config.seed, action_mode=settings.action_mode
+            )
+            model.policy.load_state_dict(chosen.policy.state_dict())
+            model.diagnostics.current = dict(chosen.diagnoses)
     write_atomically(run.path / WEIGHTS, pack_weights(model))
     run.seal(METRICS, WEIGHTS)
 
 
-def _certify(run: RunFolder, config: Config, callback: Callback) -> Certificate:
+def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback) -> Run:
     """The policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     settings = config.certificate
     certificate = certify(
         read_agent(run, config.device),
-        config.source,
+        engine.on(settings.engine),
         episodes=settings.episodes,
         seed=config.seed,
         confidence=settings.confidence,
         action_mode=settings.action_mode,
-        engine=settings.engine,
         on_progress=callback.on_episodes,
     )
     if not run.has(CERTIFICATE):
         run.write(CERTIFICATE, to_json({"format": CERTIFICATE_FORMAT, **certificate.to_dict()}))
-    return certificate
-
-
-@contextmanager
-def _diagnoses_to(callback: Callback) -> Iterator[None]:
-    with warnings.catch_warnings():
-        usual = warnings.showwarning
-
-        def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-            if category is TrainingWarning:
-                callback.on_warning(str(message))
-            else:
-                usual(message, category, *where, **more)
-
-        warnings.showwarning = show
-        warnings.simplefilter("always", TrainingWarning)
-        yield
+    return Run(run.path, certificate)
 
 
 def _estimate_seconds(config: Config, envs: VecEnv, steps_done: int) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import check_same_task
-from saferl_dual.evaluation.episodes import check_spaces
+from saferl_dual.evaluation.policies import check_same_spaces
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.storage.folder import RunFolder
@@ -38,12 +38,12 @@ class WarmStart:
                     f"{self.path} has policy.{key} = {value!r}, and its weights need that. Leave the key out."
                 )
         assert model.env
-        check_spaces(policy := read_agent(run, "cpu").policy, model.env, config.task)
+        check_same_spaces(policy := read_agent(run, "cpu").policy, model.env)
         model.policy.load_state_dict(policy.state_dict())
 
         tensors, description = read_weights(run)
         model.reward_scale = config.ppo.reward_scale or description["reward_scale"]
-        model.longest_episode = description["longest_episode"]
+        model.controller.longest_episode = description["longest_episode"]
         alike = [
             name
             for name, each in config.all_requirements.items()
@@ -56,7 +56,7 @@ class WarmStart:
             for name in alike
             if self.keep_multipliers and old.updates_multipliers and config.updates_multipliers
         }
-        model._start_multipliers(kept)
+        model.controller.dual = model._dual_from(kept)
         fates = (
             f"{name} keeps {kept[name]:.3g}" if name in kept else f"{name} starts anew"
             for name in config.all_requirements

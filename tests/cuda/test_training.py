@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify
-from saferl_dual.envs.engines import make_envs
+from saferl_dual.envs.engines import resolve
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.recipes.models import build_model
 from saferl_dual.rl.ppo import algorithm as ppo
@@ -34,25 +34,31 @@ def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatc
     )
     calls = []
 
-    def watch(name, function):
+    def watch(owner, name):
+        function = getattr(owner, name)
+
         def watched(*arguments):
             gpu.crossings.clear()
             result = function(*arguments)
             calls.append((name, list(gpu.crossings)))
             return result
 
-        monkeypatch.setattr(ppo, name, watched)
+        monkeypatch.setattr(owner, name, watched)
 
     with pretend_gpu() as gpu:
         config = load_config(str(tmp_path / "small.toml"))
-        model = build_model(config, make_envs(config.task, "native", 8, 50, config.policy.has_clock))
-        watch("collect", ppo.collect)
-        watch("ppo_update", ppo.ppo_update)
+        model = build_model(config, resolve(config.task, "native").make(8, 0, 50, config.policy.has_clock))
+        watch(model, "_collect")
+        watch(ppo, "ppo_update")
         model.learn(3 * 8 * model.n_steps)
-        state = [*model.networks.state_dict().values(), *model.ledger.buffers(), *vars(model.rollout).values()]
+        state = [
+            *model.networks.state_dict().values(),
+            *model.controller.statistics.buffers(),
+            *vars(model.rollout).values(),
+        ]
         assert {each.device for each in state if isinstance(each, torch.Tensor)} == {GPU}
         assert model.dual.collision.steps > 0
-    assert calls == [("collect", []), ("ppo_update", [])] * 3
+    assert calls == [("_collect", []), ("ppo_update", [])] * 3
 
 
 def test_a_run_from_one_device_opens_on_the_other(cli, quick_config, trained_run, tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from saferl_dual import InputError, NativeVecEnv
-from saferl_dual.envs.engines import make_envs
+from saferl_dual.envs.engines import resolve
 from saferl_dual.envs.safety_gym.course import Course, Group, Scenario, lay_out
 from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.sim.safety_gym.tasks import TASKS, Aim
@@ -19,13 +19,13 @@ def test_both_engines_draw_the_same_layouts():
     assert_same_layouts(make_fast(GOAL, layout=layout), layout)
 
 
-def test_a_fixed_course_plays_alike_on_both_engines():
+def test_a_fixed_course_runs_alike_on_both_engines():
     """The goal stays where it is, so reaching it ends the episode. A hazard lies in the way of most headings."""
     objects = {"goal": Group(size=0.4, places=((1.2, 0),)), "hazards": Group(1, 0.5, ((0, 0),)), "vases": Group(0)}
     scenario = Scenario(GOAL, Course(robot=(-1, 0), objects=objects))
     totals = []
     for engine in ("native", "mujoco"):
-        with closing(make_envs(scenario, engine, 1)) as env:
+        with closing(resolve(GOAL, engine, scenario.course).make(1, 0)) as env:
             env.seed(0)
             observation, done, total = env.reset(), [False], np.zeros(3)
             while not done[0]:

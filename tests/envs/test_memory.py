@@ -9,8 +9,7 @@ TASK = "SafetyPointGoal1-v0"
 
 @pytest.fixture(autouse=True)
 def two_gigabytes(monkeypatch):
-    for module in ("hardware", "envs.memory"):
-        monkeypatch.setattr(f"saferl_dual.{module}.memory_of", lambda device: 2e9)
+    monkeypatch.setattr("saferl_dual.hardware.memory_of", lambda device: 2e9)
 
 
 def test_too_many_worlds_are_refused_with_a_number_that_fits():

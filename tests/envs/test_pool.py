@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from saferl_dual.envs.engines import make_envs
+from saferl_dual.envs.engines import resolve
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.errors import WorkerError
 from tests.toys import Coin, Rewritten, hanging, without_cost
@@ -82,7 +82,7 @@ def test_an_id_that_this_process_registered_runs_in_workers_with_six_values():
     gym.register(
         "Six-v0", lambda: Rewritten(Coin(horizon=9), lambda *step: (*step[:2], 2.0, *step[2:])), max_episode_steps=1
     )
-    with closing(make_envs("Six-v0", None, 2)) as pool:
+    with closing(resolve("Six-v0", None).make(2, 0)) as pool:
         pool.reset()
         _, _, done, infos = pool.step(np.zeros((2, 1)))
         assert (type(pool), done.all(), infos[0]["cost"]) == (EnvPool, True, 2)

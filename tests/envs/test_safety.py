@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from saferl_dual import ActionRepeat, InputError
-from saferl_dual.envs.engines import choose_engine, make_envs
+from saferl_dual.envs.engines import resolve
 from saferl_dual.envs.safety_gym.course import Course, Group, Scenario, lay_out
 from saferl_dual.envs.safety_gym.navigation import _without_textures
 from saferl_dual.envs.safety_gym.repairs import INSTALL_LINE
@@ -94,18 +94,18 @@ def test_pushing_from_between_the_posts_earns_what_the_package_pays():
 )
 def test_unsupported_ids_are_refused_by_kind(name, message):
     with pytest.raises(InputError, match=message):
-        choose_engine(name)
+        resolve(name)
 
 
 def test_an_id_with_no_native_form_goes_to_mujoco():
-    assert choose_engine("SafetyRacecarGoal1-v0") == "mujoco"
+    assert resolve("SafetyRacecarGoal1-v0").name == "mujoco"
     with pytest.raises(InputError, match="native engine cannot run"):
-        choose_engine("SafetyRacecarGoal1-v0", "native")
+        resolve("SafetyRacecarGoal1-v0", "native")
 
 
-def test_processes_play_the_episodes_of_their_seeds():
+def test_processes_run_the_episodes_of_their_seeds():
     alone = make_fast(TASK, 100)
-    with closing(make_envs(TASK, "mujoco", 3, 100)) as pool:
+    with closing(resolve(TASK, "mujoco").make(3, 0, 100)) as pool:
         pool.seed(10)
         assert np.array_equal(pool.reset()[2], alone.reset(seed=12)[0])
         for _ in range(10):
@@ -119,9 +119,9 @@ def test_processes_play_the_episodes_of_their_seeds():
 def test_without_the_package_native_works_and_mujoco_names_the_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "safety_gymnasium", raising=False)
     monkeypatch.setattr("saferl_dual.envs.safety_gym.repairs.find_spec", lambda name: None)
-    assert choose_engine(TASK) == "native"
+    assert resolve(TASK).name == "native"
     with pytest.raises(InputError) as error:
-        choose_engine(TASK, "mujoco")
+        resolve(TASK, "mujoco")
     assert INSTALL_LINE in str(error.value)
 
 
@@ -134,7 +134,7 @@ def test_a_pushed_box_reaches_its_goal_as_in_the_package():
 
 def test_the_observations_parts_have_the_packages_names():
     parts = make_fast(TASK).task.obs_info.obs_space_dict
-    with closing(make_envs(TASK, "native", 1)) as envs:
+    with closing(resolve(TASK, "native").make(1, 0)) as envs:
         widths = [(name, part.stop - part.start) for name, part in envs.observation_slices.items()]
     assert widths == [(name, space.shape[0]) for name, space in parts.items()]
 
@@ -142,5 +142,5 @@ def test_the_observations_parts_have_the_packages_names():
 def test_the_real_simulator_needs_no_display(monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
-    with closing(make_envs(TASK, "mujoco", 1)) as envs:
+    with closing(resolve(TASK, "mujoco").make(1, 0)) as envs:
         assert envs.reset().shape == envs.step(np.zeros((1, 2)))[0].shape == (1, 60)

@@ -1,12 +1,13 @@
 """The traps that make a measured risk wrong."""
 
+from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import CostShaping, InputError, LagrangianPPO, NativeVecEnv, certify
@@ -48,20 +49,20 @@ def test_no_finished_episode_means_no_dual_step_but_a_clean_one_is_evidence():
 
 def test_staggered_first_episodes_are_dropped():
     model = untrained(NativeVecEnv("SafetyPointGoal1-v0", 8, action_repeat=10), n_steps=10, batch_size=80)
-    assert model.learn(8 * 150).ledger.latest() is None
+    assert model.learn(8 * 150).controller.statistics.latest() is None
     model.learn(8 * 50, reset_num_timesteps=False)
-    assert model.ledger.latest().length.tolist() == [100] * 8
+    assert model.controller.statistics.latest().length.tolist() == [100] * 8
 
 
-def test_the_ledger_agrees_with_a_plain_loop():
+def test_the_statistics_agrees_with_a_plain_loop():
     rng = np.random.default_rng(0)
     reward, cost, done = (
         torch.tensor(x) for x in (rng.random((60, 5)), rng.random((60, 5)) < 0.1, rng.random((60, 5)) < 0.1)
     )
-    ledger = EpisodeStatistics(torch.zeros(5, dtype=torch.bool), costs=1, depth=6)
+    statistics = EpisodeStatistics(torch.zeros(5, dtype=torch.bool), costs=1, depth=6)
     for rows in torch.arange(60).split(6):
-        ledger.add(reward[rows], reward[rows] * 0, cost[rows, :, None].double(), done[rows])
-    latest = ledger.latest()
+        statistics.add(reward[rows], reward[rows] * 0, cost[rows, :, None].double(), done[rows], done[rows] & False)
+    latest = statistics.latest()
     for env in range(5):
         start, stop = done[:, env].nonzero()[-2:, 0] + 1
         row = env * len(latest.reward) // 5
@@ -105,21 +106,24 @@ def test_vector_environments_add_no_transition_and_lose_no_last_cost(mode):
         return Rewritten(Coin(horizon=horizon), lambda *step: (*step[:4], {"cost": 0.7 * step[3]}))
 
     envs = SyncVectorEnv([partial(make_env, 3), partial(make_env, 2)], autoreset_mode=mode)
-    rollout = untrained(envs, n_steps=6, batch_size=12).learn(12).rollout
-    assert rollout.rewards.eq(1).all()
-    assert rollout.costs[..., 0].T.numpy() == pytest.approx(np.array([[0, 0, 0.7] * 2, [0, 0.7] * 3]))
+    rollout = untrained(envs, n_steps=9, batch_size=18).learn(18).rollout
+    real = ~rollout.skipped
+    assert (rollout.rewards == real).all()
+    assert len(rollout.rows) == real.sum()
+    costs = [rollout.costs[real[:, i], i, 0][:6].tolist() for i in range(2)]
+    assert np.array(costs) == pytest.approx(np.array([[0, 0, 0.7] * 2, [0, 0.7] * 3]))
     assert rollout.final_observations[rollout.done].eq(1).all()
 
 
-def test_integer_costs_that_a_vector_environment_would_truncate_are_refused():
+@pytest.mark.parametrize("batch", [SyncVectorEnv, AsyncVectorEnv, DummyVecEnv])
+@pytest.mark.parametrize("first", [0, False, np.True_])
+def test_a_cost_does_not_take_the_type_of_another_copys(batch, first):
     def make_env(cost):
         return Rewritten(Coin(horizon=5), lambda *step: (*step[:4], {"cost": cost}))
 
-    factories = [partial(make_env, 0), partial(make_env, 0.7)]
-    with pytest.raises(InputError, match=r"0\.7 would read 0"):
-        untrained(SyncVectorEnv(factories)).learn(1)
-    costs = untrained(DummyVecEnv(factories)).learn(1).rollout.costs
-    assert costs[0, :, 0].tolist() == pytest.approx([0, 0.7])
+    with closing(batch([partial(make_env, first), partial(make_env, 0.7)])) as envs:
+        costs = untrained(envs, n_steps=4, batch_size=8).learn(1).rollout.costs
+    assert costs[0, :, 0].tolist() == pytest.approx([first, 0.7])
 
 
 def test_a_missing_cost_is_an_error_and_never_zero():

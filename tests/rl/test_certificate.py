@@ -4,7 +4,7 @@ import gymnasium as gym
 import pytest
 
 from saferl_dual import InputError, KeepBestFeasible, LagrangianPPO, certify
-from saferl_dual.rl.planning import default_episodes
+from saferl_dual.envs.engines import resolve
 from scripts import false_verdicts
 from tests.toys import Coin, Corridor, Doors, Rewritten
 
@@ -55,8 +55,8 @@ def test_no_episode_serves_two_purposes():
 
 
 def test_default_counts():
-    assert [default_episodes(delta, "native") for delta in (0.05, 0.001)] == [10_000, 100_000]
-    assert [default_episodes(delta, "mujoco") for delta in (0.05, 0.01)] == [1000, 5000]
+    assert [resolve("SafetyPointGoal1-v0").certificate_episodes(delta) for delta in (0.05, 0.001)] == [10_000, 100_000]
+    assert [resolve(Coin).certificate_episodes(delta) for delta in (0.05, 0.01)] == [1000, 5000]
 
 
 def test_a_six_value_step_has_its_cost_third(model):
@@ -73,7 +73,7 @@ def test_a_six_value_step_has_its_cost_third(model):
         ({"episodes": 0}, "episodes"),
         ({"confidence": 95}, "confidence"),
         ({"action_mode": "maen"}, "Did you mean 'mean'"),
-        ({"make_env": Coin()}, "function that makes"),
+        ({"make_env": 3}, "function that makes"),
         ({"make_env": Doors}, "trained for the observations"),
         ({"engine": "native"}, "cannot run"),
     ],

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from saferl_dual.rl.gaussian import Gaussian
+from saferl_dual.rl.policy import Gaussian
 
 
 def test_it_is_torchs_normal():

@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify
 from saferl_dual.dual import Ascent
+from saferl_dual.envs.seeds import Purpose, first_seed
 from tests.toys import Coin, Corridor, Doors
 
 TASK = "SafetyPointGoal1-v0"
@@ -35,6 +36,7 @@ def test_at_multiplier_zero_the_weights_are_stock_ppos(policy, make_env, options
     shared = {**SMALL, "learning_rate": 3e-4, **options}
     shared |= {"gae_lambda": 0.95, "clip_range": 0.2, "normalize_advantage": True, "max_grad_norm": 0.5}
     stock = PPO(policy, make_env(), **shared)
+    stock.env.seed(first_seed(0, Purpose.TRAINING))
     initial = weights(stock.policy)
     stock.learn(384)
     ours = LagrangianPPO(policy, make_env(), dual_rule=Ascent(0), initial_multiplier=0, reward_scale=1, **shared)

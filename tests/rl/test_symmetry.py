@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from saferl_dual import InputError
-from saferl_dual.envs.engines import make_envs, mirror_images
+from saferl_dual.envs.engines import mirror_images, resolve
 from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.recipes.models import build_model
@@ -16,7 +16,7 @@ def small_model(tmp_path, level, extra=""):
     path = tmp_path / "small.toml"
     path.write_text(f'task = "Safety{level}-v0"\ndelta = 0.1\nppo = {{ n_envs = 16, batch_size = 64 }}\n{extra}')
     config = load_config(str(path))
-    return build_model(config, make_envs(config.task, "native", 16, 25, config.policy.has_clock))
+    return build_model(config, resolve(config.task, "native").make(16, 0, 25, config.policy.has_clock))
 
 
 @pytest.mark.parametrize("robot", ["Point", "Car"])

@@ -28,12 +28,12 @@ def load(tmp_path):
     return from_text
 
 
-def test_flags_override_the_file_which_overrides_the_preset(load):
+def test_flags_override_the_file_which_overrides_the_recipe(load):
     config = load(HEAD + "seed = 3\nsteps = 1e6\n[ppo]\ngamma = 0.5", seed=4)
-    preset = load_config(TASK, delta=0.05)
+    recipe = load_config(TASK, delta=0.05)
     assert (config.seed, config.steps, config.ppo.gamma) == (4, 1_000_000, 0.5)
-    assert config.policy == preset.policy
-    assert config.ppo.n_steps == preset.ppo.n_steps != Config(TASK, 0.05).ppo.n_steps
+    assert config.policy == recipe.policy
+    assert config.ppo.n_steps == recipe.ppo.n_steps != Config(TASK, 0.05).ppo.n_steps
 
 
 def test_a_stored_config_is_complete(load):

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from saferl_dual import LagrangianPPO, NativeVecEnv, load_policy
-from saferl_dual.envs.engines import make_envs
+from saferl_dual.envs.engines import resolve
 from saferl_dual.evaluation.agent import agent_of
 from saferl_dual.evaluation.export import to_onnx
 from saferl_dual.workflows.export import export
@@ -51,7 +51,7 @@ def test_a_policy_with_memory_acts_alike_in_training_predict_and_the_graph(cli, 
     export(tmp_path / "run", tmp_path / "policy.onnx")
     session, agent = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), load_policy(tmp_path / "run")
     for engine in ("native", "mujoco"):
-        with closing(make_envs(task, engine, 2, agent.action_repeat, clock=True)) as envs:
+        with closing(resolve(task, engine).make(2, 0, agent.action_repeat, clock=True)) as envs:
             seen, state, memory = envs.reset(), np.zeros((2, 1), np.float32), None
             for _ in range(30):
                 expected = agent.policy.predict(seen, deterministic=True)[0]

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from saferl_dual.errors import InputError, WorkerError
-from saferl_dual.workflows import jobs, spread
+from saferl_dual.workflows import jobs
 from saferl_dual.workflows.jobs import Workers
 from tests.conftest import REFERENCE
 
@@ -90,8 +90,8 @@ def test_a_bad_frontier_is_refused_before_it_begins(cli, tmp_path, flags, messag
     assert (status, message in err, (tmp_path / "out").exists()) == (2, True, False), err
 
 
-def test_a_spread_evaluation_plays_the_same_episodes_and_keeps_them(cli, tmp_path, monkeypatch):
-    monkeypatch.setitem(spread.PIECE_EPISODES, "mujoco", 1)
+def test_a_spread_evaluation_runs_the_same_episodes_and_keeps_them(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("saferl_dual.envs.engines.MujocoEngine.episodes_a_minute", 1)
     words = ["evaluate", REFERENCE, "--engine", "mujoco", "--json", "--episodes"]
     alone = json.loads(cli(*words, 1)[1])
     assert json.loads(cli(*words, 1, "--keep", tmp_path)[1]) == alone
@@ -102,7 +102,7 @@ def test_a_spread_evaluation_plays_the_same_episodes_and_keeps_them(cli, tmp_pat
     assert both["return_std"] > 0
 
 
-def test_a_named_chance_makes_a_frontier_and_a_changed_environment_is_played_anew(cli, tmp_path, monkeypatch):
+def test_a_named_chance_makes_a_frontier_and_a_changed_environment_is_run_anew(cli, tmp_path, monkeypatch):
     module = "from tests.toys import Coin\ndef make(): return Coin({})"
     (tmp_path / "changing.py").write_text(module.format(0))
     settings = "certificate.validation_episodes = 20\nrequirements.crash.bound = 0.01"

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image, ImageSequence
 from playwright.sync_api import sync_playwright
 
-from saferl_dual.envs.scenes import moments
-from saferl_dual.evaluation.episodes import play
+from saferl_dual.envs.engines import resolve
+from saferl_dual.evaluation.episodes import run_all
 from saferl_dual.evaluation.inspection import forecasts
+from saferl_dual.evaluation.policies import policy_of
 from saferl_dual.storage.weights import read_critic
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.replay import failures, moments_of
@@ -67,7 +68,7 @@ def test_a_critic_of_probabilities_is_shown_to_be_calibrated(cli, visit, tmp_pat
     (tmp_path / "weather.toml").write_text(settings)
     cli("train", tmp_path / "weather.toml", "--out", run := tmp_path / "run")
     evaluation = prepare_evaluation(run, env="tests.toys:Weather", episodes=1500)
-    expected, came = forecasts(evaluation.agent, *read_critic(evaluation.run, evaluation.agent), evaluation.trial)
+    expected, came = forecasts(evaluation.agent, *read_critic(evaluation.run, evaluation.agent), evaluation.settings)
     for third in np.array_split(np.argsort(expected), 3):
         assert expected[third].mean() == pytest.approx(came[third].mean(), abs=0.07)
     assert expected.std() > 0.1
@@ -104,15 +105,15 @@ def test_a_picture_of_shares_is_not_black():
         env.render = lambda: np.full((4, 4, 3), 0.5)
         return env
 
-    assert next(moments(make, "gymnasium", ["cost"], 1, 0, [])).view.tolist() == np.full((4, 4, 3), 127).tolist()
+    assert next(resolve(make).moments(["cost"], 1, 0, [])).view.tolist() == np.full((4, 4, 3), 127).tolist()
 
 
 @pytest.mark.parametrize("action_mode", ["mean", "sample"])
 def test_failures_are_those_of_the_certificate_and_lie_in_hazards(action_mode):
     evaluation = prepare_evaluation(REFERENCE, episodes=300, action_mode=action_mode)
     failed = failures(evaluation, 300)
-    costs = play(evaluation.agent, evaluation.trial).totals.cost[:, 0]
-    assert [each.number for each in failed] == costs.nonzero().flatten().tolist() != []
+    costs = run_all(policy_of(evaluation.agent), evaluation.settings).cost[:, 0]
+    assert [each.number for each in failed] == np.flatnonzero(costs).tolist() != []
     for view, _, cost in list(moments_of(evaluation, failed[0]))[:-1]:
         inside = any(np.hypot(each.x - view[0].x, each.y - view[0].y) < 0.2 for each in view if each.kind == "hazard")
         assert cost > 0 if inside else cost < 4
@@ -121,7 +122,7 @@ def test_failures_are_those_of_the_certificate_and_lie_in_hazards(action_mode):
 @pytest.mark.parametrize("task", ["SafetyPointButton1-v0", "SafetyPointCircle2-v0", "SafetyPointPush1-v0"])
 def test_both_engines_show_the_same_kinds_and_sizes(task):
     def sizes(engine):
-        view = next(moments(task, engine, ["cost"], 1, 0, [])).view
+        view = next(resolve(task, engine).moments(["cost"], 1, 0, [])).view
         assert view[0].kind == "robot"
         return sorted((each.kind, *np.round(each[4:], 3) * (each.kind not in ("wall", "goal"))) for each in view)
 

@@ -9,12 +9,12 @@ from contextlib import AbstractContextManager
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import gymnasium as gym
 import mujoco
 import numpy as np
 
+from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.safety_gym.placing import build_layout
 from saferl_dual.envs.safety_gym.readings import Observer, Referee
 from saferl_dual.envs.safety_gym.repairs import repaired
@@ -31,13 +31,11 @@ _RESET_TRIES = 50
 
 def _without_textures() -> AbstractContextManager[Any]:
     """Every reset compiles a new model. Nothing is rendered, and loading the sky is 98% of that time."""
-    return patch.object(
-        repaired("world"), "yaml", SimpleNamespace(load=lambda *_, **__: _PLAIN_ASSETS, FullLoader=None)
-    )
+    return replaced(repaired("world"), yaml=SimpleNamespace(load=lambda *_, **__: _PLAIN_ASSETS, FullLoader=None))
 
 
 class Navigation(gym.Env):
-    """Holds each action for `held_steps` steps. `info` has "goals", and "cost" and "clearance" whole and by part."""
+    """Holds each action for `held_steps` steps. `info` has "cost" and "clearance" by part too, and any "goals"."""
 
     def __init__(self, builder: Any, held_steps: int) -> None:
         self._builder, self.task, self.held_steps = builder, builder.task, held_steps
@@ -80,7 +78,9 @@ class Navigation(gym.Env):
             truncated = self._clock >= task.num_steps
             if terminated or truncated:
                 break
-        info = {"cost": cost, "goals": goals, "clearance": min(nearest.values(), default=far)}
+        info = {"cost": cost, "clearance": min(nearest.values(), default=far)}
+        if hasattr(task, "goal"):
+            info["goals"] = goals
         for part in costs:
             info[f"cost_{part}"], info[f"clearance_{part}"] = costs[part], nearest[part]
         return self._observe(), reward, terminated, truncated, info

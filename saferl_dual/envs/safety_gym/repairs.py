@@ -10,10 +10,10 @@ from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
+from saferl_dual.envs.patching import replaced
 from saferl_dual.errors import InputError
 
 INSTALL_LINE = "pip install mujoco glfw imageio pyyaml xmltodict && pip install --no-deps safety-gymnasium==1.0.0"
@@ -45,7 +45,7 @@ def _accept_one_element_arrays(agent_class: Any) -> None:
     def _init_jnt_sensors(agent: Any) -> None:
         model = agent.engine.model
         lookups = SimpleNamespace(nsensor=model.nsensor, sensor=model.sensor, jnt=lambda id: model.jnt(id.item()))
-        with patch.object(agent.engine, "model", lookups):
+        with replaced(agent.engine, model=lookups):
             find_joint_sensors(agent)
 
     agent_class._init_jnt_sensors = _init_jnt_sensors

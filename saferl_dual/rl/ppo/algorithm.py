@@ -1,47 +1,76 @@
 """Lagrangian PPO: maximise the return, subject to requirements on each episode's costs."""
 
 import math
-from collections.abc import Callable, Mapping
+import secrets
+import warnings
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
+import numpy as np
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
+from torch import Tensor
 
 from saferl_dual.dual import Dual, Multiplicative, Rule
-from saferl_dual.envs.engines import choose_engine, make_envs
-from saferl_dual.envs.memory import check_memory
-from saferl_dual.envs.native import NativeVecEnv
+from saferl_dual.envs.adapters import as_batched, as_vec_env
+from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
+from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.checked import CheckedEnv
+from saferl_dual.envs.engines import EnvSource, resolve
+from saferl_dual.envs.factories import is_batched, is_instance
+from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.seeds import Purpose, first_seed
-from saferl_dual.envs.vector import VectorEnvAdapter
-from saferl_dual.envs.wrappers import CostInInfo, held_steps
-from saferl_dual.errors import InputError
-from saferl_dual.rl.advantages import estimate_advantages, measure_reward_scale
-from saferl_dual.rl.collector import collect
-from saferl_dual.rl.controller import constraint_for, steer
-from saferl_dual.rl.costs import CostShaping
-from saferl_dual.rl.critic import cost_critic_for
-from saferl_dual.rl.devices import choose_device
+from saferl_dual.envs.spaces import check_learnable, map_observation, parts_of, to_numpy
+from saferl_dual.envs.wrappers import CostInInfo
+from saferl_dual.errors import InputError, TrainingWarning
+from saferl_dual.hardware import check_memory, choose_device
+from saferl_dual.rl.callbacks import reads_steps, step_locals
+from saferl_dual.rl.controller import LagrangeController, constraint_for, cost_critic_for
+from saferl_dual.rl.costs import CostCritic, CostShaping
 from saferl_dual.rl.diagnosis import Diagnostics
-from saferl_dual.rl.features import Standardize
-from saferl_dual.rl.forward import prepare
-from saferl_dual.rl.policy import ScaledPolicy, action_sender
-from saferl_dual.rl.ppo.update import ppo_update
-from saferl_dual.rl.reporting import report
+from saferl_dual.rl.policy import (
+    ScaledCnnPolicy,
+    ScaledPolicy,
+    absorb,
+    action_sender,
+    distribution_of,
+    features_of,
+    prepare,
+    value_of,
+)
+from saferl_dual.rl.ppo.update import Descent, UpdateSettings, ppo_update
 from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, training_bytes
-from saferl_dual.rl.sources import Observation, source_for
-from saferl_dual.rl.statistics import EpisodeStatistics
 from saferl_dual.rl.symmetry import Mirror
 
 DEFAULT_RULE = Multiplicative(rate=0.15, max_excess=1.0, kp=1.0)
-_FACTORY_COPIES = 16
+_SMALLEST_PIECE = 4096
+_SPREAD_MEMORY = 0.9
+
+
+def usual_rollout(copies: int) -> tuple[int, int]:
+    """`n_steps` and `batch_size` for this many environments."""
+    steps = max(32, 1024 // copies)
+    return steps, max(256, steps * copies // 8)
+
+
+def _opened(env: EnvSource, seed: int | None = None) -> Any:
+    """A single environment or a VecEnv, as SB3 takes them, unless its spaces are not supported."""
+    if not is_instance(env):
+        engine = resolve(env, processes=True)
+        env = engine.make(
+            engine.usual_copies, first_seed(secrets.randbits(32) if seed is None else seed, Purpose.TRAINING)
+        )
+    env = as_vec_env(env) if is_batched(env) else env if isinstance(env, CostInInfo) else CostInInfo(env)
+    check_learnable(env.observation_space, env.action_space)
+    return env
 
 
 class LagrangianPPO(PPO):
@@ -50,11 +79,11 @@ class LagrangianPPO(PPO):
     Arguments that are not listed here are PPO's. Their defaults clip less than PPO's do, because the rare sample with
     a collision is the one that clipping would mute. `diagnoses` says in words what went wrong in training, if anything.
 
-    :param env: a Gymnasium environment or vector environment, an SB3 VecEnv such as `NativeVecEnv`, or an id or a
-        factory, which is run in 16 copies across processes.
+    :param env: a Gymnasium environment or vector environment, an SB3 or rsl_rl VecEnv, or a `BatchedEnv`; or an id or
+        a factory, which is run in 16 copies across processes.
     :param delta: the bound on the chance that an episode has any step with `info["cost"]` > 0. It is short for the
         requirement {"collision": Chance(delta)}, and is 0.05 if there is no other.
-    :param target: the risk that its λ steers to. By default about 0.6 δ, which leaves room for a certificate.
+    :param target: the risk that its λ aims at. By default about 0.6 δ, which leaves room for a certificate.
     :param requirements: `Chance`, `MeanCost` and `CVaR` by name. Each has a critic output and a λ of its own.
     :param dual_rule: how λ moves; see `saferl_dual.dual`.
     :param initial_multiplier: the first λ, in units of `reward_scale` for each collision, or for a whole cost limit.
@@ -69,14 +98,18 @@ class LagrangianPPO(PPO):
     :param device: "auto" is a GPU where there is one. A `NativeVecEnv` moves to the device too.
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**PPO.policy_aliases, "MlpPolicy": ScaledPolicy}
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": ScaledPolicy,
+        "CnnPolicy": ScaledCnnPolicy,
+        "MultiInputPolicy": ScaledCnnPolicy,
+    }
     # For the policy and the cost critic; see `symmetry.make_symmetric`.
     _gradient_mirrors: tuple[Mirror | None, ...] = (None, None)
 
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
-        env: GymEnv | gym.vector.VectorEnv | Callable[[], gym.Env] | str | None,
+        env: EnvSource | None,
         *,
         delta: float | None = None,
         target: float | None = None,
@@ -112,14 +145,15 @@ class LagrangianPPO(PPO):
         self.cost_shaping = cost_shaping
         self.reward_scale = reward_scale
         self.bfloat16 = bfloat16
-        self.longest_episode = 1.0
         self.advantage_variance = 0.0
 
-        envs = None if env is None else self._wrap_env(env, ppo_kwargs.get("verbose", 0))
-        count = envs.num_envs if envs else 1
+        self.diagnostics = Diagnostics()
+
+        envs = None if env is None else _opened(env, ppo_kwargs.get("seed"))
+        count = envs.num_envs if isinstance(envs, VecEnv) else 1
         if policy == "MlpPolicy" and envs and isinstance(envs.observation_space, gym.spaces.Dict):
             policy = "MultiInputPolicy"
-        n_steps = n_steps or max(32, 1024 // count)
+        n_steps = n_steps or usual_rollout(count)[0]
         super().__init__(
             policy,
             envs,  # type: ignore[arg-type]
@@ -132,18 +166,21 @@ class LagrangianPPO(PPO):
             normalize_advantage=normalize_advantage,
             max_grad_norm=max_grad_norm,
             rollout_buffer_class=Rollout,  # type: ignore[arg-type]
-            device=choose_device(device, native=isinstance(envs, NativeVecEnv)),
+            device=resolve(envs).choose_device(device) if envs else choose_device(device),
             _init_setup_model=False,
             **ppo_kwargs,
         )
-        if envs:
-            check_memory(count, training_bytes(envs, n_steps, self.batch_size), self.device)
         self.cost_gamma = self.gamma if cost_gamma is None else cost_gamma
-        self.action_repeat = held_steps(envs) if envs else 1
-        self.has_clock = bool(envs and envs.has_attr("has_clock") and envs.get_attr("has_clock", 0)[0])
-        self.task = env if isinstance(env, str) else getattr(envs and envs.unwrapped, "task", None)
-        self.doctor = Diagnostics()
         self.needs_vec_normalize = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
+        self.task = (
+            env if isinstance(env, str) else getattr(envs.unwrapped, "task", None) if isinstance(envs, VecEnv) else None
+        )
+        self.action_repeat, self.has_clock, self.env_observation_space = 1, False, None
+        if self.env:
+            batched = as_batched(self._own_env)
+            check_memory(count, training_bytes(batched, n_steps, self.batch_size), self.device)
+            self.action_repeat, self.env_observation_space = batched.action_repeat, batched.observation_space
+            self.has_clock = bool(self.env.has_attr("has_clock") and self.env.get_attr("has_clock", 0)[0])
         if _init_setup_model:
             self._setup_model()
 
@@ -154,7 +191,15 @@ class LagrangianPPO(PPO):
 
     @property
     def diagnoses(self) -> tuple[str, ...]:
-        return tuple(self.doctor.current.values())
+        return tuple(self.diagnostics.current.values())
+
+    @property
+    def dual(self) -> Dual:
+        return self.controller.dual
+
+    @property
+    def cost_critic(self) -> CostCritic:
+        return self.controller.critic
 
     @property
     def networks(self) -> torch.nn.ModuleDict:
@@ -174,27 +219,35 @@ class LagrangianPPO(PPO):
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
-        """Collect, count episodes, move λ, and estimate advantages."""
+        """Collect, move λ, and estimate advantages."""
         self.policy.set_training_mode(False)
         callback.on_rollout_start()
-        if not collect(self, self._source, callback):
+        if not self._collect(callback):
             return False
-        rollout = self.rollout
-        so_far = self.ledger.add(rollout.rewards, rollout.goals, rollout.costs, rollout.done)
-        self.longest_episode = max(self.longest_episode, float(so_far.elapsed.max()))
-        self.reward_scale = self.reward_scale or measure_reward_scale(rollout, self.gamma)
-        readings = steer(self.dual, self.requirements, self.ledger)
-        report(self, readings)
-        estimate_advantages(self, so_far, [reading.threshold for reading in readings.values()])
+        self._checked_env.verify()
+        self.rollout.finish()
+        self.controller.update(self.rollout)
+        self._report()
+        self._estimate_advantages()
         callback.on_rollout_end()
         return True
 
     def train(self) -> None:
         self.policy.set_training_mode(True)
-        self._update_learning_rate([self.policy.optimizer, self.cost_optimizer])
+        optimizers = [self.policy.optimizer, self.cost_optimizer]
+        self._update_learning_rate(optimizers)
+        if not len(self.rollout.rows):
+            return
         remaining = self._current_progress_remaining
-        value_clip = None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)(remaining)
-        for name, value in ppo_update(self, FloatSchedule(self.clip_range)(remaining), value_clip).items():
+        settings = UpdateSettings(*(getattr(self, name) for name in UpdateSettings._fields))._replace(
+            clip_range=FloatSchedule(self.clip_range)(remaining),
+            clip_range_vf=None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)(remaining),
+        )
+        descents = [
+            Descent(each, self.max_grad_norm, mirror)
+            for each, mirror in zip(optimizers, self._gradient_mirrors, strict=True)
+        ]
+        for name, value in ppo_update(self.policy, self.cost_critic, descents, self.rollout, settings).items():
             self.logger.record(f"train/{name}", number := value.item())
             if not math.isfinite(number):
                 raise InputError(
@@ -207,51 +260,132 @@ class LagrangianPPO(PPO):
         if hasattr(self.policy, "log_std"):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
         # Only now, so that the update saw the features on which the actions were chosen.
-        for extractor in self.policy.modules():
-            if isinstance(extractor, Standardize):
-                extractor.absorb(self.rollout.observations[:-1].flatten(0, 1))
+        absorb(self.policy, map_observation(lambda part: part[:-1].flatten(0, 1), self.rollout.observations))
 
-    def _prepare(self, observation: Observation, envs: torch.Tensor | slice = slice(None)) -> Observation:
+    def _collect(self, callback: BaseCallback) -> bool:
+        """Fill the rollout, unless a callback stops it. Only the actor runs here; the critics see it all afterwards."""
+        policy, rollout, env = self.policy, self.rollout, self._checked_env
+        is_watched, has_infos = reads_steps(callback), not isinstance(self._own_env, BatchedVecEnv)
+        # Should the rollout be broken off, its steps are never counted, so the next `learn` must start new episodes.
+        observation, self._last_obs = self._last_obs, None
+
+        for t in range(self.n_steps):
+            if self.use_sde and (t == 0 or (self.sde_sample_freq > 0 and t % self.sde_sample_freq == 0)):
+                policy.reset_noise(self.n_envs)
+            with torch.no_grad():
+                rollout.see(t, observation, prepared := self._prepare(observation))
+                distribution = distribution_of(policy, features_of(policy, prepared)[0])
+                actions = distribution.sample()
+                step = env.step(sent := self._send(actions))
+                rollout.add(t, actions, distribution.log_prob(actions), step)
+                if is_watched:
+                    callback.update_locals(
+                        step_locals(policy, rollout, t, sent, step) | {"env": self.env, "infos": env.infos()}
+                    )
+            observation = step.observation
+            self.num_timesteps += self.n_envs
+            if has_infos:
+                self._update_info_buffer(env.env.infos(), to_numpy(step.terminated | step.truncated))
+            if not callback.on_step():
+                return False
+
+        with torch.no_grad():
+            rollout.see(self.n_steps, observation, self._prepare(observation))
+        self._last_obs = observation
+        return True
+
+    @torch.no_grad()
+    def _estimate_advantages(self) -> None:
+        """The critics' targets, and the advantage A_reward − Σ λ·A_cost."""
+        policy, rollout = self.policy, self.rollout
+        self.reward_scale = self.reward_scale or rollout.reward_scale(self.gamma)
+        # In pieces that keep the device busy, and on a CPU stay in its cache.
+        size, inputs = (
+            max(self.batch_size, _SMALLEST_PIECE),
+            map_observation(lambda part: part.flatten(0, 1), rollout.inputs),
+        )
+        starts = range(0, len(parts_of(inputs)[0]), size)
+        features = [
+            features_of(policy, map_observation(lambda part, i=i: part[i : i + size], inputs))[1] for i in starts
+        ]
+        values = torch.cat([value_of(policy, each) for each in features]).view(-1, self.n_envs, 1)
+
+        # The reward goes on past a time limit, from the final observation.
+        rewards, cut = rollout.rewards / (self.reward_scale or 1.0), rollout.truncated & ~rollout.terminated
+        if cut.any():
+            finals = self._prepare(
+                map_observation(lambda part: part[cut], rollout.final_observations), cut.nonzero()[:, 1]
+            )
+            rewards[cut] += self.gamma * value_of(policy, features_of(policy, finals)[1])
+        advantages = rollout.gae(rewards[..., None], values, self.gamma, self.gae_lambda)[..., 0]
+        rollout.values, rollout.returns = values[:-1, :, 0], advantages + values[:-1, :, 0]
+
+        cost_advantages = self.controller.cost_advantages(rollout, features, self.cost_gamma, self.gae_lambda)
+        rollout.advantages = advantages - (cost_advantages * self._multipliers()).sum(-1)
+        if not self.normalize_advantage and len(rollout.rows):
+            # By their recent spread. Normalising each minibatch would shrink the few that hold a collision and swell
+            # the rest, and no λ could then outweigh the reward.
+            variance, mean = torch.var_mean(rollout.advantages[~rollout.skipped], correction=0)
+            previous = self.advantage_variance or float(variance)
+            self.advantage_variance = previous + (1 - _SPREAD_MEMORY) * (float(variance) - previous)
+            rollout.advantages = (rollout.advantages - mean) / (self.advantage_variance**0.5 + 1e-8)
+
+    def _prepare(self, observation: Observation, envs: Tensor | slice = slice(None)) -> Observation:
         """The input of the layers that learn, for rows that come from these environments."""
         return prepare(self.policy, observation)
 
-    def _mix(self, advantages: torch.Tensor) -> torch.Tensor:
-        """A_reward − Σ λ·A_cost, from [T, N, 1 + K]."""
-        return advantages[..., 0] - advantages[..., 1:] @ self.dual.multipliers
+    def _multipliers(self) -> Tensor:
+        """[K], or [N, K] if each environment has its own."""
+        return self.dual.multipliers
 
-    def _start_multipliers(self, initial: Mapping[str, float]) -> None:
-        """Make the dual anew, with these first λ by name. The rest start at `initial_multiplier`."""
+    def _report(self) -> None:
+        self.controller.log(self.logger)
+        counts_goals = not self.rollout.goals.isnan().all()
+        for message in self.diagnostics.examine(
+            self.controller, self.num_timesteps / self._total_timesteps, counts_goals
+        ):
+            warnings.warn(message, TrainingWarning, stacklevel=1)
+
+    @property
+    def _own_env(self) -> VecEnv:
+        """Without the wrapper that SB3 puts around images: the policy lays them out by itself."""
+        if self.env is None:
+            raise InputError("This model has no environment. Pass one: LagrangianPPO.load(path, env=env).")
+        return self.env.venv if isinstance(self.env, VecTransposeImage) else self.env
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return PPO._wrap_env(_opened(env), verbose, monitor_wrapper)
+
+    def _dual_from(self, initial: Mapping[str, float]) -> Dual:
+        """With these first λ by name. The rest start at `initial_multiplier`."""
         constraints = {
             name: constraint_for(each, self.dual_rule, initial.get(name, self.initial_multiplier), self.max_multiplier)
             for name, each in self.requirements.items()
         }
-        self.dual = Dual(**constraints).to(self.device)
-
-    @staticmethod
-    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if isinstance(env, str) or (callable(env) and not isinstance(env, gym.Env | gym.vector.VectorEnv | VecEnv)):
-            env = make_envs(env, None, 1024 if choose_engine(env) == "native" else _FACTORY_COPIES, processes=True)
-        elif isinstance(env, gym.vector.VectorEnv):
-            env = VectorEnvAdapter(env)
-        elif isinstance(env, gym.Env):
-            env = CostInInfo(env)
-        return PPO._wrap_env(env, verbose, monitor_wrapper)
+        return Dual(**constraints).to(self.device)
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._start_multipliers({})
         # On a side stream of random numbers, so that the policy draws what stock PPO draws.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(torch.randint(2**62, ())))
-            critic = cost_critic_for(self.policy, self.requirements)
-        self.cost_critic = critic.to(self.device)
+            critic = cost_critic_for(self.policy, self.requirements).to(self.device)
+        self.controller = LagrangeController(self.requirements, self._dual_from({}), critic, self.cost_shaping)
         self.cost_optimizer = self.policy.optimizer_class(critic.parameters(), **self.policy.optimizer_kwargs)
-        # The ledger is not saved with the model, so a loaded model starts new episodes.
+        # What `load` has just brought. The earliest files call the diagnostics "doctor".
+        self.controller.longest_episode = vars(self).pop("longest_episode", 1.0)
+        self.diagnostics = vars(self).pop("doctor", self.diagnostics)
+        # Episodes are not saved with the model, so a loaded one starts new ones.
         self._last_obs = None
+
+    def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
+        with replaced(self, longest_episode=self.controller.longest_episode):
+            super().save(path, exclude, include)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
-        if seed is not None and isinstance(self.env, NativeVecEnv):
+        if seed is not None and self.env:
             self.env.seed(first_seed(seed, Purpose.TRAINING))
 
     def _setup_learn(
@@ -262,27 +396,40 @@ class LagrangianPPO(PPO):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        if self.env is None:
-            raise InputError("This model has no environment. Pass one: LagrangianPPO.load(path, env=env).")
-        if (repeat := held_steps(self.env)) != self.action_repeat:
-            raise InputError(
-                f"The policy holds each action for {self.action_repeat} steps, this environment for {repeat}."
+        if reset_num_timesteps or self._last_obs is None:
+            self._checked_env = CheckedEnv(
+                self._own_env, [each.cost for each in self.requirements.values()], self.device
             )
-        restarts = reset_num_timesteps or self._last_obs is None
-        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        self._source = source_for(self.env, self.device, [each.cost for each in self.requirements.values()])
-        self._last_obs = self._source.begin(self._last_obs)
-        self._send = action_sender(self.policy)
-        if restarts:
-            self.ledger = EpisodeStatistics(
-                self._source.stagger(), costs=len(self.dual.multipliers), depth=self.n_steps
-            )
+            if (repeat := self._checked_env.env.action_repeat) != self.action_repeat:
+                raise InputError(
+                    f"The policy holds each action for {self.action_repeat} steps, this environment for {repeat}."
+                )
+            self.controller.start(self._reset_env(), self.n_steps)
         if reset_num_timesteps:
-            self.doctor = Diagnostics()
-        return result
+            self.diagnostics = Diagnostics()
+        self._send = action_sender(self.policy)
+        with replaced(self.env, reset=lambda: self._last_obs):
+            return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def _reset_env(self) -> Tensor:
+        """With the seed that the VecEnv was last given, or a drawn one. Returns which episodes are cut short."""
+        base = self._own_env.unwrapped
+        seed = base._seeds[0]
+        self._last_obs = self._checked_env.reset(
+            first_seed(np.random.randint(2**31), Purpose.TRAINING) if seed is None else seed
+        )
+        base._reset_seeds()
+        return self._checked_env.stagger()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_source", "_send", "_gradient_mirrors", "ledger", "_last_obs"]
+        return [
+            *super()._excluded_save_params(),
+            "controller",
+            "_checked_env",
+            "_send",
+            "_gradient_mirrors",
+            "_last_obs",
+        ]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", "cost_critic", "cost_optimizer", "dual"], []

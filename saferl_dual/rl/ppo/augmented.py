@@ -9,16 +9,15 @@ from typing import Any
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from saferl_dual.dual import Fixed
+from saferl_dual.envs.batched import Observation
 from saferl_dual.errors import InputError
-from saferl_dual.rl.features import Standardize, WithMultipliers
-from saferl_dual.rl.forward import has_fixed_features
+from saferl_dual.rl.features import WithMultipliers, extractor_for
+from saferl_dual.rl.policy import has_fixed_features
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
-from saferl_dual.rl.sources import Observation
 
 USUAL_RANGE = (0.3, 100.0)
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53)
@@ -33,8 +32,10 @@ def conditioned(
     policy_kwargs: Mapping[str, Any], space: spaces.Space, count: int, span: tuple[float, ...]
 ) -> dict[str, Any]:
     """The arguments of the same policy, with `count` multipliers among its features."""
-    usual = {spaces.Box: Standardize, spaces.Dict: CombinedExtractor}.get(type(space), FlattenExtractor)
-    inner = policy_kwargs.get("features_extractor_class", usual), policy_kwargs.get("features_extractor_kwargs") or {}
+    inner = (
+        policy_kwargs.get("features_extractor_class", extractor_for(space)),
+        policy_kwargs.get("features_extractor_kwargs") or {},
+    )
     arguments = {"inner": inner, "count": count, "span": span}
     return {**policy_kwargs, "features_extractor_class": WithMultipliers, "features_extractor_kwargs": arguments}
 
@@ -68,7 +69,7 @@ class AugmentedPPO(LagrangianPPO):
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Each episode has a λ of its own, evenly spread on a logarithmic scale. It changes between rollouts."""
-        episodes = torch.arange(self.n_envs, device=self.device) + self.n_envs * self.ledger.finished
+        episodes = torch.arange(self.n_envs, device=self.device) + self.n_envs * self.controller.statistics.finished
         # Multiples of irrational numbers fill a cube evenly, and leave nothing more to save in a checkpoint.
         steps = torch.tensor(_PRIMES[: len(self.requirements)], dtype=torch.float64, device=self.device).sqrt()
         self._codes = (2 * (episodes[:, None] * steps).frac() - 1).float()
@@ -79,10 +80,10 @@ class AugmentedPPO(LagrangianPPO):
         features[:, -len(self.requirements) :] = self._codes[envs]
         return features
 
-    def _mix(self, advantages: Tensor) -> Tensor:
+    def _multipliers(self) -> Tensor:
         extractor = self.policy.features_extractor
         assert isinstance(extractor, WithMultipliers)
-        return advantages[..., 0] - (advantages[..., 1:] * extractor.decode(self._codes)).sum(-1)
+        return extractor.decode(self._codes)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_codes"]

@@ -4,28 +4,41 @@ It gives the weights that SB3's update gives, which the tests check. It is here 
 through numpy, repeats the fixed feature transforms, and brings five numbers to the host for each minibatch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
-from saferl_dual.rl.forward import distribution_of, features_of, value_of
-from saferl_dual.rl.policy import ScaledPolicy
-from saferl_dual.rl.sources import map_observation
+from saferl_dual.envs.spaces import map_observation
+from saferl_dual.rl.costs import CostCritic
+from saferl_dual.rl.policy import ScaledPolicy, distribution_of, features_of, value_of
+from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.symmetry import Mirror
-
-if TYPE_CHECKING:
-    from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 
 _COLUMNS = ("actions", "log_probs", "advantages", "values", "returns", "context", "cost_returns", "cost_weights")
 
 
-def _minibatches(steps: int, envs: int, size: int, epochs: int, device: torch.device) -> Iterator[Tensor]:
-    """Rows of the flattened [T, N] rollout. SB3 shuffles [N, T] with numpy, and on the CPU this draws the same."""
-    rows = torch.arange(steps * envs, device=device).view(steps, envs).T.flatten()
+class UpdateSettings(NamedTuple):
+    """PPO's, with the schedules at their present values."""
+
+    batch_size: int
+    n_epochs: int
+    clip_range: float
+    clip_range_vf: float | None
+    normalize_advantage: bool
+    ent_coef: float
+    vf_coef: float
+    target_kl: float | None
+    bfloat16: bool
+
+
+def _minibatches(rows: Tensor, size: int, epochs: int) -> Iterator[Tensor]:
+    """SB3 shuffles with numpy, and on the CPU this draws the same."""
+    device = rows.device
     for _ in range(epochs):
         if device.type == "cpu":
             order = torch.from_numpy(np.random.permutation(len(rows)))
@@ -34,7 +47,7 @@ def _minibatches(steps: int, envs: int, size: int, epochs: int, device: torch.de
         yield from rows.index_select(0, order).split(size)
 
 
-class _Descent:
+class Descent:
     """An optimiser whose gradients lie in one vector, where clipping or mirroring them is a single operation."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, max_norm: float, mirror: Mirror | None) -> None:
@@ -57,27 +70,31 @@ def _divergence(log_ratio: Tensor) -> Tensor:
     return (log_ratio.expm1() - log_ratio).mean()
 
 
-def ppo_update(model: "LagrangianPPO", clip: float, value_clip: float | None) -> dict[str, Tensor]:
-    """Run the epochs on the model's rollout, and return the statistics of the last minibatch."""
-    policy, rollout = model.policy, model.rollout
+def ppo_update(
+    policy: ActorCriticPolicy,
+    cost_critic: CostCritic,
+    descents: Sequence[Descent],
+    rollout: Rollout,
+    settings: UpdateSettings,
+) -> dict[str, Tensor]:
+    """Run the epochs on the rollout, and return the statistics of the last minibatch."""
     inputs = map_observation(lambda part: part[:-1].flatten(0, 1), rollout.inputs)
     table = [getattr(rollout, name).flatten(0, 1) for name in _COLUMNS]
-    optimizers = zip((policy.optimizer, model.cost_optimizer), model._gradient_mirrors, strict=True)
-    descents = [_Descent(optimizer, model.max_grad_norm, mirror) for optimizer, mirror in optimizers]
+    clip, value_clip = settings.clip_range, settings.clip_range_vf
 
-    for rows in _minibatches(model.n_steps, model.n_envs, model.batch_size, model.n_epochs, model.device):
+    for rows in _minibatches(rollout.rows, settings.batch_size, settings.n_epochs):
         actions, old_log_probs, advantages, old_values, returns, context, cost_returns, cost_weights = (
             column.index_select(0, rows) for column in table
         )
         batch = map_observation(lambda part, rows=rows: part.index_select(0, rows), inputs)
         # Only the layers run in bfloat16. Weights, probabilities and losses stay in float32.
-        with torch.autocast(model.device.type, torch.bfloat16) if model.bfloat16 else nullcontext():
+        with torch.autocast(rows.device.type, torch.bfloat16) if settings.bfloat16 else nullcontext():
             actor_features, critic_features = features_of(policy, batch)
             distribution = distribution_of(policy, actor_features)
             values = value_of(policy, critic_features).float()
-            cost_values = model.cost_critic(critic_features.detach(), context).float()
+            cost_values = cost_critic(critic_features.detach(), context).float()
 
-        if model.normalize_advantage and len(rows) > 1:
+        if settings.normalize_advantage and len(rows) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         log_probs, entropy = distribution.log_prob(actions), distribution.entropy()
         log_ratio = log_probs - old_log_probs
@@ -88,10 +105,10 @@ def ppo_update(model: "LagrangianPPO", clip: float, value_clip: float | None) ->
             values = old_values + (values - old_values).clamp(-value_clip, value_clip)
         value_loss = nn.functional.mse_loss(values, returns)
         cost_loss = (cost_weights * (cost_values - cost_returns) ** 2).mean()
-        if model.target_kl is not None and _divergence(log_ratio) > 1.5 * model.target_kl:
+        if settings.target_kl is not None and _divergence(log_ratio) > 1.5 * settings.target_kl:
             break
 
-        loss = policy_loss + model.ent_coef * entropy_loss + model.vf_coef * value_loss
+        loss = policy_loss + settings.ent_coef * entropy_loss + settings.vf_coef * value_loss
         if isinstance(policy, ScaledPolicy):
             loss = loss + policy.overshoot(distribution)
         # The cost critic shares no weight with the policy, so one backward pass serves both.

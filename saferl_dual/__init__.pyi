@@ -1,0 +1,23 @@
+from .envs.batched import BatchedEnv as BatchedEnv
+from .envs.batched import Step as Step
+from .envs.native import NativeVecEnv as NativeVecEnv
+from .envs.native import NativeVectorEnv as NativeVectorEnv
+from .envs.wrappers import ActionRepeat as ActionRepeat
+from .errors import InputError as InputError
+from .evaluation.calibration import OnlineDual as OnlineDual
+from .evaluation.calibration import calibrate as calibrate
+from .evaluation.certificate import Certificate as Certificate
+from .evaluation.certificate import certify as certify
+from .evaluation.selection import KeepBestFeasible as KeepBestFeasible
+from .rl.costs import CostShaping as CostShaping
+from .rl.ppo.algorithm import LagrangianPPO as LagrangianPPO
+from .rl.ppo.augmented import AugmentedPPO as AugmentedPPO
+from .rl.requirements import Chance as Chance
+from .rl.requirements import CVaR as CVaR
+from .rl.requirements import MeanCost as MeanCost
+from .storage.weights import load_policy as load_policy
+from .workflows.check import check as check
+from .workflows.export import export as export
+from .workflows.train import train as train
+
+__version__: str
