@@ -58,7 +58,7 @@ def _add_contact(task: Record, world: Record, first: int, second: int, meeting: 
         x, y = _row_direction(world, contact, row)
         speed = _speed(world, second, x, y, _lever(world, contact, second, x, y))
         speed -= _speed(world, first, x, y, _lever(world, contact, first, x, y))
-        world.all_requirements[contact, row] = speed - task.timestep * (_STIFFNESS * meeting.gap + _DAMPING * speed)
+        world.target_speed[contact, row] = speed - task.timestep * (_STIFFNESS * meeting.gap + _DAMPING * speed)
         world.impulse[contact, row] = 0.0
 
 
@@ -101,7 +101,7 @@ def _solve_row(task: Record, world: Record, contact: int, row: int) -> None:
 
     speed = _speed(world, second, x, y, second_lever) - _speed(world, first, x, y, first_lever)
     impulse = world.impulse[contact, row]
-    change = max((world.all_requirements[contact, row] - speed - softness * impulse) / (mobility + softness), -impulse)
+    change = max((world.target_speed[contact, row] - speed - softness * impulse) / (mobility + softness), -impulse)
     world.impulse[contact, row] += change
     world.vx[first] -= change * first_x
     world.vy[first] -= change * first_y

@@ -50,7 +50,7 @@ WORLD = _record(
     ("in_previous in_own in_next", "f4", _SLOTS),
     ("first second", "i8", MAX_CONTACTS),
     ("normal_x normal_y point_x point_y", "f8", MAX_CONTACTS),
-    ("wanted impulse", "f8", (MAX_CONTACTS, 3)),
+    ("target_speed impulse", "f8", (MAX_CONTACTS, 3)),
     ("part_cost part_clearance", "f4", _MAX_COST_PARTS),
 )
 _LASTING = WORLD.names[: WORLD.names.index("free")] if WORLD.names else ()
