@@ -1,24 +1,32 @@
-"""From TOML tables to frozen dataclasses, with errors that name the key."""
+"""From TOML tables to frozen dataclasses. Pydantic checks them, and an error names the key."""
 
 import math
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, field, fields, is_dataclass
+from functools import cache
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from saferl_dual.errors import InputError, check_choice, unknown
+import numpy as np
+from charset_normalizer import from_bytes
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, create_model
+
+from saferl_dual.errors import InputError, unknown
 
 Settings = TypeVar("Settings")
 _MAX_FILE_BYTES = 1_000_000
-_KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a finite number",
-    str: "text in quotes",
-    tuple: "a list",
-    dict: "a table",
+# By the type of pydantic's error.
+_EXPECTED = {
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "float_type": "a finite number",
+    "finite_number": "a finite number",
+    "string_type": "text in quotes",
+    "tuple_type": "a list",
+    "dict_type": "a table",
+    "model_type": "a table",
 }
 
 
@@ -35,68 +43,102 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
-        if len(content) > _MAX_FILE_BYTES:
-            raise InputError(f"{path} is over {_MAX_FILE_BYTES:,} bytes, which is too large for a config.")
-        # Windows editors write a byte-order mark, and PowerShell writes UTF-16.
-        return tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.args[2]}). Save it as UTF-8.") from error
+    if len(content) > _MAX_FILE_BYTES:
+        raise InputError(f"{path} is over {_MAX_FILE_BYTES:,} bytes, which is too large for a config.")
+    # Windows editors write a byte-order mark, and PowerShell writes UTF-16. A config need not look like prose.
+    if (text := from_bytes(content, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()) is None:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    try:
+        return tomllib.loads(str(text))
     except (ValueError, RecursionError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 
 
-def build(kind: type[Settings], table: Mapping[str, Any], prefix: str = "", outer: Collection[str] = ()) -> Settings:
+def build(kind: type[Settings], table: Mapping[str, Any]) -> Settings:
     """An instance of the dataclass `kind`. An unknown key is an error."""
-    known = {entry.name: entry for entry in fields(kind)}  # type: ignore[arg-type]
-    hints = get_type_hints(kind)
-    for key in sorted(table.keys() - known.keys()):
-        if key in outer:
-            raise InputError(f"The config key {key!r} belongs at the top, above the first [table].")
-        raise _unknown_key(prefix, key, hints)
-    for name, entry in known.items():
-        if name not in table and entry.default is MISSING and entry.default_factory is MISSING:
-            raise InputError(f"No {prefix}{name} is given. Set it in the config, or on the command line.")
-    return kind(
-        **{key: _convert(prefix + key, value, hints[key], known[key].metadata, known) for key, value in table.items()}
-    )
+    try:
+        return _adapter(kind).validate_python(table)  # type: ignore[arg-type]
+    except ValidationError as failure:
+        # A misspelt key comes first, since it explains a missing one.
+        raise _explained(kind, min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")) from None
 
 
-def _unknown_key(prefix: str, key: str, hints: Mapping[str, Any]) -> InputError:
-    for section, hint in hints.items():
-        inner = _without_none(hint)
-        if is_dataclass(inner) and key in get_type_hints(inner):
-            return InputError(f"The config key {key!r} belongs in the table [{prefix}{section}].")
-    return unknown(f"config key in [{prefix[:-1]}]:" if prefix else "config key", key, hints)
+@cache
+def _adapter(kind: type) -> TypeAdapter:
+    return TypeAdapter(_strict(kind, {}))
 
 
-def _without_none(hint: Any) -> Any:
-    return next(part for part in get_args(hint) if part is not NoneType) if isinstance(hint, UnionType) else hint
-
-
-def _convert(name: str, value: Any, hint: Any, limits: Mapping[str, Any], outer: Collection[str] = ()) -> Any:
-    hint = _without_none(hint)
-    kind = dict if is_dataclass(hint) else get_origin(hint) or hint
-    if kind is int and isinstance(value, float) and value.is_integer():
-        value = int(value)
-    elif kind is float and type(value) is int and abs(value) < 2**63:
-        value = float(value)
-    elif kind is tuple and isinstance(value, list):
-        value = tuple(value)
-    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
-        raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}.")
-
-    if is_dataclass(hint) and isinstance(hint, type):
-        return build(hint, value, f"{name}.", outer)
-    if kind is tuple:
-        return tuple(_convert(name, item, get_args(hint)[0], limits) for item in value)
-    if kind is dict:
-        return {key: _convert(f"{name}.{key}", item, get_args(hint)[1], limits) for key, item in value.items()}
+def _strict(hint: Any, limits: Mapping[str, Any]) -> Any:
+    """The type for pydantic. A field's limits apply to each value inside it, and no bool or text is a number."""
+    origin, inner = get_origin(hint), get_args(hint)
+    if isinstance(hint, type) and is_dataclass(hint):
+        hints, keys = get_type_hints(hint), dict[str, Any]()
+        for entry in fields(hint):
+            is_required = entry.default is MISSING and entry.default_factory is MISSING
+            keys[entry.name] = _strict(hints[entry.name], entry.metadata), ... if is_required else None
+        model = create_model(hint.__name__, __config__={"extra": "forbid"}, **keys)
+        return Annotated[model, AfterValidator(lambda got: hint(**{k: v for k, v in got if k in got.model_fields_set}))]
+    if origin is UnionType:
+        return _strict(inner[0], limits) | None
+    if origin is tuple:
+        return origin[_strict(inner[0], limits), ...]
+    if origin is dict:
+        return origin[str, _strict(inner[1], limits)]
     if "choices" in limits:
-        check_choice(name, value, limits["choices"])
-    if "range" in limits and not limits["range"][0] <= value <= limits["range"][1]:
-        raise InputError("{} must be from {:,} to {:,}, not {!r}.".format(name, *limits["range"], value))
-    return value
+        return Literal[limits["choices"]]
+    least, most = limits.get("range", (None, None))
+    checks = Field(strict=True, ge=least, le=most, allow_inf_nan=False if hint is float else None)
+    return Annotated[hint, checks, BeforeValidator(_whole if hint is int else _plain)]
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _whole(value: Any) -> Any:
+    """TOML's 1e6 is a float."""
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else _plain(value)
+
+
+def _field_at(hint: Any, path: Sequence[str | int]) -> tuple[Any, Mapping[str, Any]]:
+    """The type and the limits at the end of these keys and list positions."""
+    limits: Mapping[str, Any] = {}
+    for key in path:
+        if is_dataclass(hint):
+            hint, limits = get_type_hints(hint)[str(key)], next(e.metadata for e in fields(hint) if e.name == key)
+        else:
+            hint = get_args(hint)[1 if get_origin(hint) is dict else 0]
+        hint = get_args(hint)[0] if isinstance(hint, UnionType) else hint
+    return hint, limits
+
+
+def _explained(kind: type, error: Mapping[str, Any]) -> Exception:
+    path, value = error["loc"], error["input"]
+    name = ".".join(key for key in path if isinstance(key, str))
+    match error["type"]:
+        case "value_error":
+            # From a dataclass's own `__post_init__`.
+            return error["ctx"]["error"]
+        case "extra_forbidden":
+            return _unknown_key(kind, path[:-1], path[-1])
+        case "missing":
+            return InputError(f"No {name} is given. Set it in the config, or on the command line.")
+        case "literal_error":
+            return unknown(name, value, _field_at(kind, path)[1]["choices"])
+        case "greater_than_equal" | "less_than_equal":
+            expected = "from {:,} to {:,}".format(*_field_at(kind, path)[1]["range"])
+        case other:
+            expected = _EXPECTED.get(other, f"valid ({error['msg']})")
+    return InputError(f"{name} must be {expected}, not {value!r}.")
+
+
+def _unknown_key(kind: type, table: Sequence[str], key: str) -> InputError:
+    if len(table) == 1 and key in get_type_hints(kind):
+        return InputError(f"The config key {key!r} belongs at the top, above the first [table].")
+    known = get_type_hints(_field_at(kind, table)[0])
+    for path in ([*table, section] for section in known):
+        if is_dataclass(inner := _field_at(kind, path)[0]) and key in get_type_hints(inner):
+            return InputError(f"The config key {key!r} belongs in the table [{'.'.join(path)}].")
+    return unknown(f"config key in [{'.'.join(table)}]:" if table else "config key", key, known)

@@ -3,6 +3,7 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tomli_w
 from hypothesis import given, settings
@@ -40,6 +41,13 @@ def test_a_stored_config_is_complete(load):
     config = load_config(TASK, delta=0.01)
     assert build(Config, tomllib.loads(config.to_toml())) == config == load(config.to_toml())
     assert load(config.to_toml(), delta=0.2).target > 0.1
+
+
+def test_python_values_build_the_config_that_toml_does():
+    policy = {"hidden": np.array([8, 8]), "action_scale": (1, np.float32(0.5)), "mirror": np.False_}
+    given = {"task": TASK, "delta": np.float64(0.05), "seed": np.int64(3), "steps": np.float32(1e6), "penalty": None}
+    text = HEAD + "seed = 3\nsteps = 1e6\n[policy]\nhidden = [8, 8]\naction_scale = [1, 0.5]\nmirror = false"
+    assert repr(build(Config, given | {"policy": policy})) == repr(build(Config, tomllib.loads(text)))
 
 
 SCALARS = st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8)
@@ -91,6 +99,15 @@ def test_the_examples_load(path):
         (HEAD + "[ppo]\nseed = 4", "belongs at the top"),
         (HEAD + "ppo = 3", "ppo must be a table"),
         (HEAD + "seed = true", "seed must be a whole number"),
+        (HEAD + "seed = 1.5", "seed must be a whole number"),
+        (HEAD + "penalty = true", "penalty must be a finite number"),
+        (HEAD + "augmented = 1", "augmented must be true or false"),
+        (HEAD + "[policy]\nhidden = [64, 0]", "policy.hidden must be from 1 to 4,096, not 0"),
+        (HEAD + "[policy]\nhidden = '64'", "policy.hidden must be a list"),
+        (HEAD + "[policy]\nactivation = 'rellu'", "Unknown policy.activation 'rellu'. Did you mean 'relu'"),
+        (HEAD + "[course.objects.hazards]\nplaces = [[0, 99]]", "hazards.places must be from -50 to 50"),
+        (HEAD + "[requirements.a]\nbond = 0.1", r"in \[requirements.a\]: 'bond'. Did you mean 'bound'"),
+        (HEAD + "[requirements.a]", "No requirements.a.bound is given"),
         (HEAD + "format = 99", "Upgrade"),
         (HEAD + "target = 0.1", "must not pass δ"),
         (HEAD + "[ppo]\ngamma = nan", "finite"),
