@@ -173,6 +173,8 @@ def _add_supervised(add: Add) -> None:
     solve.add_argument("config", type=Path, metavar="CONFIG.toml")
     solve.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder (default: one under runs/)")
 
+    for command in (fair, predict):
+        command.add_argument("--encoding", metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or cp1252)")
     for command in (fair, solve):
         command.add_argument("--seed", type=whole_number, help="default: 0")
         command.add_json()

@@ -54,7 +54,8 @@ def _fairness(result: Mapping[str, Any]) -> Iterator[str]:
 
 
 def predict(arguments: Namespace) -> tuple[str, int]:
-    return f"Wrote {predict_rows(arguments.model, arguments.file, arguments.out, _note):,} rows to {arguments.out}.", 0
+    rows = predict_rows(arguments.model, arguments.file, arguments.out, _note, arguments.encoding)
+    return f"Wrote {rows:,} rows to {arguments.out}.", 0
 
 
 def solve(arguments: Namespace) -> tuple[str, int]:

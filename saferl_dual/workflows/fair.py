@@ -52,6 +52,7 @@ class Request:
     confidence: float = 0.95
     seed: int = 0
     out: Path | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         check_probability("--bound", self.bound)
@@ -73,7 +74,7 @@ class _Rows:
 def _prepare(request: Request, on_note: Note) -> tuple[int, _Rows, _Rows, Scorer]:
     """The number of labelled rows, the training and test rows, and a scorer that lacks only its weights."""
     expected = [request.label, *request.group]
-    table = read_table(request.file, expected)
+    table = read_table(request.file, expected, request.encoding)
     if len({table.index(name) for name in expected}) < len(expected):
         raise InputError("--label and each --group must name different columns.")
     classes = choose_classes(label := Column.of(table, request.label), request.positive)
@@ -100,7 +101,7 @@ def _prepare(request: Request, on_note: Note) -> tuple[int, _Rows, _Rows, Scorer
 
     every = test = rows_of(table, labels)
     if request.test:
-        table = read_table(request.test, expected)
+        table = read_table(request.test, expected, request.encoding)
         test = rows_of(table, labels_of(Column.of(table, request.label), classes, on_note))
         tested = np.flatnonzero(test.y >= 0)
     return len(labelled), every[learned], test[tested], Scorer(features, list(classes.values()), [], 0.0)

@@ -86,6 +86,10 @@ def test_rare_groups_hidden_groups_and_formulas(cli, tmp_path):
         (ROWS, ["--label", "region"], "different columns"),
         (ROWS, ["--positive", "maybe"], "Unknown class 'maybe'"),
         (ROWS, ["--bound", 5], "--bound must be a probability"),
+        (ROWS, ["--encoding", "klingon"], "Unknown encoding 'klingon'"),
+        (ROWS, ["--encoding", "hex"], "Unknown encoding 'hex'"),
+        ([*ROWS, ["é", *ROWS[1][1:]]], ["--encoding", "ascii"], "not in the encoding ascii"),
+        ([*ROWS, ["\0", *ROWS[1][1:]]], [], "not a text file"),
         (ROWS, ["--merge-rare", 999], "Lower --merge-rare"),
         ([row for row in ROWS if row[-1] != "no"], [], "only one class"),
         ([row for row in ROWS if row[0] in ("region", "west")], [], "only one group"),
@@ -124,6 +128,23 @@ def test_other_ways_to_write_a_column(cli, tmp_path, name, clean, messy):
         json.loads(cli("fair", saved(tmp_path, changed(name, each)), *FLAGS, "--json")[1]) for each in (clean, messy)
     )
     assert first["test"] == second["test"]
+
+
+def test_another_encoding_is_named(cli, tmp_path):
+    rows = changed("region", lambda _, x: x.replace("north", "север"))
+    (path := tmp_path / "rows.csv").write_bytes(text_of(rows).encode("cp1251"))
+    out = cli("fair", path, *FLAGS, "--test", path, "--encoding", "cp1251", "--json", "--out", tmp_path / "model")[1]
+    assert "север" in [each["group"] for each in json.loads(out)["test"]["groups"]]
+    assert cli("predict", tmp_path / "model", path, "--encoding", "cp1251", "--out", tmp_path / "out.csv")[0] == 0
+    assert [row[:-1] for row in csv.reader((tmp_path / "out.csv").open(encoding="utf-8-sig"))] == rows
+
+
+@pytest.mark.parametrize(("saved_as", "named"), [("utf-8", None), ("utf-8-sig", None), ("utf-8-sig", "UTF8")])
+@pytest.mark.parametrize("cell", ["é", "±§°", "ÉÉÈ", "№ 5€", "# coding: cp1252 ü"])
+def test_utf8_is_never_taken_for_a_code_page(tmp_path, cell, saved_as, named):
+    (tmp_path / "a.csv").write_bytes(text_of([["a", "b"], *[[cell, cell]] * 9]).encode(saved_as))
+    table = read_table(tmp_path / "a.csv", encoding=named)
+    assert (table.names, next(table.rows())) == (["a", "b"], (cell, cell))
 
 
 def test_one_wild_number_does_not_drown_its_column(cli, tmp_path):

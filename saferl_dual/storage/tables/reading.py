@@ -4,6 +4,7 @@ import codecs
 import csv
 import gzip
 import io
+import math
 import re
 import unicodedata
 import zlib
@@ -14,12 +15,16 @@ from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+from charset_normalizer import from_bytes
 
 from saferl_dual.errors import InputError, unknown
 
 MAX_BYTES = 1_000_000_000
 MAX_COLUMNS = 2000
 MAX_CELLS = 100_000_000
+# The last is what Excel's plain "CSV" is in the West.
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
+_ENCODING_ADVICE = "Save it as CSV UTF-8, or give `fair` and `predict` its --encoding."
 _SEPARATORS = ",;\t|"
 _HEAD_ROWS = 200
 _ROWS_AT_ONCE = 20_000
@@ -74,16 +79,12 @@ def _content(path: Path) -> bytes:
 
 
 def _encoding(path: Path, content: bytes) -> str:
-    if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    if b"\0" in content:
-        raise InputError(f"{path} is not a text file. In a spreadsheet, save it as CSV UTF-8.")
-    try:
-        content.isascii() or content.decode()
-    except UnicodeDecodeError:
-        # What Excel's plain "CSV" is in the West.
-        return "cp1252"
-    return "utf-8-sig"
+    # A table is not prose, so none is ruled out for how its text looks, and the order of the list decides.
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    possible = {each.encoding for each in matches}
+    if not possible or (b"\0" in content and "utf_16" not in possible):
+        raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. {_ENCODING_ADVICE}")
+    return min(possible, key=_ENCODINGS.index)
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -113,10 +114,15 @@ def _layout(head: Sequence[str], expected: set[str]) -> tuple[str, int]:
     return best[1:]
 
 
-def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
+def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = None) -> Table:
     """Titles, empty rows and empty columns with no name are left out. `expected` names help to find the header."""
     content = _content(path)
-    text = io.TextIOWrapper(io.BytesIO(content), encoding := _encoding(path, content), newline="")
+    encoding = encoding or _encoding(path, content)
+    try:
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig" if is_utf8 else encoding, newline="")
+    except LookupError as error:
+        raise InputError(f"Unknown encoding {encoding!r}. Give a name such as utf-8, cp1251 or shift_jis.") from error
     reader = csv.reader([])
     try:
         separator, above = _layout(head := list(islice(text, _HEAD_ROWS)), set(map(folded, expected)))
@@ -137,7 +143,7 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
                 raise InputError(f"{path} has over {MAX_CELLS:,} cells, which is the limit. Give a sample of its rows.")
             blocks.append([np.array([row[k] for _, row in kept], _TEXT) for k in range(len(header))])
     except UnicodeError as error:
-        raise InputError(f"{path} is in an encoding that is not known. Save it as CSV UTF-8.") from error
+        raise InputError(f"{path} is not in the encoding {encoding}. {_ENCODING_ADVICE}") from error
     except csv.Error as error:
         raise InputError(
             f"{path} cannot be read as CSV at line {max(1, reader.line_num)}: {error}. Check its quotes."
@@ -151,14 +157,7 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
         if name or np.strings.str_len(np.strings.strip(column)).any():
             names.append(name)
             columns.append(column)
-    return Table(
-        path,
-        names,
-        columns,
-        np.array(lines),
-        separator,
-        encoding == "utf-8-sig" and not content.startswith(codecs.BOM_UTF8),
-    )
+    return Table(path, names, columns, np.array(lines), separator, is_utf8 and not content.startswith(codecs.BOM_UTF8))
 
 
 def _fitted(path: Path, line: int, row: list[str], header: list[str]) -> list[str]:
