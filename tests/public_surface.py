@@ -12,8 +12,8 @@ from saferl_dual.evaluation.agent import Agent
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.stats.verdicts import TestResult
-from saferl_dual.supervised.groups import Audit, GroupRate
-from saferl_dual.supervised.manifold import Smoothed
+from saferl_dual.supervised.fairness.groups import Audit, GroupRate
+from saferl_dual.supervised.manifold.fit import Smoothed
 from saferl_dual.supervised.requirements import Require, Status
 from saferl_dual.supervised.solution import Check, HeldOut
 from saferl_dual.workflows.solve import problem_names

@@ -1,13 +1,13 @@
 """Supervised learning under requirements, on the same dual core and statistics as reinforcement learning."""
 
-from saferl_dual.supervised.fairness import FairClassifier
+from saferl_dual.supervised.fairness.classifier import FairClassifier
 from saferl_dual.supervised.invariance import train_invariant, worst_transformed
-from saferl_dual.supervised.kernels import KernelMachine, soft_path
-from saferl_dual.supervised.manifold import fit_smooth
-from saferl_dual.supervised.pde import Condition, gradient, solve_pde, worst_residual
+from saferl_dual.supervised.kernels.machine import KernelMachine, soft_path
+from saferl_dual.supervised.manifold.fit import fit_smooth
+from saferl_dual.supervised.pde.sines import SineNetwork
+from saferl_dual.supervised.pde.solver import Condition, gradient, solve_pde, worst_residual
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.robustness import attack, train_robust
-from saferl_dual.supervised.sines import SineNetwork
 from saferl_dual.supervised.solution import Solution
 from saferl_dual.supervised.sparse import SparseFunctionalClassifier
 from saferl_dual.supervised.trainer import quasi_newton, train

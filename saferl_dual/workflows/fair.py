@@ -22,8 +22,8 @@ from saferl_dual.storage.tables.features import (
     labels_of,
 )
 from saferl_dual.storage.tables.reading import Table, read_table
-from saferl_dual.supervised.fairness import FairClassifier
-from saferl_dual.supervised.groups import Audit
+from saferl_dual.supervised.fairness.classifier import FairClassifier
+from saferl_dual.supervised.fairness.groups import Audit
 from saferl_dual.workflows.predict import Scorer
 
 RESULT = "result.json"

@@ -12,7 +12,7 @@ from saferl_dual.storage.archive import pack_tree, read_tree
 from saferl_dual.storage.files import check_new, reading, write_output
 from saferl_dual.storage.tables.features import Feature, Note, encode
 from saferl_dual.storage.tables.reading import read_table, to_csv
-from saferl_dual.supervised.fair_problem import scores_of
+from saferl_dual.supervised.fairness.problem import scores_of
 
 MODEL = "model.safetensors"
 PREDICTION = "prediction"

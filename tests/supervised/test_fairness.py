@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from saferl_dual.errors import InputError
 from saferl_dual.supervised import FairClassifier
-from saferl_dual.supervised.groups import Groups
+from saferl_dual.supervised.fairness.groups import Groups
 
 
 def people(seed, count=4000, shares=(0.5, 0.35, 0.15)):

@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from saferl_dual.errors import InputError
 from saferl_dual.supervised import KernelMachine, soft_path
-from saferl_dual.supervised.green import sobolev_kernel
+from saferl_dual.supervised.kernels.green import sobolev_kernel
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.uniform(0, 4, (30, 2)), RNG.uniform(0, 4, (20, 2))

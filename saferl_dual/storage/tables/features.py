@@ -11,7 +11,7 @@ from scipy import sparse
 from saferl_dual.errors import InputError, unknown
 from saferl_dual.storage.tables.cells import Column
 from saferl_dual.storage.tables.reading import Table, folded
-from saferl_dual.supervised.groups import MISSING
+from saferl_dual.supervised.fairness.groups import MISSING
 
 MAX_FEATURES = 5000
 MAX_CATEGORIES = 200

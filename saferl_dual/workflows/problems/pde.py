@@ -7,8 +7,8 @@ import torch
 
 from saferl_dual.errors import InputError
 from saferl_dual.recipes.schema import among, within
-from saferl_dual.supervised.pde import FORMS, RULE, solve_pde, worst_residual
-from saferl_dual.supervised.sines import SineNetwork
+from saferl_dual.supervised.pde.sines import SineNetwork
+from saferl_dual.supervised.pde.solver import FORMS, RULE, solve_pde, worst_residual
 from saferl_dual.viz.figures import figure
 from saferl_dual.workflows.problems.parts.equations import convection, helmholtz, reaction_diffusion
 from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress

@@ -9,8 +9,8 @@ import torch
 from scipy.interpolate import RegularGridInterpolator
 from torch import Tensor
 
-from saferl_dual.supervised.pde import Condition, Residual, gradient
-from saferl_dual.supervised.sines import Domain
+from saferl_dual.supervised.pde.sines import Domain
+from saferl_dual.supervised.pde.solver import Condition, Residual, gradient
 
 _VISCOSITY, _GROWTH = 3.0, 5.0
 

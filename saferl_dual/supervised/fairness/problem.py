@@ -10,7 +10,7 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from saferl_dual.supervised.groups import Groups
+from saferl_dual.supervised.fairness.groups import Groups
 from saferl_dual.supervised.trainer import Values
 
 _ENTRIES_AT_ONCE = 2**20

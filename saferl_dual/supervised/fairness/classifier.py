@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from saferl_dual.dual import PI
 from saferl_dual.errors import InputError, check_amount, check_count, check_probability
 from saferl_dual.supervised.classes import BinaryClassifier, two_classes
-from saferl_dual.supervised.fair_problem import FairProblem, Network, dense, scores_of
-from saferl_dual.supervised.groups import Audit, Groups
+from saferl_dual.supervised.fairness.groups import Audit, Groups
+from saferl_dual.supervised.fairness.problem import FairProblem, Network, dense, scores_of
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.trainer import seeded, train
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from saferl_dual.dual import Augmented
 from saferl_dual.errors import InputError, check_amount, check_count
 from saferl_dual.supervised.batches import as_tensor
-from saferl_dual.supervised.graph import FreeValues, neighbour_graph
+from saferl_dual.supervised.manifold.graph import FreeValues, neighbour_graph
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.solution import Solution
 from saferl_dual.supervised.trainer import quasi_newton, train

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from saferl_dual.errors import InputError, check_amount
 from saferl_dual.hardware import usable_memory
-from saferl_dual.supervised.general_kernels import through_the_dual
-from saferl_dual.supervised.green import sobolev_kernel
+from saferl_dual.supervised.kernels.general import through_the_dual
+from saferl_dual.supervised.kernels.green import sobolev_kernel
 
 _ENTRIES_AT_ONCE = 2**18
 # Relative to the largest label, how far a hard point may be missed.

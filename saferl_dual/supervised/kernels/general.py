@@ -16,7 +16,7 @@ from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.trainer import quasi_newton, train
 
 if TYPE_CHECKING:
-    from saferl_dual.supervised.kernels import KernelMachine
+    from saferl_dual.supervised.kernels.machine import KernelMachine
 
 _MAX_POINTS = 4000
 _DUAL_STEPS = 25

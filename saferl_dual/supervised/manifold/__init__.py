@@ -1,0 +1,1 @@
+"""Semi-supervised learning under a Lipschitz bound along the data."""

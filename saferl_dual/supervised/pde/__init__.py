@@ -1,0 +1,1 @@
+"""Differential equations, solved by a network under a bound on the residual."""
