@@ -18,7 +18,7 @@ from pytest import approx
 from saferl_dual.envs.safety_gym.fidelity import DISAGREEING, native_warnings
 from saferl_dual.recipes.config import Config
 from saferl_dual.sim.safety_gym.tasks import TASKS
-from saferl_dual.workflows.problems.parts.shared import Common
+from saferl_dual.workflows.problems.common import Common
 from saferl_dual.workflows.solve import problem_names
 from scripts.result_tables import read, risks_disagree
 from tests.conftest import ROOT

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,9 +10,6 @@ from matplotlib.figure import Figure
 from saferl_dual.stats.binomial import lower_bound, upper_bound
 from saferl_dual.viz.figures import BLUE, GREY, ORANGE, RED, figure, logarithmic
 from saferl_dual.viz.sentences import point_name
-
-if TYPE_CHECKING:
-    from saferl_dual.supervised.solution import Check
 
 _CURVE_POINTS = 120
 _BINS = 10
@@ -89,15 +86,3 @@ def calibration_chart(expected: np.ndarray, came: np.ndarray) -> Figure:
         axes.plot([0, top], [0, top], color=GREY, linestyle=":")
         axes.set(xlabel="Chance that the critic gave", ylabel="Share with a collision after")
     return drawn
-
-
-def draw_checks(axes: Sequence[Any], checks: Sequence["Check"]) -> None:
-    """A supervised training's requirements against their bounds, and their λ, on two axes."""
-    (left, right), steps = axes, [check.step for check in checks]
-    for name, last in checks[-1].constraints.items():
-        [line] = left.plot(steps, [check.constraints[name].value for check in checks], label=name)
-        left.axhline(last.bound, color=line.get_color(), linestyle="--", linewidth=1)
-        right.plot(steps, [check.constraints[name].multiplier for check in checks])
-    left.set(title="Values, and bounds dashed", xlabel="Steps")
-    right.set(title="λ", xlabel="Steps")
-    left.legend()

@@ -13,13 +13,13 @@ from saferl_dual.storage.files import check_unused, to_json, versions, write_out
 from saferl_dual.supervised.trainer import seeded
 from saferl_dual.viz.figures import to_png
 from saferl_dual.workflows import problems
-from saferl_dual.workflows.problems.parts.shared import SOLVE_FORMAT
+from saferl_dual.workflows.problems.common import SOLVE_FORMAT
 
 RESULT, PICTURE = "result.json", "plot.png"
 
 
 def problem_names() -> list[str]:
-    return [each.name for each in iter_modules(problems.__path__) if not each.ispkg]
+    return [each.name for each in iter_modules(problems.__path__) if each.name != "common"]
 
 
 def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags: Any) -> dict[str, Any]:

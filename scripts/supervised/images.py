@@ -9,7 +9,7 @@ from torch.nn.functional import kl_div
 from saferl_dual.dual import PGD
 from saferl_dual.supervised import attack, train, train_robust
 from saferl_dual.supervised.worst_case import classification_loss
-from saferl_dual.workflows.problems.parts.images import image_network, read_images
+from saferl_dual.workflows.problems.robustness import image_network, read_images
 
 EPSILON, PIXELS = 0.1, (0.0, 1.0)
 BOUNDS = (0.7, 0.85, 1.2)

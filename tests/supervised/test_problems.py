@@ -17,7 +17,7 @@ from saferl_dual.dual import PGD, Metropolis
 from saferl_dual.errors import InputError
 from saferl_dual.supervised.worst_case import classification_loss
 from saferl_dual.workflows.problems.invariance import quadrants
-from saferl_dual.workflows.problems.parts.equations import convection, helmholtz, reaction_diffusion
+from saferl_dual.workflows.problems.pde import convection, helmholtz, reaction_diffusion
 from saferl_dual.workflows.problems.robustness import MEANS, gaussians
 from saferl_dual.workflows.problems.sparse import curves
 

@@ -1,1 +1,1 @@
-"""Each module here is a problem of `solve`: its `Settings`, and a `solve` that gives an `Outcome`."""
+"""Each module here but `common` is a problem of `solve`: its `Settings`, and a `solve` that gives an `Outcome`."""

@@ -11,9 +11,8 @@ from saferl_dual.errors import InputError
 from saferl_dual.recipes.schema import among, within
 from saferl_dual.supervised.invariance import train_invariant
 from saferl_dual.supervised.worst_case import mistakes
-from saferl_dual.viz.charts import draw_checks
 from saferl_dual.viz.figures import figure
-from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress, draw_checks
 
 _MAPS: dict[str, Callable[[Tensor], Tensor]] = {
     "half_turn": lambda points: -points,

@@ -9,7 +9,7 @@ from saferl_dual.recipes.schema import within
 from saferl_dual.supervised.kernels.machine import KernelMachine, soft_path
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.viz.figures import GREY, RED, figure, logarithmic
-from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress
 
 _MUS = np.geomspace(1, 1e8, 17).tolist()
 

@@ -9,7 +9,7 @@ from sklearn.datasets import make_moons
 from saferl_dual.recipes.schema import within
 from saferl_dual.supervised.manifold.fit import fit_smooth
 from saferl_dual.viz.figures import GREY, figure
-from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress, read_points
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress, read_points
 
 
 @dataclass(frozen=True)

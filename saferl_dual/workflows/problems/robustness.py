@@ -1,23 +1,27 @@
 """A linear classifier of two Gaussians with one strong feature and twenty weak ones, or a network on images."""
 
+import gzip
+import math
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from saferl_dual.dual import PGD
+from saferl_dual.errors import InputError
 from saferl_dual.recipes.schema import among, within
 from saferl_dual.supervised.robustness import UNLIMITED, attack, train_robust
 from saferl_dual.supervised.worst_case import mistakes
-from saferl_dual.viz.charts import draw_checks
 from saferl_dual.viz.figures import figure
-from saferl_dual.workflows.problems.parts.images import image_network, read_images
-from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress, held_out
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress, draw_checks, held_out
 
 MEANS = torch.tensor([1.0] + [0.2] * 20)
 _STRONGER = PGD(20, 0.0625)
 _ATTACKED = 5000
+_MAX_BYTES = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,38 @@ class Settings(Common):
 def gaussians(count: int) -> tuple[Tensor, Tensor]:
     labels = torch.randint(2, (count,))
     return (2 * labels[:, None] - 1) * MEANS + torch.randn(count, len(MEANS)), labels
+
+
+def _read_idx(folder: Path, part: str, kind: str, axes: int) -> Tensor:
+    """A file as those of MNIST and Fashion-MNIST come."""
+    path = next(iter(sorted(each for each in folder.glob(f"{part}-{kind}*ubyte*") if each.is_file())), None)
+    if path is None:
+        raise InputError(
+            f"{folder} has no {part}-{kind}-idx{axes}-ubyte, with or without .gz. Give a folder of IDX files."
+        )
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            if file.read(4) != bytes([0, 0, 8, axes]):
+                raise ValueError(f"it does not hold bytes in {axes} dimensions")
+            shape = np.frombuffer(file.read(4 * axes), ">u4").tolist()
+            if not 0 < math.prod(shape) <= _MAX_BYTES:
+                raise ValueError(f"it holds {math.prod(shape):,} bytes, and from 1 to {_MAX_BYTES:,} are taken")
+            return torch.tensor(np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape))
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise InputError(f"Cannot read {path} as IDX: {error}.") from error
+
+
+def read_images(folder: Path, part: str, most: int | None = None) -> tuple[Tensor, Tensor]:
+    """The part "train" or "t10k": pixels from 0 to 1 as [N, 1, height, width], and labels."""
+    images, labels = _read_idx(folder, part, "images", 3), _read_idx(folder, part, "labels", 1)
+    if len(images) != len(labels):
+        raise InputError(f"{folder} has {len(images):,} {part} images but {len(labels):,} labels.")
+    return images[:most, None] / 255, labels[:most].long()
+
+
+def image_network(classes: int) -> nn.Module:
+    convolutions = [nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()]
+    return nn.Sequential(*convolutions, nn.Flatten(), nn.LazyLinear(100), nn.ReLU(), nn.Linear(100, classes))
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:

@@ -8,7 +8,7 @@ from saferl_dual.recipes.schema import within
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.sparse import SparseFunctionalClassifier
 from saferl_dual.viz.figures import BLUE, GREEN, ORANGE, figure
-from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress, read_points
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress, read_points
 
 
 @dataclass(frozen=True)

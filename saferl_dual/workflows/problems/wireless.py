@@ -13,7 +13,7 @@ from saferl_dual.recipes.schema import within
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.wireless import allocate_power, check_gains, constant_powers, rates_of, rayleigh
 from saferl_dual.viz.figures import GREY, RED, figure
-from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress, held_out
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress, held_out
 
 _FRESH_GAINS = 20_000_000
 _MOST_FRESH = 500_000

@@ -1,6 +1,6 @@
-"""What the settings and the outcomes of all the problems have in common."""
+"""What the problems share: their common settings, their outcome, and the reading of a user's points."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from saferl_dual.storage.tables.cells import Column
 from saferl_dual.storage.tables.features import choose_classes, labels_of
 from saferl_dual.storage.tables.reading import read_table
 from saferl_dual.supervised.requirements import Status
-from saferl_dual.supervised.solution import HeldOut
+from saferl_dual.supervised.solution import Check, HeldOut
 
 SOLVE_FORMAT = 1
 Progress = Callable[[object], None]
@@ -53,6 +53,18 @@ class Outcome:
 def held_out(found: HeldOut) -> dict[str, Any]:
     constraints = {name: asdict(each) | {"verdict": each.verdict} for name, each in found.constraints.items()}
     return {"held_out": {"verdict": found.verdict, "confidence": found.confidence, "constraints": constraints}}
+
+
+def draw_checks(axes: Sequence[Any], checks: Sequence[Check]) -> None:
+    """A training's requirements against their bounds, and their λ, on two axes."""
+    (left, right), steps = axes, [check.step for check in checks]
+    for name, last in checks[-1].constraints.items():
+        [line] = left.plot(steps, [check.constraints[name].value for check in checks], label=name)
+        left.axhline(last.bound, color=line.get_color(), linestyle="--", linewidth=1)
+        right.plot(steps, [check.constraints[name].multiplier for check in checks])
+    left.set(title="Values, and bounds dashed", xlabel="Steps")
+    right.set(title="λ", xlabel="Steps")
+    left.legend()
 
 
 def read_points(path: str, label: str) -> tuple[np.ndarray, np.ndarray]:
