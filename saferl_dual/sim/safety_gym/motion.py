@@ -1,22 +1,16 @@
 """One step of the physics: ten substeps of the robot, the gremlins and whatever slides."""
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from saferl_dual.sim.jit import Record, outlined, portable
-from saferl_dual.sim.safety_gym import car
+from saferl_dual.sim.safety_gym import car, point
 from saferl_dual.sim.safety_gym.bodies import GRAVITY, Motion
 from saferl_dual.sim.safety_gym.contacts import find_contacts, is_moving, resolve_contacts
-from saferl_dual.sim.safety_gym.driving import (
-    SUBSTEPS,
-    driven,
-    glided,
-    own_velocity,
-    set_state,
-    state_of,
-    take_free_step,
-    turned,
-)
 
+SUBSTEPS = 10
 # No step closes a gap this wide, so with more room there is no contact to look for.
 _SAFE_ROOM = 0.08
 
@@ -24,6 +18,96 @@ _SAFE_ROOM = 0.08
 _ORBIT_RADIUS = 0.35
 _WELD_DAMPING = 2 / 0.02
 _WELD_STIFFNESS = 1 / (0.02 * 1.5) ** 2
+
+
+class State(NamedTuple):
+    """A body's place and speed, as values that the compiler can keep in registers."""
+
+    x: float
+    y: float
+    cos: float
+    sin: float
+    vx: float
+    vy: float
+    spin: float
+
+
+@portable
+def state_of(world: Record, body: int) -> State:
+    x, y, cos, sin = world.x[body], world.y[body], world.cos[body], world.sin[body]
+    return State(x, y, cos, sin, world.vx[body], world.vy[body], world.spin[body])
+
+
+@portable
+def _set_state(world: Record, body: int, state: State) -> None:
+    world.x[body], world.y[body], world.cos[body], world.sin[body] = state.x, state.y, state.cos, state.sin
+    world.vx[body], world.vy[body], world.spin[body] = state.vx, state.vy, state.spin
+
+
+@portable
+def own_velocity(state: State) -> tuple[float, float]:
+    """In the body's own frame."""
+    return state.cos * state.vx + state.sin * state.vy, state.cos * state.vy - state.sin * state.vx
+
+
+@portable
+def _driven(task: Record, is_car: bool, world: Record, robot: State) -> State:
+    """The robot with the velocity that its two controls give it in a substep."""
+    x, y, cos, sin, vx, vy, spin = robot
+    (own_x, own_y), h = own_velocity(robot), task.timestep
+    if is_car:
+        ax, ay, turn = car.accelerations(task, own_x, own_y, spin, world.controls[0], world.controls[1])
+    else:
+        ax, ay, turn = point.accelerations(own_x, own_y, spin, world.controls[0], world.controls[1], point.TIMESTEP)
+    return State(x, y, cos, sin, vx + h * (cos * ax - sin * ay), vy + h * (sin * ax + cos * ay), spin + h * turn)
+
+
+@portable
+def _turned(cos: float, sin: float, angle: float) -> tuple[float, float]:
+    """A substep turns the robot by about 0.01 rad, where these series are good to 1e-12 and far cheaper than sin."""
+    square = angle * angle
+    turn_cos, turn_sin = 1 - square * (1 / 2 - square * (1 / 24)), angle - angle * square * (1 / 6)
+    return cos * turn_cos - sin * turn_sin, sin * turn_cos + cos * turn_sin
+
+
+@portable
+def _glided(state: State, timestep: float) -> State:
+    x, y, cos, sin, vx, vy, spin = state
+    cos, sin = _turned(cos, sin, timestep * spin)
+    return State(x + timestep * vx, y + timestep * vy, cos, sin, vx, vy, spin)
+
+
+@portable
+def _two_substeps(task: Record, is_car: bool, world: Record, robot: State) -> State:
+    robot = _glided(_driven(task, is_car, world, robot), task.timestep)
+    return _glided(_driven(task, is_car, world, robot), task.timestep)
+
+
+@portable
+def _foresee(task: Record, is_car: bool, worlds: np.ndarray) -> None:
+    for i in range(len(worlds)):
+        world = worlds[i]
+        # The ten substeps are written out, since only an innermost loop is compiled to vector instructions.
+        robot = _two_substeps(task, is_car, world, state_of(world, 0))
+        robot = _two_substeps(task, is_car, world, _two_substeps(task, is_car, world, robot))
+        robot = _two_substeps(task, is_car, world, _two_substeps(task, is_car, world, robot))
+        for entry in range(len(robot)):
+            world.free[entry] = robot[entry]
+
+
+@outlined
+def foresee_free_steps(task: Record, worlds: np.ndarray) -> None:
+    """Note where a step takes each robot if it touches nothing. With no branch, a CPU does several worlds at once."""
+    if task.is_car:
+        _foresee(task, True, worlds)
+    else:
+        _foresee(task, False, worlds)
+
+
+@portable
+def _take_free_step(world: Record) -> None:
+    free = world.free
+    _set_state(world, 0, State(free[0], free[1], free[2], free[3], free[4], free[5], free[6]))
 
 
 @outlined
@@ -38,7 +122,7 @@ def _orbit(task: Record, world: Record, first: int, stop: int) -> None:
         world.orbit_vy += timestep * (_WELD_STIFFNESS * pull_y - _WELD_DAMPING * world.orbit_vy)
         world.orbit_x += timestep * world.orbit_vx
         world.orbit_y += timestep * world.orbit_vy
-        cos, sin = turned(cos, sin, timestep)
+        cos, sin = _turned(cos, sin, timestep)
     for body in range(1, task.bodies):
         if task.motion[body] == Motion.ORBIT:
             world.x[body] += world.orbit_x - start_x
@@ -67,18 +151,18 @@ def _advance_among_solids(task: Record, world: Record) -> int:
     stirred = 0
     for substep in range(SUBSTEPS):
         find_contacts(task, world)
-        set_state(world, 0, driven(task, task.is_car != 0, world, state_of(world, 0)))
+        _set_state(world, 0, _driven(task, task.is_car != 0, world, state_of(world, 0)))
         if world.sliding:
             for body in range(1, task.bodies):
                 if _slides(task, world, body):
                     _brake(task, world, body)
         resolve_contacts(task, world)
-        set_state(world, 0, glided(state_of(world, 0), task.timestep))
+        _set_state(world, 0, _glided(state_of(world, 0), task.timestep))
         if world.sliding or world.contacts:
             world.sliding = False
             for body in range(1, task.bodies):
                 if _slides(task, world, body):
-                    set_state(world, body, glided(state_of(world, body), task.timestep))
+                    _set_state(world, body, _glided(state_of(world, body), task.timestep))
                     world.sliding = True
                     stirred = max(stirred, task.costly[body])
         if task.has_orbits:
@@ -99,7 +183,7 @@ def advance(task: Record, world: Record) -> int:
     """Move everything by one step, after `foresee_free_steps`. Returns the `costly` of a body that slid, or 0."""
     if world.room < _SAFE_ROOM or world.sliding:
         return _advance_among_solids(task, world)
-    take_free_step(world)
+    _take_free_step(world)
     if task.has_orbits:
         _orbit(task, world, 0, SUBSTEPS)
     return 0

@@ -7,7 +7,7 @@ import numpy as np
 from saferl_dual.sim.jit import Record, outlined, portable
 from saferl_dual.sim.safety_gym import car, point
 from saferl_dual.sim.safety_gym.bodies import GRAVITY, LIDAR_BINS
-from saferl_dual.sim.safety_gym.driving import own_velocity, state_of
+from saferl_dual.sim.safety_gym.motion import own_velocity, state_of
 from saferl_dual.sim.safety_gym.records import slots
 
 _MAGNETIC_FIELD_Y = -0.5

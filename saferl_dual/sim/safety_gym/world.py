@@ -6,9 +6,8 @@ import numpy as np
 
 from saferl_dual.sim.jit import Record, clip, outlined, portable
 from saferl_dual.sim.safety_gym.bodies import Motion
-from saferl_dual.sim.safety_gym.driving import foresee_free_steps
 from saferl_dual.sim.safety_gym.layout import choose_goal, try_layout
-from saferl_dual.sim.safety_gym.motion import advance, jolt_car
+from saferl_dual.sim.safety_gym.motion import advance, foresee_free_steps, jolt_car
 from saferl_dual.sim.safety_gym.outlines import distance, gap_to_robot
 from saferl_dual.sim.safety_gym.sensors import observe
 from saferl_dual.sim.safety_gym.tasks import Aim
