@@ -78,5 +78,5 @@ def train_invariant(
 
     # The search is random, so two measurements of one model differ a little.
     options: dict[str, Any] = {"target": 0.95 * bound, "relax": relax, "rule": PI(kp=0.5, ki=0.05)}
-    wanted = {name: Require(partial(worst_loss, each), bound, **options) for name, each in invariances.items()}
-    return train(model, lambda model, x, y: loss(model(x), y), data, wanted, **training)
+    requirements = {name: Require(partial(worst_loss, each), bound, **options) for name, each in invariances.items()}
+    return train(model, lambda model, x, y: loss(model(x), y), data, requirements, **training)

@@ -91,7 +91,7 @@ class Problem:
             found[name] = rows if each.pointwise else self._shaped(name, _mean(rows, shares))
         return float(_mean(losses, weights).mean()), found
 
-    def lean_in(self, statuses: Mapping[str, Status]) -> None:
+    def tighten_targets(self, statuses: Mapping[str, Status]) -> None:
         """Aim lower by what is still missed, and back by half of what is to spare.
 
         A dual method nears its bound from outside, and would end just over it.

@@ -42,7 +42,7 @@ class Require:
 
     :param data: its own; by default it shares the objective's batches.
     :param pointwise: require it of every row, with a λ for each.
-    :param target: what λ steers to. One under the bound leaves room for noise and for new data.
+    :param target: what the dual update aims at. One under the bound leaves room for noise and for new data.
     :param tolerance: by how much the bound may be passed; by default 0.1% of it, or 1e-4 if it is 0.
     :param value_range: the least and the most that a row's value can be. Without it a verdict is approximate.
     :param rule: by default `Augmented` if it is pointwise, `Multiplicative` for an upper bound above 0, and

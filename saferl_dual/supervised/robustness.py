@@ -56,7 +56,7 @@ def train_robust(
     :param measure: what the bound is on: the cross-entropy "loss", or the share of rows in "error".
     :param limits: the range of valid inputs, such as (0, 1) for pixels.
     :param search: the attack. With a temperature it is Langevin's.
-    :param target: what λ steers to, by default 0.99 of the bound. The rest, such as `steps`, goes to `train`.
+    :param target: the dual update aims at it, by default 0.99 of the bound. The rest, such as `steps`, goes to `train`.
     """
     check_amount("epsilon", epsilon)
     check_amount("bound", bound, positive=True)
@@ -78,7 +78,7 @@ def train_robust(
         losses = classification_loss(found := scores(bounded, model, x, y), y)
         return (losses, mistakes(found, y)) if measure == "error" else losses
 
-    wanted = Require(
+    requirement = Require(
         required,
         bound,
         target=0.99 * bound if target is None else target,
@@ -88,4 +88,4 @@ def train_robust(
         relax=relax,
     )
     usual: dict[str, Any] = {"checks": 5}
-    return train(model, objective, data, {bounded: wanted}, **usual | training)
+    return train(model, objective, data, {bounded: requirement}, **usual | training)

@@ -78,7 +78,7 @@ class Solution:
         return [name for name, each in self.constraints.items() if each.looks_infeasible]
 
     def judge(self, data: Data | Mapping[str, Data], confidence: float = 0.95, allowed_share: float = 0.01) -> HeldOut:
-        """Test on independent rows that played no part in training: one set for all requirements, or a set by name.
+        """Test on independent rows that training never saw: one set for all requirements, or a set by name.
 
         No sample shows that something holds everywhere, so a pointwise requirement is met if at most `allowed_share`
         of rows break it. An equality is met if its mean is within its tolerance. Resilience's relaxation is granted.

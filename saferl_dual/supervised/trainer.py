@@ -108,7 +108,7 @@ def train(
                 if best is None or not keep_best or check.rank <= best[0].rank:
                     best = check, deepcopy(model.state_dict())
                 if keep_best and 3 * step > steps and not isinstance(descent, LBFGS):
-                    problem.lean_in(check.constraints)
+                    problem.tighten_targets(check.constraints)
                 if tell:
                     tell(check)
                 model.train()

@@ -112,7 +112,7 @@ def allocate_power(
     seed: int = 0,
     **training: Any,
 ) -> Solution:
-    """Learn a `PowerPolicy`. The requirement "shortfall" is each pair's wanted rate less its mean rate, at most 0.
+    """Learn a `PowerPolicy`. The requirement "shortfall" is each pair's required rate less its mean, at most 0.
 
     The objective is the mean total power, and a λ is the power that one more bit would take.
 
@@ -135,11 +135,11 @@ def allocate_power(
             )
         typical = pilot.double().diagonal(dim1=1, dim2=2).mean(0)
         check_gains(pilot)
-        wanted = torch.tensor(rates, dtype=torch.float64)
+        least_rates = torch.tensor(rates, dtype=torch.float64)
         # What each pair would need alone with no fading. In these units, one set of settings serves any link budget.
-        unit = ((2**wanted - 1) * noise / typical).clamp(max=max_power)
+        unit = ((2**least_rates - 1) * noise / typical).clamp(max=max_power)
         policy = PowerPolicy(typical.float(), unit.float(), noise, max_power)
-        bits = wanted.clamp(max=1)
+        bits = least_rates.clamp(max=1)
         # The price of the dearest bit. A λ that began far under its own would silence that pair for good.
         scale = float((unit / bits).max())
 
@@ -151,7 +151,7 @@ def allocate_power(
 
     def shortfall(policy: nn.Module, h: Tensor) -> Tensor:
         """In a step it is given the objective's batch, whose powers are known already."""
-        return wanted.to(h) - rates_of(h, latest.pop(h) if h in latest else policy(h), noise)
+        return least_rates.to(h) - rates_of(h, latest.pop(h) if h in latest else policy(h), noise)
 
     training = {"steps": 1500, "batch_size": max(256, 4096 // len(rates)), "checks": 3, "keep_best": False} | training
     # Little momentum: its lag would set λ and the powers swinging.

@@ -57,7 +57,7 @@ def learning_chart(steps: np.ndarray, during: np.ndarray, validated: np.ndarray)
 def requirement_chart(
     name: str, steps: np.ndarray, risk: np.ndarray, multiplier: np.ndarray | None, bound: float, target: float | None
 ) -> Figure:
-    """Without `multiplier` and `target`, nothing was steered."""
+    """Without `multiplier` and `target`, there was no dual update."""
     with figure(1 if multiplier is None else 2) as (drawn, [left, *right]):
         _curve(left, steps, risk, "measured")
         left.axhline(bound, color=RED, linestyle="--", label=f"bound, {bound:g}")

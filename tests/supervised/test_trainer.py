@@ -31,7 +31,7 @@ def error(model, x, y):
 def optimum(bound):
     w = cp.Variable(2)
     main, other = (cp.sum_squares(x.numpy() @ w - y.numpy()) / len(y) for x, y in (MAIN, OTHER))
-    return cp.Problem(cp.Minimize(main), [wanted := other <= bound]).solve("CLARABEL"), wanted.dual_value
+    return cp.Problem(cp.Minimize(main), [required := other <= bound]).solve("CLARABEL"), required.dual_value
 
 
 @pytest.mark.parametrize(
@@ -46,8 +46,8 @@ def optimum(bound):
     ids=["tensors", "arrays", "dataset", "loader", "function"],
 )
 def test_reaches_the_solvers_optimum_from_any_kind_of_data(form):
-    wanted = {"other": Require(error, 0.5, data=form(OTHER))}
-    solution, (best, price) = train(line(), error, form(MAIN), wanted, steps=300, learning_rate=0.05), optimum(0.5)
+    required = {"other": Require(error, 0.5, data=form(OTHER))}
+    solution, (best, price) = train(line(), error, form(MAIN), required, steps=300, learning_rate=0.05), optimum(0.5)
     assert solution.feasible
     assert error(solution.model, *OTHER).mean().item() == pytest.approx(solution.constraints["other"].value)
     assert solution.objective == pytest.approx(best, rel=0.05)
@@ -57,8 +57,8 @@ def test_reaches_the_solvers_optimum_from_any_kind_of_data(form):
 def test_the_best_feasible_iterate_is_kept_where_the_last_is_not():
     """Minimising t with t ≥ ½ on [0, 1] swings from end to end."""
     model = nn.ParameterList([torch.zeros(())])
-    wanted = {"floor": Require(lambda model: -model[0].sigmoid(), -0.5, rule=Ascent(0.5))}
-    solution = train(model, lambda model: model[0].sigmoid(), (), wanted, steps=120, checks=120, learning_rate=0.3)
+    required = {"floor": Require(lambda model: -model[0].sigmoid(), -0.5, rule=Ascent(0.5))}
+    solution = train(model, lambda model: model[0].sigmoid(), (), required, steps=120, checks=120, learning_rate=0.3)
     feasible = [check for check in solution.history if check.feasible]
     assert 0 < len(feasible) < 120
     assert model[0].sigmoid().item() == pytest.approx(min(check.objective for check in feasible))
@@ -82,11 +82,11 @@ def test_a_fixed_penalty_solves_the_weighted_problem():
 
 
 def test_names_what_cannot_be_met_and_resilience_meets_it():
-    def wanted(**options):
+    def required(**options):
         return {"step": Require(error, 0.001, data=OTHER, **options), "loose": Require(error, 9.0)}
 
-    assert train(line(), error, MAIN, wanted(), steps=300, learning_rate=0.05, batch_size=None).infeasible == ["step"]
-    solution = train(line(), error, MAIN, wanted(relax=0.1), steps=400, learning_rate=0.05, batch_size=None)
+    assert train(line(), error, MAIN, required(), steps=300, learning_rate=0.05, batch_size=None).infeasible == ["step"]
+    solution = train(line(), error, MAIN, required(relax=0.1), steps=400, learning_rate=0.05, batch_size=None)
     assert solution.constraints["step"].relaxation == pytest.approx(
         solution.constraints["step"].value - 0.001, rel=0.03
     )
@@ -96,12 +96,12 @@ def test_a_held_out_verdict():
     def misses(model, x, y):
         return error(model, x, y), error(model, x, y) > 1
 
-    wanted = {
+    required = {
         "mean": Require(error, 0.5, data=OTHER, target=0.3),
         "share": Require(misses, 0.2, data=OTHER, value_range=(0, 1)),
         "every": Require(error, 5.0, data=OTHER, pointwise=True, rule=Augmented()),
     }
-    solution = train(line(), error, MAIN, wanted, steps=200, learning_rate=0.05, keep_best=False)
+    solution = train(line(), error, MAIN, required, steps=200, learning_rate=0.05, keep_best=False)
     found = solution.judge(fresh := group(2, [0, 1], 5000))
     assert (found.verdict, [each.approximate for each in found.constraints.values()]) == ("met", [True, False, False])
     assert found.constraints["share"].estimate == pytest.approx(
@@ -122,7 +122,7 @@ def test_it_repeats_and_leaves_the_callers_random_numbers_alone(capsys):
 
 
 @pytest.mark.parametrize(
-    ("data", "wanted", "message"),
+    ("data", "required", "message"),
     [
         ((MAIN[0], OTHER[1]), Require(error, 1.0), "equally many rows"),
         ((MAIN[0] / 0, MAIN[1]), Require(error, 1.0), "not finite"),
@@ -134,15 +134,15 @@ def test_it_repeats_and_leaves_the_callers_random_numbers_alone(capsys):
         (iter([MAIN]), Require(error, 1.0), "must be tensors"),
     ],
 )
-def test_bad_input_is_named(data, wanted, message):
+def test_bad_input_is_named(data, required, message):
     with pytest.raises(InputError, match=message):
-        train(line(), error, data, {"it": wanted}, steps=1)
+        train(line(), error, data, {"it": required}, steps=1)
 
 
 @pytest.mark.parametrize(("unit", "other_unit"), [(1e-6, 1), (1, 1e6), (1e-6, 1e-6)])
 def test_the_usual_rule_serves_any_units(unit, other_unit):
-    wanted = {"other": Require(lambda *batch: other_unit * error(*batch), 0.5 * other_unit, data=OTHER)}
-    solution = train(line(), lambda *batch: unit * error(*batch), MAIN, wanted, batch_size=None, steps=500)
+    required = {"other": Require(lambda *batch: other_unit * error(*batch), 0.5 * other_unit, data=OTHER)}
+    solution = train(line(), lambda *batch: unit * error(*batch), MAIN, required, batch_size=None, steps=500)
     assert solution.objective / unit == pytest.approx(optimum(0.5)[0], rel=0.03)
     assert solution.constraints["other"].value / other_unit <= 0.5005
 

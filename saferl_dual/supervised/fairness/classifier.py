@@ -139,16 +139,16 @@ class FairClassifier(BinaryClassifier):
     def _tightened(self, groups: Groups) -> np.ndarray:
         # Among one label, the rate of positive predictions is not near that of positive labels.
         rate = groups.sizes[1::2].sum() / groups.sizes.sum() if self.criterion == "demographic_parity" else 0.5
-        wanted = self.bound - groups.margins(rate, 0.95, _NEW_SHARE)
+        tightened = self.bound - groups.margins(rate, 0.95, _NEW_SHARE)
         least = _LEAST_SHARE_OF_BOUND * self.bound
-        if small := sorted({name for (name, _), each in zip(groups.names, wanted, strict=True) if each < least}):
+        if small := sorted({name for (name, _), each in zip(groups.names, tightened, strict=True) if each < least}):
             warnings.warn(
                 f"No tightening can make the bound hold on new data for {', '.join(small)}: chance alone moves so "
                 "small a group's rate further. Loosen the bound, merge groups, or gather more rows.",
                 stacklevel=3,
             )
         # A rate moves in steps of one row.
-        return np.maximum(wanted, np.minimum(self.bound, np.maximum(least, 2 / groups.rows)))
+        return np.maximum(tightened, np.minimum(self.bound, np.maximum(least, 2 / groups.rows)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

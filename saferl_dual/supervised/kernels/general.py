@@ -55,11 +55,11 @@ def through_the_dual(
         f = (to_values @ model[0])[is_hard]
         return machine.constraint(X[is_hard], f) if machine.constraint else f - labels[is_hard]
 
-    shape, wanted = misses(model).shape if hard.any() else (0,), {}
+    shape, requirements = misses(model).shape if hard.any() else (0,), {}
     tolerance = _TOLERANCE * max(1.0, np.abs(y).max())
     if hard.any():
         rule, relax = Augmented(rate), hard.sum() / machine.hard_mu
-        wanted["hard"] = Require(
+        requirements["hard"] = Require(
             lambda model: misses(model).reshape(1, -1),
             [0.0] * math.prod(shape),
             equality=True,
@@ -68,8 +68,8 @@ def through_the_dual(
             relax=relax,
         )
     optimizer = partial(quasi_newton, iterations=100)
-    solution = train(model, objective, (), wanted, steps=_DUAL_STEPS, optimizer=optimizer, checks=1)
-    multipliers = np.reshape(solution.constraints["hard"].multiplier if wanted else [], shape)
+    solution = train(model, objective, (), requirements, steps=_DUAL_STEPS, optimizer=optimizer, checks=1)
+    multipliers = np.reshape(solution.constraints["hard"].multiplier if requirements else [], shape)
     if not solution.feasible:
         missed = np.abs(np.reshape(solution.constraints["hard"].value, (shape[0] if shape else 1, -1))).max(1)
         worst = np.flatnonzero(hard)[np.flatnonzero(missed > missed.max() / 2)[:10]]
@@ -78,7 +78,7 @@ def through_the_dual(
             "They may conflict: make some soft, or give a finite hard_mu. Or the loss or the constraint is not smooth, "
             "or is flat at the labels, where the search begins."
         )
-    reactions = (torch.tensor(multipliers) * misses(model)).sum() if wanted else 0
+    reactions = (torch.tensor(multipliers) * misses(model)).sum() if requirements else 0
     [slope] = torch.autograd.grad(objective(model) + reactions, model[0])
     if slope.norm() > _STATIONARY * (1 + abs(solution.objective)) ** 0.5:
         warnings.warn("The search stopped short of the optimum. Is the loss smooth?", ConvergenceWarning, stacklevel=3)

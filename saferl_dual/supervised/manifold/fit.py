@@ -110,7 +110,7 @@ def fit_smooth(
 
     # The penalty is a mean over the edges, of which only a path's worth are tight.
     every = partial(Require, pointwise=True)
-    wanted = {
+    requirements = {
         "fit": every(
             misfit, tolerance, data=[labelled], rule=Augmented(_RATE / span**2), tolerance=1e-3 * span, relax=relax
         ),
@@ -119,7 +119,7 @@ def fit_smooth(
         ),
     }
     if bound is not None:
-        wanted["lipschitz"] = Require(
+        requirements["lipschitz"] = Require(
             lambda function: function.slope * unit, bound, rule=Augmented(_RATE / unit**2), relax=relax
         )
     usual: dict[str, Any] = {
@@ -128,7 +128,7 @@ def fit_smooth(
         "optimizer": partial(quasi_newton, iterations=30),
         "keep_best": False,
     }
-    solution = train(function, objective, (), wanted, **usual | training)
+    solution = train(function, objective, (), requirements, **usual | training)
     with torch.no_grad():
         values = function(points).cpu().numpy()
         steepest = unit * float(slopes(function).abs().max())

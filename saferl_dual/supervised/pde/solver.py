@@ -85,7 +85,7 @@ def solve_pde(
     Scale the residual so that its terms are about 1. For a family of equations, make its parameter a coordinate.
 
     :param form: "pointwise" bounds the residual itself, and "weak" its mean under a small bump around each point.
-    :param target: the size that λ steers it to. Any residual adds to the solution's error, so by default 0.
+    :param target: the size that the dual update aims at. Any residual adds to the solution's error, so by default 0.
     :param rule: how each point's λ moves. The rest, such as `steps` and `penalty`, goes to `train`.
     """
     check_choice("form", form, FORMS)
@@ -103,9 +103,9 @@ def solve_pde(
     signed = partial(_weak, residual, reach) if form == "weak" else partial(_evaluated, residual)
     options: dict[str, Any] = {"data": [inside], "pointwise": True, "rule": rule, "relax": relax}
     if target:
-        wanted = Require(lambda *batch: signed(*batch).abs(), bound, target=target, **options)
+        requirement = Require(lambda *batch: signed(*batch).abs(), bound, target=target, **options)
     else:
-        wanted = Require(signed, 0.0, equality=True, tolerance=bound, **options)
+        requirement = Require(signed, 0.0, equality=True, tolerance=bound, **options)
 
     def faces() -> list[Tensor]:
         drawn = low.lerp(high, torch.rand(len(conditions), _FACE_POINTS, len(low)))
@@ -132,11 +132,11 @@ def solve_pde(
         "keep_best": False,
         "seed": seed,
     }
-    return train(model, boundary_error, faces, {"residual": wanted}, _restate=as_a_bound, **usual | training)
+    return train(model, boundary_error, faces, {"residual": requirement}, _restate=as_a_bound, **usual | training)
 
 
 def worst_residual(model: nn.Module, residual: Residual, domain: Domain, starts: int = 4096, seed: int = 1) -> float:
-    """The largest |residual| found by climbing from fresh points. The true largest is at least that."""
+    """The largest |residual| found by PGD from fresh points. The true largest is at least that."""
     (low, high), like = corners(domain), next(model.parameters())
     low, high = low.to(like).expand(starts, -1), high.to(like).expand(starts, -1)
 

@@ -80,7 +80,7 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
             left.legend(loc="upper right", frameon=True)
         left.set(xlabel="Own channel gain", ylabel="Power", title="The first pair")
         right.bar(numbers := range(1, pairs + 1), achieved.numpy(), label="on fresh channels")
-        right.plot(numbers, settings.rates, "_", color=RED, markersize=16, markeredgewidth=2, label="wanted")
+        right.plot(numbers, settings.rates, "_", color=RED, markersize=16, markeredgewidth=2, label="required")
         right.set(
             xlabel="Pair",
             ylabel="Mean rate, bits",
