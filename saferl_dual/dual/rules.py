@@ -26,12 +26,12 @@ class Rule(Protocol):
         ...
 
 
-def _check_gains(rule: object, *names: str, most: float = math.inf) -> None:
+def check_settings(owner: object, *names: str, most: float = math.inf) -> None:
     for name in names:
-        value = getattr(rule, name)
+        value = getattr(owner, name)
         if not (math.isfinite(value) and 0 <= value <= most):
             allowed = "finite and not negative" if math.isinf(most) else f"from 0 to {most}"
-            raise ValueError(f"{type(rule).__name__}: {name} must be {allowed}, not {value!r}.")
+            raise ValueError(f"{type(owner).__name__}: {name} must be {allowed}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Ascent:
     rate: float = 0.01
 
     def __post_init__(self) -> None:
-        _check_gains(self, "rate")
+        check_settings(self, "rate")
 
     def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
         return multiplier.clone()
@@ -64,8 +64,8 @@ class Augmented(Ascent):
     share: float = 1.0
 
     def __post_init__(self) -> None:
-        _check_gains(self, "rate")
-        _check_gains(self, "share", most=1)
+        check_settings(self, "rate")
+        check_settings(self, "share", most=1)
 
     def update(self, state: Tensor, measured: Measurement, cap: float, least: float = 0) -> tuple[Tensor, Tensor]:
         return super().update(state, measured._replace(weight=self.share * measured.weight), cap, least)
@@ -96,8 +96,8 @@ class PI:
     kd: float = 0.0
 
     def __post_init__(self) -> None:
-        _check_gains(self, "kp", "ki", "kd")
-        _check_gains(self, "memory", most=1)
+        check_settings(self, "kp", "ki", "kd")
+        check_settings(self, "memory", most=1)
 
     def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
         return torch.stack([multiplier, torch.zeros_like(multiplier)])
@@ -126,8 +126,8 @@ class Multiplicative:
     memory: float = 0.7
 
     def __post_init__(self) -> None:
-        _check_gains(self, "rate", "floor", "kp")
-        _check_gains(self, "memory", most=1)
+        check_settings(self, "rate", "floor", "kp")
+        check_settings(self, "memory", most=1)
         if not (self.floor > 0 and self.max_excess > 0):
             raise ValueError("Multiplicative: floor and max_excess must be above 0, or λ could never grow.")
 

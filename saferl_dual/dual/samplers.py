@@ -3,20 +3,15 @@
 Each takes a function from a batch of points to one loss for each row, and moves every row by itself.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from saferl_dual.dual.rules import check_settings
+
 Loss = Callable[[Tensor], Tensor]
-
-
-def _check(sampler: object, **settings: float) -> None:
-    for name, value in settings.items():
-        if not 0 <= value < math.inf:
-            raise ValueError(f"{type(sampler).__name__}: {name} must be finite and not negative, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -33,7 +28,7 @@ class PGD:
     signed: bool = True
 
     def __post_init__(self) -> None:
-        _check(self, steps=self.steps, step=self.step, temperature=self.temperature)
+        check_settings(self, "steps", "step", "temperature")
 
     def __call__(self, loss: Loss, low: Tensor, high: Tensor, start: Tensor | None = None) -> Tensor:
         """From `start`, or from a random point of each row's box."""
@@ -60,7 +55,7 @@ class Metropolis:
     temperature: float = 0.0
 
     def __post_init__(self) -> None:
-        _check(self, steps=self.steps, temperature=self.temperature)
+        check_settings(self, "steps", "temperature")
 
     @torch.no_grad()
     def __call__(self, loss: Loss, propose: Callable[[], Tensor]) -> Tensor:

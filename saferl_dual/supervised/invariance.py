@@ -21,23 +21,22 @@ Transformations = Sequence[Transform] | Transform
 _SEARCH = Metropolis(5)
 
 
+def _applied(transform: Transform, x: Tensor) -> Tensor:
+    if (moved := transform(x)).shape != x.shape:
+        raise InputError(
+            f"A transformation must keep the shape of its batch, but made {tuple(moved.shape)} of {tuple(x.shape)}."
+        )
+    return moved
+
+
 def _drawn(transformations: Transformations, x: Tensor) -> Tensor:
+    moved = x.clone()
     if callable(transformations):
-        moved = transformations(x.clone())
-    else:
-        moved = x.clone()
-        chosen = torch.randint(len(transformations), (len(x),), device=x.device)
-        for index in chosen.unique().tolist():
-            if (part := transformations[index](rows := x[chosen == index])).shape != rows.shape:
-                return _refuse(rows, part)
-            moved[chosen == index] = part
-    return moved if moved.shape == x.shape else _refuse(x, moved)
-
-
-def _refuse(x: Tensor, moved: Tensor) -> Tensor:
-    raise InputError(
-        f"A transformation must keep the shape of its batch, but made {tuple(moved.shape)} of {tuple(x.shape)}."
-    )
+        return _applied(transformations, moved)
+    chosen = torch.randint(len(transformations), (len(x),), device=x.device)
+    for index in chosen.unique().tolist():
+        moved[chosen == index] = _applied(transformations[index], x[chosen == index])
+    return moved
 
 
 def worst_transformed(

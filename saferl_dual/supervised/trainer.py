@@ -1,6 +1,7 @@
 """The primal-dual loop: a step down the Lagrangian, a dual step, and now and then a look at the true values."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from rich.console import Console
 from torch import Tensor, nn
 from torch.optim import LBFGS, Adam, Optimizer
 
@@ -86,7 +86,7 @@ def train(
     rates = [group["lr"] for group in descent.param_groups]
     due = {math.ceil(steps * (k + 1) / checks) for k in range(checks)}
     keep_best = keep_best and penalty is None and not any(each.relax for each in requirements.values())
-    tell = _print_check if progress is True else progress
+    tell = partial(print, file=sys.stderr) if progress is True else progress
     history: list[Check] = []
     best: tuple[Check, dict[str, Any]] | None = None
 
@@ -175,7 +175,3 @@ def _check(problem: Problem, step: int, steps: int, objective: float, values: Ma
             price.looks_infeasible and not satisfied,
         )
     return Check(step, steps, objective, statuses, worst)
-
-
-def _print_check(check: Check) -> None:
-    Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True).print(str(check))

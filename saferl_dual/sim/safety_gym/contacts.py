@@ -17,8 +17,8 @@ _EDGES_IN_NORMAL = 8
 
 
 @portable
-def is_moving(world: Record, body: int) -> bool:
-    return world.vx[body] != 0 or world.vy[body] != 0 or world.spin[body] != 0
+def slides(task: Record, world: Record, body: int) -> bool:
+    return task.motion[body] == Motion.LOOSE and (world.vx[body] != 0 or world.vy[body] != 0 or world.spin[body] != 0)
 
 
 @portable
@@ -64,7 +64,7 @@ def _add_contact(task: Record, world: Record, first: int, second: int, meeting: 
 
 @portable
 def _pushes(task: Record, world: Record, body: int) -> bool:
-    return body == 0 or (task.motion[body] == Motion.LOOSE and is_moving(world, body))
+    return body == 0 or slides(task, world, body)
 
 
 @outlined

@@ -8,7 +8,7 @@ import numpy as np
 from saferl_dual.sim.jit import Record, outlined, portable
 from saferl_dual.sim.safety_gym import car, point
 from saferl_dual.sim.safety_gym.bodies import GRAVITY, Motion
-from saferl_dual.sim.safety_gym.contacts import find_contacts, is_moving, resolve_contacts
+from saferl_dual.sim.safety_gym.contacts import find_contacts, resolve_contacts, slides
 
 SUBSTEPS = 10
 # No step closes a gap this wide, so with more room there is no contact to look for.
@@ -141,11 +141,6 @@ def _brake(task: Record, world: Record, body: int) -> None:
     world.spin[body] *= max(0.0, 1 - loss * feet**2 * task.inverse_inertia[body] / task.inverse_mass[body])
 
 
-@portable
-def _slides(task: Record, world: Record, body: int) -> bool:
-    return task.motion[body] == Motion.LOOSE and is_moving(world, body)
-
-
 @outlined
 def _advance_among_solids(task: Record, world: Record) -> int:
     stirred = 0
@@ -154,14 +149,14 @@ def _advance_among_solids(task: Record, world: Record) -> int:
         _set_state(world, 0, _driven(task, task.is_car != 0, world, state_of(world, 0)))
         if world.sliding:
             for body in range(1, task.bodies):
-                if _slides(task, world, body):
+                if slides(task, world, body):
                     _brake(task, world, body)
         resolve_contacts(task, world)
         _set_state(world, 0, _glided(state_of(world, 0), task.timestep))
         if world.sliding or world.contacts:
             world.sliding = False
             for body in range(1, task.bodies):
-                if _slides(task, world, body):
+                if slides(task, world, body):
                     _set_state(world, body, _glided(state_of(world, body), task.timestep))
                     world.sliding = True
                     stirred = max(stirred, task.costly[body])

@@ -1,12 +1,13 @@
 """A fair classifier's network, and its training as the trainer sees it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.utils import gen_batches
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -24,15 +25,11 @@ def dense(rows: Any) -> np.ndarray:
     return rows.toarray() if sparse.issparse(rows) else rows
 
 
-def _chunks(X: Any) -> Iterator[Any]:
-    size = max(1, _ENTRIES_AT_ONCE // X.shape[1])
-    return (X[start : start + size] for start in range(0, X.shape[0], size))
-
-
 def scores_of(X: Any, layers: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """A perceptron with ReLU between its (weights, bias), in float64 so that a row scores alike in any batch."""
     parts = []
-    for values in _chunks(X):
+    for rows in gen_batches(X.shape[0], max(1, _ENTRIES_AT_ONCE // X.shape[1])):
+        values = X[rows]
         for index, (weights, bias) in enumerate(layers):
             values = (np.maximum(values, 0) if index else values) @ weights + bias
         parts.append(values[:, 0])

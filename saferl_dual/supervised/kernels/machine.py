@@ -14,6 +14,7 @@ import torch
 from scipy.linalg.lapack import dpotrf, dpotrs
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
@@ -124,8 +125,7 @@ class KernelMachine(RegressorMixin, BaseEstimator):
         return values
 
     def _blocks(self, count: int) -> Iterator[slice]:
-        size = max(1, _ENTRIES_AT_ONCE // len(self.points_))
-        return (slice(start, start + size) for start in range(0, count, size))
+        return gen_batches(count, max(1, _ENTRIES_AT_ONCE // len(self.points_)))
 
     def _values(self, X: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return np.concatenate([self._kernel(X[rows], self.points_) @ coefficients for rows in self._blocks(len(X))])
