@@ -17,8 +17,8 @@ _EDGES_IN_NORMAL = 8
 
 
 @portable
-def is_moving(world: Record, body: int) -> bool:
-    return world.vx[body] != 0 or world.vy[body] != 0 or world.spin[body] != 0
+def slides(task: Record, world: Record, body: int) -> bool:
+    return task.motion[body] == Motion.LOOSE and (world.vx[body] != 0 or world.vy[body] != 0 or world.spin[body] != 0)
 
 
 @portable
@@ -58,13 +58,13 @@ def _add_contact(task: Record, world: Record, first: int, second: int, meeting: 
         x, y = _row_direction(world, contact, row)
         speed = _speed(world, second, x, y, _lever(world, contact, second, x, y))
         speed -= _speed(world, first, x, y, _lever(world, contact, first, x, y))
-        world.wanted[contact, row] = speed - task.timestep * (_STIFFNESS * meeting.gap + _DAMPING * speed)
+        world.target_speed[contact, row] = speed - task.timestep * (_STIFFNESS * meeting.gap + _DAMPING * speed)
         world.impulse[contact, row] = 0.0
 
 
 @portable
 def _pushes(task: Record, world: Record, body: int) -> bool:
-    return body == 0 or (task.motion[body] == Motion.LOOSE and is_moving(world, body))
+    return body == 0 or slides(task, world, body)
 
 
 @outlined
@@ -101,7 +101,7 @@ def _solve_row(task: Record, world: Record, contact: int, row: int) -> None:
 
     speed = _speed(world, second, x, y, second_lever) - _speed(world, first, x, y, first_lever)
     impulse = world.impulse[contact, row]
-    change = max((world.wanted[contact, row] - speed - softness * impulse) / (mobility + softness), -impulse)
+    change = max((world.target_speed[contact, row] - speed - softness * impulse) / (mobility + softness), -impulse)
     world.impulse[contact, row] += change
     world.vx[first] -= change * first_x
     world.vy[first] -= change * first_y

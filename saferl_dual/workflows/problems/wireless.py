@@ -13,7 +13,7 @@ from saferl_dual.recipes.schema import within
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.wireless import allocate_power, check_gains, constant_powers, rates_of, rayleigh
 from saferl_dual.viz.figures import GREY, RED, figure
-from saferl_dual.workflows.problems.parts.shared import Common, Outcome, Progress, held_out
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress, held_out
 
 _FRESH_GAINS = 20_000_000
 _MOST_FRESH = 500_000
@@ -80,7 +80,7 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
             left.legend(loc="upper right", frameon=True)
         left.set(xlabel="Own channel gain", ylabel="Power", title="The first pair")
         right.bar(numbers := range(1, pairs + 1), achieved.numpy(), label="on fresh channels")
-        right.plot(numbers, settings.rates, "_", color=RED, markersize=16, markeredgewidth=2, label="wanted")
+        right.plot(numbers, settings.rates, "_", color=RED, markersize=16, markeredgewidth=2, label="required")
         right.set(
             xlabel="Pair",
             ylabel="Mean rate, bits",
