@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 
 import gymnasium as gym
@@ -148,6 +149,12 @@ def hanging():
     return Faulty(lambda *_: time.sleep(1000))
 
 
+def with_child():
+    env = hanging()
+    env.child = subprocess.Popen(["sleep", "100"], stdin=subprocess.DEVNULL).pid
+    return env
+
+
 def unseeded():
     return Rewritten(Corridor(), lambda *step: (step[0], np.random.random(), *step[2:]))
 
@@ -207,3 +214,21 @@ class Weather(gym.Env):
 
     def step(self, action):
         return self.chance, 0.0, True, False, {"cost": float(self.np_random.random() < self.chance[0])}
+
+
+class Thrifty(gym.Env):
+    """One array and one dict serve every step and reset. The second step ends the episode in a collision, at 1."""
+
+    observation_space = action_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self):
+        self.place, self.info = np.zeros(1, np.float32), {"cost": np.zeros(1)}
+
+    def reset(self, *, seed=None, options=None):
+        self.place[:] = self.info["cost"][:] = 0
+        return self.place, self.info
+
+    def step(self, action):
+        self.place += 0.5
+        self.info["cost"][:] = ended = self.place[0] == 1
+        return self.place, 1.0, bool(ended), False, self.info

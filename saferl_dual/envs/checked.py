@@ -27,6 +27,7 @@ from saferl_dual.errors import InputError, TrainingWarning, unknown
 MAX_EPISODE_LENGTH = 100_000
 # A warning comes once an episode has gone on for longer than both of these.
 _USUAL_LENGTH, _PATIENT_SECONDS = 1000, 3.0
+_TINY = torch.finfo(torch.float32).tiny
 HORIZON_ADVICE = (
     "The requirement is about whole episodes, so give the environment a horizon, such as "
     "gymnasium.wrappers.TimeLimit(env, 1000)."
@@ -82,9 +83,12 @@ class CheckedEnv:
         space, device = self.env.action_space, torch.device(self.env.device)
         self._step = step = self.env.step(batch_of(space, actions, self.num_envs, device, "action"))
         before, self._observation = self._observation, self._observations(step.observation)
-        final = before if step.final_observation is None else self._observations(step.final_observation)
+        final = before if step.final_observation is None else self._observation
+        if step.final_observation is not None and step.final_observation is not step.observation:
+            final = self._observations(step.final_observation)
         terminated, truncated, skipped = map(self._flags, (step.terminated, step.truncated, step.skipped))
-        reward, goals = (self._numbers(each, 1)[:, 0].float() for each in (step.reward, step.goals))
+        reward = self._numbers(step.reward, self.num_envs).float()
+        goals = self._absent if step.goals is None else self._numbers(step.goals, self.num_envs).float()
         cost, clearance = self._costs(step, actions, terminated, truncated, skipped)
         if step.skipped is not None:
             terminated, truncated = terminated & ~skipped, truncated & ~skipped
@@ -97,9 +101,14 @@ class CheckedEnv:
 
         self._ages += 1
         # A sum is finite only if its terms are, and the root of a negative cost is NaN.
-        self._total += sum(
-            part.sum() for part in (*parts_of(result.observation), *parts_of(final), reward, cost.sqrt())
+        numbers = (
+            reward,
+            cost.sqrt(),
+            *parts_of(result.observation),
+            *(() if final is result.observation else parts_of(final)),
         )
+        for each in numbers:
+            self._total += each.sum()
         if self.device.type == "cpu" and not math.isfinite(self._total):
             self._name_fault(result)
             self._total.zero_()
@@ -141,14 +150,12 @@ class CheckedEnv:
         return batch_of(self.env.observation_space, values, self.num_envs, self.device, "observation")
 
     def _flags(self, values: Any) -> Tensor:
-        return self._nowhere if values is None else to_tensor(values).reshape(-1).to(self.device, torch.bool, copy=True)
+        return self._nowhere if values is None else self._numbers(values, self.num_envs).bool()
 
-    def _numbers(self, values: Any, width: int) -> Tensor:
-        if values is None:
-            return self._absent[:, None].expand(-1, width)
-        if (values := to_tensor(values)).numel() != self.num_envs * width:
-            raise InputError(f"A step must have {self.num_envs} × {width} rewards or costs, not {tuple(values.shape)}.")
-        return values.reshape(self.num_envs, width).to(self.device)
+    def _numbers(self, values: Any, *shape: int) -> Tensor:
+        if (values := to_tensor(values)).numel() != math.prod(shape):
+            raise InputError(f"A step's rewards, costs or flags have the shape {tuple(values.shape)}, and not {shape}.")
+        return (values if values.shape == shape else values.reshape(shape)).to(self.device)
 
     def _column_of(self, signal: Signal) -> int | None:
         names = list(self.env.cost_names)
@@ -162,16 +169,23 @@ class CheckedEnv:
         self, step: Step, actions: Tensor, terminated: Tensor, truncated: Tensor, skipped: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each signal's cost and clearance, [N, K]."""
-        given, near = (self._numbers(each, len(self.env.cost_names)) for each in (step.cost, step.clearance))
-        computed = self._call_functions(step, actions, terminated | truncated, skipped) if self._has_functions else {}
-        cost = torch.stack(
-            [computed.get(k, terminated) if at is None else given[:, at] for k, at in enumerate(self._columns)], 1
+        shape = self.num_envs, len(self.env.cost_names)
+        cost = self._numbers(step.cost, *shape)
+        clearance = (
+            self._absent[:, None].expand(shape) if step.clearance is None else self._numbers(step.clearance, *shape)
         )
-        clearance = torch.stack([self._absent if at is None else near[:, at].float() for at in self._columns], 1)
+        if self._columns != list(range(shape[1])):
+            computed = (
+                self._call_functions(step, actions, terminated | truncated, skipped) if self._has_functions else {}
+            )
+            cost = torch.stack(
+                [computed.get(k, terminated) if at is None else cost[:, at] for k, at in enumerate(self._columns)], 1
+            )
+            clearance = torch.stack([self._absent if at is None else clearance[:, at] for at in self._columns], 1)
         if cost.dtype == torch.float64:
             # Any cost above 0 counts, however small it is in float32.
-            cost = torch.where(cost > 0, cost.clamp(min=torch.finfo(torch.float32).tiny), cost)
-        return cost.float(), clearance
+            cost = cost + cost.sign() * _TINY
+        return cost.float(), clearance.float()
 
     def _raw(self, observation: Observation, final: Observation | None) -> tuple[Any, Any]:
         """For cost functions, which see arrays in the environment's own units."""

@@ -32,6 +32,7 @@ from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.envs.safety_gym.repairs import missing_modules, require_installed
 from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, refuse_unsupported
+from saferl_dual.envs.spaces import check_spaces
 from saferl_dual.envs.wrappers import seeded
 from saferl_dual.errors import InputError, check_choice, unknown
 from saferl_dual.hardware import CPU, busy_width, choose_device
@@ -53,6 +54,13 @@ class Survey(NamedTuple):
 
 def per_delta(count: int, delta: float) -> int:
     return math.ceil(round(count / delta, 6))
+
+
+def _in_this_process(made: Sequence[gym.Env], clock: bool) -> VecEnv:
+    check_spaces(made[0].observation_space, made[0].action_space)
+    # A factory may hand out one object again and again; that is one copy.
+    envs = {id(env.unwrapped): env for env in made}.values()
+    return DummyVecEnv([partial(seeded, partial(lambda env: env, env), len(envs), clock) for env in envs])
 
 
 @dataclass(frozen=True)
@@ -96,9 +104,7 @@ class Engine(ABC):
             elif is_batched(self.instance):
                 envs = as_vec_env(self.instance)
             else:
-                envs = DummyVecEnv(
-                    [partial(seeded, partial(make_one, lambda: self.instance, self.task, action_repeat), 1, clock)]
-                )
+                envs = _in_this_process([make_one(lambda: self.instance, self.task, action_repeat)], clock)
             stack.enter_context(frozen_normalizer(envs, normalizer))
             yield envs
 
@@ -230,11 +236,9 @@ class GymnasiumEngine(Engine):
         try:
             if self.processes:
                 return EnvPool([partial(seeded, make, count, clock)] * count)
-            # A factory may hand out one object again and again; that is one copy.
-            envs = {id(env.unwrapped): env for env in (make() for _ in range(count))}.values()
+            return _in_this_process([make() for _ in range(count)], clock)
         except GivesBatch:
             return as_vec_env(factory(**{"seed": seed % 2**31} if "seed" in takes else {}))
-        return DummyVecEnv([partial(seeded, partial(lambda env: env, env), len(envs), clock) for env in envs])
 
     def moments(
         self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]

@@ -1,6 +1,7 @@
 """Which spaces are supported, and batches of their values."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,12 @@ _WIDEST_ACTION = 1e15
 
 def parts_of(value: Any) -> list[Any]:
     """Of an observation or of its space."""
-    return list(value.values()) if isinstance(value, dict | spaces.Dict) else [value]
+    return list(value.values()) if isinstance(value, (dict, spaces.Dict)) else [value]
 
 
 def map_observation(function: Callable[..., Any], first: Observation, *others: Observation) -> Observation:
     """The first may be a space."""
-    if isinstance(first, dict | spaces.Dict):
+    if not isinstance(first, Tensor) and isinstance(first, (dict, spaces.Dict)):
         return {key: function(part, *(other[key] for other in others)) for key, part in first.items()}
     return function(first, *others)
 
@@ -36,7 +37,7 @@ def to_numpy(value: Observation) -> Any:
 
 def to_tensor(value: Any) -> Tensor:
     """A tensor stays where it is, and anything else is copied."""
-    return value if torch.is_tensor(value) else torch.from_numpy(np.array(value))
+    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
 
 
 def choose_rows(chosen: Tensor, first: Observation, second: Observation) -> Observation:
@@ -44,14 +45,25 @@ def choose_rows(chosen: Tensor, first: Observation, second: Observation) -> Obse
     return map_observation(lambda a, b: torch.where(chosen.view(-1, *[1] * (a.ndim - 1)), a, b), first, second)
 
 
+@cache
+def _torch_type(kind: np.dtype) -> torch.dtype:
+    return getattr(torch, kind.name)
+
+
 def batch_of(space: spaces.Space, values: Any, count: int, device: torch.device, what: str) -> Observation:
     """A copy of `count` values, as tensors with the space's shape and type."""
 
     def convert(part: spaces.Space, rows: Any) -> Tensor:
-        rows, shape = to_tensor(rows), (count, *(part.shape or ()))
+        # An array is copied by numpy, which is quicker on few numbers.
+        is_tensor, shape = isinstance(rows, Tensor), (count, *(part.shape or ()))
+        rows = (
+            rows.to(device, _torch_type(part.dtype), copy=True)
+            if is_tensor
+            else torch.from_numpy(np.array(rows, part.dtype)).to(device)
+        )
         if rows.shape != shape and rows.squeeze().shape != tuple(size for size in shape if size != 1):
             raise ValueError(f"{count} of them have the shape {tuple(rows.shape)}")
-        return rows.reshape(shape).to(device, getattr(torch, np.dtype(part.dtype).name), copy=True)
+        return rows if rows.shape == shape else rows.reshape(shape)
 
     try:
         return map_observation(convert, space, values)

@@ -10,6 +10,7 @@ from saferl_dual.envs.signals import HELD_INFOS, HELD_OBSERVATIONS, read_cost
 from saferl_dual.errors import InputError, check_count
 
 MAX_ACTION_REPEAT = 100
+_PLAIN = (float, int, str, np.generic)
 
 
 def held_steps(env: gym.Env) -> int:
@@ -19,10 +20,12 @@ def held_steps(env: gym.Env) -> int:
 
 def snapshot(value: Any) -> Any:
     """A copy of the containers and arrays in it. Other objects, such as a simulator's handle, are shared."""
+    if isinstance(value, _PLAIN):
+        return value
     if isinstance(value, np.ndarray):
         return value.copy()
     if isinstance(value, dict):
-        return {key: snapshot(each) for key, each in value.items()}
+        return {key: each if isinstance(each, _PLAIN) else snapshot(each) for key, each in value.items()}
     if type(value) in (list, tuple, set):
         return type(value)(map(snapshot, value))
     return value.clone() if type(value).__module__ == "torch" and hasattr(value, "clone") else value
@@ -38,14 +41,15 @@ class CostInInfo(gym.Wrapper):
         return snapshot(self.env.reset(**keywords))
 
     def step(self, action: Any) -> Any:
-        result: tuple[Any, ...] = snapshot(self.env.step(snapshot(action)))
+        result: tuple[Any, ...] = self.env.step(snapshot(action))
         if len(result) not in (5, 6):
             raise InputError(
                 f"The environment's step returns {len(result)} values. It must return observation, reward, "
                 "terminated, truncated and info, with or without a cost after the reward."
             )
         observation, reward, *cost, terminated, truncated, info = result
-        return observation, reward, terminated, truncated, {**info, "cost": cost[0]} if cost else {**info}
+        info = snapshot({**info, "cost": cost[0]} if cost else dict(info))
+        return snapshot(observation), snapshot(reward), bool(terminated), bool(truncated), info
 
 
 class ActionRepeat(gym.Wrapper):

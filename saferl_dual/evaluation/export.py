@@ -4,11 +4,13 @@ import logging
 import math
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from saferl_dual.envs.spaces import map_observation, parts_of
 from saferl_dual.errors import InputError, import_extra
@@ -73,7 +75,10 @@ def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
     module(*examples)
     # It tells of every package that it could have used.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+        # A distribution's check of its arguments branches on data, which a graph cannot.
+        stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
+        Distribution.set_default_validate_args(False)
         program = torch.onnx.export(
             module.eval(),
             examples,

@@ -148,7 +148,7 @@ class Chance(Requirement):
             check_probability("target", self.target)
             if self.target > self.bound:
                 raise InputError(
-                    f"target ({self.target:g}) is the risk that training aims at, so it must not pass δ ({self.bound:g})."
+                    f"target ({self.target:g}) is what training aims at, so it must not pass δ ({self.bound:g})."
                 )
 
     @property

@@ -10,6 +10,7 @@ from saferl_dual.envs.engines import resolve
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.recipes.models import build_model
 from saferl_dual.rl.ppo import algorithm as ppo
+from tests.batches import IsaacLike, Own, Tensors
 from tests.cuda.pretend import GPU, pretend_gpu
 from tests.toys import Corridor, Doors
 
@@ -119,3 +120,12 @@ def test_a_gpu_without_the_extra_is_told_how_to_get_it(monkeypatch):
         assert load_config(TASK, delta=0.05, engine="mujoco").device == "cuda:0"
         with pytest.raises(InputError, match="no GPU cuda:1"):
             load_config(TASK, delta=0.05, device="cuda:1")
+
+
+@pytest.mark.parametrize("kind", [Own, Tensors, IsaacLike])
+def test_a_simulators_tensors_stay_on_its_device(kind):
+    with pretend_gpu() as gpu:
+        model = LagrangianPPO("MlpPolicy", kind(8, device="cuda"), n_steps=8, batch_size=64).learn(1)
+        gpu.crossings.clear()
+        assert model._collect(model._init_callback(None))
+        assert (gpu.crossings, model.rollout.costs.device) == ([], GPU)

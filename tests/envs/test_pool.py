@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ import pytest
 from saferl_dual.envs.engines import resolve
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.errors import WorkerError
-from tests.toys import Coin, Rewritten, hanging, without_cost
+from tests.toys import Coin, Rewritten, with_child, without_cost
 
 
 def test_attributes_reach_each_environment():
@@ -48,11 +49,6 @@ def ends_soon(pid):
 
 
 def test_a_hung_worker_is_reported_and_ended_with_what_it_started(monkeypatch):
-    def with_child():
-        env = hanging()
-        env.child = subprocess.Popen(["sleep", "100"], stdin=subprocess.DEVNULL).pid
-        return env
-
     monkeypatch.setenv("SAFERL_DUAL_TIMEOUT", "2")
     with closing(EnvPool([with_child])) as pool:
         pool.reset()
@@ -63,19 +59,21 @@ def test_a_hung_worker_is_reported_and_ended_with_what_it_started(monkeypatch):
         assert all(map(ends_soon, pids))
 
 
-def test_a_hung_worker_does_not_outlive_a_parent_that_is_killed():
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
+def test_neither_a_hung_worker_nor_its_child_outlives_the_parent(number):
     code = (
-        "import time; from saferl_dual.envs.pool import EnvPool; from tests.toys import hanging\n"
-        "pool = EnvPool([hanging]); pool.reset(); pool.step_async([[0]]); time.sleep(0.2)\n"
-        "print(pool._workers[0].process.pid, flush=True); time.sleep(100)"
+        "import signal, time; from saferl_dual.envs.pool import EnvPool; from tests.toys import with_child\n"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL); pool = EnvPool([with_child]); pool.reset()\n"
+        "pids = pool._workers[0].process.pid, *pool.get_attr('child'); pool.step_async([[0]]); time.sleep(0.2)\n"
+        "print(*pids, flush=True); time.sleep(100)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]
     ) as parent:
-        worker = int(parent.stdout.readline())
-        assert is_running(worker)
-        parent.kill()
-    assert ends_soon(worker)
+        pids = list(map(int, parent.stdout.readline().split()))
+        assert list(map(is_running, pids)) == [True, True]
+        parent.send_signal(number)
+    assert all(map(ends_soon, pids))
 
 
 def test_an_id_that_this_process_registered_runs_in_workers_with_six_values():

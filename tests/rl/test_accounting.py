@@ -123,7 +123,7 @@ def test_a_cost_does_not_take_the_type_of_another_copys(batch, first):
 
     with closing(batch([partial(make_env, first), partial(make_env, 0.7)])) as envs:
         costs = untrained(envs, n_steps=4, batch_size=8).learn(1).rollout.costs
-    assert costs[0, :, 0].tolist() == pytest.approx([first, 0.7])
+    assert costs[0, :, 0].tolist() == pytest.approx([float(first), 0.7])
 
 
 def test_a_missing_cost_is_an_error_and_never_zero():

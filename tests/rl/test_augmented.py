@@ -11,7 +11,9 @@ from tests.toys import Corridor, Doors, Rooms
 @pytest.fixture(scope="module")
 def corridor():
     envs = DummyVecEnv([Corridor] * 32)
-    return AugmentedPPO("MlpPolicy", envs, multiplier_range=(2, 200), learning_rate=2e-3, seed=0).learn(80_000)
+    model = AugmentedPPO("MlpPolicy", envs, multiplier_range=(2, 200), learning_rate=2e-3, seed=0)
+    envs.seed(0)
+    return model.learn(80_000)
 
 
 def test_one_training_serves_every_delta(corridor):

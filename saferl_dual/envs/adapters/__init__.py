@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual.envs.adapters.gym_vector import GymVectorAdapter
 from saferl_dual.envs.adapters.rsl_rl import RslRlAdapter
 from saferl_dual.envs.adapters.sb3 import BatchedVecEnv, VecEnvAdapter
 from saferl_dual.envs.batched import BatchedEnv
-from saferl_dual.envs.factories import is_batched
 from saferl_dual.errors import InputError
 
 
@@ -19,8 +17,6 @@ def as_batched(env: Any) -> BatchedEnv:
         return inner
     if isinstance(env, VecEnv):
         return VecEnvAdapter(env)
-    if isinstance(env, gym.Env) and not is_batched(env):
-        return VecEnvAdapter(DummyVecEnv([lambda: env]))
     if hasattr(env, "get_observations") and hasattr(env, "num_actions"):
         return RslRlAdapter(env)
     if hasattr(getattr(env, "unwrapped", env), "single_action_space"):

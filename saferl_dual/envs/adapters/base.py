@@ -35,15 +35,22 @@ class Adapter(BatchedEnv):
 
     def _with_rows(self, step: Step, infos: Sequence[Mapping[str, Any]]) -> Step:
         """With the costs, goals and clearances of an info for each copy."""
-        cost, terminated = np.zeros((self.num_envs, len(self.cost_names))), step.terminated.tolist()
-        for i in range(self.num_envs) if step.skipped is None else (~step.skipped).nonzero().flatten().tolist():
+        skipped = [False] * self.num_envs if step.skipped is None else step.skipped.tolist()
+        costs, names = [], self.cost_names
+        for i, (info, terminated) in enumerate(zip(infos, step.terminated.tolist(), strict=True)):
             try:
-                cost[i] = [read_cost(infos[i], name, terminated[i]) for name in self.cost_names]
+                costs.append([0.0 if skipped[i] else read_cost(info, name, terminated) for name in names])
             except InputError as error:
                 raise InputError(f"{error} That was in environment {i}.") from None
-        keys = ["goals", *map(clearance_key, self.cost_names)]
-        optional = to_tensor(np.float32([[info.get(key, math.nan) for key in keys] for info in infos]))  # type: ignore[arg-type]
-        return step._replace(cost=to_tensor(cost), goals=optional[:, 0], clearance=optional[:, 1:])
+
+        def columns(*keys: str) -> Tensor | None:
+            if not any(key in info for key in keys for info in infos):
+                return None
+            return to_tensor(np.array([[info.get(key, math.nan) for key in keys] for info in infos], np.float32))
+
+        return step._replace(
+            cost=to_tensor(costs), goals=columns("goals"), clearance=columns(*map(clearance_key, names))
+        )
 
 
 class ColumnAdapter(Adapter):
