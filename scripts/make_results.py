@@ -117,6 +117,7 @@ def jobs(folder):
     yield "engines", engine_speed.measure
     for part in ("breakdown", "checkpoints", "gains", "memory", "scaling"):
         yield f"performance/{part}", partial(script, "performance.py", part)
+    yield "performance/batched", partial(script, "batched_speed.py")
     for task, delta in [*HEADLINE, *SUITE]:
         # 50/δ episodes would take hours at the smallest δ. Fewer can still contradict the native verdict.
         flags = ["--episodes", 2000] if delta < 0.01 else []

@@ -57,6 +57,15 @@ def scaling(folder):
     return table(["Environments", "Seconds for an iteration", "µs for each decision", "Added MB", "Estimated MB"], rows)
 
 
+def batched(folder):
+    rates = read(folder, "performance/batched")
+    simulator, learner = rates.pop("simulator"), rates.pop("learner")
+    allowed = 1 / (1 / simulator + 1 / learner)
+    rows = [["the simulator alone", f"{simulator:,.0f}", ""], ["the learner alone", f"{learner:,.0f}", ""]]
+    rows += [[f"both, through {name}", f"{rate:,.0f}", f"{rate / allowed:.0%}"] for name, rate in rates.items()]
+    return table(["", "Steps a second", "Of what the two allow"], rows)
+
+
 def memory(folder):
     peaks = read(folder, "performance/memory")["megabytes"]
     return table(["Default lengths trained", *peaks], [["Peak MB so far", *peaks.values()]])
@@ -64,11 +73,14 @@ def memory(folder):
 
 def write_tables(folder, page):
     """Only once every file is there."""
-    needed = ["bench", *(f"performance/{part}" for part in ("breakdown", "checkpoints", "gains", "memory", "scaling"))]
+    needed = [
+        "bench",
+        *(f"performance/{part}" for part in ("breakdown", "checkpoints", "gains", "memory", "scaling", "batched")),
+    ]
     needed += [f"train/{run_name(*HEADLINE[0], seed)}" for seed in SEEDS]
     if page.exists() and all(read(folder, name) for name in needed):
         text = page.read_text()
-        for make in (ratios, command, gains, breakdown, checkpoints, peak, scaling, memory):
+        for make in (ratios, command, gains, breakdown, checkpoints, peak, scaling, batched, memory):
             text = re.sub(
                 rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)", make(folder) + "\n", text, count=1, flags=re.S
             )

@@ -241,7 +241,7 @@ def original_section(folder):
     header = ["Robot", "Ids"]
     for stack in (old, new):
         header += [f"MuJoCo {stack['current']}: reset / observation / reward", "Costs differ"]
-    return f"""`scripts/compare_stacks.py` plays every id on the package's pinned stack (Python 3.10, MuJoCo {old["original"]}), and with
+    return f"""`scripts/compare_stacks.py` runs every id on the package's pinned stack (Python 3.10, MuJoCo {old["original"]}), and with
 the same seed on the repaired one, first with that MuJoCo and then with the current. Each of up to {old["steps"]} steps starts from
 the original's state. The table has the largest differences, and [docs/engines.md](../docs/engines.md) explains them.
 
@@ -261,7 +261,7 @@ A seed repeats only on one machine with the same number of threads, so two table
 
 {certified_table(folder, HEADLINE)}
 
-At δ = 0.001 MuJoCo plays only 2,000 episodes. They could contradict the native verdict, but `met` would take 2,995.
+At δ = 0.001 MuJoCo runs only 2,000 episodes. They could contradict the native verdict, but `met` would take 2,995.
 
 ## Four harder tasks
 
@@ -277,7 +277,7 @@ bound the mean episode cost at 25, not the chance of a collision, and have 10 mi
 
 ![Return against measured risk on PointGoal1](frontier/frontier.png)
 
-A preset trains for longer below δ = 0.05, 2.2 times as long at 0.01. That is why its return there is no lower.
+A recipe trains for longer below δ = 0.05, 2.2 times as long at 0.01. That is why its return there is no lower.
 
 ### Penalties and the dual
 
@@ -341,7 +341,7 @@ learned the task.
 
 ## Fidelity
 
-One policy for each task, trained for {SHORT_STEPS:,} steps at δ = {FIDELITY_DELTA} so that it often collides, and played for 2,000
+One policy for each task, trained for {SHORT_STEPS:,} steps at δ = {FIDELITY_DELTA} so that it often collides, and run for 2,000
 native and 200 MuJoCo episodes. Intervals are two-sided at 95%, and risks agree if theirs overlap. Level 0 has no cost.
 The table judges the engines, so it is made again when the physics changes and not when the training settings do.
 
