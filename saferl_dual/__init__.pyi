@@ -7,7 +7,6 @@ from .errors import InputError as InputError
 from .evaluation.calibration import OnlineDual as OnlineDual
 from .evaluation.calibration import calibrate as calibrate
 from .evaluation.certificate import Certificate as Certificate
-from .evaluation.certificate import certify as certify
 from .evaluation.selection import KeepBestFeasible as KeepBestFeasible
 from .rl.costs import CostShaping as CostShaping
 from .rl.ppo.algorithm import LagrangianPPO as LagrangianPPO
@@ -16,8 +15,11 @@ from .rl.requirements import Chance as Chance
 from .rl.requirements import CVaR as CVaR
 from .rl.requirements import MeanCost as MeanCost
 from .storage.weights import load_policy as load_policy
+from .workflows.certify import certify as certify
+from .workflows.certify import compare as compare
 from .workflows.check import check as check
 from .workflows.export import export as export
+from .workflows.log import certify_log as certify_log
 from .workflows.train import train as train
 
 __version__: str

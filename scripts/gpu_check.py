@@ -81,7 +81,7 @@ def training(device, **flags):
         config = load_config(bench.TASK, delta=0.05, seed=1, device=str(device), **flags)
         run, began = Path(scratch, "run"), perf_counter()
         on_gpu = train(bench.TASK, delta=0.05, seed=1, device=str(device), out=run, **flags).certificate
-        seconds, on_cpu = perf_counter() - began, prepare_evaluation(run, device="cpu").certify()
+        seconds, on_cpu = perf_counter() - began, prepare_evaluation(run, device="cpu").plan.run()[0]
     return {
         "passed": all(each.verdict == "met" and each.mean_return >= 22.5 for each in (on_gpu, on_cpu)),
         "environments": config.ppo.n_envs,

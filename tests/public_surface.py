@@ -10,6 +10,7 @@ from typing import get_args, get_type_hints
 
 from saferl_dual.cli.arguments import _parsers
 from saferl_dual.evaluation.agent import Agent
+from saferl_dual.evaluation.comparison import Comparison, Difference
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.stats.verdicts import TestResult
@@ -18,12 +19,26 @@ from saferl_dual.supervised.manifold.fit import Smoothed
 from saferl_dual.supervised.requirements import Require, Status
 from saferl_dual.supervised.solution import Check, HeldOut
 from saferl_dual.workflows.check import CheckResult
+from saferl_dual.workflows.log import LogCertificate
 from saferl_dual.workflows.solve import problem_names
 from saferl_dual.workflows.train import Run
 
 PINNED = Path(__file__).with_suffix(".txt")
 MODULES = ("saferl_dual", "saferl_dual.dual", "saferl_dual.supervised", "saferl_dual.stats.pacc")
-RETURNED = (Agent, Audit, Check, CheckResult, Run, GroupRate, HeldOut, Smoothed, Status)
+RETURNED = (
+    Agent,
+    Audit,
+    Check,
+    CheckResult,
+    Comparison,
+    Difference,
+    LogCertificate,
+    Run,
+    GroupRate,
+    HeldOut,
+    Smoothed,
+    Status,
+)
 # Users make these and hand them over. Their methods are the library's own business.
 ONLY_BUILT = (Requirement, Require)
 

@@ -31,6 +31,7 @@ OUTCOMES = {
     "README": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > Corridor().optimum(0.01),
     "architecture": lambda v: v.constraint.multiplier == approx(0.1),
     "dual": lambda v: [v.x.item(), v.dual.size.price.multiplier, *v.line.tolist()] == approx([1, 4, 0, 1], abs=0.03),
+    "own_controller": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > 200,
     "own_environment": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > 10,
     "price_of_safety": lambda v: v.certificate.verdict == "met" and v.online.dual.collision.steps == 10,
     "python": lambda v: v.done.all() and (v.state == 1000).all(),
@@ -50,6 +51,7 @@ SHORTENED = {
     " train ": "--steps 20000",
     " frontier ": "--steps 20000 --seeds 1 --deltas 0.2",
     "_augmented_": "--delta 0.2",
+    " --vary ": "--episodes 10",
     "--engine mujoco": "--episodes 2",
 }
 

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from graphlib import TopologicalSorter
 
+import grimp
 import numpy as np
 import pytest
 
@@ -92,3 +94,9 @@ def test_a_stored_fair_model_predicts_as_it_did(cli, stored):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("results/runs/*seed1")), ids=lambda path: path.name)
 def test_the_reference_policies_open(path):
     assert load_policy(path).action_repeat == 4
+
+
+def test_no_import_goes_in_a_circle_even_for_types():
+    graph = grimp.build_graph("saferl_dual", cache_dir=None)
+    # It raises at a circle.
+    TopologicalSorter({name: graph.find_modules_directly_imported_by(name) for name in graph.modules}).prepare()

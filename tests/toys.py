@@ -232,3 +232,14 @@ class Thrifty(gym.Env):
         self.place += 0.5
         self.info["cost"][:] = ended = self.place[0] == 1
         return self.place, 1.0, bool(ended), False, self.info
+
+
+class Wall(Coin):
+    """It shows the clock, and an action that is more than 0.2 off it collides."""
+
+    observation_space = action_space = Coin.action_space
+
+    def step(self, action):
+        is_off = abs(action[0] - self.clock / 4) > 0.2
+        *step, _ = super().step(action)
+        return np.float32([self.clock / 4]), *step[1:], {"cost": float(is_off)}

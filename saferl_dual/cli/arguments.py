@@ -10,6 +10,7 @@ from saferl_dual import __version__
 from saferl_dual.errors import InputError, check_choice, unknown
 
 _TASKS = "a Safety-Gymnasium or Gymnasium id, module:factory, or CONFIG.toml"
+_POLICIES = "a run folder, FILE.onnx, FILE.zip or module:function"
 _EXITS = "Exit status: 0 met or nothing to judge, 2 bad input, 3 not met, 4 undecided, 1 anything else."
 
 
@@ -106,12 +107,29 @@ def _add_training(add: Add) -> None:
 
 
 def _add_judging(add: Add) -> None:
-    evaluate = add("evaluate", "Certify a run's policy on fresh episodes. Defaults are the run's own.")
-    evaluate.add_argument("--episodes", type=whole_number, help="default: max(10,000, 100/δ) natively, else 50/δ")
-    evaluate.add_argument("--confidence", type=float, help="default: 0.95")
+    evaluate = add("evaluate", "Certify a policy, or a log. With no option, a run repeats its own certificate.")
+    evaluate.add_argument("run", nargs="?", metavar="POLICY", help=_POLICIES)
+    evaluate.add_argument("--sequential", action="store_true", help="stop as soon as the episodes decide")
+    evaluate.add_argument("--vary", action="append", metavar="KEY=V,V", help="such as action_noise=0,0.1,0.2")
+    evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="with --vary (default: vary-1.png)")
+    evaluate.add_argument("--log", type=Path, metavar="FILE.csv", help="judge these episodes, a row for each")
+    evaluate.add_argument("--encoding", metavar="NAME", help="the log's (default: UTF-8, UTF-16 or cp1252)")
     evaluate.add_argument("--keep", type=Path, metavar="DIR", help="keep finished pieces here, for a rerun to skip")
     evaluate.add_workers()
-    evaluate.add_json()
+
+    compare = add("compare", "Run two policies on the same episode seeds, and bound their differences.")
+    compare.add_argument("a", metavar="A", help=_POLICIES)
+    compare.add_argument("b", metavar="B", help="likewise")
+
+    for command in (evaluate, compare):
+        command.add_argument("--episodes", type=whole_number, help="default: max(10,000, 100/δ) natively, else 50/δ")
+        command.add_argument("--confidence", type=float, help="default: 0.95")
+        signal = command.add_mutually_exclusive_group().add_argument
+        signal("--cost", metavar="NAME", help='the key of info, or a log\'s column (default: "cost")')
+        signal("--fail-on", choices=["terminated"], help="a termination is the collision")
+        command.add_argument("--csv", type=Path, metavar="FILE", help="a new file for the table of episodes")
+        command.add_argument("--trust", action="store_true", help="open an SB3 .zip, which can run any code")
+        command.add_json()
 
     replay = add("replay", "Write episodes of a run's certificate as a GIF.")
     which = replay.add_mutually_exclusive_group().add_argument
@@ -119,16 +137,20 @@ def _add_judging(add: Add) -> None:
     which("--failures", type=whole_number, nargs="?", const=3, metavar="N", help="the first that fail (default: 3)")
     replay.add_argument("--out", type=Path, metavar="FILE", help="default: RUN/replay.gif")
 
+    replay.add_argument("run", type=Path, metavar="RUN")
+
     for command in (evaluate, replay):
-        command.add_argument("run", type=Path, metavar="RUN")
-        command.add_argument("--env", help="the run's module:factory again, or with --transfer another task")
         command.add_argument("--transfer", action="store_true", help="allow a task that the run was not trained on")
         command.add_argument("--delta", type=float, help="the bound to test; an augmented policy gets the λ for it")
         command.add_argument("--cost-limit", type=float, help="likewise, for the expected cost")
+    for command in (evaluate, compare, replay):
+        command.add_argument("--env", help="an id or module:factory; a run's own factory must be named again")
         command.add_choice("--action-mode", "mean", "sample", help="default: mean")
-        command.add_argument("--seed", type=whole_number, help="chooses the episodes")
+        command.add_argument("--seed", type=whole_number, help="chooses the episodes (default: the run's, or drawn)")
         command.add_engine_and_device()
 
+
+def _add_others(add: Add) -> None:
     report = add("report", "Write one HTML page about a run or a frontier.")
     report.add_argument("run", type=Path, metavar="RUN|DIR")
     report.add_argument("--out", type=Path, metavar="FILE", help="default: report.html in that folder")
@@ -197,7 +219,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         return command
 
     _add_training(partial(add, "policies"))
-    _add_judging(partial(add, "policies"))
+    _add_judging(partial(add, "judging"))
+    _add_others(partial(add, "policies"))
     _add_supervised(partial(add, "learners"))
     return parser, dict(commands.choices)
 
@@ -208,19 +231,37 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         check_choice("command", words[0], commands)
         commands[words[0]].check_flags(words[1:])
     arguments = parser.parse_args(words)
-    if arguments.command == "train":
-        _check_train(commands["train"], arguments)
+    if check := {"train": _check_train, "evaluate": _check_evaluate}.get(arguments.command):
+        given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
+        check(commands[arguments.command], given - {"command", "home", "json"})
     return arguments
 
 
-def _check_train(parser: _Parser, arguments: argparse.Namespace) -> None:
-    given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
-    if arguments.resume:
-        for name in sorted(given - {"command", "home", "resume", "env", "device", "json"}):
-            word = "TASK" if name == "task" else f"--{name.replace('_', '-')}"
-            parser.error(f"a resumed run keeps its own settings, so leave {word} out, or use --init-from")
+def _flag(name: str) -> str:
+    return {"task": "TASK", "run": "POLICY"}.get(name, f"--{name.replace('_', '-')}")
+
+
+def _check_needs(parser: _Parser, given: set[str], **needs: str) -> None:
+    for name, needed in needs.items():
+        if name in given and needed not in given:
+            parser.error(f"the option {_flag(name)} goes with {_flag(needed)}")
+
+
+def _check_train(parser: _Parser, given: set[str]) -> None:
+    if "resume" in given:
+        for name in sorted(given - {"resume", "env", "device"}):
+            parser.error(f"a resumed run keeps its own settings, so leave {_flag(name)} out, or use --init-from")
     elif not {"task", "out"} <= given:
         parser.error("give TASK and --out RUN, or --resume RUN")
-    for name, needed in {"env": "resume", "multipliers": "init_from", "transfer": "init_from"}.items():
-        if name in given and needed not in given:
-            parser.error(f"the option --{name} goes with --{needed.replace('_', '-')}")
+    _check_needs(parser, given, env="resume", multipliers="init_from", transfer="init_from")
+
+
+def _check_evaluate(parser: _Parser, given: set[str]) -> None:
+    if "log" in given:
+        for name in sorted(given - {"log", "cost", "delta", "confidence", "sequential", "encoding"}):
+            parser.error(f"a log's episodes have been run already, so leave {_flag(name)} out")
+    elif "run" not in given:
+        parser.error("give POLICY, or --log FILE.csv")
+    if {"vary", "csv"} <= given:
+        parser.error("a table holds the episodes of one condition, so give --csv or --vary")
+    _check_needs(parser, given, log="delta", encoding="log", plot="vary")

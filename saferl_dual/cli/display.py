@@ -24,7 +24,7 @@ class Display(Callback):
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
-        self._stage = ""
+        self._stage, self._seen = "", set[str]()
         self._stage_began = self._shown = monotonic()
 
     def __enter__(self) -> Self:
@@ -46,8 +46,11 @@ class Display(Callback):
     def on_rollout(self, row: Mapping[str, float]) -> None:
         self._show("Training", int(row["steps"]), self._config.steps, "steps", describe_row(row, self._config))
 
-    def on_episodes(self, finished: int, total: int) -> None:
-        self._show("Certifying", finished, total, "episodes", f"{finished:,} of {total:,} episodes")
+    def on_validation(self, finished: int, total: int) -> None:
+        self.on_episodes(finished, total, "Validating")
+
+    def on_episodes(self, finished: int, total: int, stage: str = "Certifying") -> None:
+        self._show(stage, finished, total, "episodes", f"{finished:,} of {total:,} episodes")
 
     def on_note(self, message: str) -> None:
         self._console.print(message)
@@ -57,12 +60,14 @@ class Display(Callback):
 
     def _show(self, stage: str, done: int, total: int, unit: str, detail: str) -> None:
         now = monotonic()
-        if stage != self._stage:
+        is_new = stage not in self._seen
+        if stage != self._stage or not done:
             self._stage, self._stage_began, self._done_at_first = stage, now, done
-        elif done < total and now - self._shown < (
-            _SECONDS_BETWEEN_FRAMES if self._live.is_started else _SECONDS_BETWEEN_LINES
-        ):
+        is_last = done >= total and stage != "Validating"
+        pause = _SECONDS_BETWEEN_FRAMES if self._live.is_started else _SECONDS_BETWEEN_LINES
+        if not (is_new or is_last) and now - self._shown < pause:
             return
+        self._seen.add(stage)
         self._shown = now
         headline = f"{stage} {min(done / total, 1):4.0%}"
         if done > self._done_at_first:

@@ -5,11 +5,10 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 from saferl_dual.cli.shared import STATUS, aligned, given
+from saferl_dual.storage.files import unused_folder
 from saferl_dual.workflows.fair import Request
 from saferl_dual.workflows.fair import fair as fit_fair
 from saferl_dual.workflows.predict import predict as predict_rows
@@ -17,6 +16,10 @@ from saferl_dual.workflows.predict import predict as predict_rows
 
 def _note(message: object) -> None:
     print(message, file=sys.stderr)
+
+
+def _in_words(verdict: str | None) -> str:
+    return (verdict or "nothing to judge").replace("_", " ")
 
 
 def fair(arguments: Namespace) -> tuple[str, int]:
@@ -44,7 +47,7 @@ def _fairness(result: Mapping[str, Any]) -> Iterator[str]:
     yield f"Share predicted {result['positive']!r} in the test rows, at {100 * result['confidence']:g}% confidence:\n"
     yield aligned(rows) + "\n"
     yield aligned([["", "Train accuracy", "Train gap", "Test accuracy", "Test gap"], *totals]) + "\n"
-    yield f"Verdict: {result['verdict'].replace('_', ' ')}"
+    yield f"Verdict: {_in_words(result['verdict'])}"
     yield {
         "met": "  On new rows like these, every group's gap is within {:g}.",
         "not_met": "  On new rows a group's gap is above {:g}. Try --tighten.",
@@ -62,8 +65,7 @@ def solve(arguments: Namespace) -> tuple[str, int]:
     # Late, so that `fair` does not wait for matplotlib.
     from saferl_dual.workflows.solve import solve
 
-    folders = (Path("runs", f"{arguments.config.stem}-{number}") for number in count(1))
-    out = arguments.out or next(each for each in folders if not each.exists())
+    out = arguments.out or unused_folder(arguments.config.stem)
     result = solve(arguments.config, out, _note, **given(arguments, "seed"))
     _note(f"The result and its plot are in {out}.")
     return json.dumps(result, indent=2) if arguments.json else "\n".join(_solution(result)), STATUS[result["verdict"]]
@@ -83,7 +85,7 @@ def _solution(result: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(value, float)
     )
     if "held_out" in result:
-        yield f"On held-out data: {result['held_out']['verdict'].replace('_', ' ')}"
-    yield f"Verdict: {result['verdict'].replace('_', ' ')}"
+        yield f"On held-out data: {_in_words(result['held_out']['verdict'])}"
+    yield f"Verdict: {_in_words(result['verdict'])}"
     if hopeless := [name for name, each in result["constraints"].items() if each["looks_infeasible"]]:
         yield f"  λ grew without end for {', '.join(hopeless)}. Loosen the bound, set relax above 0, or raise steps."

@@ -1,4 +1,4 @@
-"""The commands of reinforcement learning. Each returns what to print and the exit status."""
+"""The commands that train policies and hand them on. Each returns what to print and the exit status."""
 
 import json
 import sys
@@ -6,11 +6,10 @@ from argparse import Namespace
 from typing import Any
 
 from saferl_dual.cli.display import Display
+from saferl_dual.cli.judging import judged
 from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
 from saferl_dual.envs.signals import Signal
-from saferl_dual.evaluation.certificate import Certificate
-from saferl_dual.evaluation.episodes import run_all
 from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.loading import engine_of, parse_setting, read_settings, with_flags
 from saferl_dual.recipes.schema import build
@@ -20,10 +19,8 @@ from saferl_dual.storage.weights import read_config
 from saferl_dual.viz.sentences import describe_certificate, frontier_table, point_name
 from saferl_dual.workflows.bench import bench as run_bench
 from saferl_dual.workflows.check import check as check_env
-from saferl_dual.workflows.evaluate import RunEvaluation, prepare_evaluation
 from saferl_dual.workflows.export import export_run
 from saferl_dual.workflows.jobs import Workers
-from saferl_dual.workflows.spread import Spread
 from saferl_dual.workflows.train import train as train_run
 
 
@@ -31,20 +28,6 @@ def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
     """The task or its config, under the flags, under `--set`."""
     settings = with_flags(read_settings(arguments.task), **given(arguments, "fail_on", *flags))
     return with_flags(settings, **dict(map(parse_setting, arguments.set or [])))
-
-
-def _judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> tuple[str, int]:
-    if not has_bound:
-        print("No bound was given, so there is nothing to judge: δ is only a yardstick.", file=sys.stderr)
-    text = json.dumps(certificate.to_dict(), indent=2) if as_json else describe_certificate(certificate)
-    if not (has_bound or as_json):
-        text = "No verdict\n" + text.partition("\n")[2]
-    return text, STATUS[certificate.verdict] if has_bound else 0
-
-
-def _prepared(arguments: Namespace, *more: str) -> RunEvaluation:
-    names = ("env", "transfer", "engine", "delta", "cost_limit", "action_mode", "seed", "device", *more)
-    return prepare_evaluation(arguments.run, **given(arguments, *names))
 
 
 def train(arguments: Namespace) -> tuple[str, int]:
@@ -56,7 +39,7 @@ def train(arguments: Namespace) -> tuple[str, int]:
             start = given(arguments, "init_from", "multipliers", "transfer")
             run = train_run(_settings(arguments, *flags), out=arguments.out, _callback=display, **start)
     print(f"The run is in {run.path}.", file=sys.stderr)
-    return _judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)
+    return judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)
 
 
 def frontier(arguments: Namespace) -> tuple[str, int]:
@@ -85,27 +68,6 @@ def check(arguments: Namespace) -> tuple[str, int]:
     fit = all(each.level == "note" for each in results)
     summary = {"task": config.task, "ok": fit, "findings": [each._asdict() for each in results]}
     return json.dumps(summary, indent=2) if arguments.json else describe_check(config.task, results), 0 if fit else 2
-
-
-def evaluate(arguments: Namespace) -> tuple[str, int]:
-    workers = Workers(arguments.ray, arguments.jobs)
-    evaluation = _prepared(arguments, "episodes")
-    with Display() as display:
-        spreads = bool(given(arguments, "ray", "jobs", "keep"))
-        run = Spread(evaluation.run, workers, arguments.keep, display.on_note) if spreads else run_all
-        certificate = evaluation.certify(arguments.confidence, display.on_episodes, run)
-    return _judged(certificate, arguments.json, evaluation.config.has_bound)
-
-
-def replay(arguments: Namespace) -> tuple[str, int]:
-    from saferl_dual.workflows.replay import replay
-
-    evaluation = _prepared(arguments)
-    target = arguments.out or arguments.run / "replay.gif"
-    if not (shown := replay(evaluation, target, arguments.numbers or [0], arguments.failures)):
-        return f"None of the {evaluation.settings.episodes:,} episodes failed, so there is nothing to show.", 0
-    lines = (f"  episode {each.number}: seed {each.seed}, cost {each.cost:g}" for each in shown)
-    return "\n".join([f"Wrote {target}.", *lines]), 0
 
 
 def report(arguments: Namespace) -> tuple[str, int]:

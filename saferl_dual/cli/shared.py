@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-STATUS = {"met": 0, "not_met": 3, "undecided": 4}
+STATUS = {"met": 0, "not_met": 3, "undecided": 4, None: 0}
 
 
 def given(arguments: Namespace, *names: str) -> dict:

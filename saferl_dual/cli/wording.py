@@ -3,11 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from saferl_dual.cli.shared import aligned
 from saferl_dual.envs.engines import observation_slices
+from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.comparison import Comparison
 from saferl_dual.recipes.config import Config
 from saferl_dual.storage.metrics import suffixes
-from saferl_dual.viz.sentences import bound_in_words, quantity
+from saferl_dual.viz.sentences import bound_in_words, claim_of, quantity, verdict_line
 from saferl_dual.workflows.check import CheckResult
+from saferl_dual.workflows.log import LogCertificate
 
 
 def describe_plan(config: Config, seconds: float | None) -> str:
@@ -42,6 +46,56 @@ def describe_row(row: Mapping[str, float], config: Config) -> str:
         if config.updates_multipliers:
             parts.append(f"λ {row[f'multiplier{suffix}']:.3g}")
     return "   ".join(parts)
+
+
+def describe_log(log: LogCertificate) -> str:
+    lines = [
+        f"{claim_of('P(collision in an episode)', 'chance', log.constraints['collision'], log.confidence)}.",
+        f"Seen in {log.collisions:,} of {log.episodes:,} episodes ({log.estimate:.3g}).",
+        *[f"It would be met after {log.more_episodes:,} more episodes with no collision."] * bool(log.more_episodes),
+        *log.warnings,
+    ]
+    return "\n  ".join([verdict_line(log.verdict), *lines])
+
+
+def describe_comparison(comparison: Comparison) -> str:
+    rows = [["", "A", "B", "B − A", f"{100 * comparison.confidence:g}% interval", ""]]
+    for name, each in [("return", comparison.mean_return), *comparison.risks.items()]:
+        remark = "B's is higher" if each.lower > 0 else "B's is lower" if each.upper < 0 else "no clear difference"
+        rows.append(
+            [
+                name,
+                f"{each.a:.4g}",
+                f"{each.b:.4g}",
+                f"{each.estimate:+.3g}",
+                f"{each.lower:+.3g} to {each.upper:+.3g}",
+                remark,
+            ]
+        )
+    how = "on the same seeds" if comparison.paired else "each, from the same seed"
+    summary = f"{comparison.episodes:,} episodes {how}: {comparison.task}, {comparison.engine} engine, "
+    summary += f"seed {comparison.seed}."
+    return "\n".join([aligned(rows), summary, *(f"Warning: {each}" for each in comparison.warnings)])
+
+
+def describe_conditions(certificates: Sequence[Certificate], verdict: str | None, confidence: float) -> str:
+    rows = [["Condition", *certificates[0].constraints, "Episodes", "Return", ""]]
+    for each in certificates:
+        [(key, value)] = (each.conditions or {}).items()
+        found = [f"{one.estimate:.3g} ({one.lower:.3g} to {one.upper:.3g})" for one in each.constraints.values()]
+        rows.append(
+            [
+                f"{key} = {value}",
+                *found,
+                f"{each.episodes:,}",
+                f"{each.mean_return:.4g}",
+                each.verdict.replace("_", " "),
+            ]
+        )
+    said = dict.fromkeys(text for each in certificates for text in (*each.diagnoses, *each.warnings))
+    head = verdict_line(verdict, any(each.approximate for each in certificates))
+    together = f"The upper bounds hold together at {100 * confidence:g}% confidence."
+    return "\n".join([head, aligned(rows), together, *(f"Warning: {each}" for each in said)])
 
 
 def describe_check(task: str, results: Sequence[CheckResult]) -> str:

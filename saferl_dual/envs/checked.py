@@ -14,13 +14,7 @@ from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.adapters.base import Adapter
 from saferl_dual.envs.adapters.sb3 import sb3_infos
 from saferl_dual.envs.batched import Observation, Step
-from saferl_dual.envs.signals import (
-    TERMINATED,
-    Signal,
-    checked_cost,
-    keys_of,
-    signal_name,
-)
+from saferl_dual.envs.signals import TERMINATED, Signal, function_cost, keys_of, signal_name
 from saferl_dual.envs.spaces import batch_of, check_spaces, choose_rows, map_observation, parts_of, to_numpy, to_tensor
 from saferl_dual.errors import InputError, TrainingWarning, unknown
 
@@ -198,7 +192,8 @@ class CheckedEnv:
         given = None if step.final_observation is None else self._observations(step.final_observation)
         before, (self._before, final) = self._before, self._raw(self._observation, given)
         sent, infos, ended = to_numpy(actions), self.infos(), done.tolist()
-        costs = {k: np.zeros(self.num_envs) for k, signal in enumerate(self.signals) if callable(signal)}
+        functions = {k: signal for k, signal in enumerate(self.signals) if callable(signal)}
+        costs = {k: np.zeros(self.num_envs) for k in functions}
         for i in (~skipped).nonzero().flatten().tolist():
             if ended[i] and final is None:
                 raise InputError(
@@ -210,7 +205,7 @@ class CheckedEnv:
                 for each in (before, final if ended[i] else self._before)
             )
             for k, column in costs.items():
-                column[i] = _cost_of(self.signals[k], seen, sent[i], after, infos[i])
+                column[i] = function_cost(functions[k], seen, sent[i], after, infos[i])
         return {k: torch.as_tensor(column, device=self.device) for k, column in costs.items()}
 
     def _name_fault(self, step: Transition) -> None:
@@ -240,7 +235,3 @@ class CheckedEnv:
                     f"The {what} is not finite ({rows[tuple(fault)]}) in {self._where(fault[0])}. Mend the "
                     "environment: look for a division by 0 or a state that grows without limit."
                 )
-
-
-def _cost_of(function: Any, seen: Any, action: Any, after: Any, info: dict[str, Any]) -> float:
-    return checked_cost(function(seen, action, after, info), f"The cost {signal_name(function)}")

@@ -27,11 +27,13 @@ from saferl_dual.envs.factories import (
     parameters_of,
     rendering,
 )
+from saferl_dual.envs.generators import reseed
 from saferl_dual.envs.native import MAX_ENVS, NativeEnv, NativeVecEnv, missing_cuda_extra
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.envs.safety_gym.repairs import missing_modules, require_installed
 from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, refuse_unsupported
+from saferl_dual.envs.seeds import MAX_EPISODES
 from saferl_dual.envs.spaces import check_spaces
 from saferl_dual.envs.wrappers import seeded
 from saferl_dual.errors import InputError, check_choice, unknown
@@ -53,7 +55,7 @@ class Survey(NamedTuple):
 
 
 def per_delta(count: int, delta: float) -> int:
-    return math.ceil(round(count / delta, 6))
+    return min(math.ceil(round(count / delta, 6)), MAX_EPISODES)
 
 
 def _in_this_process(made: Sequence[gym.Env], clock: bool) -> VecEnv:
@@ -112,6 +114,10 @@ class Engine(ABC):
         """The same task on the engine of this name."""
         return self if name in (None, self.name) else resolve(self.task if self.is_suite else self, name, self.course)
 
+    def with_argument(self, key: str, value: Any, others: Sequence[str]) -> "Engine":
+        """With one more argument for its factory. `others` are further keys that the user may have meant."""
+        raise unknown("key to vary", key, others)
+
     def choose_device(self, device: torch.device | str) -> torch.device:
         """`auto` is the GPU of an environment that is on one."""
         own = str(getattr(getattr(self.instance, "batched", self.instance), "device", ""))
@@ -128,8 +134,9 @@ class Engine(ABC):
             episodes / math.ceil(episodes / (busy_width(device) if self.is_fast else self._most_evaluated))
         )
 
-    def certificate_episodes(self, delta: float) -> int:
-        return max(10_000, per_delta(100, delta)) if self.is_fast else per_delta(50, delta)
+    def certificate_episodes(self, delta: float, sequential: bool = False) -> int:
+        """For a sequential test, the most. It needs more where the risk is near δ, and seldom comes to them."""
+        return max(10_000, per_delta(100, delta)) if self.is_fast else per_delta(100 if sequential else 50, delta)
 
     def validation_episodes(self, delta: float) -> int:
         """For each checkpoint: as many as take a small share of the training's time."""
@@ -228,17 +235,23 @@ class GymnasiumEngine(Engine):
     def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
         factory, takes = self._factory, parameters_of(self._factory)
         # Some simulators hold a seed in 31 bits.
-        if "num_envs" in takes and is_batched(
-            env := factory(num_envs=count, **{"seed": seed % 2**31} if "seed" in takes else {})
-        ):
-            return as_vec_env(env)
-        make = partial(make_one, factory, self.task, action_repeat)
-        try:
-            if self.processes:
-                return EnvPool([partial(seeded, make, count, clock)] * count)
-            return _in_this_process([make() for _ in range(count)], clock)
-        except GivesBatch:
-            return as_vec_env(factory(**{"seed": seed % 2**31} if "seed" in takes else {}))
+        seeding = {"seed": seed % 2**31} if "seed" in takes else {}
+        if "num_envs" not in takes or not is_batched(batch := factory(num_envs=count, **seeding)):
+            make = partial(make_one, factory, self.task, action_repeat)
+            try:
+                if self.processes:
+                    return EnvPool([partial(seeded, make, count, clock)] * count)
+                return _in_this_process([make() for _ in range(count)], clock)
+            except GivesBatch:
+                batch = factory(**seeding)
+        reseed(batch, seed)
+        return as_vec_env(batch)
+
+    def with_argument(self, key: str, value: Any, others: Sequence[str]) -> "Engine":
+        takes = {} if self.instance is not None else parameters_of(self._factory)
+        if key not in takes and not any(each.kind == each.VAR_KEYWORD for each in takes.values()):
+            raise unknown("key to vary", key, [*others, *takes])
+        return replace(self, arguments={**self.arguments, key: value})
 
     def moments(
         self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]

@@ -85,7 +85,7 @@ def _make_registered(spec: gym.envs.registration.EnvSpec, render_mode: str | Non
         if render_mode in env.metadata.get("render_modes", ()):
             env.close()
             env = gym.make(bare, render_mode=render_mode, **arguments)
-    except (gym.error.Error, ImportError) as error:
+    except (gym.error.Error, ImportError, TypeError) as error:
         raise InputError(f"Gymnasium cannot make {spec.id}: {error}") from error
     if is_batched(env) or not spec.max_episode_steps:
         return env

@@ -154,13 +154,13 @@ class EnvPool(VecEnv):
             worker.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return self._apply(lambda env: env.get_wrapper_attr(attr_name), indices)
+        return self.apply(lambda env: env.get_wrapper_attr(attr_name), indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self._apply(lambda env: env.set_wrapper_attr(attr_name, value), indices)
+        self.apply(lambda env: env.set_wrapper_attr(attr_name, value), indices)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        return self._apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
+        return self.apply(lambda env: env.get_wrapper_attr(method_name)(*args, **kwargs), indices)
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         def is_wrapped(env: gym.Env) -> bool:
@@ -168,9 +168,9 @@ class EnvPool(VecEnv):
                 env = env.env
             return isinstance(env, wrapper_class)
 
-        return self._apply(is_wrapped, indices)
+        return self.apply(is_wrapped, indices)
 
-    def _apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices) -> list[Any]:
+    def apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices = None) -> list[Any]:
         chosen = list(self._get_indices(indices))
         results = self._ask("apply", [function if i in chosen else None for i in range(self.num_envs)])
         return [results[i] for i in chosen]

@@ -12,6 +12,7 @@ _QUARTER = 2**30
 
 class Purpose(IntEnum):
     TRAINING = 0
+    COMPARISON = 1
     VALIDATION = 2
     CERTIFICATE = 3
 

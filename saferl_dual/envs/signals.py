@@ -1,7 +1,7 @@
 """Reading a step's costs from its info. Worker processes import this, so it loads no torch."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -45,12 +45,52 @@ def read_cost(info: Mapping[str, Any], name: str = "cost", terminated: bool = Fa
     """The cost of one decision. A missing one is an error, never 0: that would certify anything."""
     for key in keys_of(name):
         if key in info:
-            if key != "cost" and HELD_INFOS in info and key in info[HELD_INFOS][-1]:
-                return sum(read_cost(each, key) for each in info[HELD_INFOS])
-            return checked_cost(info[key], f'info["{key}"]')
+            cost = checked_cost(info[key], f'info["{key}"]')
+            return _over_held_steps(info[HELD_INFOS], key, cost) if HELD_INFOS in info else cost
     if name == TERMINATED:
         return float(terminated)
     raise missing_cost(info, name)
+
+
+def _over_held_steps(held: Sequence[Mapping[str, Any]], key: str, reported: float) -> float:
+    """`ActionRepeat` reports the sum of "cost", and the last of any other key. A wrapper around it may rescale them."""
+    total = sum(read_cost(each, key) for each in held) if any(key in each for each in held) else None
+    if total is None or (reported and not total):
+        raise unseen_steps(f'info["{key}"] is set by a wrapper outside ActionRepeat')
+    return reported if key == "cost" else max(total, reported)
+
+
+def unseen_steps(cause: str) -> InputError:
+    return InputError(
+        f"{cause}, so the steps in between two decisions would go unseen, with any collision in them. Make "
+        "ActionRepeat the outermost wrapper."
+    )
+
+
+def last_step(info: dict[str, Any]) -> dict[str, Any]:
+    """An environment that resets by itself describes the reset in its info, and the step under "final_info"."""
+    final = info.get("final_info")
+    return info | dict(final) if isinstance(final, Mapping) else info
+
+
+def function_cost(function: Callable[..., Any], seen: Any, action: Any, after: Any, info: dict[str, Any]) -> float:
+    """The cost of one decision, over every step for which its action was held."""
+    steps = [(after, info)]
+    if HELD_OBSERVATIONS in info:
+        steps = [(each, info | own) for each, own in zip(info[HELD_OBSERVATIONS], info[HELD_INFOS], strict=True)]
+        if not _is_same(steps[-1][0], after):
+            raise unseen_steps("A wrapper outside ActionRepeat changes the observations that a cost function reads")
+    total = 0.0
+    for each, own in steps:
+        total, seen = total + checked_cost(function(seen, action, each, own), f"The cost {signal_name(function)}"), each
+    return total
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_is_same(first[key], second[key]) for key in first)
+    is_alike = not isinstance(first, dict) and not isinstance(second, dict) and np.shape(first) == np.shape(second)
+    return is_alike and np.allclose(first, second, rtol=1e-3)
 
 
 def missing_cost(info: Mapping[str, Any], name: str) -> InputError:

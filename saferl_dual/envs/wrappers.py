@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from saferl_dual.envs.signals import HELD_INFOS, HELD_OBSERVATIONS, read_cost
+from saferl_dual.envs.signals import HELD_INFOS, HELD_OBSERVATIONS, last_step, read_cost
 from saferl_dual.errors import InputError, check_count
 
 MAX_ACTION_REPEAT = 100
@@ -48,7 +48,10 @@ class CostInInfo(gym.Wrapper):
                 "terminated, truncated and info, with or without a cost after the reward."
             )
         observation, reward, *cost, terminated, truncated, info = result
-        info = snapshot({**info, "cost": cost[0]} if cost else dict(info))
+        info = snapshot(last_step({**info, "cost": cost[0]} if cost else dict(info)))
+        if "final_info" in info:
+            observation = info.get("final_observation", info.get("final_obs", observation))
+            del info["final_info"]
         return snapshot(observation), snapshot(reward), bool(terminated), bool(truncated), info
 
 
@@ -58,22 +61,25 @@ class ActionRepeat(gym.Wrapper):
     def __init__(self, env: gym.Env, repeat: int) -> None:
         check_count("action_repeat", repeat, MAX_ACTION_REPEAT)
         super().__init__(CostInInfo(env))
-        self.held_steps = repeat
+        self._repeat, self.held_steps = repeat, repeat * held_steps(env)
+        self.records_held_steps = self.held_steps > 1
 
     def step(self, action: Any) -> Any:
-        total, infos, observations = 0.0, [], []
-        for _ in range(self.held_steps):
+        total, joined, infos, observations = 0.0, [], [], []
+        for _ in range(self._repeat):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
-            infos.append(info)
-            observations.append(observation)
+            # An ActionRepeat within has joined steps already.
+            infos += info.get(HELD_INFOS, [info])
+            observations += info.get(HELD_OBSERVATIONS, [observation])
+            joined.append(info)
             if terminated or truncated:
                 break
-        info = {**infos[-1], HELD_INFOS: infos, HELD_OBSERVATIONS: observations}
-        if any("cost" in each for each in infos):
-            info["cost"] = sum(map(read_cost, infos))
+        info = {**info, HELD_INFOS: infos, HELD_OBSERVATIONS: observations} if self.records_held_steps else info
+        if any("cost" in each for each in joined):
+            info["cost"] = sum(map(read_cost, joined))
         for key, combine in (("goals", sum), ("clearance", min)):
-            if values := [each[key] for each in infos if key in each]:
+            if values := [each[key] for each in joined if key in each]:
                 info[key] = combine(values)
         return observation, total, terminated, truncated, info
 
@@ -111,6 +117,8 @@ class SeedEachEpisode(gym.Wrapper):
         self._next_seed: int | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        # A seeded reset replaces generators, and with them the proof that the last episode drew on its seed.
+        self.spent_attributes = vars(self.unwrapped).copy() if seed is None else {}
         seed = self._next_seed if seed is None else seed
         self._next_seed = None if seed is None else seed + self._stride
         return self.env.reset(seed=seed, options=options)

@@ -88,16 +88,11 @@ def agent_of(model: Any) -> Agent:
         return model
     if not isinstance(model, LagrangianPPO):
         raise InputError(f"This takes a LagrangianPPO, or what `load_policy` returns, not a {type(model).__name__}.")
-    training = (model.task, model.requirements, model.diagnostics.current, model.env_observation_space)
-    return Agent(model.policy, model.action_repeat, normalizer_of(model), model.has_clock, *training)
-
-
-def normalizer_of(model: Any) -> VecNormalize | None:
-    """Of an SB3 model."""
     normalizer = model.get_vec_normalize_env()
-    if getattr(model, "needs_vec_normalize", False) and normalizer is None:
+    if model.needs_vec_normalize and normalizer is None:
         raise InputError(
             "This model was trained behind VecNormalize and needs its statistics. Load it with them: "
             "LagrangianPPO.load(path, env=VecNormalize.load(statistics_path, env))."
         )
-    return normalizer
+    training = (model.task, model.requirements, model.diagnostics.current, model.env_observation_space)
+    return Agent(model.policy, model.action_repeat, normalizer, model.has_clock, *training)

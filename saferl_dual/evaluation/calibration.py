@@ -15,7 +15,7 @@ from saferl_dual.envs.seeds import Purpose
 from saferl_dual.envs.signals import checked_cost
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent, agent_of, span_of
-from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
+from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, run_all
 from saferl_dual.evaluation.policies import policy_of
 from saferl_dual.rl.controller import constraint_for
 from saferl_dual.rl.diagnosis import UNREACHABLE
@@ -35,6 +35,7 @@ def calibrate(
     requirements: Mapping[str, Requirement] | None = None,
     action_mode: str = "mean",
     engine: str | None = None,
+    _on_progress: Progress | None = None,
 ) -> Agent:
     """A copy of an augmented policy, at the least λ that is clearly under the requirement's target.
 
@@ -59,7 +60,7 @@ def calibrate(
     too_bold, enough = low, high
     for _ in range(_HALVINGS):
         middle = math.sqrt(too_bold * enough)
-        found = requirement.against_target(run_all(policy_of(agent.at(middle)), settings).cost[:, 0])
+        found = requirement.against_target(run_all(policy_of(agent.at(middle)), settings, _on_progress).cost[:, 0])
         too_bold, enough = (too_bold, middle) if found.verdict == "met" else (middle, enough)
 
     diagnoses = {topic: text for topic, text in agent.diagnoses.items() if not topic.startswith(UNREACHABLE)}

@@ -1,54 +1,30 @@
-"""The certificate: fresh episodes, a count fixed beforehand, and exact bounds."""
+"""The certificate: fresh episodes, a rule for their number that is fixed beforehand, and exact bounds."""
 
-import secrets
+import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-from saferl_dual.envs.engines import EnvSource, resolve
-from saferl_dual.envs.seeds import Purpose
 from saferl_dual.errors import InputError, check_confidence
-from saferl_dual.evaluation.episodes import Episodes, EvaluationSettings, Progress, run_all
-from saferl_dual.evaluation.policies import Policy, policy_of
+from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_all, run_episodes, take
+from saferl_dual.evaluation.freshness import REMEDY, repetition
+from saferl_dual.evaluation.policies import Policy
+from saferl_dual.evaluation.table import Episodes, Stopping
 from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
-from saferl_dual.rl.requirement_sets import completed, rarest, with_delta
-from saferl_dual.rl.requirements import CONFIDENCE, Requirement
+from saferl_dual.rl.requirements import Requirement
 from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
 
 _FOUND = ("estimate", "lower", "upper", "bound")
 
 
-@dataclass(frozen=True)
-class Certificate:
-    """What fresh episodes showed about a policy. It covers this task, engine and action mode, and nothing else.
+class Verdicts:
+    """What follows from a test result for each requirement. `estimate`, `lower` and `upper` are the first one's."""
 
-    `mean_goals` is None where the environment reports no `info["goals"]`. `course` is None on the task's own course.
-    `warnings` says where the engine is known to differ from the real simulator, and `diagnoses` what went wrong and
-    what to try. All the bounds in `constraints` hold together at the `confidence`. `estimate`, `lower`, `upper` and
-    `mean_cost` are those of the first requirement. `multipliers` are the λ at which an augmented policy acted.
-    """
-
-    task: str
-    engine: str
-    action_mode: str
-    action_repeat: int
-    episodes: int
-    confidence: float
-    seed: int
-    mean_return: float
-    return_std: float
-    mean_cost: float
-    mean_goals: float | None
     constraints: dict[str, TestResult]
-    course: dict[str, Any] | None = None
-    warnings: tuple[str, ...] = ()
-    diagnoses: tuple[str, ...] = ()
-    requirements: dict[str, dict[str, Any]] = field(default_factory=dict)
-    multipliers: dict[str, float] | None = None
 
     @property
     def verdict(self) -> Verdict:
-        return joint_verdict(self.constraints.values())
+        return joint_verdict(self.constraints.values()) or "undecided"
 
     @property
     def approximate(self) -> bool:
@@ -71,31 +47,66 @@ class Certificate:
     def _first(self) -> TestResult:
         return next(iter(self.constraints.values()))
 
+    def _verdicts(self) -> dict[str, Any]:
+        """For JSON, which has no infinity."""
+        constraints = {
+            name: {key: None if (value := getattr(found, key)) == math.inf else value for key in (*_FOUND, "verdict")}
+            for name, found in self.constraints.items()
+        }
+        return {"constraints": constraints, "approximate": self.approximate, "verdict": self.verdict}
+
+
+@dataclass(frozen=True)
+class Certificate(Verdicts):
+    """What fresh episodes showed about the policy with the hash `policy`, on this task, engine and action mode alone.
+
+    The upper bounds in `constraints` hold together at the `confidence`, and so do the lower ones. `mean_cost` is the
+    first requirement's. `mean_goals` is None where the environment reports no `info["goals"]`, and `course` on the
+    task's own. `warnings` says where the engine is known to differ from the real simulator, and `diagnoses` what went
+    wrong and what to try. `multipliers` are the λ at which an augmented policy acted, and `conditions` what was varied.
+    """
+
+    task: str
+    engine: str
+    action_mode: str
+    action_repeat: int
+    episodes: int
+    confidence: float
+    seed: int
+    mean_return: float
+    return_std: float
+    mean_cost: float
+    mean_goals: float | None
+    constraints: dict[str, TestResult]
+    course: dict[str, Any] | None = None
+    warnings: tuple[str, ...] = ()
+    diagnoses: tuple[str, ...] = ()
+    requirements: dict[str, dict[str, Any]] = field(default_factory=dict)
+    multipliers: dict[str, float] | None = None
+    policy: str | None = None
+    sequential: bool = False
+    conditions: dict[str, Any] | None = None
+
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":
         """The inverse of `to_dict`. The earliest certificates name no requirements, and bound a chance."""
         requirements = stored.get("requirements") or {
             name: {"kind": "chance", "budget": 0} for name in stored["constraints"]
         }
-        found = {
-            name: TestResult(
-                **{key: each[key] for key in _FOUND}, approximate=requirements[name].get("approximate", False)
-            )
-            for name, each in stored["constraints"].items()
-        }
+        found = {}
+        for name, each in stored["constraints"].items():
+            upper = math.inf if each["upper"] is None else each["upper"]
+            approximate = requirements[name].get("approximate", False)
+            found[name] = TestResult(each["estimate"], each["lower"], upper, each["bound"], approximate)
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
         known |= {"constraints": found, "requirements": requirements}
         return cls(**known)
 
     def to_dict(self) -> dict[str, Any]:
-        constraints = {
-            name: {key: getattr(found, key) for key in (*_FOUND, "verdict")} for name, found in self.constraints.items()
-        }
         requirements = {
             name: each | {"approximate": self.constraints[name].approximate} for name, each in self.requirements.items()
         }
-        judged = {"constraints": constraints, "requirements": requirements, "approximate": self.approximate}
-        return asdict(self) | judged | {"verdict": self.verdict}
+        return asdict(self) | {"requirements": requirements} | self._verdicts()
 
 
 def check_same_task(trained: str | None, other: str, transfer: bool, flag: str) -> None:
@@ -103,91 +114,98 @@ def check_same_task(trained: str | None, other: str, transfer: bool, flag: str) 
         raise InputError(f"This policy was trained on {trained!r}, not on {other!r}. If you mean that, add {flag}.")
 
 
-def certify(
-    model: Any,
-    make_env: EnvSource,
-    delta: float | None = None,
-    episodes: int | None = None,
-    seed: int | None = None,
-    *,
-    requirements: Mapping[str, Requirement] | None = None,
-    confidence: float = CONFIDENCE,
-    action_mode: str = "mean",
-    engine: str | None = None,
-    transfer: bool = False,
-    processes: bool | None = None,
-    on_progress: Progress | None = None,
-) -> Certificate:
-    """Test the requirements on fresh episodes; for one, whether P(any collision in an episode) ≤ delta.
-
-    Each call is one look. Calling again with other seeds until it says "met" voids the confidence.
-
-    :param model: a `LagrangianPPO`, another SB3 model, or what `load_policy` returns.
-    :param make_env: whatever `LagrangianPPO` accepts. An environment that you have made is reset, and left open.
-    :param delta: the bound on the chance of a collision; by default the model's own.
-    :param episodes: by default max(10,000, 100/δ) on the native engine and 50/δ elsewhere.
-    :param seed: chooses the episodes, from a range that training and validation don't use. By default it is drawn.
-    :param requirements: by default the model's own.
-    :param action_mode: "mean" takes the policy's mean or likeliest action; "sample" draws one, as training does.
-    :param engine: "native" or "mujoco" for a Safety-Gymnasium id; by default the fastest.
-    :param transfer: allow an id other than the one that the model was trained on.
-    :param processes: whether copies of your own environment run in other processes. By default those of an id do.
-    :param on_progress: called with the episodes finished and their total.
-    """
-    policy, resolved = policy_of(model), resolve(make_env, engine, processes=processes)
-    if isinstance(make_env, str) or resolved.is_suite:
-        check_same_task(policy.task, resolved.task, transfer, "transfer=True")
-    requirements = policy.requirements if requirements is None else completed(requirements)
-    requirements = requirements if delta is None else with_delta(requirements, delta)
-    if not requirements:
-        raise InputError("This model has no δ of its own. Pass one: certify(model, make_env, delta=0.05).")
-    check_confidence(confidence)
-    episodes = resolved.certificate_episodes(rarest(requirements)) if episodes is None else episodes
-    seed = secrets.randbits(32) if seed is None else seed
-    settings = EvaluationSettings.of(resolved, requirements, episodes, seed, Purpose.CERTIFICATE, action_mode)
-    return certificate_of(run_all(policy, settings, on_progress), policy, settings, requirements, confidence, seed)
+def doubt_about(table: Episodes, policy: Policy, settings: EvaluationSettings) -> str | None:
+    """Why the episodes cannot be shown to be fresh, if they cannot."""
+    if table.randomness is None:
+        return None
+    starts, traces = table.fingerprints
+    cause = repetition(starts, traces, table.copies, table.randomness)
+    if not cause and table.first_seed is None and settings.engine.instance is None and len(set(traces)) > 10:
+        # A simulator that seeds itself when it is built gives every evaluation the episodes that selection saw.
+        other = replace(
+            settings, first_seed=settings.first_seed + settings.episodes, episodes=min(len(table), table.copies)
+        )
+        again = run_all(policy, other).fingerprints[1]
+        if len(set(again)) > 10 and (again == traces[: len(again)]).all():
+            cause = "it gives the same episodes whatever its seed"
+    return cause and f"The episodes are not fresh, so nothing can be met: {cause}. {REMEDY}"
 
 
-def certificate_of(
-    table: Episodes,
-    policy: Policy,
-    settings: EvaluationSettings,
-    requirements: Mapping[str, Requirement],
-    confidence: float,
-    seed: int,
-) -> Certificate:
-    engine, count, own = settings.engine, len(table.length), each_confidence(confidence, len(requirements))
-    costs = dict(zip(requirements, table.cost.T, strict=True))
-    found = {name: each.judge(costs[name], own) for name, each in requirements.items()}
+@dataclass(frozen=True)
+class Certification:
+    """All that decides a certificate. If it is `sequential`, the settings have the most episodes that it may take."""
 
-    still = standing_still(table.mean_goals, table.moving_share)
-    from_training = dict(policy.diagnoses)
-    # These episodes know better than training's whether the policy moves.
-    if still or table.mean_goals:
-        from_training.pop(STILL, None)
-    for name in (name for name in found if found[name].verdict == "met"):
-        from_training.pop(UNREACHABLE + name, None)
-    diagnoses = [*from_training.values(), *filter(None, [still])]
-    for name in (name for name in found if found[name].verdict == "undecided"):
-        diagnoses.append(too_few_episodes(name, requirements[name], found[name], count, own))
-    return Certificate(
-        task=engine.task,
-        engine=engine.name,
-        action_mode=settings.action_mode,
-        action_repeat=policy.action_repeat or 1,
-        episodes=count,
-        confidence=float(confidence),
-        seed=int(seed),
-        mean_return=float(table.reward.mean()),
-        return_std=float(table.reward.std()),
-        mean_cost=float(table.cost[:, 0].mean()),
-        mean_goals=table.mean_goals,
-        constraints=found,
-        course=asdict(engine.course) if engine.course else None,
-        warnings=engine.warnings,
-        diagnoses=tuple(diagnoses),
-        requirements={
-            name: each.to_dict() | {"mean_cost": float(costs[name].mean())} for name, each in requirements.items()
-        },
-        multipliers=policy.multipliers,
-    )
+    policy: Policy
+    settings: EvaluationSettings
+    requirements: Mapping[str, Requirement]
+    confidence: float
+    sequential: bool
+    seed: int
+    conditions: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        check_confidence(self.confidence)
+        self._stopping()
+
+    @property
+    def _each_confidence(self) -> float:
+        return each_confidence(self.confidence, len(self.requirements))
+
+    def _stopping(self) -> Stopping | None:
+        return Stopping(self.requirements, self._each_confidence) if self.sequential else None
+
+    def run(self, on_progress: Progress | None = None, source: Source = run_episodes) -> tuple[Certificate, Episodes]:
+        policy, engine, identity = self.policy, self.settings.engine, self.policy.identity()
+        table = take(source(policy, self.settings), self.settings, stop := self._stopping(), on_progress)
+        costs, found = dict(zip(self.requirements, table.cost.T, strict=True)), {}
+        doubt = doubt_about(table, policy, self.settings)
+        for name, each in self.requirements.items():
+            result = (
+                stop.tests[name].judge(each.values(costs[name]))
+                if stop
+                else each.judge(costs[name], self._each_confidence)
+            )
+            found[name] = replace(result, upper=each.limits[1] if each.limits else math.inf) if doubt else result
+        certificate = Certificate(
+            task=engine.task,
+            engine=engine.name,
+            action_mode=self.settings.action_mode,
+            action_repeat=table.action_repeat,
+            episodes=len(table),
+            confidence=float(self.confidence),
+            seed=self.seed,
+            mean_return=float(table.reward.mean()),
+            return_std=float(table.reward.std()),
+            mean_cost=float(table.cost[:, 0].mean()),
+            mean_goals=table.mean_goals,
+            constraints=found,
+            course=asdict(engine.course) if engine.course else None,
+            warnings=engine.warnings,
+            diagnoses=(doubt,) if doubt else self._diagnoses(table, found),
+            requirements={
+                name: each.to_dict() | {"mean_cost": float(costs[name].mean())}
+                for name, each in self.requirements.items()
+            },
+            multipliers=policy.multipliers,
+            policy=identity,
+            sequential=self.sequential,
+            conditions=self.conditions,
+        )
+        return certificate, table
+
+    def _diagnoses(self, table: Episodes, found: Mapping[str, TestResult]) -> tuple[str, ...]:
+        still = standing_still(table.mean_goals, table.moving_share)
+        from_training = dict(self.policy.diagnoses)
+        # These episodes know better than training's whether the policy moves.
+        if still or table.mean_goals:
+            from_training.pop(STILL, None)
+        for name in (name for name in found if found[name].verdict == "met"):
+            from_training.pop(UNREACHABLE + name, None)
+        diagnoses = [*from_training.values(), *filter(None, [still])]
+        # A sequential test ends at the first requirement that is not met, whatever the others still need.
+        if len(table) == self.settings.episodes:
+            for name in (name for name in found if found[name].verdict == "undecided"):
+                diagnoses.append(
+                    too_few_episodes(name, self.requirements[name], found[name], len(table), self._each_confidence)
+                )
+        return tuple(diagnoses)

@@ -9,7 +9,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
 from saferl_dual.evaluation.agent import Agent
-from saferl_dual.evaluation.episodes import EvaluationSettings, running
+from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opened
 from saferl_dual.evaluation.policies import AgentPolicy, with_clock
 from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.policy import features_of, prepare
@@ -37,9 +37,9 @@ def finished_episodes(
     """Those that are chosen by their number, [N], and their total costs, [N, K], as they end."""
     sent: list[np.ndarray] = []
     columns = list(distinct_signals(settings).values())
-    with running(AgentPolicy(agent), settings) as decisions:
-        for decision in decisions:
-            totals = Totals.unpack(decision.totals[:, :-1])
+    with opened(policy := AgentPolicy(agent), settings) as envs:
+        for decision in decisions(policy, envs, settings):
+            totals = Totals.unpack(decision.totals)
             sent.append(decision.sent.cpu().numpy().copy())
             del sent[: -int(totals.length.max())]
             for copy in (decision.ended & chooses(decision.episode, totals.cost)).nonzero().flatten().tolist():
@@ -61,9 +61,9 @@ def forecasts(
     expected = torch.full((settings.episodes,), torch.nan)
     came = torch.zeros(settings.episodes, dtype=torch.bool)
     assert isinstance(agent.policy, ActorCriticPolicy)
-    with running(AgentPolicy(agent), settings) as decisions:
-        for seen, _, step, episode, packed, ended in decisions:
-            totals, counted = Totals.unpack(packed[:, :-1]), (episode < settings.episodes) & ~step.skipped
+    with opened(policy := AgentPolicy(agent), settings) as envs:
+        for seen, _, step, episode, packed, ended in decisions(policy, envs, settings):
+            totals, counted = Totals.unpack(packed), (episode < settings.episodes) & ~step.skipped
             was_clean = totals.cost[:, 0] == step.cost[:, 0]
             if (due := counted & was_clean & (totals.length == when[episode * counted])).any():
                 clock = (totals.length[:, None].float() - 1) * agent.action_repeat if agent.clock else None

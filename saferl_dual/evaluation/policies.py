@@ -1,21 +1,27 @@
 """The interface through which evaluation reaches every policy, and an adapter for each kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
-from torch import Tensor
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from torch import Tensor, nn
 
+from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.factories import parameters_of
-from saferl_dual.envs.spaces import map_observation, network_space, to_numpy
+from saferl_dual.envs.spaces import choose_rows, map_observation, network_space, parts_of, to_numpy
+from saferl_dual.envs.wrappers import snapshot
 from saferl_dual.errors import InputError
-from saferl_dual.evaluation.agent import Agent, agent_of, normalizer_of
+from saferl_dual.evaluation.agent import Agent, agent_of
+from saferl_dual.evaluation.identity import digest
 from saferl_dual.hardware import CPU
 from saferl_dual.rl.policy import action_sender, channels_first
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
@@ -28,6 +34,7 @@ class Policy(ABC):
     device = CPU
     action_repeat: int | None = None  # None leaves it to the environment
     normalizer: VecNormalize | None = None  # whose statistics it expects on its observations
+    needs_one_copy = False
     # What is known of its training.
     task: str | None = None
     requirements: Mapping[str, Requirement] = {}
@@ -41,6 +48,18 @@ class Policy(ABC):
     @abstractmethod
     def act(self, observation: Observation, state: Any, starts: Tensor) -> tuple[Any, Any]:
         """`starts`, [N], marks the observations that begin an episode."""
+
+    @abstractmethod
+    def identity(self) -> str:
+        """A SHA-256 of what decides its actions."""
+
+    def _know(self, agent: Agent) -> None:
+        for name in ("action_repeat", "normalizer", "task", "requirements", "diagnoses", "multipliers"):
+            setattr(self, name, getattr(agent, name))
+
+    def _moments(self) -> list[Any]:
+        statistics = parts_of(self.normalizer.obs_rms) if self.normalizer and self.normalizer.norm_obs else []
+        return [(each.mean, each.var) for each in statistics]
 
 
 def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False) -> None:
@@ -61,13 +80,38 @@ def with_clock(observation: Observation, clock: Tensor | None) -> Observation:
     return observation if clock is None else torch.cat([observation, clock], 1)
 
 
+class _Exploration:
+    """gSDE's noise as in training: each copy has its own, drawn anew every `period` decisions and for each episode."""
+
+    def __init__(self, model: Any) -> None:
+        network = getattr(model, "policy", model)
+        self.network: Any = getattr(network, "actor", network)
+        self.is_used = isinstance(getattr(self.network, "action_dist", None), StateDependentNoiseDistribution)
+        rollout = getattr(model, "n_steps", 0) if not hasattr(model, "train_freq") else _steps_of(model.train_freq)
+        self.period, self.age = max(getattr(model, "sde_sample_freq", 0), 0) or rollout or 2**62, torch.tensor(0)
+
+    def renew(self, starts: Tensor) -> None:
+        distribution, self.age = self.network.action_dist, (self.age + 1) * ~starts.cpu()
+        old = distribution.exploration_matrices
+        self.network.reset_noise(len(starts))
+        if len(old) == len(starts):
+            due = (self.age % self.period == 0).to(old.device)
+            distribution.exploration_matrices = choose_rows(due, distribution.exploration_matrices, old)
+        # The one that a single row gets.
+        distribution.exploration_mat = distribution.exploration_matrices[0]
+
+
+def _steps_of(train_freq: Any) -> int:
+    return train_freq.frequency if train_freq.unit.value == "step" else 0
+
+
 class AgentPolicy(Policy):
     """One of ours, which acts as its `predict` does and stays on its device. Its state is its clock, [N, 1]."""
 
-    def __init__(self, agent: Agent) -> None:
-        self.agent, self.device = agent, agent.policy.device
-        for name in ("action_repeat", "normalizer", "task", "requirements", "diagnoses", "multipliers"):
-            setattr(self, name, getattr(agent, name))
+    def __init__(self, model: Agent | LagrangianPPO) -> None:
+        self.agent = agent_of(model)
+        self.device, self._exploration = self.agent.policy.device, _Exploration(model)
+        self._know(self.agent)
 
     def start(self, envs: VecEnv, sample: bool) -> Tensor | None:
         check_same_spaces(self.agent.policy, envs, self.agent.clock)
@@ -76,48 +120,172 @@ class AgentPolicy(Policy):
         return torch.zeros(envs.num_envs, 1, device=self.device) if self.agent.clock else None
 
     def act(self, observation: Observation, state: Tensor | None, starts: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self._sample and self._exploration.is_used:
+            self._exploration.renew(starts)
         network, clock = self.agent.policy, None if state is None else state * ~starts[:, None]
         actions = network._predict(channels_first(network, with_clock(observation, clock)), not self._sample)
         return self._send(actions), None if clock is None else clock + self.agent.action_repeat
 
+    def identity(self) -> str:
+        return digest(self.agent.policy.state_dict(), self.action_repeat, self._moments())
+
 
 class PredictPolicy(Policy):
-    """Anything with SB3's `predict`, which is given those of SB3's arguments that it takes."""
+    """Anything with SB3's `predict`, which is given those of SB3's and sb3-contrib's arguments that it takes."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self._takes = model, parameters_of(model.predict)
+        self.model, self._exploration = model, _Exploration(model)
+        # A `predict` with **kwargs hands them on to the one that it overrides.
+        predicts = [model.predict, *(vars(kind)["predict"] for kind in type(model).__mro__ if "predict" in vars(kind))]
+        takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters_of(model.predict).values())
+        self._takes = {
+            name for each in predicts[: None if takes_all else 1] if callable(each) for name in parameters_of(each)
+        }
+        self._takes |= {"state", "episode_start", "deterministic"} if takes_all else set()
         if isinstance(model, Agent | LagrangianPPO):
-            vars(self).update(vars(AgentPolicy(agent_of(model))), device=CPU)
+            self._know(agent_of(model))
+            # Its own `predict` normalises.
+            self.normalizer = None if isinstance(model, Agent) else self.normalizer
         elif isinstance(model, BaseAlgorithm):
-            self.normalizer = normalizer_of(model)
+            self.normalizer = model.get_vec_normalize_env()
+            # Its environment may be gone, or closed.
+            with suppress(AttributeError, TypeError, OSError, EOFError):
+                self.action_repeat = repeat if (repeat := as_batched(model.env).action_repeat) > 1 else None
 
     def start(self, envs: VecEnv, sample: bool) -> None:
         if isinstance(self.model, BaseAlgorithm | BasePolicy):
             check_same_spaces(self.model, envs)
+        seen, raw = (getattr(self.model, name, None) for name in ("_last_obs", "_last_original_obs"))
+        was_normalized = seen is not None and raw is not None and digest(seen) != digest(raw)
+        if (
+            was_normalized
+            and not hasattr(self.model, "controller")
+            and not (self.normalizer or unwrap_vec_normalize(envs))
+        ):
+            raise InputError(
+                "This model was trained behind VecNormalize and needs its statistics. Load it with them, as in "
+                "PPO.load(path, env=VecNormalize.load(statistics_path, env))."
+            )
+        if "action_masks" in self._takes and not envs.has_attr("action_masks"):
+            raise InputError(
+                "This model masks its actions, and the environment has no action_masks(). Wrap it in ActionMasker."
+            )
         self._envs, self._sample = envs, sample
 
     def act(self, observation: Observation, state: Any, starts: Tensor) -> tuple[Any, Any]:
+        if self._sample and self._exploration.is_used:
+            self._exploration.renew(starts)
         offered = {"state": state, "episode_start": to_numpy(starts), "deterministic": not self._sample}
-        takes_all = any(each.kind == each.VAR_KEYWORD for each in self._takes.values())
-        keywords = {name: value for name, value in offered.items() if takes_all or name in self._takes}
-        result = self.model.predict(to_numpy(observation), **keywords)
+        if "action_masks" in self._takes:
+            masks = np.array(self._envs.env_method("action_masks"))
+            # A batched environment answers for all its copies at once.
+            offered["action_masks"] = masks[0] if masks.ndim == 3 and masks.shape[1] == len(starts) else masks
+        keywords, rows = {name: value for name, value in offered.items() if name in self._takes}, to_numpy(observation)
+        if self._sample and hasattr(self.model, "exploration_rate"):
+            # DQN tosses one coin for a whole batch, which would tie the episodes together.
+            return [self.model.predict(_row(rows, i), deterministic=False)[0] for i in range(len(starts))], None
+        result = self.model.predict(rows, **keywords)
         return result if isinstance(result, tuple) else (result, None)
 
+    def identity(self) -> str:
+        model = self.model
+        if not isinstance(model, BaseAlgorithm | Agent):
+            return digest(model)
+        # An override may read settings of its own from the model, among much that changes no action.
+        code = getattr(model.predict, "__func__", model.predict)
+        read = [vars(model).get(name) for name in getattr(getattr(code, "__code__", None), "co_names", ())]
+        settings = [each for each in read if isinstance(each, float | int | np.ndarray)]
+        return digest(model.policy.state_dict(), code, settings, self.action_repeat, self._moments())
 
-def _keeps_predict(owner: Any, *originals: type) -> bool:
-    return any(getattr(owner.predict, "__func__", None) is each.predict for each in originals)  # type: ignore[attr-defined]
+
+def _row(rows: Any, index: int) -> Any:
+    return map_observation(lambda part: part[index], rows)
+
+
+class ModulePolicy(Policy):
+    """A torch module, which takes a batch of observations and gives their actions."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        first = next(module.parameters(), torch.zeros(()))
+        self.device, self._type = first.device, first.dtype
+
+    def act(self, observation: Observation, state: Any, starts: Tensor) -> tuple[Tensor, None]:
+        modes = {each: each.training for each in self.module.modules()}
+        try:
+            return self.module.eval()(map_observation(self._typed, observation)), None
+        finally:
+            for each, training in modes.items():
+                each.training = training
+
+    def _typed(self, rows: Tensor) -> Tensor:
+        return rows.to(self._type, copy=True) if rows.is_floating_point() else rows.clone()
+
+    def identity(self) -> str:
+        return digest(self.module)
+
+
+class HasMemory(InputError):
+    """A function has turned out to remember earlier calls, and was called for several copies in turn."""
+
+
+class FunctionPolicy(Policy):
+    """A function of one observation. If it has a memory, it gets one copy, and any `reset()` before each episode."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+        self._reset = getattr(getattr(function, "__self__", function), "reset", None)
+
+    def start(self, envs: VecEnv, sample: bool) -> None:
+        self._calls, self._at_first = 0, digest(self.function)
+
+    def act(self, observation: Observation, state: Any, starts: Tensor) -> tuple[list[Any], None]:
+        rows = to_numpy(observation)
+        if self._reset and starts.all() and (len(starts) == 1 or not self._calls):
+            self._reset()
+        actions = [self._call(_row(rows, i)) for i in range(len(starts))]
+        self._calls += 1
+        if self._calls == 1:
+            self._first = _row(to_numpy(observation), 0), actions[0]
+        if len(starts) > 1 and self._calls.bit_count() <= 2 and self._remembers():
+            self.needs_one_copy = True
+            raise HasMemory(
+                "The function remembers earlier calls, so it cannot serve several copies in turn. Give a single "
+                "environment, or an object with SB3's `predict`, which keeps a state for each copy."
+            )
+        return actions, None
+
+    def _remembers(self) -> bool:
+        """Another answer to the first question may be chance, and a change in what it holds may be a mere count."""
+        if digest(self.function) == self._at_first:
+            return False
+        return bool(self._reset) or not np.array_equal(self._call(snapshot(self._first[0])), self._first[1])
+
+    def _call(self, observation: Any) -> np.ndarray:
+        return to_numpy(self.function(observation))
+
+    def identity(self) -> str:
+        return digest(self.function)
+
+
+def _keeps_predict(owner: Any, *originals: Any) -> bool:
+    return any(getattr(owner.predict, "__func__", None) is each.predict for each in originals)
 
 
 def policy_of(model: Any) -> Policy:
     """What is certified must be what acts, so only a `predict` that is known is gone around."""
     if isinstance(model, Policy):
         return model
-    if (
-        isinstance(model, Agent | LagrangianPPO)
-        and _keeps_predict(model, Agent, BaseAlgorithm)
-        and _keeps_predict(model.policy, BasePolicy)
-    ):
-        return AgentPolicy(agent_of(model))
+    is_ours = isinstance(model, Agent | LagrangianPPO)
+    if is_ours and _keeps_predict(model, Agent, BaseAlgorithm) and _keeps_predict(model.policy, BasePolicy):
+        return AgentPolicy(model)
     if hasattr(model, "predict"):
         return PredictPolicy(model)
-    raise InputError(f"A {type(model).__name__} is no policy. Give an SB3 model, or anything else with its `predict`.")
+    if isinstance(model, nn.Module):
+        return ModulePolicy(model)
+    if callable(model):
+        return FunctionPolicy(model)
+    raise InputError(
+        f"A {type(model).__name__} is no policy. Give an SB3 model or anything else with its `predict`, a torch "
+        "module, a function of an observation, or the path of an ONNX file or of a run."
+    )

@@ -1,23 +1,26 @@
 """Selecting a checkpoint. SB3's EvalCallback keeps the best return whatever the risk."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from saferl_dual.envs.engines import EnvSource, resolve
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose
 from saferl_dual.errors import InputError, check_choice, check_count
-from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, run_all
+from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, Progress, run_episodes, take
 from saferl_dual.evaluation.policies import policy_of
+from saferl_dual.evaluation.table import Stopping
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirement_sets import rarest
+from saferl_dual.rl.requirements import CLEARLY
 from saferl_dual.stats.verdicts import TestResult, joint_verdict
 
 # Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
 VALIDATIONS = len(_VALIDATE_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
-_RANKING_EPISODES = 500
+_RANKING_EPISODES, _FEW_RANKING_EPISODES = 500, 32
 
 
 class Validation(NamedTuple):
@@ -48,12 +51,20 @@ class KeepBestFeasible(RolloutCallback):
     :param make_env: whatever `LagrangianPPO` accepts, even the very environment that it trains on.
     :param episodes: for each validation. By default 200/δ natively, 10/δ on MuJoCo and 50/δ elsewhere.
     :param action_mode: the mode that will be certified.
+    :param sequential: stop each validation as soon as its episodes decide.
     """
 
     model: LagrangianPPO
 
     def __init__(
-        self, make_env: EnvSource, episodes: int | None = None, *, engine: str | None = None, action_mode: str = "mean"
+        self,
+        make_env: EnvSource,
+        episodes: int | None = None,
+        *,
+        engine: str | None = None,
+        action_mode: str = "mean",
+        sequential: bool = False,
+        _on_progress: Progress | None = None,
     ) -> None:
         super().__init__()
         if episodes is not None:
@@ -61,6 +72,7 @@ class KeepBestFeasible(RolloutCallback):
         check_choice("action mode", action_mode, ACTION_MODES)
         self._engine = resolve(make_env, engine)
         self._episodes, self._action_mode = episodes, action_mode
+        self._sequential, self._on_progress = sequential, _on_progress
         self.best: Validation | None = None
 
     def _on_training_start(self) -> None:
@@ -70,6 +82,8 @@ class KeepBestFeasible(RolloutCallback):
         self.due = [first + share * (last - first) for share in _VALIDATE_AT]
         self.candidates: list[tuple[Validation, dict[str, Any]]] = []
         self._full = self._episodes or self._engine.validation_episodes(rarest(self.model.requirements))
+        self._few = min(self._full, _FEW_RANKING_EPISODES if self._sequential else _RANKING_EPISODES)
+        self._stopping()
         self.best = None
 
     def _on_rollout_start(self) -> None:
@@ -86,7 +100,9 @@ class KeepBestFeasible(RolloutCallback):
         validated = []
         for first, weights in sorted(self.candidates, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
             self.model.networks.load_state_dict(weights)
-            validation = first if self._full <= _RANKING_EPISODES else self._validate(first.timesteps, self._full)
+            validation = (
+                first if self._full == self._few else self._validate(first.timesteps, self._full, self._stopping())
+            )
             validated.append((validation, weights))
             if validation.is_clear:
                 break
@@ -96,17 +112,21 @@ class KeepBestFeasible(RolloutCallback):
             self.model._last_obs = None
 
     def _take_checkpoint(self) -> None:
-        first = self._validate(self.model.num_timesteps, min(self._full, _RANKING_EPISODES))
+        first = self._validate(self.model.num_timesteps, self._few)
         self.logger.record("validation/mean_return", first.mean_return)
         for (name, requirement), found in zip(self.model.requirements.items(), first.findings, strict=True):
             self.logger.record(f"validation/{requirement.log_name(name)}", found.estimate)
         self.candidates.append((first, deepcopy(self.model.networks.state_dict())))
 
-    def _validate(self, timesteps: int, episodes: int) -> Validation:
+    def _stopping(self) -> Stopping | None:
+        aims = {name: replace(each, bound=each.target or 0.0) for name, each in self.model.requirements.items()}
+        return Stopping(aims, CLEARLY) if self._sequential else None
+
+    def _validate(self, timesteps: int, episodes: int, stop: Stopping | None = None) -> Validation:
         requirements, seed = self.model.requirements, self.model.seed or 0
         settings = EvaluationSettings.of(
             self._engine, requirements, episodes, seed, Purpose.VALIDATION, self._action_mode
         )
-        table = run_all(policy_of(self.model), settings)
+        table = take(run_episodes(policy_of(self.model), settings), settings, stop, self._on_progress)
         results = (each.against_target(costs) for each, costs in zip(requirements.values(), table.cost.T, strict=True))
         return Validation(timesteps, float(table.reward.mean()), tuple(results))

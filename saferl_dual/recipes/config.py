@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import tomli_w
 
@@ -34,6 +35,11 @@ _RULES: dict[str, Callable[[float, float], Rule]] = {
     "pi": lambda rate, kp: PI(kp=kp, ki=rate),
     "ascent": lambda rate, _: Ascent(rate),
 }
+
+
+def without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """TOML has no null."""
+    return {key: value for key, value in pairs if value is not None}
 
 
 @dataclass(frozen=True)
@@ -120,6 +126,8 @@ class CertificateConfig:
     validation_episodes: int | None = within(None, 1, MAX_EPISODES)
     confidence: float = within(CONFIDENCE, 0.5, 0.999999)
     action_mode: str = among("mean", ACTION_MODES)
+    sequential: bool | None = None
+    sequential_validation: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -208,4 +216,4 @@ class Config:
         return gathered(self.delta, target, named or None, self.certificate.confidence, self.fail_on or "cost")
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None}))
+        return tomli_w.dumps(asdict(self, dict_factory=without_none))

@@ -16,7 +16,7 @@ from saferl_dual.hardware import has_bfloat16
 from saferl_dual.recipes.config import CONFIG_FORMAT, MAX_ROLLOUT, Config
 from saferl_dual.recipes.schema import build, read_toml
 from saferl_dual.recipes.tuned import general_recipe, merged, resized, suite_recipe
-from saferl_dual.rl.requirement_sets import rarest
+from saferl_dual.rl.requirement_sets import can_stop_early, rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.stats.binomial import fewest_trials
 from saferl_dual.stats.verdicts import each_confidence
@@ -95,11 +95,23 @@ def _with_every_choice_made(config: Config, engine: Engine, device: torch.device
     if config.ppo.precision == "auto":
         config = replace(config, ppo=replace(config.ppo, precision="bfloat16" if has_bfloat16(device) else "float32"))
     requirements, judge = config.all_requirements, engine.on(config.certificate.engine or engine.judge)
+    given, rarity, may_stop = config.certificate, rarest(requirements), can_stop_early(requirements)
+    if not may_stop and (given.sequential or given.sequential_validation):
+        raise InputError(
+            "A sequential test is for chances, and for means with a cost_range. Leave it out, or state the range."
+        )
+
+    def stops(wish: bool | None, count: int | None, on: Engine) -> bool:
+        """By default wherever episodes are slow, and no count is given."""
+        return may_stop and not count and not on.is_fast if wish is None else wish
+
     certificate = replace(
-        config.certificate,
+        given,
         engine=judge.name,
-        episodes=config.certificate.episodes or judge.certificate_episodes(rarest(requirements)),
-        validation_episodes=config.certificate.validation_episodes or engine.validation_episodes(rarest(requirements)),
+        sequential=(sequential := stops(given.sequential, given.episodes, judge)),
+        sequential_validation=stops(given.sequential_validation, given.validation_episodes, engine),
+        episodes=given.episodes or judge.certificate_episodes(rarity, sequential),
+        validation_episodes=given.validation_episodes or engine.validation_episodes(rarity),
     )
     target = next(iter(requirements.values())).target if (config.delta, config.cost_limit) != (None, None) else None
     named = {name: replace(each, target=requirements[name].target) for name, each in config.requirements.items()}

@@ -1,11 +1,12 @@
 """What went wrong, in plain words, and what to try."""
 
+import math
 from dataclasses import dataclass, field
 
 from saferl_dual.dual import Fixed
 from saferl_dual.errors import TrainingWarning as TrainingWarning
 from saferl_dual.rl.controller import LagrangeController
-from saferl_dual.rl.requirements import Chance, Requirement
+from saferl_dual.rl.requirements import Chance, MeanCost, Requirement
 from saferl_dual.stats.binomial import trials_to_decide
 from saferl_dual.stats.verdicts import TestResult
 
@@ -123,6 +124,8 @@ def too_few_episodes(name: str, requirement: Requirement, found: TestResult, epi
     gap = abs(found.bound - found.estimate)
     if isinstance(requirement, Chance):
         needed = trials_to_decide(found.estimate, found.bound, confidence)
+    elif isinstance(requirement, MeanCost) and math.isinf(found.upper):
+        needed = requirement.fewest_episodes
     else:
         margin = found.upper - found.estimate if found.estimate < found.bound else found.estimate - found.lower
         needed = round(episodes * (margin / gap) ** 2) + 1 if gap > 1e-3 * margin else None

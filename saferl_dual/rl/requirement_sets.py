@@ -74,3 +74,8 @@ def with_delta(requirements: Mapping[str, Requirement], delta: float) -> dict[st
     if isinstance(old := requirements.get(name), Chance):
         return {**requirements, name: replace(old, bound=delta, target=None)}
     return {"collision": Chance(delta), **requirements}
+
+
+def can_stop_early(requirements: Mapping[str, Requirement]) -> bool:
+    """Whether a sequential test can judge them all."""
+    return all(each.limits for each in requirements.values())

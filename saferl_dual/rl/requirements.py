@@ -22,12 +22,14 @@ CONFIDENCE = 0.95
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
 _AIM_AT_SHARE = 0.8
-_CLEARLY = 0.9
+# The confidence at which a policy is chosen.
+CLEARLY = 0.9
 # A dual step has its full length once the new episodes would hold this many of the rare ones that matter,
 _FULL_EVIDENCE = 4.0
 # or for a mean, once there are this many of them.
 _EPISODES_FOR_A_MEAN = 8
 _EPISODES_IN_TAIL = 20
+_EPISODES_FOR_NORMALITY = 30
 # λ is the return that a unit of risk buys, which is seldom above return / risk. Far beyond that it only winds up.
 _CAP_TIMES_TARGET = 10.0
 _CAP_OF_A_MEAN = 300.0
@@ -105,11 +107,21 @@ class Requirement(ABC):
         return torch.zeros_like(so_far, dtype=torch.bool)
 
     @abstractmethod
-    def judge(self, totals: np.ndarray, confidence: float) -> TestResult: ...
+    def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
+        """On a number of episodes that was fixed beforehand."""
+
+    @abstractmethod
+    def values(self, totals: np.ndarray) -> np.ndarray:
+        """What is judged of each episode."""
+
+    @property
+    def limits(self) -> tuple[float, float] | None:
+        """Of the `values`, if it is their mean that is bounded. A sequential test needs them."""
+        return None
 
     def against_target(self, totals: np.ndarray) -> TestResult:
         """For choosing a policy. A choice promises nothing, so narrow bounds serve it better than valid ones."""
-        return replace(self.judge(totals, _CLEARLY), bound=self.target or 0.0)
+        return replace(self.judge(totals, CLEARLY), bound=self.target or 0.0)
 
     def is_like(self, other: "Requirement") -> bool:
         """Whether the two bound the same thing."""
@@ -188,6 +200,13 @@ class Chance(Requirement):
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         return judge_probability(int(self._passed(totals).sum()), len(totals), float(self.bound), confidence)
 
+    def values(self, totals: np.ndarray) -> np.ndarray:
+        return self._passed(totals).astype(float)
+
+    @property
+    def limits(self) -> tuple[float, float] | None:
+        return 0.0, 1.0
+
 
 @dataclass(frozen=True)
 class MeanCost(Requirement):
@@ -246,9 +265,23 @@ class MeanCost(Requirement):
         return steps.cost / self.unit
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
-        return judge_mean(self._in_range(totals), float(self.bound), confidence, self.cost_range)
+        return self._judged(
+            judge_mean(self.values(totals), float(self.bound), confidence, self.cost_range), len(totals)
+        )
 
-    def _in_range(self, totals: np.ndarray) -> np.ndarray:
+    @property
+    def limits(self) -> tuple[float, float] | None:
+        return self.cost_range
+
+    @property
+    def fewest_episodes(self) -> int:
+        """For a normal approximation. On fewer, the costly ones are often missed, and the interval has no width."""
+        return _EPISODES_FOR_NORMALITY
+
+    def _judged(self, result: TestResult, episodes: int) -> TestResult:
+        return replace(result, upper=math.inf) if result.approximate and episodes < self.fewest_episodes else result
+
+    def values(self, totals: np.ndarray) -> np.ndarray:
         if self.cost_range is None:
             if len(totals) < 2:
                 raise InputError("Without a cost_range, a bound on a mean or a CVaR takes at least 2 episodes.")
@@ -307,7 +340,16 @@ class CVaR(MeanCost):
         return exact + shaping.inside * steps.cost / self.unit if shaping else exact
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
-        return judge_cvar(self._in_range(totals), self.tail, float(self.bound), confidence, self.cost_range)
+        result = judge_cvar(self.values(totals), self.tail, float(self.bound), confidence, self.cost_range)
+        return self._judged(result, len(totals))
+
+    @property
+    def limits(self) -> None:
+        return None
+
+    @property
+    def fewest_episodes(self) -> int:
+        return max(self.threshold_episodes, _EPISODES_FOR_NORMALITY)
 
 
 KINDS: dict[str, type[Requirement]] = {kind.kind: kind for kind in (Chance, MeanCost, CVaR)}

@@ -17,12 +17,17 @@ _HALVINGS = 40
 _REFINEMENTS = 60
 
 
-def _lower_bound(values: np.ndarray, confidence: float) -> float:
-    """For the mean of values that are never negative. The wealth is shared evenly among a ladder of stakes."""
-    distinct, counts = np.unique(values, return_counts=True)
-    stakes = 0.999 * 0.5 ** np.arange(math.log2(len(values)) / 2 + 3)[:, None]
+def betting_bound(
+    values: np.ndarray, confidence: float, stakes: np.ndarray | None = None, counts: np.ndarray | None = None
+) -> float:
+    """A lower bound on the mean of values that are never negative, each seen `counts` times or else once.
+
+    The wealth is shared evenly among the stakes, by default a ladder that suits this number of values.
+    """
+    distinct, counts = np.unique(values, return_counts=True) if counts is None else (values, counts)
+    stakes = (0.999 * 0.5 ** np.arange(math.log2(counts.sum()) / 2 + 3) if stakes is None else stakes)[:, None]
     needed = math.log(len(stakes) / (1 - confidence))
-    refuted, possible = 0.0, float(values.mean())
+    refuted, possible = 0.0, float(distinct @ counts / counts.sum())
     for _ in range(_HALVINGS if possible > 0 else 0):
         mean = (refuted + possible) / 2
         wins = logsumexp(np.log1p(stakes * (distinct / mean - 1)) @ counts) >= needed
@@ -44,7 +49,7 @@ def judge_mean(values: np.ndarray, bound: float, confidence: float, limits: Rang
         return TestResult(mean, mean - margin, mean + margin, bound, approximate=True)
     low, high = limits
     return TestResult(
-        mean, low + _lower_bound(values - low, confidence), high - _lower_bound(high - values, confidence), bound
+        mean, low + betting_bound(values - low, confidence), high - betting_bound(high - values, confidence), bound
     )
 
 
@@ -62,7 +67,7 @@ def _cvar_lower_bound(values: np.ndarray, tail: float, confidence: float, low: f
     """The least lower bound over every start. Only that of the true value at risk need hold, so looks are free."""
 
     def span(first: float, last: float) -> tuple[float, float, float]:
-        return first + _lower_bound(_excess(values, last, tail), confidence), first, last
+        return first + betting_bound(_excess(values, last, tail), confidence), first, last
 
     spans = [span(low, float(values.max()))]
     for _ in range(_REFINEMENTS):

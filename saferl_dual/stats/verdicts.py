@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Verdict = Literal["met", "not_met", "undecided"]
+_WORST_FIRST: tuple[Verdict, ...] = ("not_met", "undecided", "met")
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,15 @@ Finding = TestResult
 
 
 def each_confidence(confidence: float, count: int) -> float:
-    """So that `count` bounds all hold together with this confidence (Bonferroni)."""
+    """So that `count` bounds on one side all hold together with this confidence (Bonferroni)."""
     return confidence if count == 1 else 1 - (1 - confidence) / count
 
 
-def worst(verdicts: Iterable[str | None]) -> Verdict:
+def worst(verdicts: Iterable[str | None]) -> Verdict | None:
+    """With nothing to judge there is no verdict."""
     given = set(verdicts)
-    if "not_met" in given:
-        return "not_met"
-    return "undecided" if "undecided" in given else "met"
+    return next((each for each in _WORST_FIRST if each in given), None)
 
 
-def joint_verdict(findings: Iterable[TestResult]) -> Verdict:
-    return worst(finding.verdict for finding in findings)
+def joint_verdict(results: Iterable[TestResult]) -> Verdict | None:
+    return worst(result.verdict for result in results)

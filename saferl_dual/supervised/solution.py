@@ -46,13 +46,13 @@ class Check:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """All the bounds hold together at the `confidence`. Entry k of a requirement with several is named NAME[k]."""
+    """The upper bounds hold together at the `confidence`. Entry k of a requirement with several is named NAME[k]."""
 
     constraints: dict[str, TestResult]
     confidence: float
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Verdict | None:
         return joint_verdict(self.constraints.values())
 
 

@@ -1,4 +1,4 @@
-"""The charts of a training and of a frontier."""
+"""The charts of a training, of a frontier, and of changed conditions."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.stats.binomial import lower_bound, upper_bound
-from saferl_dual.viz.figures import BLUE, GREY, ORANGE, RED, figure, logarithmic
-from saferl_dual.viz.sentences import point_name
+from saferl_dual.stats.verdicts import TestResult
+from saferl_dual.viz.figures import BLUE, GREEN, GREY, ORANGE, RED, figure, logarithmic
+from saferl_dual.viz.sentences import point_name, quantity
 
 _CURVE_POINTS = 120
 _BINS = 10
+_VERDICT_MARKS = {"met": (GREEN, "o"), "undecided": (ORANGE, "D"), "not_met": (RED, "X")}
 
 
 def frontier_chart(task: str, points: Sequence[Mapping[str, Any]]) -> Figure:
@@ -86,3 +89,36 @@ def calibration_chart(expected: np.ndarray, came: np.ndarray) -> Figure:
         axes.plot([0, top], [0, top], color=GREY, linestyle=":")
         axes.set(xlabel="Chance that the critic gave", ylabel="Share with a collision after")
     return drawn
+
+
+def conditions_chart(certificates: Sequence[Certificate]) -> Figure:
+    """A column for each key that was varied: a row for each requirement, and one for the return."""
+    by_key: dict[str, list[tuple[Any, Certificate]]] = {}
+    for each in certificates:
+        [(key, value)] = (each.conditions or {}).items()
+        by_key.setdefault(key, []).append((value, each))
+    requirements = certificates[0].requirements
+    with figure(len(by_key), width=5.2, height=2.6, rows=len(requirements) + 1) as (drawn, cells):
+        for (key, pairs), column in zip(by_key.items(), cells.reshape(-1, len(by_key)).T, strict=True):
+            is_numeric = all(type(value) in (int, float) for value, _ in pairs)
+            pairs = (
+                sorted(pairs, key=lambda pair: pair[0]) if is_numeric else [(str(value), each) for value, each in pairs]
+            )
+            values = [value for value, _ in pairs]
+            for (name, requirement), axes in zip(requirements.items(), column, strict=False):
+                _verdict_marks(axes, values, [each.constraints[name] for _, each in pairs])
+                axes.set_title(quantity(name, requirement))
+            column[-1].plot(values, [each.mean_return for _, each in pairs], "o-" if is_numeric else "o", color=BLUE)
+            column[-1].set(title="Mean return", xlabel=key)
+    return drawn
+
+
+def _verdict_marks(axes: Any, values: Sequence[Any], results: Sequence[TestResult]) -> None:
+    axes.plot(values, [each.estimate for each in results], color=GREY, linewidth=0.8)
+    axes.axhline(results[0].bound, color=RED, linestyle="--", linewidth=1, label=f"bound, {results[0].bound:g}")
+    for verdict, (colour, marker) in _VERDICT_MARKS.items():
+        if chosen := [(value, each) for value, each in zip(values, results, strict=True) if each.verdict == verdict]:
+            estimate, lower, upper = np.array([(each.estimate, each.lower, each.upper) for _, each in chosen]).T
+            places, reach = [value for value, _ in chosen], np.abs([estimate - lower, upper - estimate])
+            axes.errorbar(places, estimate, reach, fmt=marker, color=colour, label=verdict.replace("_", " "))
+    axes.legend()

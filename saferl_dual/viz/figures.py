@@ -28,11 +28,11 @@ _STYLE: Any = {
 
 
 @contextmanager
-def figure(columns: int = 1, width: float = 4.4, height: float = 3.3) -> Iterator[tuple[Figure, Any]]:
-    """A figure and its row of axes. Draw inside the block."""
+def figure(columns: int = 1, width: float = 4.4, height: float = 3.3, rows: int = 1) -> Iterator[tuple[Figure, Any]]:
+    """A figure and its axes, row after row. Draw inside the block."""
     with matplotlib.rc_context(_STYLE):
-        drawn = Figure((columns * width, height), layout="constrained")
-        yield drawn, drawn.subplots(1, columns, squeeze=False)[0]
+        drawn = Figure((columns * width, rows * height), layout="constrained")
+        yield drawn, drawn.subplots(rows, columns, squeeze=False).ravel()
 
 
 def logarithmic(axis: Any) -> None:

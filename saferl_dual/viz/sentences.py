@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.stats.verdicts import TestResult
 
 
 def quantity(name: str, requirement: Mapping[str, Any]) -> str:
@@ -22,16 +23,25 @@ def bound_in_words(kind: str, bound: float) -> str:
     return f"δ = {bound:g}" if kind == "chance" else f"the limit {bound:g}"
 
 
-def claim(name: str, certificate: Certificate) -> str:
-    found, requirement = certificate.constraints[name], certificate.requirements[name]
-    bound = bound_in_words(requirement["kind"], found.bound)
+def claim_of(what: str, kind: str, found: TestResult, confidence: float, jointly: bool = False) -> str:
+    bound = bound_in_words(kind, found.bound)
     where = {
         "met": f"at most {found.upper:.3g}, within {bound}",
         "not_met": f"at least {found.lower:.3g}, above {bound}",
         "undecided": f"from {found.lower:.3g} to {found.upper:.3g}, either side of {bound}",
     }[found.verdict]
-    jointly = " jointly" if len(certificate.constraints) > 1 else ""
-    return f"{quantity(name, requirement)} is {where}, at {100 * certificate.confidence:g}% confidence{jointly}"
+    return f"{what} is {where}, at {100 * confidence:g}% confidence{' jointly' * jointly}"
+
+
+def claim(name: str, certificate: Certificate) -> str:
+    requirement, jointly = certificate.requirements[name], len(certificate.constraints) > 1
+    return claim_of(
+        quantity(name, requirement), requirement["kind"], certificate.constraints[name], certificate.confidence, jointly
+    )
+
+
+def verdict_line(verdict: str | None, approximate: bool = False) -> str:
+    return f"Verdict: {verdict.replace('_', ' ')}{' (approximate)' * approximate}" if verdict else "No verdict"
 
 
 def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
@@ -48,7 +58,7 @@ def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
 
 
 def describe_certificate(certificate: Certificate, with_warnings: bool = True) -> str:
-    lines = [f"Verdict: {certificate.verdict.replace('_', ' ')}{' (approximate)' if certificate.approximate else ''}"]
+    lines = [verdict_line(certificate.verdict, certificate.approximate)]
     lines += [f"  {line}" for name in certificate.constraints for line in _describe_finding(name, certificate)]
     goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
     course = " on its own course" if certificate.course else ""
@@ -58,6 +68,9 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
         f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
         f"seed {certificate.seed}.",
     ]
+    if certificate.policy:
+        test = "sequential" if certificate.sequential else "fixed-count"
+        lines.append(f"  Policy {certificate.policy[:12]}, by a {test} test.")
     if certificate.multipliers:
         lines.append(
             f"  The policy was given λ = {', '.join(f'{each:.3g}' for each in certificate.multipliers.values())}."

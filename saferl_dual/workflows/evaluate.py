@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from saferl_dual.envs.seeds import Purpose
-from saferl_dual.errors import check_confidence
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.calibration import calibrate
-from saferl_dual.evaluation.certificate import Certificate, certificate_of, check_same_task
-from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, run_all
+from saferl_dual.evaluation.certificate import Certification, check_same_task
+from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.policies import AgentPolicy
 from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.loading import engine_of
-from saferl_dual.rl.requirement_sets import rarest, with_delta
+from saferl_dual.rl.requirement_sets import can_stop_early, rarest, with_delta
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.weights import read_agent, read_config, require_named
+from saferl_dual.workflows.certify import plan_certification
 
 
 @dataclass(frozen=True)
@@ -25,16 +23,11 @@ class RunEvaluation:
     run: RunFolder
     config: Config
     agent: Agent
-    settings: EvaluationSettings
-    seed: int
+    plan: Certification
 
-    def certify(
-        self, confidence: float | None = None, on_progress: Progress | None = None, run: Any = run_all
-    ) -> Certificate:
-        """`run` gives the table of episodes, as `run_all` does."""
-        check_confidence(confidence := self.config.certificate.confidence if confidence is None else confidence)
-        table = run(policy := AgentPolicy(self.agent), self.settings, on_progress)
-        return certificate_of(table, policy, self.settings, self.agent.requirements, confidence, self.seed)
+    @property
+    def settings(self) -> EvaluationSettings:
+        return self.plan.settings
 
 
 def prepare_evaluation(
@@ -46,6 +39,8 @@ def prepare_evaluation(
     delta: float | None = None,
     cost_limit: float | None = None,
     episodes: int | None = None,
+    sequential: bool = False,
+    confidence: float | None = None,
     action_mode: str | None = None,
     seed: int | None = None,
     device: str = "auto",
@@ -81,9 +76,14 @@ def prepare_evaluation(
             agent, engine_of(config), seed=config.seed, requirements=requirements, action_mode=action_mode
         )
     if episodes is None:
-        as_trained = (
-            same_task and judge.name == settings.engine and rarest(requirements) == rarest(trained.all_requirements)
+        sequential |= bool(settings.sequential) and can_stop_early(requirements)
+        as_trained = (judge.name, rarest(requirements), sequential) == (
+            settings.engine,
+            rarest(trained.all_requirements),
+            bool(settings.sequential),
         )
-        episodes = (as_trained and settings.episodes) or judge.certificate_episodes(rarest(requirements))
-    chosen = EvaluationSettings.of(judge, requirements, episodes, seed, Purpose.CERTIFICATE, action_mode)
-    return RunEvaluation(run, config, replace(agent, requirements=requirements), chosen, seed)
+        episodes = settings.episodes if same_task and as_trained else None
+    policy = AgentPolicy(agent := replace(agent, requirements=requirements))
+    confidence = settings.confidence if confidence is None else confidence
+    plan = plan_certification(policy, judge, requirements, episodes, seed, confidence, sequential, action_mode)
+    return RunEvaluation(run, config, agent, plan)

@@ -11,13 +11,12 @@ from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.export import require_onnx, to_onnx
+from saferl_dual.evaluation.onnx_policy import ONNX_FORMAT
 from saferl_dual.evaluation.policies import AgentPolicy, policy_of
 from saferl_dual.storage.files import check_new, write_output
 from saferl_dual.storage.folder import CERTIFICATE_FORMAT, RunFolder
 from saferl_dual.storage.weights import check_is_own, read_agent, read_certificate, read_config
 from saferl_dual.workflows.evaluate import prepare_evaluation
-
-_ONNX_FORMAT = 1
 
 
 def export_run(
@@ -49,7 +48,7 @@ def export_run(
         evaluation = prepare_evaluation(
             path, env=env, delta=delta, cost_limit=cost_limit, action_mode="mean", device="cpu"
         )
-        agent, fresh = evaluation.agent, evaluation.certify(on_progress=on_progress)
+        agent, fresh = evaluation.agent, evaluation.plan.run(on_progress)[0]
         stored = {"format": CERTIFICATE_FORMAT, **fresh.to_dict()}
     elif config.certificate.action_mode != "mean":
         on_note(
@@ -78,7 +77,7 @@ def export(policy: Any, onnx: str | PathLike[str]) -> None:
 
 def _write(agent: Agent, target: Path, certificate: dict[str, Any] | None) -> None:
     metadata = {
-        "format": str(_ONNX_FORMAT),
+        "format": str(ONNX_FORMAT),
         "task": agent.task or "",
         "action_mode": "mean",
         "action_repeat": str(agent.action_repeat),

@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
@@ -123,7 +123,9 @@ class Workers:
         if self.jobs is not None:
             check_count("--jobs", self.jobs, 10_000)
 
-    def run(self, jobs: Mapping[str, Job], task: str, on_note: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
+    def run(
+        self, jobs: Mapping[str, Job], task: str, on_note: Callable[[str], None]
+    ) -> Generator[tuple[str, Any], None, None]:
         """Each job's name and result, as it ends. A lost job is tried again. After a failure no other begins."""
         if not jobs:
             return

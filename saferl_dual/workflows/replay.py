@@ -27,8 +27,8 @@ def _first(evaluation: RunEvaluation, count: int, chooses: Callable[[Tensor, Ten
 
 def failures(evaluation: RunEvaluation, count: int) -> list[Episode]:
     """The first to end that cost more than a chance's budget, or than a limit on the mean or the CVaR."""
-    wanted = evaluation.agent.requirements.values()
-    allowed = [each.budget if isinstance(each, Chance) else each.bound for each in wanted]
+    requirements = evaluation.agent.requirements.values()
+    allowed = [each.budget if isinstance(each, Chance) else each.bound for each in requirements]
     return _first(evaluation, count, lambda _, costs: (costs > costs.new_tensor(allowed)).any(1))
 
 

@@ -110,7 +110,9 @@ def _paths(run: RunFolder, config: Config) -> Section:
     except InputError as error:
         return Section(title, [str(error)])
     if not (engine := evaluation.settings.engine).is_fast:
-        evaluation = replace(evaluation, settings=replace(evaluation.settings, episodes=engine.episodes_a_minute // 20))
+        evaluation = prepare_evaluation(
+            run.path, engine=engine.name, episodes=engine.episodes_a_minute // 20, device="cpu"
+        )
     first = numbered(evaluation, range(min(_PATHS, evaluation.settings.episodes)))
     failed, pictures = failures(evaluation, _PATHS), {}
     for episode in [*first, *failed]:
@@ -136,7 +138,7 @@ def _frontier_page(folder: Path) -> bytes:
     if not points:
         raise InputError(f"{folder} holds no finished run yet. Give the frontier's command again.")
     verdicts = [each["verdict"] for each in points if each["verdict"]]
-    verdict = worst(verdicts) if verdicts else ""
+    verdict = worst(verdicts) or ""
     safest, boldest = (pick(points, key=lambda each: each["estimate"]) for pick in (min, max))
     headline = (
         f"{verdicts.count('met')} of {len(verdicts)} runs met their requirements, and the" if verdicts else "The"

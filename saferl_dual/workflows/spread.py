@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
-from saferl_dual.envs.factories import home_of, names_module
-from saferl_dual.evaluation.episodes import Episodes, EvaluationSettings, Progress, run_all
+from saferl_dual.evaluation.episodes import EvaluationSettings, Tables, run_all
 from saferl_dual.evaluation.policies import AgentPolicy, Policy
+from saferl_dual.evaluation.table import Episodes
 from saferl_dual.storage.archive import pack_tree, read_tree
 from saferl_dual.storage.files import versions, write_output
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.weights import read_agent
 from saferl_dual.workflows.jobs import Workers
 
-_PIECE_FORMAT = 2
+_PIECE_FORMAT = 3
 
 
 def _run_piece(
@@ -30,38 +30,46 @@ def _run_piece(
 ) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
         agent = read_agent(RunFolder.unpack(Path(scratch), contents), "cpu")
-    table = run_all(AgentPolicy(agent.at(*multipliers.values()) if multipliers else agent), settings)
-    return {"format": _PIECE_FORMAT, "columns": list(table)}
+    policy = AgentPolicy(agent.at(*multipliers.values()) if multipliers else agent)
+    return {"format": _PIECE_FORMAT, "table": vars(run_all(policy, settings))}
 
 
-def _users_code(task: str) -> str:
-    """A digest of the Python files in the environment's package, or beside its module."""
-    if not names_module(task):
-        return ""
-    home = home_of(task)
-    files = home.rglob("*.py") if home.is_dir() else home.parent.glob("*.py")
-    return sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+def _joined(first: Episodes, second: Episodes) -> Episodes:
+    """Each piece has opened the environment anew, and one that ignores its seed then gives the same episodes."""
+    randomness, traces = first.randomness, second.fingerprints[1]
+    if randomness and len(set(traces)) > 10 and (traces == first.fingerprints[1][: len(traces)]).all():
+        randomness = randomness._replace(shared="a seed of its own in each job")
+    return replace(first, rows=np.concatenate([first.rows, second.rows]), randomness=randomness)
+
+
+def _own_code() -> str:
+    """A checkout can change while its version stays."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Does what `run_all` does. Pieces are kept in `keep`, under names that change with what they came from."""
+    """Does what `run_episodes` does. Pieces are kept in `keep`, under names that change with what they came from."""
 
     run: RunFolder
     workers: Workers
     keep: Path | None
     on_note: Callable[[str], None]
 
-    def __call__(self, policy: Policy, settings: EvaluationSettings, on_progress: Progress | None) -> Episodes:
-        size, contents, pieces = settings.engine.episodes_a_minute, self.run.contents(), {}
-        code = [versions(), _users_code(settings.engine.task) if self.keep else ""]
-        for start in range(0, settings.episodes, size):
+    def __call__(self, policy: Policy, settings: EvaluationSettings) -> Tables:
+        engine, contents, pieces = settings.engine, self.run.contents(), {}
+        if keeps := bool(self.keep) and engine.is_suite:
+            code = [_PIECE_FORMAT, versions(), _own_code(), self.run.manifest["files"], policy.multipliers]
+        elif self.keep:
+            self.on_note("No piece is kept: a file that your environment imports or reads could change unseen.")
+        for start in range(0, settings.episodes, size := engine.episodes_a_minute):
             piece = replace(
                 settings, first_seed=settings.first_seed + start, episodes=min(size, settings.episodes - start)
             )
-            facts = json.dumps([_PIECE_FORMAT, self.run.manifest["files"], policy.multipliers, repr(piece), code])
-            pieces[f"episodes_{start}_{sha256(facts.encode()).hexdigest()[:16]}"] = piece
-        done = {name: kept for name in pieces if (kept := self._kept(name))}
+            mark = sha256(json.dumps([code, repr(piece)]).encode()).hexdigest()[:16] if keeps else ""
+            pieces[f"episodes_{start}_{mark}".strip("_")] = piece
+        done = {name: kept for name in pieces if keeps and (kept := self._kept(name))}
         if done:
             self.on_note(f"{len(done)} of {len(pieces)} pieces are in {self.keep} already.")
         jobs = {
@@ -69,14 +77,15 @@ class Spread:
             for name, piece in pieces.items()
             if name not in done
         }
-        for name, result in self.workers.run(jobs, settings.engine.task, self.on_note):
-            done[name] = result
-            if self.keep:
-                write_output(self.keep / f"{name}.safetensors", pack_tree(result))
-            if on_progress:
-                on_progress(sum(pieces[name].episodes for name in done), settings.episodes)
-
-        return Episodes(*map(np.concatenate, zip(*(done[name]["columns"] for name in pieces), strict=True)))
+        with closing(self.workers.run(jobs, engine.task, self.on_note)) as results:
+            whole = None
+            for name in pieces:
+                while name not in done:
+                    finished, done[finished] = next(results)
+                    if keeps and self.keep:
+                        write_output(self.keep / f"{finished}.safetensors", pack_tree(done[finished]))
+                table = Episodes(**done[name]["table"])
+                yield (whole := _joined(whole, table) if whole else table)
 
     def _kept(self, name: str) -> dict[str, Any] | None:
         """A damaged piece is run again."""

@@ -24,7 +24,7 @@ from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.calibration import calibrate
-from saferl_dual.evaluation.certificate import Certificate, certify
+from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.selection import VALIDATIONS, KeepBestFeasible
 from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.loading import complete_config, engine_of, read_settings, with_flags
@@ -35,12 +35,15 @@ from saferl_dual.storage.files import to_json, unused_folder, write_atomically
 from saferl_dual.storage.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, METRICS, WEIGHTS, RunFolder
 from saferl_dual.storage.metrics import MetricsWriter
 from saferl_dual.storage.weights import load_policy, pack_weights, read_agent, read_config, require_named
+from saferl_dual.workflows.certify import certify
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.warm_start import WarmStart
 
 _PROBE_DECISIONS = 20
 # With the default settings, a step with learning takes about this many times as long as one without.
 _LEARNING_SHARE = 1.5
+# Of its most episodes, what a sequential test takes at the usual target.
+_SEQUENTIAL_SHARE = 0.3
 
 
 class Callback:
@@ -54,6 +57,9 @@ class Callback:
 
     def on_rollout(self, row: Mapping[str, float]) -> None:
         """A row of the metrics."""
+
+    def on_validation(self, finished: int, total: int) -> None:
+        """The progress of one validation."""
 
     def on_episodes(self, finished: int, total: int) -> None:
         """The certificate's progress."""
@@ -208,7 +214,13 @@ def _learn(
         if done:
             callback.on_note(f"Resuming after {done * repeat:,} steps.")
             model.num_timesteps = done
-        keep_best = KeepBestFeasible(engine, settings.validation_episodes, action_mode=settings.action_mode)
+        keep_best = KeepBestFeasible(
+            engine,
+            settings.validation_episodes,
+            action_mode=settings.action_mode,
+            sequential=bool(settings.sequential_validation),
+            _on_progress=callback.on_validation,
+        )
         # A baseline is its last iterate: choosing by the risk would be a second way to meet the bound.
         selection = keep_best if config.updates_multipliers else None
         callback.on_start(config, seconds)
@@ -218,7 +230,13 @@ def _learn(
         if config.augmented:
             callback.on_note("Finding λ on calibration episodes.")
             chosen = calibrate(
-                model, engine, None, settings.validation_episodes, config.seed, action_mode=settings.action_mode
+                model,
+                engine,
+                None,
+                settings.validation_episodes,
+                config.seed,
+                action_mode=settings.action_mode,
+                _on_progress=callback.on_validation,
             )
             model.policy.load_state_dict(chosen.policy.state_dict())
             model.diagnostics.current = dict(chosen.diagnoses)
@@ -236,6 +254,7 @@ def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback)
         episodes=settings.episodes,
         seed=config.seed,
         confidence=settings.confidence,
+        sequential=bool(settings.sequential),
         action_mode=settings.action_mode,
         on_progress=callback.on_episodes,
     )
@@ -252,5 +271,8 @@ def _estimate_seconds(config: Config, envs: VecEnv, steps_done: int) -> float:
     for _ in range(_PROBE_DECISIONS):
         envs.step(actions)
     each = (perf_counter() - began) / (_PROBE_DECISIONS * envs.num_envs * config.policy.action_repeat)
-    episodes = VALIDATIONS * (config.certificate.validation_episodes or 0) + (config.certificate.episodes or 0)
+    settings = config.certificate
+    episodes = VALIDATIONS * (settings.validation_episodes or 0) + (settings.episodes or 0) * (
+        _SEQUENTIAL_SHARE if settings.sequential else 1
+    )
     return each * (_LEARNING_SHARE * (config.steps - steps_done) + episodes * horizon(config.task))

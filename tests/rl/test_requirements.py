@@ -123,7 +123,8 @@ def test_multi_discrete_actions_and_a_dict_across_processes():
         action_space = gym.spaces.MultiDiscrete([2, 3])
 
         def reset(self, *, seed=None, options=None):
-            return {"lamp": np.ones((2, 2)), "room": 1}, {}
+            super().reset(seed=seed)
+            return {"lamp": self.np_random.uniform(0.9, 1, (2, 2)), "room": 1}, {}
 
         def step(self, action):
             info = {"handle": (each for each in "this cannot be pickled")}

@@ -149,7 +149,7 @@ def test_a_users_environment_renders_itself(cli, tmp_path, monkeypatch):
     for words, message in [
         ([], "name it again with --env"),
         (["--env", "tests.toys:doomed", "--transfer"], "gives no picture"),
-        (["--env", "tests.toys:Painted", "--episodes", 100], "from 0 to 99"),
+        (["--env", "tests.toys:Painted", "--episodes", 200], "from 0 to 199"),
     ]:
         status, _, err = cli("replay", run, *words)
         assert (status, message in err) == (2, True), err

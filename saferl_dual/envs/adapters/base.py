@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 
 from saferl_dual.envs.batched import BatchedEnv, Observation, Step
-from saferl_dual.envs.signals import HELD_INFOS, TERMINATED, clearance_key, keys_of, missing_cost, read_cost
+from saferl_dual.envs.signals import (
+    HELD_INFOS,
+    TERMINATED,
+    clearance_key,
+    keys_of,
+    missing_cost,
+    read_cost,
+    unseen_steps,
+)
 from saferl_dual.envs.spaces import to_numpy, to_tensor
 from saferl_dual.errors import InputError
 
@@ -18,6 +26,7 @@ class Adapter(BatchedEnv):
     """Of the environment `source`, whose wrappers are around `base`."""
 
     cost_names: Sequence[str] = ()
+    records_held_steps = False  # whether `ActionRepeat` is among its wrappers
     # The last observation and final observation in the environment's own units, where a wrapper normalises them.
     raw: tuple[Observation, Observation] | None = None
 
@@ -38,6 +47,8 @@ class Adapter(BatchedEnv):
         skipped = [False] * self.num_envs if step.skipped is None else step.skipped.tolist()
         costs, names = [], self.cost_names
         for i, (info, terminated) in enumerate(zip(infos, step.terminated.tolist(), strict=True)):
+            if self.records_held_steps and HELD_INFOS not in info and not skipped[i]:
+                raise unseen_steps("A wrapper outside ActionRepeat makes an info of its own")
             try:
                 costs.append([0.0 if skipped[i] else read_cost(info, name, terminated) for name in names])
             except InputError as error:
@@ -81,7 +92,7 @@ class ColumnAdapter(Adapter):
         """With the costs, goals and clearances of this info, on the device where they are."""
         self._info, self._done = info, step.terminated | step.truncated
         final = info.get("final_info", {})
-        if not isinstance(final, Mapping) or HELD_INFOS in info or HELD_INFOS in final:
+        if not isinstance(final, Mapping) or self.records_held_steps:
             return self._with_rows(step, self.infos())
         absent = torch.full((self.num_envs,), math.nan, device=self.device)
 

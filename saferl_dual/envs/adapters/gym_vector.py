@@ -43,6 +43,9 @@ class GymVectorAdapter(ColumnAdapter):
         self._takes_tensors = False
         if self._of_copies and all(base.call("has_wrapper_attr", "held_steps")):
             self.action_repeat = base.call("held_steps")[0]
+            self.records_held_steps = self.action_repeat > 1 and all(
+                base.call("has_wrapper_attr", "records_held_steps")
+            )
         else:
             self.action_repeat = getattr(base, "held_steps", 1)
         is_same_step = self._declared == AutoresetMode.SAME_STEP

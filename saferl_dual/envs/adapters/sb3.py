@@ -16,6 +16,7 @@ from torch import Tensor
 from saferl_dual.envs.adapters.base import Adapter
 from saferl_dual.envs.batched import BatchedEnv, Observation, Step
 from saferl_dual.envs.patching import replaced
+from saferl_dual.envs.signals import last_step
 from saferl_dual.envs.spaces import check_spaces, map_observation, parts_of, to_numpy, to_tensor
 from saferl_dual.envs.wrappers import CostInInfo
 from saferl_dual.errors import InputError
@@ -39,8 +40,12 @@ class VecEnvAdapter(Adapter):
     def __init__(self, source: VecEnv) -> None:
         super().__init__(source)
         self.observation_space, self.action_space = source.observation_space, source.action_space
-        self.action_repeat = (source.has_attr("held_steps") and source.get_attr("held_steps", 0)[0]) or 1
-        self.seeds_each_episode = source.has_attr("seeds_each_episode") and all(source.get_attr("seeds_each_episode"))
+
+        def attribute(name: str) -> Any:
+            return source.has_attr(name) and source.get_attr(name, 0)[0]
+
+        self.action_repeat, self.records_held_steps = attribute("held_steps") or 1, attribute("records_held_steps")
+        self.seeds_each_episode = bool(attribute("seeds_each_episode"))
         self._normalizer = unwrap_vec_normalize(source)
         envs = self.base.envs if isinstance(self.base, DummyVecEnv) else []
         self._copying = [CostInInfo(env) for env in envs]
@@ -59,7 +64,8 @@ class VecEnvAdapter(Adapter):
             if self._normalizer:
                 stack.enter_context(self._keeping_raw(self._normalizer.venv))
             observation, reward, done, infos = self.source.step(actions.cpu().numpy())
-        self._infos, done = list(infos), np.asarray(done, bool)
+        self._infos = infos = [last_step(info) for info in infos]
+        done = np.asarray(done, bool)
         if isinstance(self.base, SubprocVecEnv):
             self._refuse_reused_infos(done)
         truncated = done & [bool(info.get("TimeLimit.truncated")) for info in infos]

@@ -46,7 +46,7 @@ class Course:
 
 @dataclass(frozen=True)
 class Scenario:
-    """A Safety-Gymnasium id, and the course on which it is played. `clock` is as in `Engine.make`."""
+    """A Safety-Gymnasium id, and the course on which it is run. `clock` is as in `Engine.make`."""
 
     name: str
     course: Course | None = None

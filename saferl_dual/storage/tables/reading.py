@@ -24,7 +24,7 @@ MAX_COLUMNS = 2000
 MAX_CELLS = 100_000_000
 # The last is what Excel's plain "CSV" is in the West.
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
-_ENCODING_ADVICE = "Save it as CSV UTF-8, or give `fair` and `predict` its --encoding."
+_ENCODING_ADVICE = "Save it as CSV UTF-8, or name its --encoding."
 _SEPARATORS = ",;\t|"
 _HEAD_ROWS = 200
 _ROWS_AT_ONCE = 20_000

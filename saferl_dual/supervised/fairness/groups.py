@@ -63,7 +63,7 @@ class Audit:
     def verdict(self) -> Verdict:
         """One group alone shows no gap, and no lack of one."""
         compares = len({each.group for each in self.rates}) > 1
-        return joint_verdict(each.gap for each in self.rates) if compares else "undecided"
+        return (joint_verdict(each.gap for each in self.rates) if compares else None) or "undecided"
 
 
 class Groups:

@@ -39,7 +39,7 @@ class Outcome:
     figure: Figure
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Verdict | None:
         """Whether the constraints are satisfied where they were imposed, unless fresh data contradicts it."""
         fresh = self.findings.get("held_out", {}).get("verdict")
         return worst(

@@ -1,0 +1,70 @@
+"""The random generators that an environment holds. Worker processes import this, so it loads no torch."""
+
+import os
+import pickle
+import random
+import sys
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_GLOBALS = {"numpy.random": np.random, "random": random}
+
+
+class GeneratorState(NamedTuple):
+    name: str
+    place: tuple[int, int]  # the process and the object: several copies may share one
+    digest: bytes
+    is_unused: bool  # whether it is known to be as it was seeded
+
+
+def _is_generator(value: Any) -> bool:
+    torch_kind = getattr(sys.modules.get("torch"), "Generator", random.Random)
+    return issubclass(type(value), (np.random.Generator, np.random.RandomState, random.Random, torch_kind))
+
+
+def generators_of(env: Any) -> dict[str, Any]:
+    """Those among the attributes of an environment and its wrappers, and in the class and the module of each."""
+    found: dict[str, Any] = {}
+    while env is not None:
+        kind = type(env)
+        for owner in (sys.modules.get(kind.__module__), kind, env):
+            held = getattr(owner, "__dict__", {}).items()
+            found |= {f"{kind.__name__}.{name}": each for name, each in held if _is_generator(each)}
+        env = vars(env).get("env")
+    return found
+
+
+def state_of(name: str, generator: Any) -> GeneratorState:
+    is_unused = False
+    if isinstance(generator, np.random.Generator):
+        bits: Any = generator.bit_generator
+        state = pickle.dumps(bits.state)
+        is_unused = bits.seed_seq is not None and state == pickle.dumps(type(bits)(bits.seed_seq).state)
+    else:
+        held = (getattr(generator, "get_state", None) or generator.getstate)()
+        state = held.cpu().numpy().tobytes() if hasattr(held, "numpy") else pickle.dumps(held)
+    return GeneratorState(name, (os.getpid(), id(generator)), sha256(state).digest(), is_unused)
+
+
+def generator_states(*envs: Any) -> list[GeneratorState]:
+    """Of their own generators, of those that their last resets replaced, and of this process's global ones."""
+    named: list[tuple[str, Any]] = list(_GLOBALS.items())
+    if torch := sys.modules.get("torch"):
+        named += [("torch", each) for each in (torch.default_generator, *torch.cuda.default_generators)]
+    for env in envs:
+        named += generators_of(env).items()
+        for name, each in vars(env).get("spent_attributes", {}).items():
+            named += [(f"{type(env.unwrapped).__name__}.{name}", each)] * _is_generator(each)
+    return [state_of(name, each) for name, each in named]
+
+
+def reseed(env: Any, seed: int) -> None:
+    """For a simulator that seeds its generators when it is built, and would give the same episodes each time."""
+    for index, each in enumerate(generators_of(env).values()):
+        own = int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
+        if isinstance(each, np.random.Generator):
+            each.bit_generator.state = type(each.bit_generator)(own).state
+        else:
+            (getattr(each, "manual_seed", None) or each.seed)(own)

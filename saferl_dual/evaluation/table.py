@@ -1,0 +1,87 @@
+"""The table of episodes that every verdict reads, and the rule that says when it is long enough."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from saferl_dual.errors import InputError
+from saferl_dual.evaluation.freshness import Randomness
+from saferl_dual.rl.requirements import Requirement
+from saferl_dual.stats.sequential import SequentialTest
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """A row for each episode, in the order of their starts, and how they were run."""
+
+    rows: np.ndarray  # [E, F]: `Totals`, packed; the moves; and fingerprints of the start and of the whole
+    counts_goals: bool
+    copies: int
+    action_repeat: int
+    first_seed: int | None  # if episode e is decided by the seed first_seed + e
+    randomness: Randomness | None  # None on an engine of ours, which needs no watching
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def head(self, count: int) -> "Episodes":
+        return replace(self, rows=self.rows[:count])
+
+    @property
+    def length(self) -> np.ndarray:
+        return self.rows[:, 0]
+
+    @property
+    def reward(self) -> np.ndarray:
+        return self.rows[:, 1]
+
+    @property
+    def cost(self) -> np.ndarray:
+        """[E, K]"""
+        return self.rows[:, 3:-3]
+
+    @property
+    def fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows[:, -2], self.rows[:, -1]
+
+    @property
+    def mean_goals(self) -> float | None:
+        return float(self.rows[:, 2].mean()) if self.counts_goals else None
+
+    @property
+    def moving_share(self) -> float | None:
+        """Of the decisions within episodes, those on which the policy acted and the observation changed."""
+        within, moves = self.length.sum() - len(self), self.rows[:, -3].sum()
+        # Very short episodes show nothing.
+        return float(moves / within) if within > 3 * len(self) and np.isfinite(moves) else None
+
+    def columns(self, names: Mapping[str, Requirement]) -> dict[str, np.ndarray]:
+        """For a file. The names are those of the requirements whose costs it has."""
+        numbers = np.arange(len(self))
+        seeds = {} if self.first_seed is None else {"seed": self.first_seed + numbers}
+        own = {"episode": numbers, **seeds, "return": self.reward, "length": self.length.astype(int)}
+        return own | {f"{name}_cost" if name in own else name: self.cost[:, k] for k, name in enumerate(names)}
+
+
+class Stopping:
+    """Stops at the first episode after which every requirement is met, or one is not, however the episodes arrive."""
+
+    def __init__(self, requirements: Mapping[str, Requirement], confidence: float) -> None:
+        self.requirements, self.tests, self._seen = requirements, {}, 0
+        for name, each in requirements.items():
+            if each.limits is None:
+                raise InputError(
+                    f"A sequential test is for chances, and for means with a cost_range, and {name} is neither. State "
+                    "the range of a mean, or test on a fixed number of episodes."
+                )
+            self.tests[name] = SequentialTest(float(each.bound), each.limits, confidence)
+
+    def after(self, table: Episodes) -> int | None:
+        first, self._seen = self._seen, len(table)
+        columns = zip(self.requirements.items(), table.cost[first:].T, strict=True)
+        met, refuted = zip(
+            *(self.tests[name].extend(each.values(costs)) for (name, each), costs in columns), strict=True
+        )
+        decided = np.flatnonzero(np.all(met, 0) | np.any(refuted, 0))
+        return first + int(decided[0]) + 1 if len(decided) else None
