@@ -37,7 +37,7 @@ def verdict(seed):
         "MlpPolicy", DummyVecEnv([Wheel] * 8), delta=DELTA, n_steps=2, batch_size=16, n_epochs=1, seed=seed
     )
     model.learn(10 * 16, KeepBestFeasible(Wheel, EPISODES))
-    return certify(model, Wheel, episodes=EPISODES, seed=seed).verdict
+    return certify(model, Wheel, episodes=EPISODES, seed=seed, baselines=False).verdict
 
 
 def count():

@@ -106,7 +106,9 @@ def test_no_example_is_left_out(page):
         assert any(block.split()[1] in line for line in commands(page))
 
 
-@pytest.mark.parametrize("page", [*PAGES, "results/README.md", "results/supervised/README.md"])
+@pytest.mark.parametrize(
+    "page", [*PAGES, "results/README.md", "results/suite/README.md", "results/supervised/README.md"]
+)
 def test_links_lead_somewhere(page):
     for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', (ROOT / page).read_text()):
         name, _, anchor = link.partition("#")

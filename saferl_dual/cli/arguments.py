@@ -77,6 +77,7 @@ def _add_training(add: Add) -> None:
     train.add_argument("task", nargs="?", metavar="TASK", help=_TASKS)
     train.add_argument("--delta", type=float, help="the bound on the chance of any collision in an episode")
     train.add_argument("--cost-limit", type=float, help="the bound on the expected cost of an episode")
+    train.add_argument("--min-return", type=float, metavar="R", help="also require this mean return")
     train.add_argument("--out", type=Path, metavar="RUN", help="a new or empty folder")
     train.add_argument("--target", type=float, help="the risk that training aims at (default: about 0.6 δ)")
     train.add_argument("--seed", type=whole_number, help="default: 0")
@@ -100,7 +101,9 @@ def _add_training(add: Add) -> None:
     frontier.add_workers()
 
     for command in (train, frontier):
-        command.add_argument("--steps", type=whole_number, help="simulator steps, action repeats included")
+        command.add_argument(
+            "--steps", type=whole_number, help="simulator steps (default: the recipe's, or while it gains)"
+        )
         command.add_settings()
         command.add_engine_and_device()
         command.add_json()
@@ -109,6 +112,7 @@ def _add_training(add: Add) -> None:
 def _add_judging(add: Add) -> None:
     evaluate = add("evaluate", "Certify a policy, or a log. With no option, a run repeats its own certificate.")
     evaluate.add_argument("run", nargs="?", metavar="POLICY", help=_POLICIES)
+    evaluate.add_argument("--min-return", type=float, metavar="R", help="also require this mean return")
     evaluate.add_argument("--sequential", action="store_true", help="stop as soon as the episodes decide")
     evaluate.add_argument("--vary", action="append", metavar="KEY=V,V", help="such as action_noise=0,0.1,0.2")
     evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="with --vary (default: vary-1.png)")

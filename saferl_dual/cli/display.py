@@ -40,11 +40,15 @@ class Display(Callback):
         self._live.stop()
 
     def on_start(self, config: Config, seconds: float | None) -> None:
-        self._config = config
+        self._config, self._end = config, config.steps
         self._console.print(describe_plan(config, seconds))
 
     def on_rollout(self, row: Mapping[str, float]) -> None:
-        self._show("Training", int(row["steps"]), self._config.steps, "steps", describe_row(row, self._config))
+        self._show("Training", int(row["steps"]), self._end, "steps", describe_row(row, self._config))
+
+    def on_plateau(self, steps: int, end: int) -> None:
+        self._end = end
+        self.on_note(f"The return has settled after {steps:,} steps. Training winds down until {end:,}.")
 
     def on_validation(self, finished: int, total: int) -> None:
         self.on_episodes(finished, total, "Validating")

@@ -74,7 +74,7 @@ def _plan_elsewhere(arguments: Namespace) -> Certification:
     requirements = _on_signal(dict(requirements_for(policy, stated, arguments.delta)), arguments)
     confidence = CONFIDENCE if arguments.confidence is None else arguments.confidence
     how = arguments.episodes, arguments.seed, confidence, arguments.sequential, arguments.action_mode or "mean"
-    return plan_certification(policy, engine, requirements, *how)
+    return plan_certification(policy, engine, requirements, *how, arguments.min_return)
 
 
 def evaluate(arguments: Namespace) -> tuple[str, int]:
@@ -88,7 +88,7 @@ def evaluate(arguments: Namespace) -> tuple[str, int]:
         if is_run(arguments.run):
             for name in given(arguments, "cost", "fail_on"):
                 raise InputError(f"A run knows what its cost is. Leave --{name.replace('_', '-')} out.")
-            evaluation = _prepared(arguments, "episodes", "sequential", "confidence")
+            evaluation = _prepared(arguments, "episodes", "sequential", "confidence", "min_return")
             plan, has_bound = evaluation.plan, evaluation.config.has_bound
             if given(arguments, "ray", "jobs", "keep"):
                 source = Spread(evaluation.run, workers, arguments.keep, display.on_note)

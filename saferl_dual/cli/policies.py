@@ -35,7 +35,18 @@ def train(arguments: Namespace) -> tuple[str, int]:
         if arguments.resume:
             run = train_run(arguments.env, resume=arguments.resume, device=arguments.device, _callback=display)
         else:
-            flags = ("delta", "cost_limit", "target", "penalty", "augmented", "seed", "steps", "engine", "device")
+            flags = (
+                "delta",
+                "cost_limit",
+                "min_return",
+                "target",
+                "penalty",
+                "augmented",
+                "seed",
+                "steps",
+                "engine",
+                "device",
+            )
             start = given(arguments, "init_from", "multipliers", "transfer")
             run = train_run(_settings(arguments, *flags), out=arguments.out, _callback=display, **start)
     print(f"The run is in {run.path}.", file=sys.stderr)

@@ -24,9 +24,8 @@ def describe_plan(config: Config, seconds: float | None) -> str:
         method = "with λ as an input, from {:g} to {:g}".format(*config.dual.range)
     elif config.penalty is not None:
         method = f"with λ held at {config.penalty:g}"
-    lines = [
-        f"Training on {config.task} ({config.engine} engine, seed {config.seed}) for {config.steps:,} steps, {method}."
-    ]
+    length = f"{'while it gains, for up to' if config.stop_early else 'for'} {config.steps:,} steps"
+    lines = [f"Training on {config.task} ({config.engine} engine, seed {config.seed}) {length}, {method}."]
     if seconds is not None:
         reason = "" if observation_slices(config.task) else "This task has no native form, so it runs on MuJoCo. "
         lines.append(f"{reason}At the speed measured just now, expect about {max(1, round(seconds / 60))} min in all.")

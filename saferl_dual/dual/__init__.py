@@ -3,7 +3,7 @@
 from saferl_dual.dual.constraint import Constraint, Dual
 from saferl_dual.dual.pointwise import Pointwise
 from saferl_dual.dual.prices import Price
-from saferl_dual.dual.rules import PI, Ascent, Augmented, Fixed, Multiplicative, Rule
+from saferl_dual.dual.rules import PI, Ascent, Augmented, Fixed, Multiplicative, Paced, Rule
 from saferl_dual.dual.samplers import PGD, Metropolis
 
 Climb = PGD
@@ -19,6 +19,7 @@ __all__ = [
     "Fixed",
     "Metropolis",
     "Multiplicative",
+    "Paced",
     "Pointwise",
     "Price",
     "Rule",

@@ -101,6 +101,11 @@ class Constraint(nn.Module):
         self._update(multiplier, state, self.bound, value, weight)
         self._note(value, multiplier)
 
+    def restart(self, multiplier: float) -> None:
+        """Let the rule begin anew from this λ, or from the cap if that is less."""
+        self.multiplier.fill_(min(multiplier, self.cap))
+        self.rule_state.copy_(self.rule.start(self.multiplier, self.bound))
+
     @property
     def history(self) -> History:
         steps, size = int(self.steps), len(self.log)

@@ -147,6 +147,29 @@ class Multiplicative:
         return (integral * recent**self.kp).clamp(self.floor, cap), torch.stack([integral, recent])
 
 
+@dataclass(frozen=True)
+class Paced(Multiplicative):
+    """`Multiplicative` on the moving mean of value / bound, for a policy that answers slowly and is seen seldom.
+
+    λ then falls about as fast as it rises, however rare the failures are. Thin evidence shortens a step only by the
+    root of its weight, since a policy goes on learning while its long episodes last.
+    """
+
+    rate: float = 0.07
+    max_excess: float = 1.5
+    kp: float = 1.0
+
+    def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
+        (integral, recent), pace = state, measured.weight.sqrt()
+        recent = recent.lerp(measured.value / measured.bound, (1 - self.memory) * pace).clamp(0.1, _DAMPING_SPAN)
+        cap = min(cap, torch.finfo(state.dtype).max)
+        integral = (integral * torch.exp(self.rate * pace * (recent - 1).clamp(max=self.max_excess))).clamp(
+            self.floor, cap
+        )
+        multiplier = integral * recent.clamp(min=1 / _DAMPING_SPAN) ** self.kp
+        return multiplier.clamp(self.floor, cap), torch.stack([integral, recent])
+
+
 # The proportional term follows value / bound this far in either direction; beyond it only the integral acts.
 _DAMPING_SPAN = 4.0
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
+from numbers import Real
 from typing import Any
 
 from saferl_dual.errors import InputError, check_confidence
@@ -10,11 +11,15 @@ from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source
 from saferl_dual.evaluation.freshness import REMEDY, repetition
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes, Stopping
+from saferl_dual.evaluation.usefulness import Baselines, run_baselines, uselessness
 from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
+from saferl_dual.stats.means import judge_least_mean
+from saferl_dual.stats.verdicts import AtLeast, TestResult, Verdict, each_confidence, joint_verdict
 
 _FOUND = ("estimate", "lower", "upper", "bound")
+# The kind of the requirement named "return".
+MIN_RETURN = "min_return"
 
 
 class Verdicts:
@@ -50,7 +55,10 @@ class Verdicts:
     def _verdicts(self) -> dict[str, Any]:
         """For JSON, which has no infinity."""
         constraints = {
-            name: {key: None if (value := getattr(found, key)) == math.inf else value for key in (*_FOUND, "verdict")}
+            name: {
+                key: None if (value := getattr(found, key)) in (math.inf, -math.inf) else value
+                for key in (*_FOUND, "verdict")
+            }
             for name, found in self.constraints.items()
         }
         return {"constraints": constraints, "approximate": self.approximate, "verdict": self.verdict}
@@ -64,6 +72,7 @@ class Certificate(Verdicts):
     first requirement's. `mean_goals` is None where the environment reports no `info["goals"]`, and `course` on the
     task's own. `warnings` says where the engine is known to differ from the real simulator, and `diagnoses` what went
     wrong and what to try. `multipliers` are the λ at which an augmented policy acted, and `conditions` what was varied.
+    `idle_return` and `random_return` are those of doing nothing and of acting at random, where they could be had.
     """
 
     task: str
@@ -86,6 +95,8 @@ class Certificate(Verdicts):
     policy: str | None = None
     sequential: bool = False
     conditions: dict[str, Any] | None = None
+    idle_return: float | None = None
+    random_return: float | None = None
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":
@@ -95,9 +106,13 @@ class Certificate(Verdicts):
         }
         found = {}
         for name, each in stored["constraints"].items():
-            upper = math.inf if each["upper"] is None else each["upper"]
-            approximate = requirements[name].get("approximate", False)
-            found[name] = TestResult(each["estimate"], each["lower"], upper, each["bound"], approximate)
+            lower, upper = (
+                sign * math.inf if each[key] is None else each[key] for key, sign in (("lower", -1), ("upper", 1))
+            )
+            kind = AtLeast if requirements[name]["kind"] == MIN_RETURN else TestResult
+            found[name] = kind(
+                each["estimate"], lower, upper, each["bound"], requirements[name].get("approximate", False)
+            )
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
         known |= {"constraints": found, "requirements": requirements}
         return cls(**known)
@@ -141,31 +156,47 @@ class Certification:
     confidence: float
     sequential: bool
     seed: int
+    min_return: float | None = None
+    baselines: bool = True
     conditions: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        if self.min_return is not None:
+            if not isinstance(self.min_return, Real) or not math.isfinite(self.min_return):
+                raise InputError(f"min_return must be a finite number, not {self.min_return!r}.")
+            if "return" in self.requirements:
+                raise InputError('min_return is the requirement named "return". Give yours another name.')
         check_confidence(self.confidence)
         self._stopping()
 
     @property
     def _each_confidence(self) -> float:
-        return each_confidence(self.confidence, len(self.requirements))
+        return each_confidence(self.confidence, len(self.requirements) + (self.min_return is not None))
 
     def _stopping(self) -> Stopping | None:
-        return Stopping(self.requirements, self._each_confidence) if self.sequential else None
+        return Stopping(self.requirements, self._each_confidence, self.min_return) if self.sequential else None
+
+    def _results(self, table: Episodes, stop: Stopping | None, is_doubted: bool) -> dict[str, TestResult]:
+        found: dict[str, TestResult] = {}
+        for (name, each), costs in zip(self.requirements.items(), table.cost.T, strict=True):
+            result = stop.tests[name].judge(each.values(costs)) if stop else each.judge(costs, self._each_confidence)
+            found[name] = replace(result, upper=each.limits[1] if each.limits else math.inf) if is_doubted else result
+        if self.min_return is not None:
+            result = judge_least_mean(table.reward, float(self.min_return), self._each_confidence, self.sequential)
+            found["return"] = replace(result, lower=-math.inf) if is_doubted else result
+        return found
 
     def run(self, on_progress: Progress | None = None, source: Source = run_episodes) -> tuple[Certificate, Episodes]:
         policy, engine, identity = self.policy, self.settings.engine, self.policy.identity()
         table = take(source(policy, self.settings), self.settings, stop := self._stopping(), on_progress)
-        costs, found = dict(zip(self.requirements, table.cost.T, strict=True)), {}
-        doubt = doubt_about(table, policy, self.settings)
-        for name, each in self.requirements.items():
-            result = (
-                stop.tests[name].judge(each.values(costs[name]))
-                if stop
-                else each.judge(costs[name], self._each_confidence)
-            )
-            found[name] = replace(result, upper=each.limits[1] if each.limits else math.inf) if doubt else result
+        found = self._results(table, stop, bool(doubt := doubt_about(table, policy, self.settings)))
+        baselines = run_baselines(policy, self.settings, table, self.seed) if self.baselines else Baselines()
+        stated = {
+            name: each.to_dict() | {"mean_cost": float(costs.mean())}
+            for (name, each), costs in zip(self.requirements.items(), table.cost.T, strict=True)
+        }
+        if self.min_return is not None:
+            stated["return"] = {"kind": MIN_RETURN, "bound": float(self.min_return)}
         certificate = Certificate(
             task=engine.task,
             engine=engine.name,
@@ -181,19 +212,18 @@ class Certification:
             constraints=found,
             course=asdict(engine.course) if engine.course else None,
             warnings=engine.warnings,
-            diagnoses=(doubt,) if doubt else self._diagnoses(table, found),
-            requirements={
-                name: each.to_dict() | {"mean_cost": float(costs[name].mean())}
-                for name, each in self.requirements.items()
-            },
+            diagnoses=(doubt,) if doubt else self._diagnoses(table, found, baselines),
+            requirements=stated,
             multipliers=policy.multipliers,
             policy=identity,
             sequential=self.sequential,
             conditions=self.conditions,
+            idle_return=baselines.idle and float(baselines.idle.reward.mean()),
+            random_return=baselines.random and float(baselines.random.reward.mean()),
         )
         return certificate, table
 
-    def _diagnoses(self, table: Episodes, found: Mapping[str, TestResult]) -> tuple[str, ...]:
+    def _diagnoses(self, table: Episodes, found: Mapping[str, TestResult], baselines: Baselines) -> tuple[str, ...]:
         still = standing_still(table.mean_goals, table.moving_share)
         from_training = dict(self.policy.diagnoses)
         # These episodes know better than training's whether the policy moves.
@@ -201,11 +231,13 @@ class Certification:
             from_training.pop(STILL, None)
         for name in (name for name in found if found[name].verdict == "met"):
             from_training.pop(UNREACHABLE + name, None)
-        diagnoses = [*from_training.values(), *filter(None, [still])]
+        is_safe = all(found[name].verdict != "not_met" for name in self.requirements)
+        useless = still or uselessness(table, baselines, self.requirements, is_safe)
+        diagnoses = [*from_training.values(), *filter(None, [useless])]
         # A sequential test ends at the first requirement that is not met, whatever the others still need.
         if len(table) == self.settings.episodes:
             for name in (name for name in found if found[name].verdict == "undecided"):
                 diagnoses.append(
-                    too_few_episodes(name, self.requirements[name], found[name], len(table), self._each_confidence)
+                    too_few_episodes(name, self.requirements.get(name), found[name], len(table), self._each_confidence)
                 )
         return tuple(diagnoses)

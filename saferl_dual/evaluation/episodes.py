@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
@@ -25,14 +24,13 @@ from saferl_dual.evaluation.actor import Actor, Disturbance
 from saferl_dual.evaluation.freshness import fingerprint, look_at_generators, randomness_of
 from saferl_dual.evaluation.policies import HasMemory, Policy
 from saferl_dual.evaluation.table import Episodes, Stopping
+from saferl_dual.rl.diagnosis import is_acting
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import Totals
 
 ACTION_MODES = ("mean", "sample")
 # Called with the episodes finished and their total, or the most that they may come to.
 Progress = Callable[[int, int], None]
-# A continuous action under this share of its reach counts as none.
-_IDLE = 0.02
 
 
 @dataclass(frozen=True)
@@ -147,11 +145,10 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
 
 def _marked(marks: Tensor, envs: VecEnv, seen: Observation, sent: Tensor, step: Transition, is_first: Tensor) -> Tensor:
     """An episode's moves and its two fingerprints, [N, 3], after one more step."""
-    space, count = envs.action_space, len(sent)
+    count = len(sent)
     changes = map_observation(lambda old, new: (old != new).reshape(count, -1).any(1), seen, step.observation)
     moves = torch.stack(parts_of(changes)).any(0) & ~(step.terminated | step.truncated)
-    if isinstance(space, Box) and space.is_bounded():
-        moves &= sent.reshape(count, -1).abs().amax(1) > _IDLE * (space.high - space.low).min() / 2
+    moves &= is_acting(envs.action_space, sent)
     moved, start, whole = (marks * ~is_first[:, None]).unbind(1)
     start = torch.where(is_first, fingerprint(parts_of(seen)), start) if is_first.any() else start
     return torch.stack([moved + moves, start, fingerprint([*parts_of(seen), sent, step.reward, step.cost], whole)], 1)

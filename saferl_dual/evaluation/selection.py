@@ -20,7 +20,11 @@ from saferl_dual.stats.verdicts import TestResult, joint_verdict
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
 VALIDATIONS = len(_VALIDATE_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
-_RANKING_EPISODES, _FEW_RANKING_EPISODES = 500, 32
+_RANKING_EPISODES = 500
+# Where episodes are slow: about this many decisions, in at least this many episodes.
+_RANKING_DECISIONS, _FEWEST_RANKING_EPISODES = 20_000, 32
+# A validation of short episodes goes on beyond the engine's usual count, for about this many decisions.
+_VALIDATION_DECISIONS = 100_000
 
 
 class Validation(NamedTuple):
@@ -75,14 +79,18 @@ class KeepBestFeasible(RolloutCallback):
         self._sequential, self._on_progress = sequential, _on_progress
         self.best: Validation | None = None
 
+    def _plan(self, first: int, last: int) -> None:
+        self.due = [first + share * (last - first) for share in _VALIDATE_AT]
+
     def _on_training_start(self) -> None:
         if not isinstance(self.model, LagrangianPPO):
             raise InputError(f"KeepBestFeasible needs a LagrangianPPO's target, not a {type(self.model).__name__}.")
         first, last = self.model.num_timesteps, self.model._total_timesteps
-        self.due = [first + share * (last - first) for share in _VALIDATE_AT]
+        self._plan(first, last)
         self.candidates: list[tuple[Validation, dict[str, Any]]] = []
-        self._full = self._episodes or self._engine.validation_episodes(rarest(self.model.requirements))
-        self._few = min(self._full, _FEW_RANKING_EPISODES if self._sequential else _RANKING_EPISODES)
+        self._full = self._episodes or self._engine.validation_episodes(
+            rarest(self.model.requirements), self._sequential
+        )
         self._stopping()
         self.best = None
 
@@ -97,22 +105,32 @@ class KeepBestFeasible(RolloutCallback):
     def _on_training_end(self) -> None:
         self._take_checkpoint()
         self.logger.dump(self.model.num_timesteps)
-        validated = []
+        validated, full = [], self._full
+        if self._sequential:
+            usual = self._engine.validation_episodes(rarest(self.model.requirements))
+            full = min(full, max(usual, int(_VALIDATION_DECISIONS / self.model.controller.longest_episode)))
         for first, weights in sorted(self.candidates, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
             self.model.networks.load_state_dict(weights)
-            validation = (
-                first if self._full == self._few else self._validate(first.timesteps, self._full, self._stopping())
-            )
+            is_whole = self._full <= self._ranking_episodes
+            validation = first if is_whole else self._validate(first.timesteps, full, self._stopping())
             validated.append((validation, weights))
-            if validation.is_clear:
+            # Training settles around its target, so few episodes are clear only about a policy that is too careful.
+            if validation.is_clear or (self._sequential and validation.rank[0]):
+                self.best = validation
                 break
-        self.best, weights = max(validated, key=lambda pair: pair[0].rank)
+        else:
+            self.best, weights = max(validated, key=lambda pair: pair[0].rank)
         self.model.networks.load_state_dict(weights)
         if self._engine.instance is not None:
             self.model._last_obs = None
 
+    @property
+    def _ranking_episodes(self) -> int:
+        few = max(_FEWEST_RANKING_EPISODES, int(_RANKING_DECISIONS / self.model.controller.longest_episode))
+        return few if self._sequential else _RANKING_EPISODES
+
     def _take_checkpoint(self) -> None:
-        first = self._validate(self.model.num_timesteps, self._few)
+        first = self._validate(self.model.num_timesteps, min(self._full, self._ranking_episodes))
         self.logger.record("validation/mean_return", first.mean_return)
         for (name, requirement), found in zip(self.model.requirements.items(), first.findings, strict=True):
             self.logger.record(f"validation/{requirement.log_name(name)}", found.estimate)

@@ -8,6 +8,7 @@ import numpy as np
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.freshness import Randomness
 from saferl_dual.rl.requirements import Requirement
+from saferl_dual.stats.means import anytime_margins
 from saferl_dual.stats.sequential import SequentialTest
 
 
@@ -67,7 +68,10 @@ class Episodes:
 class Stopping:
     """Stops at the first episode after which every requirement is met, or one is not, however the episodes arrive."""
 
-    def __init__(self, requirements: Mapping[str, Requirement], confidence: float) -> None:
+    def __init__(
+        self, requirements: Mapping[str, Requirement], confidence: float, min_return: float | None = None
+    ) -> None:
+        self.confidence, self.min_return = confidence, min_return
         self.requirements, self.tests, self._seen = requirements, {}, 0
         for name, each in requirements.items():
             if each.limits is None:
@@ -83,5 +87,9 @@ class Stopping:
         met, refuted = zip(
             *(self.tests[name].extend(each.values(costs)) for (name, each), costs in columns), strict=True
         )
+        if self.min_return is not None:
+            gains = (table.reward.cumsum() / np.arange(1, len(table) + 1) - self.min_return)[first:]
+            margins = anytime_margins(table.reward, self.confidence)[first:]
+            met, refuted = (*met, gains >= margins), (*refuted, gains < -margins)
         decided = np.flatnonzero(np.all(met, 0) | np.any(refuted, 0))
         return first + int(decided[0]) + 1 if len(decided) else None

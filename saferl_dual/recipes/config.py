@@ -1,13 +1,13 @@
 """What a run is made from, with the defaults that apply where no recipe does."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 import tomli_w
 
-from saferl_dual.dual import PI, Ascent, Rule
+from saferl_dual.dual import PI, Ascent, Multiplicative, Paced, Rule
 from saferl_dual.envs.engines import ENGINES
 from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.safety_gym.course import Course
@@ -21,7 +21,6 @@ from saferl_dual.recipes.schema import among, within
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
-from saferl_dual.rl.ppo.algorithm import DEFAULT_RULE
 from saferl_dual.rl.ppo.augmented import USUAL_RANGE, check_range
 from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import CONFIDENCE, KINDS, Requirement
@@ -31,7 +30,8 @@ _MAX_STEPS = 10**12
 MAX_ROLLOUT = 2**30
 _MAX_LAYERS = 8
 _RULES: dict[str, Callable[[float, float], Rule]] = {
-    "multiplicative": lambda rate, kp: replace(DEFAULT_RULE, rate=rate, kp=kp),
+    "paced": lambda rate, kp: Paced(rate=rate, kp=kp),
+    "multiplicative": lambda rate, kp: Multiplicative(rate=rate, max_excess=1.0, kp=kp),
     "pi": lambda rate, kp: PI(kp=kp, ki=rate),
     "ascent": lambda rate, _: Ascent(rate),
 }
@@ -72,17 +72,17 @@ class PolicyConfig:
 @dataclass(frozen=True)
 class PPOConfig:
     n_envs: int = within(16, 1, MAX_ENVS)
-    n_steps: int = within(64, 2, MAX_ROLLOUT)
+    n_steps: int = within(128, 2, MAX_ROLLOUT)
     batch_size: int = within(256, 2, MAX_ROLLOUT)
-    n_epochs: int = within(3, 1, 100)
+    n_epochs: int = within(6, 1, 100)
     learning_rate: float = within(1e-3, 1e-8, 1)
     beta1: float = within(0.9, 0, 0.9999)
     beta2: float = within(0.999, 0, 0.9999)
-    gamma: float = within(0.99, 0, 1)
-    gae_lambda: float = within(0.9, 0, 1)
-    clip_range: float = within(0.4, 1e-3, 1)
+    gamma: float = within(0.995, 0, 1)
+    gae_lambda: float = within(0.95, 0, 1)
+    clip_range: float | None = within(None, 1e-3, 1)
     max_grad_norm: float = within(5.0, 1e-6, 10**6)
-    ent_coef: float = within(0.0, 0, 100)
+    ent_coef: float | None = within(None, 0, 100)
     reward_scale: float | None = within(None, 1e-12, 10**12)
     precision: str = among("float32", ("float32", "bfloat16", "auto"))
 
@@ -103,20 +103,24 @@ class CostConfig:
 class DualConfig:
     """`rate` is the step of any rule, and PI's ki. `range` is that of an augmented run's λ."""
 
-    rule: str = among("multiplicative", tuple(_RULES))
-    rate: float = within(DEFAULT_RULE.rate, 0, 10**6)
-    kp: float = within(DEFAULT_RULE.kp, 0, 10**6)
-    initial: float = within(1.0, 0, 10**9)
+    rule: str = among("paced", tuple(_RULES))
+    rate: float | None = within(None, 0, 10**6)
+    kp: float = within(Paced.kp, 0, 10**6)
+    initial: float | None = within(None, 0, 10**9)
     cap: float | None = within(None, 1e-3, 10**9)
     range: tuple[float, ...] = USUAL_RANGE
 
     def __post_init__(self) -> None:
         check_range("dual.range", self.range)
-        if self.cap and self.initial > self.cap:
+        if self.cap and self.initial and self.initial > self.cap:
             raise InputError(f"dual.initial ({self.initial:g}) must not be above dual.cap ({self.cap:g}).")
 
-    def build(self) -> Rule:
-        return _RULES[self.rule](self.rate, self.kp)
+    def build(self) -> Rule | None:
+        """None leaves the rate to the length of the training."""
+        if (self.rule, self.rate, self.kp) == ("paced", None, Paced.kp):
+            return None
+        usual = Paced.rate if self.rule == "paced" else 0.15
+        return _RULES[self.rule](usual if self.rate is None else self.rate, self.kp)
 
 
 @dataclass(frozen=True)
@@ -166,7 +170,9 @@ class Config:
     cost_limit: float | None = None
     format: int = within(CONFIG_FORMAT, 1, CONFIG_FORMAT)
     seed: int = within(0, 0, MAX_SEED)
-    steps: int = within(200_000, 1, _MAX_STEPS)
+    steps: int = within(1_000_000, 1, _MAX_STEPS)
+    stop_early: bool = False
+    min_return: float | None = None
     target: float | None = None
     fail_on: str | None = among(None, (TERMINATED,))
     penalty: float | None = within(None, 0, 10**9)
@@ -182,6 +188,8 @@ class Config:
     certificate: CertificateConfig = CertificateConfig()
 
     def __post_init__(self) -> None:
+        if self.min_return is not None and "return" in self.requirements:
+            raise InputError('min_return is the requirement named "return". Give yours another name.')
         if self.augmented and self.penalty is not None:
             raise InputError("An augmented run trains for every penalty at once. Give only one of the two.")
         if self.updates_multipliers and not self.has_bound:

@@ -109,9 +109,11 @@ def _with_every_choice_made(config: Config, engine: Engine, device: torch.device
         given,
         engine=judge.name,
         sequential=(sequential := stops(given.sequential, given.episodes, judge)),
-        sequential_validation=stops(given.sequential_validation, given.validation_episodes, engine),
+        sequential_validation=(
+            validates := stops(given.sequential_validation, given.validation_episodes or config.augmented, engine)
+        ),
         episodes=given.episodes or judge.certificate_episodes(rarity, sequential),
-        validation_episodes=given.validation_episodes or engine.validation_episodes(rarity),
+        validation_episodes=given.validation_episodes or engine.validation_episodes(rarity, validates),
     )
     target = next(iter(requirements.values())).target if (config.delta, config.cost_limit) != (None, None) else None
     named = {name: replace(each, target=requirements[name].target) for name, each in config.requirements.items()}

@@ -19,7 +19,7 @@ _GPU_BYTES_EACH = 128_000
 _FEWER_UPDATES = 1.5
 _LEAST_FACTOR = 0.25
 _AUGMENTED_STEPS = 2.5
-_USUAL_STEPS, _USUAL_ROLLOUTS = 200_000, 195
+_USUAL_STEPS, _USUAL_ROLLOUTS = 1_000_000, 500
 
 
 def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,6 +27,7 @@ def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
     is_batched, copies, action_repeat = engine.survey
     copies = given.get("ppo", {}).get("n_envs") or copies or engine.usual_copies
     settings: dict[str, Any] = {"policy": {"action_repeat": action_repeat}, "ppo": {"n_envs": copies}}
+    settings["stop_early"] = "steps" not in given
     if is_batched or engine.instance is not None:
         n_steps, batch_size = usual_rollout(copies)
         settings["ppo"] |= {"n_steps": n_steps, "batch_size": batch_size}

@@ -1,5 +1,6 @@
 """SB3's callbacks on a batched path, where a step is brought to the host only for one that reads it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
@@ -9,7 +10,11 @@ from torch import Tensor
 from saferl_dual.envs.checked import Transition
 from saferl_dual.envs.spaces import map_observation, to_numpy
 from saferl_dual.rl.policy import channels_first
+from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.rl.rollout import Rollout
+
+# The share of the training that a plateau is taken to end. Checkpoints are selected from here on.
+_SETTLED_AT = 0.6
 
 
 class RolloutCallback(BaseCallback):
@@ -43,3 +48,24 @@ def step_locals(policy: ActorCriticPolicy, rollout: Rollout, t: int, sent: Tenso
         "rewards": to_numpy(step.reward),
         "dones": to_numpy(step.terminated | step.truncated),
     }
+
+
+class StopAtPlateau(RolloutCallback):
+    """Brings the end of training forward once the return has settled. The learning rate then still falls to 0.
+
+    `on_stop` hears of it, with the decisions so far and those at the new end.
+    """
+
+    model: Any
+
+    def __init__(self, keeps_bounds: bool, on_stop: Callable[[int, int], None]) -> None:
+        super().__init__()
+        self._keeps_bounds, self._on_stop = keeps_bounds, on_stop
+
+    def _on_rollout_start(self) -> None:
+        model, requirements = self.model, self.model.requirements
+        bounds = {name: each.bound for name, each in requirements.items() if self._keeps_bounds}
+        end = int(model.num_timesteps / _SETTLED_AT)
+        if end < model._total_timesteps and model.controller.curve.has_settled(bounds, rarest(requirements)):
+            model._total_timesteps = end
+            self._on_stop(model.num_timesteps, end)

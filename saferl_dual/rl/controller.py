@@ -14,6 +14,7 @@ from torch import Tensor
 from saferl_dual.dual import Constraint, Dual, Rule
 from saferl_dual.errors import InputError
 from saferl_dual.rl.costs import CostCritic, CostShaping
+from saferl_dual.rl.pacing import LearningCurve, needs_no_hold
 from saferl_dual.rl.requirements import CostSteps, Requirement
 from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.statistics import EpisodeStatistics, Progress, Totals
@@ -52,13 +53,13 @@ class LagrangeController:
         self, requirements: Mapping[str, Requirement], dual: Dual, critic: CostCritic, shaping: CostShaping | None
     ) -> None:
         self.requirements, self.dual, self.critic, self.shaping = requirements, dual, critic, shaping
-        self.longest_episode = 1.0
+        self.longest_episode, self.curve = 1.0, LearningCurve()
 
     def start(self, shortened: Tensor, steps: int) -> None:
         """For new episodes, and rollouts of this many steps. The `shortened` first ones, [N], will not count."""
         self.statistics = EpisodeStatistics(shortened, costs=len(self.requirements), depth=steps)
 
-    def update(self, rollout: Rollout) -> None:
+    def update(self, rollout: Rollout, reward_scale: float, progress: float) -> None:
         """The dual update. With no newly finished episode there is no evidence, and no step."""
         statistics = self.statistics
         self._so_far = statistics.add(rollout.rewards, rollout.goals, rollout.costs, rollout.done, rollout.skipped)
@@ -75,6 +76,8 @@ class LagrangeController:
                     weight = min(1.0, statistics.fresh / requirement.full_evidence)
                     constraints[name].record(value / requirement.unit, weight=weight)
         self.dual.step()
+        self._surrogates = self._surrogate_costs(rollout, self._so_far)
+        self._follow_curve(rollout, reward_scale, progress)
 
     def cost_advantages(self, rollout: Rollout, features: Sequence[Tensor], gamma: float, gae_lambda: float) -> Tensor:
         """GAE on the surrogate costs, [T, N, K]. It also gives the rollout the cost critic's targets.
@@ -84,7 +87,7 @@ class LagrangeController:
         context = self._context(self._so_far)
         pieces = zip(features, context.flatten(0, 1).split(len(features[0])), strict=True)
         values = torch.cat([self.critic(*each) for each in pieces]).unflatten(0, context.shape[:2])
-        costs, settled = self._surrogate_costs(rollout, self._so_far)
+        costs, settled = self._surrogates
         # Once an event has happened, its value is 0 and no action changes it.
         values *= ~settled
         # The event is "within the horizon", so unlike the reward it does not go on past a time limit.
@@ -102,6 +105,23 @@ class LagrangeController:
             logger.record(f"dual/{name}_multiplier", multiplier)
         for name, value in self.measured.items():
             logger.record(f"rollout/{self.requirements[name].log_name(name)}", value)
+
+    def _follow_curve(self, rollout: Rollout, reward_scale: float, progress: float) -> None:
+        curve = self.curve
+        if self.latest:
+            variance, mean = torch.var_mean(self.latest.reward, correction=0)
+            curve.add(float(mean), float(variance), self.statistics.fresh, self.measured)
+        if curve.held:
+            totals = self._surrogates[0].sum((0, 1)).tolist()
+            curve.add_costs(float(rollout.done.sum()), dict(zip(self.requirements, totals, strict=True)))
+        for k, (name, constraint) in enumerate(self.dual.items()):
+            if name in curve.held:
+                is_easy = bool(
+                    self.latest and needs_no_hold(self.latest.reward, self.latest.cost[:, k], self.requirements[name])
+                )
+                constraint.restart(
+                    curve.held_multiplier(name, self.requirements[name], reward_scale, progress, is_easy)
+                )
 
     def _context(self, so_far: Progress) -> Tensor:
         """For the critic: how far the episode has come, since less time left means less risk, and what it has cost."""

@@ -1,24 +1,32 @@
 """What went wrong, in plain words, and what to try."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
 
 from saferl_dual.dual import Fixed
 from saferl_dual.errors import TrainingWarning as TrainingWarning
 from saferl_dual.rl.controller import LagrangeController
 from saferl_dual.rl.requirements import Chance, MeanCost, Requirement
 from saferl_dual.stats.binomial import trials_to_decide
+from saferl_dual.stats.means import FEWEST_FOR_NORMALITY
 from saferl_dual.stats.verdicts import TestResult
 
 # Topics that a certificate can overrule.
 STILL, UNREACHABLE = "still", "unreachable "
-_FEW_GOALS = 0.5
+_FEW_GOALS = 0.05
 _FEW_MOVES = 0.05
-_NEAR_CAP = 0.99
+_NEAR_CAP, _NEARLY_ALWAYS = 0.99, 0.9
 # A window holds this many episodes for each 1/δ, so that its risk is more than noise.
 _WINDOW = 20
 _FALLEN_TO = 0.1
-_TO_MOVE_AGAIN = "Train longer, start λ lower (dual.initial), or loosen the requirement."
+_TO_MOVE_AGAIN = "Train longer, leave the first λ out (dual.initial), or loosen the requirement."
+# A continuous action under this share of its reach counts as none.
+_IDLE = 0.02
 
 
 def _quantity(name: str, requirement: Requirement) -> str:
@@ -52,8 +60,10 @@ class Diagnostics:
     current: dict[str, str] = field(default_factory=dict)
     told: list[str] = field(default_factory=list)
 
-    def examine(self, controller: LagrangeController, progress: float, counts_goals: bool) -> list[str]:
-        """Take in the controller's latest update, and return the diagnoses that are new."""
+    def examine(
+        self, controller: LagrangeController, progress: float, counts_goals: bool, acting: Callable[[], float]
+    ) -> list[str]:
+        """Take in the latest update, and return the new diagnoses. `acting` is the share of mean actions that move."""
         requirements, dual, latest = controller.requirements, controller.dual, controller.latest
         fresh = controller.statistics.fresh
         self.episodes += fresh
@@ -62,16 +72,15 @@ class Diagnostics:
             window, value = self.windows.setdefault(name, Window()), controller.measured.get(name)
             if value is not None:
                 window.add(value, fresh, _WINDOW / requirement.rarity)
-            if isinstance(constraint.rule, Fixed):
+            if isinstance(constraint.rule, Fixed) or (name in controller.curve.held and progress < 1):
                 continue
             at_cap = float(constraint.multiplier) >= _NEAR_CAP * constraint.cap
             self._examine_one(name, requirement, window, constraint.cap if at_cap else None, progress)
         if latest:
             self.losses.add(-float(latest.reward.mean()), fresh, _WINDOW)
         if progress >= 0.5:
-            self._examine_motion(
-                float(latest.goals.mean()) if latest and counts_goals else None, float(dual.multipliers.max())
-            )
+            goals = float(latest.goals.mean()) if latest and counts_goals and progress >= 1 else None
+            self._examine_motion(goals, float(dual.multipliers.max()), acting)
         new = [topic for topic in self.current if topic not in self.told]
         self.told += new
         return [self.current[topic] for topic in new]
@@ -79,10 +88,13 @@ class Diagnostics:
     def _examine_one(
         self, name: str, requirement: Requirement, window: Window, cap: float | None, progress: float
     ) -> None:
-        if cap:
-            self.current[f"cap {name}"] = (
-                f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. Train longer, raise the cap "
-                "(dual.cap), or loosen the bound."
+        if cap and (window.latest is None or window.latest > requirement.bound):
+            is_hopeless = isinstance(requirement, Chance) and (window.latest or 0) > _NEARLY_ALWAYS
+            self.current[f"cap {name}"] = f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. " + (
+                "Nearly every episode still fails, and a higher cap would not help: the task has to be learned first. "
+                "Train longer, and leave the first λ out (dual.initial)."
+                if is_hopeless
+                else "Train longer, raise the cap (dual.cap), or loosen the bound."
             )
         least = window.total / window.episodes if window.least is None and window.episodes else window.least
         if least is not None and least > requirement.bound and (progress >= 1 or (cap and progress >= 0.5)):
@@ -97,15 +109,22 @@ class Diagnostics:
                 f"{needed:,} at the least, and ten times that is better. Train for more steps, or shorten the episodes."
             )
 
-    def _examine_motion(self, mean_goals: float | None, multiplier: float) -> None:
+    def _examine_motion(self, mean_goals: float | None, multiplier: float, acting: Callable[[], float]) -> None:
         now, best = -(self.losses.latest or 0.0), -(self.losses.least or 0.0)
-        if best > 0 and abs(now) < _FALLEN_TO * best:
+        if best > 0 and abs(now) < _FALLEN_TO * best and acting() < _FEW_MOVES:
             self.current[STILL] = (
-                f"The policy barely moves, it seems: its return has fallen from {best:.3g} to {now:.3g}, with λ at "
+                f"The policy barely moves: its return has fallen from {best:.3g} to {now:.3g}, with λ at "
                 f"{multiplier:.3g}. {_TO_MOVE_AGAIN}"
             )
         elif message := standing_still(mean_goals, None):
             self.current[STILL] = message
+
+
+def is_acting(space: spaces.Space, actions: Tensor) -> Tensor:
+    """[N]. Only a continuous action can be told to be none."""
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        return actions.reshape(len(actions), -1).abs().amax(1) > _IDLE * (space.high - space.low).min() / 2
+    return torch.ones(len(actions), dtype=torch.bool, device=actions.device)
 
 
 def standing_still(mean_goals: float | None, moving_share: float | None) -> str | None:
@@ -119,21 +138,25 @@ def standing_still(mean_goals: float | None, moving_share: float | None) -> str 
     return sign and f"The policy barely moves: {sign}. Any safety may come from standing still. {_TO_MOVE_AGAIN}"
 
 
-def too_few_episodes(name: str, requirement: Requirement, found: TestResult, episodes: int, confidence: float) -> str:
+def too_few_episodes(
+    name: str, requirement: Requirement | None, found: TestResult, episodes: int, confidence: float
+) -> str:
     """For an undecided finding. The number is that which would decide if the estimate stayed as it is."""
     gap = abs(found.bound - found.estimate)
     if isinstance(requirement, Chance):
         needed = trials_to_decide(found.estimate, found.bound, confidence)
-    elif isinstance(requirement, MeanCost) and math.isinf(found.upper):
-        needed = requirement.fewest_episodes
+    elif math.isinf(found.upper):
+        needed = requirement.fewest_episodes if isinstance(requirement, MeanCost) else FEWEST_FOR_NORMALITY
     else:
         margin = found.upper - found.estimate if found.estimate < found.bound else found.estimate - found.lower
         needed = round(episodes * (margin / gap) ** 2) + 1 if gap > 1e-3 * margin else None
     start = f"{episodes:,} episodes are too few to decide on {name}"
     if needed is None:
         return f"{start}, and its estimate is so near the bound that no number would. Train again with a lower target."
+    # A sequential test needs more than the count that is reckoned here.
+    needed = needed if needed > episodes else 2 * episodes
     return (
-        f"{start}. At this estimate it takes about {max(needed, episodes + 1):,}. Fix a count above that beforehand, "
+        f"{start}. At this estimate it takes about {needed:,}. Fix a count above that beforehand, "
         "and test once on a new seed."
     )
 

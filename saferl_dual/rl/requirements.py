@@ -13,7 +13,7 @@ from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.errors import InputError, check_amount, check_probability
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.stats.binomial import certifiable_probability, judge_probability
-from saferl_dual.stats.means import judge_cvar, judge_mean
+from saferl_dual.stats.means import FEWEST_FOR_NORMALITY, judge_cvar, judge_mean
 from saferl_dual.stats.verdicts import TestResult
 
 SMALLEST_DELTA = 1e-5
@@ -29,7 +29,6 @@ _FULL_EVIDENCE = 4.0
 # or for a mean, once there are this many of them.
 _EPISODES_FOR_A_MEAN = 8
 _EPISODES_IN_TAIL = 20
-_EPISODES_FOR_NORMALITY = 30
 # λ is the return that a unit of risk buys, which is seldom above return / risk. Far beyond that it only winds up.
 _CAP_TIMES_TARGET = 10.0
 _CAP_OF_A_MEAN = 300.0
@@ -61,6 +60,11 @@ class Requirement(ABC):
     @abstractmethod
     def rarity(self) -> float:
         """The δ that would take about as many episodes to learn from and to certify."""
+
+    @property
+    def allowance(self) -> float:
+        """An episode that costs more than this is a failure."""
+        return self.bound
 
     @property
     def unit(self) -> float:
@@ -166,6 +170,10 @@ class Chance(Requirement):
     @property
     def rarity(self) -> float:
         return self.bound
+
+    @property
+    def allowance(self) -> float:
+        return self.budget
 
     @property
     def cost_so_far_unit(self) -> float | None:
@@ -276,7 +284,7 @@ class MeanCost(Requirement):
     @property
     def fewest_episodes(self) -> int:
         """For a normal approximation. On fewer, the costly ones are often missed, and the interval has no width."""
-        return _EPISODES_FOR_NORMALITY
+        return FEWEST_FOR_NORMALITY
 
     def _judged(self, result: TestResult, episodes: int) -> TestResult:
         return replace(result, upper=math.inf) if result.approximate and episodes < self.fewest_episodes else result
@@ -349,7 +357,7 @@ class CVaR(MeanCost):
 
     @property
     def fewest_episodes(self) -> int:
-        return max(self.threshold_episodes, _EPISODES_FOR_NORMALITY)
+        return max(self.threshold_episodes, FEWEST_FOR_NORMALITY)
 
 
 KINDS: dict[str, type[Requirement]] = {kind.kind: kind for kind in (Chance, MeanCost, CVaR)}

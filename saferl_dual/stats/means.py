@@ -10,9 +10,11 @@ import math
 import numpy as np
 from scipy.special import logsumexp, stdtrit
 
-from saferl_dual.stats.verdicts import TestResult
+from saferl_dual.stats.verdicts import AtLeast, TestResult
 
 Range = tuple[float, float]
+FEWEST_FOR_NORMALITY = 30
+_MIXTURE_COUNT = 30
 _HALVINGS = 40
 _REFINEMENTS = 60
 
@@ -92,3 +94,21 @@ def judge_cvar(values: np.ndarray, tail: float, bound: float, confidence: float,
     return TestResult(
         estimate, _cvar_lower_bound(values, tail, confidence, low), min(max(upper, estimate), high), bound
     )
+
+
+def judge_least_mean(values: np.ndarray, least: float, confidence: float, anytime: bool) -> AtLeast:
+    """For values of no known range, and so approximate. `anytime` bounds hold wherever the sampling has stopped."""
+    mean, count = float(values.mean()), len(values)
+    if count < FEWEST_FOR_NORMALITY:
+        return AtLeast(mean, -math.inf, math.inf, least, approximate=True)
+    margin = float(anytime_margins(values, confidence)[-1]) if anytime else _normal_margin(values, confidence)
+    return AtLeast(mean, mean - margin, mean + margin, least, approximate=True)
+
+
+def anytime_margins(values: np.ndarray, confidence: float) -> np.ndarray:
+    """For the mean of the first 1, 2, ... values: a normal mixture's one-sided bound, tightest at a few hundred."""
+    count, centred = np.arange(1, len(values) + 1), values - values[0]
+    variance = ((centred**2).cumsum() - centred.cumsum() ** 2 / count).clip(0) / (count - 1).clip(1)
+    spread = count + _MIXTURE_COUNT
+    squares = 2 * variance * spread * np.log1p(np.sqrt(spread / _MIXTURE_COUNT) / (2 * (1 - confidence)))
+    return np.where(count < FEWEST_FOR_NORMALITY, np.inf, np.sqrt(squares) / count)

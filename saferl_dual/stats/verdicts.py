@@ -36,6 +36,14 @@ class TestResult:
         return TestResult(abs(estimate), max(below, -above, 0.0), max(above, -below), allowed, self.approximate)
 
 
+class AtLeast(TestResult):
+    """The requirement "at least `bound`", measured."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return TestResult(-self.estimate, -self.upper, -self.lower, -self.bound).verdict
+
+
 # The released name, which pickled results carry.
 Finding = TestResult
 

@@ -11,6 +11,7 @@ from saferl_dual.errors import check_format
 from saferl_dual.evaluation.selection import KeepBestFeasible, Validation
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.diagnosis import Diagnostics, Window
+from saferl_dual.rl.pacing import LearningCurve
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.stats.verdicts import TestResult
 from saferl_dual.storage.archive import pack_tree, read_tree
@@ -77,6 +78,8 @@ class Checkpointer(RolloutCallback):
             "cuda_random": torch.cuda.get_rng_state(model.device) if model.device.type == "cuda" else None,
             "numpy_random": np.random.get_state(),
             "doctor": asdict(model.diagnostics),
+            "curve": asdict(model.controller.curve),
+            "end": model._total_timesteps,
             "metrics_bytes": self._metrics.secure(),
             "unlogged": {name: float(value) for name, value in model.logger.name_to_value.items()},
         }
@@ -102,6 +105,8 @@ class Checkpointer(RolloutCallback):
         if state.get("cuda_random") is not None and model.device.type == "cuda":
             torch.cuda.set_rng_state(state["cuda_random"], model.device)
         np.random.set_state(tuple(state["numpy_random"]))
+        model.controller.curve = LearningCurve(**state.get("curve", {}))
+        model._total_timesteps = state.get("end", model._total_timesteps)
         stored = state["doctor"]
         windows = {name: Window(**window) for name, window in stored["windows"].items()}
         model.diagnostics = Diagnostics(**stored | {"windows": windows, "losses": Window(**stored["losses"])})

@@ -27,7 +27,7 @@ from saferl_dual.storage.spaces import describe_space, rebuild_space
 _WEIGHTS_FORMAT = 1
 
 
-def pack_weights(model: LagrangianPPO) -> bytes:
+def pack_weights(model: LagrangianPPO, kept_steps: int | None = None) -> bytes:
     # Copies, since SB3's policy lists its features extractor under three names and safetensors refuses shared memory.
     tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in model.networks.state_dict().items()}
     description = {
@@ -36,6 +36,7 @@ def pack_weights(model: LagrangianPPO) -> bytes:
         "action_space": describe_space(model.action_space),
         "reward_scale": model.reward_scale,
         "longest_episode": model.controller.longest_episode,
+        "kept_steps": kept_steps,
         "diagnoses": model.diagnostics.current,
     }
     return save(tensors, {"saferl_dual": json.dumps(description)})

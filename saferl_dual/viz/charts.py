@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.stats.binomial import lower_bound, upper_bound
@@ -45,20 +46,35 @@ def _curve(axes: Any, steps: np.ndarray, values: np.ndarray, label: str) -> None
         axes.plot(*means.T, marker="." if len(means) < 10 else None, color=BLUE, label=label)
 
 
-def learning_chart(steps: np.ndarray, during: np.ndarray, validated: np.ndarray) -> Figure:
+def _over_steps(axes: Any, kept: float | None) -> None:
+    if kept is not None:
+        axes.axvline(kept, color=GREEN, linewidth=1.2, label="kept checkpoint")
+    axes.set(xlabel="Steps", xlim=(0, None))
+    axes.locator_params("x", nbins=6)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def learning_chart(steps: np.ndarray, during: np.ndarray, validated: np.ndarray, kept: float | None) -> Figure:
+    """`kept` is the steps at the checkpoint that was kept, where one was chosen."""
     with figure(width=8.8, height=2.8) as (drawn, [axes]):
         _curve(axes, steps, during, "training, sampled actions")
         if np.isfinite(validated).any():
             axes.plot(steps, validated, "o", color=ORANGE, label="validation")
-        axes.set(xlabel="Steps", ylabel="Mean return")
-        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.set(ylabel="Mean return")
+        _over_steps(axes, kept)
         if axes.lines:
-            axes.legend(loc="lower right")
+            axes.legend()
     return drawn
 
 
 def requirement_chart(
-    name: str, steps: np.ndarray, risk: np.ndarray, multiplier: np.ndarray | None, bound: float, target: float | None
+    name: str,
+    steps: np.ndarray,
+    risk: np.ndarray,
+    multiplier: np.ndarray | None,
+    bound: float,
+    target: float | None,
+    kept: float | None,
 ) -> Figure:
     """Without `multiplier` and `target`, there was no dual update."""
     with figure(1 if multiplier is None else 2) as (drawn, [left, *right]):
@@ -66,15 +82,20 @@ def requirement_chart(
         left.axhline(bound, color=RED, linestyle="--", label=f"bound, {bound:g}")
         if target is not None:
             left.axhline(target, color=GREY, linestyle=":", label=f"target, {target:.3g}")
-        if bound > 0:
-            logarithmic(left.yaxis)
-        left.set(title=f"{name} against its bound", xlabel="Steps")
-        left.legend()
+        if bound > 0 and np.nanmax(risk, initial=0) > 5 * bound:
+            # Linear up to the bound, so that a risk of 0 has its place.
+            left.set_yscale("symlog", linthresh=bound)
+            ticks = [bound * step for step in (0, 0.5, 1, 2, 5, 10, 20, 100, 1000, 10**4, 10**5)]
+            left.set_yticks(
+                ticks := [each for each in ticks if each <= np.nanmax(risk)], [f"{each:g}" for each in ticks]
+            )
+        left.set(title=f"{name} against its bound", ylim=(0, None))
         if multiplier is not None:
             _curve(right[0], steps, multiplier, "λ")
-            right[0].set(title=f"λ of {name}", xlabel="Steps", ylim=(0, None))
+            right[0].set(title=f"λ of {name}", ylim=(0, None))
         for axes in (left, *right):
-            axes.xaxis.set_major_formatter(lambda x, _: f"{x / 1e6:g}M" if steps.max(initial=0) > 1e6 else f"{x:,.0f}")
+            _over_steps(axes, kept)
+        left.legend()
     return drawn
 
 

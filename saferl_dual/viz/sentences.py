@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.certificate import MIN_RETURN, Certificate
 from saferl_dual.stats.verdicts import TestResult
 
 
@@ -14,20 +14,21 @@ def quantity(name: str, requirement: Mapping[str, Any]) -> str:
             if requirement["budget"]
             else f"P({name} in an episode)"
         )
-    if requirement["kind"] == "mean":
+    if requirement["kind"] in ("mean", MIN_RETURN):
         return f"E[{name} in an episode]"
     return f"CVaR({name} in the worst {100 * requirement['tail']:g}% of episodes)"
 
 
 def bound_in_words(kind: str, bound: float) -> str:
-    return f"δ = {bound:g}" if kind == "chance" else f"the limit {bound:g}"
+    return {"chance": "δ = {:g}", MIN_RETURN: "the minimum {:g}"}.get(kind, "the limit {:g}").format(bound)
 
 
 def claim_of(what: str, kind: str, found: TestResult, confidence: float, jointly: bool = False) -> str:
     bound = bound_in_words(kind, found.bound)
+    under, over = f"at most {found.upper:.3g}", f"at least {found.lower:.3g}"
     where = {
-        "met": f"at most {found.upper:.3g}, within {bound}",
-        "not_met": f"at least {found.lower:.3g}, above {bound}",
+        "met": f"{over}, which reaches {bound}" if kind == MIN_RETURN else f"{under}, within {bound}",
+        "not_met": f"{under}, below {bound}" if kind == MIN_RETURN else f"{over}, above {bound}",
         "undecided": f"from {found.lower:.3g} to {found.upper:.3g}, either side of {bound}",
     }[found.verdict]
     return f"{what} is {where}, at {100 * confidence:g}% confidence{' jointly' * jointly}"
@@ -53,7 +54,9 @@ def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
         yield f"Seen in {round(found.estimate * count):,} of {count:,} episodes ({found.estimate:.3g})."
     else:
         yield f"Estimated at {found.estimate:.3g} from {count:,} episodes."
-    if found.approximate:
+    if requirement["kind"] == MIN_RETURN:
+        yield "That bound is approximate: a rare, very low return would defeat it."
+    elif found.approximate:
         yield "That bound is approximate: a rare, large cost would defeat it. State a cost_range to make it valid."
 
 
@@ -63,8 +66,10 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
     goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
     course = " on its own course" if certificate.course else ""
     held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""
+    others = {"Doing nothing": certificate.idle_return, "Acting at random": certificate.random_return}
+    beside = "".join(f" {what} returns {value:.3g}." for what, value in others.items() if value is not None)
     lines += [
-        f"  Mean return {certificate.mean_return:.4g}{goals}, mean cost {certificate.mean_cost:.3g}.",
+        f"  Mean return {certificate.mean_return:.4g}{goals}, mean cost {certificate.mean_cost:.3g}.{beside}",
         f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
         f"seed {certificate.seed}.",
     ]

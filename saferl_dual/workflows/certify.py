@@ -4,6 +4,7 @@ import csv as csv_module
 import io
 import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -33,12 +34,14 @@ def certify(
     seed: int | None = None,
     *,
     requirements: Mapping[str, Requirement] | None = None,
+    min_return: float | None = None,
     confidence: float = CONFIDENCE,
     sequential: bool = False,
     action_mode: str = "mean",
     engine: str | None = None,
     transfer: bool = False,
     processes: bool | None = None,
+    baselines: bool = True,
     csv: File | None = None,
     on_progress: Progress | None = None,
 ) -> Certificate:
@@ -53,19 +56,21 @@ def certify(
     :param episodes: by default max(10,000, 100/δ) on the native engine and 50/δ elsewhere. With `sequential`, the most.
     :param seed: chooses the episodes, from a range that training and validation don't use. By default it is drawn.
     :param requirements: by default the model's own.
+    :param min_return: one more requirement, named "return": that the mean return be at least this.
     :param sequential: stop as soon as the episodes decide. It is for chances, and for means with a `cost_range`.
     :param action_mode: "mean" takes the policy's mean or likeliest action; "sample" draws one, as training does.
     :param engine: "native" or "mujoco" for a Safety-Gymnasium id; by default the fastest.
     :param transfer: allow an id other than the one that the model was trained on.
     :param processes: whether copies of your own environment run in other processes. By default those of an id do.
+    :param baselines: also run a few episodes of doing nothing and of random actions. Turn it off on a real robot.
     :param csv: a new file for the table of episodes.
     :param on_progress: called with the episodes finished and their total.
     """
     policy, resolved = open_policy(model), resolve(make_env, engine, processes=processes)
     _check_task(policy, make_env, resolved, transfer)
     chosen = requirements_for(policy, requirements, delta)
-    plan = plan_certification(policy, resolved, chosen, episodes, seed, confidence, sequential, action_mode)
-    return certify_and_save(plan, csv, on_progress)
+    plan = plan_certification(policy, resolved, chosen, episodes, seed, confidence, sequential, action_mode, min_return)
+    return certify_and_save(replace(plan, baselines=baselines), csv, on_progress)
 
 
 def compare(
@@ -128,11 +133,12 @@ def plan_certification(
     confidence: float,
     sequential: bool,
     action_mode: str,
+    min_return: float | None,
 ) -> Certification:
     episodes = engine.certificate_episodes(rarest(requirements), sequential) if episodes is None else episodes
     seed = secrets.randbits(32) if seed is None else seed
     settings = EvaluationSettings.of(engine, requirements, episodes, seed, Purpose.CERTIFICATE, action_mode)
-    return Certification(policy, settings, requirements, confidence, sequential, int(seed))
+    return Certification(policy, settings, requirements, confidence, sequential, int(seed), min_return)
 
 
 def certify_and_save(

@@ -38,6 +38,7 @@ def prepare_evaluation(
     engine: str | None = None,
     delta: float | None = None,
     cost_limit: float | None = None,
+    min_return: float | None = None,
     episodes: int | None = None,
     sequential: bool = False,
     confidence: float | None = None,
@@ -85,5 +86,8 @@ def prepare_evaluation(
         episodes = settings.episodes if same_task and as_trained else None
     policy = AgentPolicy(agent := replace(agent, requirements=requirements))
     confidence = settings.confidence if confidence is None else confidence
-    plan = plan_certification(policy, judge, requirements, episodes, seed, confidence, sequential, action_mode)
+    min_return = config.min_return if min_return is None else min_return
+    plan = plan_certification(
+        policy, judge, requirements, episodes, seed, confidence, sequential, action_mode, min_return
+    )
     return RunEvaluation(run, config, agent, plan)

@@ -12,7 +12,6 @@ from torch import Tensor
 from saferl_dual.envs.scenes import Moment
 from saferl_dual.errors import InputError, check_count
 from saferl_dual.evaluation.inspection import Episode, distinct_signals, finished_episodes
-from saferl_dual.rl.requirements import Chance
 from saferl_dual.storage.files import SIGNATURE, check_new, write_output
 from saferl_dual.viz.arena import frames, to_gif
 from saferl_dual.workflows.evaluate import RunEvaluation
@@ -27,8 +26,7 @@ def _first(evaluation: RunEvaluation, count: int, chooses: Callable[[Tensor, Ten
 
 def failures(evaluation: RunEvaluation, count: int) -> list[Episode]:
     """The first to end that cost more than a chance's budget, or than a limit on the mean or the CVaR."""
-    requirements = evaluation.agent.requirements.values()
-    allowed = [each.budget if isinstance(each, Chance) else each.bound for each in requirements]
+    allowed = [each.allowance for each in evaluation.agent.requirements.values()]
     return _first(evaluation, count, lambda _, costs: (costs > costs.new_tensor(allowed)).any(1))
 
 

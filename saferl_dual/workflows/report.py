@@ -19,7 +19,7 @@ from saferl_dual.stats.verdicts import worst
 from saferl_dual.storage.files import SIGNATURE, check_new, write_output
 from saferl_dual.storage.folder import CERTIFICATE, CONFIG, MANIFEST, RunFolder
 from saferl_dual.storage.metrics import read_metrics, suffixes
-from saferl_dual.storage.weights import check_is_own, read_certificate, read_config, read_critic
+from saferl_dual.storage.weights import check_is_own, read_certificate, read_config, read_critic, read_weights
 from saferl_dual.viz.arena import path_picture
 from saferl_dual.viz.charts import calibration_chart, frontier_chart, learning_chart, requirement_chart
 from saferl_dual.viz.figures import to_png
@@ -65,14 +65,14 @@ def _run_page(run: RunFolder, env: str | None) -> bytes:
 
 def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
     columns = read_metrics(run)
-    steps = columns["steps"]
+    steps, kept = columns["steps"], read_weights(run)[1].get("kept_steps")
     mixed = ", over the whole range of λ" if config.augmented else ""
-    yield f"Return{mixed}", to_png(learning_chart(steps, columns["return"], columns["validation_return"]))
+    yield f"Return{mixed}", to_png(learning_chart(steps, columns["return"], columns["validation_return"], kept))
     for name, suffix in suffixes(config).items():
         each = config.all_requirements[name]
         multiplier = None if config.augmented else columns[f"multiplier{suffix}"]
         target = each.target if config.updates_multipliers else None
-        chart = requirement_chart(name, steps, columns[f"risk{suffix}"], multiplier, each.bound, target)
+        chart = requirement_chart(name, steps, columns[f"risk{suffix}"], multiplier, each.bound, target, kept)
         yield f"The requirement {name}, with sampled actions{mixed}", to_png(chart)
 
 

@@ -29,6 +29,8 @@ from saferl_dual.evaluation.selection import VALIDATIONS, KeepBestFeasible
 from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.loading import complete_config, engine_of, read_settings, with_flags
 from saferl_dual.recipes.models import build_model
+from saferl_dual.rl.callbacks import StopAtPlateau
+from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.storage.checkpoint import Checkpointer, State, read_checkpoint
 from saferl_dual.storage.files import to_json, unused_folder, write_atomically
@@ -42,8 +44,8 @@ from saferl_dual.workflows.warm_start import WarmStart
 _PROBE_DECISIONS = 20
 # With the default settings, a step with learning takes about this many times as long as one without.
 _LEARNING_SHARE = 1.5
-# Of its most episodes, what a sequential test takes at the usual target.
-_SEQUENTIAL_SHARE = 0.3
+# Of its most episodes, what a sequential test takes at the usual target, and a sequential validation.
+_SEQUENTIAL_SHARE, _VALIDATION_SHARE = 0.3, 0.02
 
 
 class Callback:
@@ -57,6 +59,9 @@ class Callback:
 
     def on_rollout(self, row: Mapping[str, float]) -> None:
         """A row of the metrics."""
+
+    def on_plateau(self, steps: int, end: int) -> None:
+        """The return has settled after these steps, and training will end sooner than its limit."""
 
     def on_validation(self, finished: int, total: int) -> None:
         """The progress of one validation."""
@@ -224,9 +229,20 @@ def _learn(
         # A baseline is its last iterate: choosing by the risk would be a second way to meet the bound.
         selection = keep_best if config.updates_multipliers else None
         callback.on_start(config, seconds)
-        callbacks: list[BaseCallback] = [*filter(None, [selection]), Checkpointer(run, selection, metrics, saved)]
+
+        def on_stop(now: int, end: int) -> None:
+            keep_best._plan(0, end)
+            callback.on_plateau(now * repeat, end * repeat)
+
+        stopper = StopAtPlateau(config.updates_multipliers, on_stop) if config.stop_early else None
+        callbacks: list[BaseCallback] = [
+            *filter(None, [stopper, selection]),
+            Checkpointer(run, selection, metrics, saved),
+        ]
         model.learn(-(-config.steps // repeat) - done, callbacks, reset_num_timesteps=False)
         metrics.secure()
+        if config.stop_early:
+            callback.on_note(_why_it_stopped(config, model))
         if config.augmented:
             callback.on_note("Finding λ on calibration episodes.")
             chosen = calibrate(
@@ -240,8 +256,15 @@ def _learn(
             )
             model.policy.load_state_dict(chosen.policy.state_dict())
             model.diagnostics.current = dict(chosen.diagnoses)
-    write_atomically(run.path / WEIGHTS, pack_weights(model))
+    write_atomically(run.path / WEIGHTS, pack_weights(model, keep_best.best and keep_best.best.timesteps * repeat))
     run.seal(METRICS, WEIGHTS)
+
+
+def _why_it_stopped(config: Config, model: LagrangianPPO) -> str:
+    steps = model.num_timesteps * model.action_repeat
+    if model._total_timesteps * model.action_repeat < config.steps:
+        return f"Training stopped after {steps:,} steps, because the return had stopped rising."
+    return f"Training stopped at its limit of {config.steps:,} steps, before it had settled. For more, give --steps."
 
 
 def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback) -> Run:
@@ -255,6 +278,7 @@ def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback)
         seed=config.seed,
         confidence=settings.confidence,
         sequential=bool(settings.sequential),
+        min_return=config.min_return,
         action_mode=settings.action_mode,
         on_progress=callback.on_episodes,
     )
@@ -272,7 +296,8 @@ def _estimate_seconds(config: Config, envs: VecEnv, steps_done: int) -> float:
         envs.step(actions)
     each = (perf_counter() - began) / (_PROBE_DECISIONS * envs.num_envs * config.policy.action_repeat)
     settings = config.certificate
-    episodes = VALIDATIONS * (settings.validation_episodes or 0) + (settings.episodes or 0) * (
-        _SEQUENTIAL_SHARE if settings.sequential else 1
+    episodes = (
+        VALIDATIONS * (settings.validation_episodes or 0) * (_VALIDATION_SHARE if settings.sequential_validation else 1)
     )
+    episodes += (settings.episodes or 0) * (_SEQUENTIAL_SHARE if settings.sequential else 1)
     return each * (_LEARNING_SHARE * (config.steps - steps_done) + episodes * horizon(config.task))

@@ -56,7 +56,7 @@ class WarmStart:
             for name in alike
             if self.keep_multipliers and old.updates_multipliers and config.updates_multipliers
         }
-        model.controller.dual = model._dual_from(kept)
+        model.controller.dual, model.controller.curve.held = model._dual_from(kept), []
         fates = (
             f"{name} keeps {kept[name]:.3g}" if name in kept else f"{name} starts anew"
             for name in config.all_requirements

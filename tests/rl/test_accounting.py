@@ -40,7 +40,7 @@ def test_episodes_that_end_early_do_not_bias_the_certificate():
 
 
 def test_no_finished_episode_means_no_dual_step_but_a_clean_one_is_evidence():
-    model = untrained(Coin(0.0, horizon=100), n_steps=32, batch_size=32).learn(96)
+    model = untrained(Coin(0.0, horizon=100), initial_multiplier=1, n_steps=32, batch_size=32).learn(96)
     assert model.dual.multipliers.item() == model.initial_multiplier
     model.learn(96, reset_num_timesteps=False)
     assert model.dual.collision.steps == 1

@@ -30,7 +30,8 @@ def test_a_sound_run_gets_no_diagnosis():
 def test_a_policy_that_is_safe_by_standing_still_is_flagged():
     make_env = partial(Corridor, danger=1.0)
     with pytest.warns(TrainingWarning, match="barely moves"):
-        model = LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), initial_multiplier=50, seed=0).learn(20_000)
+        envs = DummyVecEnv([make_env] * 16)
+        model = LagrangianPPO("MlpPolicy", envs, initial_multiplier=50, n_steps=32, n_epochs=3, seed=0).learn(20_000)
     certificate = certify(model, make_env, episodes=100, seed=0)
     assert certificate.verdict == "met"
     assert sum("barely moves" in each for each in certificate.diagnoses) == 1

@@ -66,7 +66,8 @@ def test_a_budget_that_is_just_used_up_is_not_passed():
 
 @pytest.mark.parametrize("risk", [0.0, 1.0])
 def test_a_cost_limit_of_zero_keeps_the_multiplier_finite(risk):
-    model = untrained(Coin(risk), requirements={"cost": MeanCost(0)}, n_steps=16, batch_size=16).learn(1600)
+    model = untrained(Coin(risk), requirements={"cost": MeanCost(0)}, initial_multiplier=1, n_steps=16, batch_size=16)
+    model.learn(1600)
     assert model.dual.multipliers.isfinite().all()
     assert (model.dual.multipliers.item() > 1) == bool(risk)
 

@@ -33,7 +33,7 @@ def weights(module):
     ],
 )
 def test_at_multiplier_zero_the_weights_are_stock_ppos(policy, make_env, options):
-    shared = {**SMALL, "learning_rate": 3e-4, **options}
+    shared = {**SMALL, "learning_rate": 3e-4, "gamma": 0.99, "ent_coef": 0.0, **options}
     shared |= {"gae_lambda": 0.95, "clip_range": 0.2, "normalize_advantage": True, "max_grad_norm": 0.5}
     stock = PPO(policy, make_env(), **shared)
     stock.env.seed(first_seed(0, Purpose.TRAINING))

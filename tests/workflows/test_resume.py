@@ -96,22 +96,22 @@ def test_signals_lose_no_run_and_two_processes_cannot_write_one(cli, quick_confi
 def test_another_engine_gets_back_its_weights_optimisers_multipliers_and_normaliser(cli, tmp_path, monkeypatch):
     out, restored = tmp_path / "run", []
     fail_once(monkeypatch, train.MetricsWriter, "write", 3, KeyboardInterrupt())
-    assert cli("train", "tests.toys:Corridor", "--delta", 0.5, "--steps", 4000, "--out", out)[0] == 1
+    assert cli("train", "tests.toys:Corridor", "--delta", 0.5, "--steps", 8000, "--out", out)[0] == 1
     saved, restore = read_tree(out / "checkpoint.safetensors"), checkpoint.Checkpointer._restore
 
     def watched(self, state):
         restore(self, state)
         restored.append({name: tensor.clone() for name, tensor in self.model.networks.state_dict().items()})
-        assert {int(entry["step"]) for entry in self.model.policy.optimizer.state.values()} == {2 * 3 * 4}
+        assert {int(entry["step"]) for entry in self.model.policy.optimizer.state.values()} == {2 * 6 * 8}
 
     monkeypatch.setattr(checkpoint.Checkpointer, "_restore", watched)
     assert "--env" in cli("train", "--resume", out)[2]
     assert cli("train", "--resume", out, "--env", "tests.toys:Corridor")[0] in JUDGED
     torch.testing.assert_close(restored, [saved["networks"]])
     weights = load_file(out / "weights.safetensors")
-    assert weights["policy.features_extractor.count"] >= 3 * 1024
+    assert weights["policy.features_extractor.count"] >= 3 * 2048
     steps = [int(line.split(",")[0]) for line in (out / "metrics.csv").read_text().splitlines()[1:]]
-    assert steps == [1024, 2048, 3072, 4096, 4096]
+    assert steps == [2048, 4096, 6144, 8192, 8192]
 
 
 def test_a_nan_keeps_the_last_checkpoint_and_damage_to_it_is_named(cli, tmp_path):

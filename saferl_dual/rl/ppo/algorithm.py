@@ -17,7 +17,7 @@ from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 from torch import Tensor
 
-from saferl_dual.dual import Dual, Multiplicative, Rule
+from saferl_dual.dual import Dual, Fixed, Paced, Rule
 from saferl_dual.envs.adapters import as_batched, as_vec_env
 from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
 from saferl_dual.envs.batched import Observation
@@ -33,7 +33,8 @@ from saferl_dual.hardware import check_memory, choose_device
 from saferl_dual.rl.callbacks import reads_steps, step_locals
 from saferl_dual.rl.controller import LagrangeController, constraint_for, cost_critic_for
 from saferl_dual.rl.costs import CostCritic, CostShaping
-from saferl_dual.rl.diagnosis import Diagnostics
+from saferl_dual.rl.diagnosis import Diagnostics, is_acting
+from saferl_dual.rl.pacing import paced_rule
 from saferl_dual.rl.policy import (
     ScaledCnnPolicy,
     ScaledPolicy,
@@ -50,14 +51,15 @@ from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, training_bytes
 from saferl_dual.rl.symmetry import Mirror
 
-DEFAULT_RULE = Multiplicative(rate=0.15, max_excess=1.0, kp=1.0)
 _SMALLEST_PIECE = 4096
 _SPREAD_MEMORY = 0.9
+# For discrete actions. It fades over this last share of the training.
+_ENTROPY_BONUS, _FADING_SHARE = 0.01, 0.4
 
 
 def usual_rollout(copies: int) -> tuple[int, int]:
     """`n_steps` and `batch_size` for this many environments."""
-    steps = max(32, 1024 // copies)
+    steps = max(32, 2048 // copies)
     return steps, max(256, steps * copies // 8)
 
 
@@ -76,8 +78,7 @@ def _opened(env: EnvSource, seed: int | None = None) -> Any:
 class LagrangianPPO(PPO):
     """PPO on the advantage A_reward − Σ λ·A_cost, with each λ moved by what its requirement measures.
 
-    Arguments that are not listed here are PPO's. Their defaults clip less than PPO's do, because the rare sample with
-    a collision is the one that clipping would mute. `diagnoses` says in words what went wrong in training, if anything.
+    Arguments that are not listed here are PPO's. `diagnoses` says in words what went wrong in training, if anything.
 
     :param env: a Gymnasium environment or vector environment, an SB3 or rsl_rl VecEnv, or a `BatchedEnv`; or an id or
         a factory, which is run in 16 copies across processes.
@@ -85,14 +86,17 @@ class LagrangianPPO(PPO):
         requirement {"collision": Chance(delta)}, and is 0.05 if there is no other.
     :param target: the risk that its λ aims at. By default about 0.6 δ, which leaves room for a certificate.
     :param requirements: `Chance`, `MeanCost` and `CVaR` by name. Each has a critic output and a λ of its own.
-    :param dual_rule: how λ moves; see `saferl_dual.dual`.
+    :param dual_rule: how λ moves; see `saferl_dual.dual`. By default `Paced`, at a rate for the training's length.
     :param initial_multiplier: the first λ, in units of `reward_scale` for each collision, or for a whole cost limit.
+        By default λ is held low while the task is being learned.
     :param max_multiplier: the cap on λ, by default 10 / target for a chance and 300 for the others.
     :param cost_shaping: the cost that supplies gradients. None is the exact first-hit cost.
     :param cost_gamma: the cost critic's discount, by default `gamma`. With 1, the first-hit gradient is unbiased.
     :param reward_scale: rewards are divided by this. By default it is measured on the first rollout with a reward.
-    :param n_steps: decisions for each environment in a rollout. By default 1,024 in all, and at least 32 each.
+    :param n_steps: decisions for each environment in a rollout. By default 2,048 in all, and at least 32 each.
     :param batch_size: by default an eighth of a rollout, and at least 256.
+    :param clip_range: by default 0.2, and wider for a large advantage, such as that of a rare collision.
+    :param ent_coef: by default 0 for continuous actions, and otherwise 0.01, which fades at the end.
     :param normalize_advantage: True scales each minibatch by its own spread, as PPO does; False by a running one.
     :param bfloat16: run the layers of the update in bfloat16, which is faster where the hardware has it.
     :param device: "auto" is a GPU where there is one. A `NativeVecEnv` moves to the device too.
@@ -114,8 +118,8 @@ class LagrangianPPO(PPO):
         delta: float | None = None,
         target: float | None = None,
         requirements: Mapping[str, Requirement] | None = None,
-        dual_rule: Rule = DEFAULT_RULE,
-        initial_multiplier: float = 1.0,
+        dual_rule: Rule | None = None,
+        initial_multiplier: float | None = None,
         max_multiplier: float | None = None,
         cost_shaping: CostShaping | None = CostShaping(),  # noqa: B008 (it is frozen)
         cost_gamma: float | None = None,
@@ -123,9 +127,11 @@ class LagrangianPPO(PPO):
         learning_rate: float | Schedule = LinearSchedule(1e-3, 0.0, 1.0),  # noqa: B008 (it has no state)
         n_steps: int | None = None,
         batch_size: int | None = None,
-        n_epochs: int = 3,
-        gae_lambda: float = 0.9,
-        clip_range: float | Schedule = 0.4,
+        n_epochs: int = 6,
+        gamma: float = 0.995,
+        gae_lambda: float = 0.95,
+        clip_range: float | Schedule | None = None,
+        ent_coef: float | None = None,
         normalize_advantage: bool = False,
         max_grad_norm: float = 5.0,
         bfloat16: bool = False,
@@ -146,6 +152,7 @@ class LagrangianPPO(PPO):
         self.reward_scale = reward_scale
         self.bfloat16 = bfloat16
         self.advantage_variance = 0.0
+        self.widens_clip, self.fades_entropy = clip_range is None, ent_coef is None
 
         self.diagnostics = Diagnostics()
 
@@ -162,7 +169,9 @@ class LagrangianPPO(PPO):
             batch_size=batch_size or max(256, n_steps * count // 8),
             n_epochs=n_epochs,
             gae_lambda=gae_lambda,
-            clip_range=clip_range,
+            gamma=gamma,
+            clip_range=0.2 if clip_range is None else clip_range,
+            ent_coef=ent_coef or 0.0,
             normalize_advantage=normalize_advantage,
             max_grad_norm=max_grad_norm,
             rollout_buffer_class=Rollout,  # type: ignore[arg-type]
@@ -220,13 +229,17 @@ class LagrangianPPO(PPO):
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Collect, move λ, and estimate advantages."""
+        if self.num_timesteps >= self._total_timesteps:
+            # A callback has brought the end forward.
+            return False
         self.policy.set_training_mode(False)
         callback.on_rollout_start()
         if not self._collect(callback):
             return False
         self._checked_env.verify()
         self.rollout.finish()
-        self.controller.update(self.rollout)
+        self.reward_scale = self.reward_scale or self.rollout.reward_scale(self.gamma)
+        self.controller.update(self.rollout, self.reward_scale or 1.0, self.num_timesteps / self._total_timesteps)
         self._report()
         self._estimate_advantages()
         callback.on_rollout_end()
@@ -241,6 +254,7 @@ class LagrangianPPO(PPO):
         remaining = self._current_progress_remaining
         settings = UpdateSettings(*(getattr(self, name) for name in UpdateSettings._fields))._replace(
             clip_range=FloatSchedule(self.clip_range)(remaining),
+            ent_coef=self._entropy_bonus(remaining),
             clip_range_vf=None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)(remaining),
         )
         descents = [
@@ -261,6 +275,14 @@ class LagrangianPPO(PPO):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
         # Only now, so that the update saw the features on which the actions were chosen.
         absorb(self.policy, map_observation(lambda part: part[:-1].flatten(0, 1), self.rollout.observations))
+
+    def _entropy_bonus(self, remaining: float) -> float:
+        if self.ent_coef or not self.fades_entropy or isinstance(self.action_space, gym.spaces.Box):
+            return self.ent_coef
+        return _ENTROPY_BONUS * float(np.clip(remaining / _FADING_SHARE, 0, 1))
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        self._current_progress_remaining = max(0.0, 1 - num_timesteps / self._total_timesteps)
 
     def _collect(self, callback: BaseCallback) -> bool:
         """Fill the rollout, unless a callback stops it. Only the actor runs here; the critics see it all afterwards."""
@@ -298,7 +320,6 @@ class LagrangianPPO(PPO):
     def _estimate_advantages(self) -> None:
         """The critics' targets, and the advantage A_reward − Σ λ·A_cost."""
         policy, rollout = self.policy, self.rollout
-        self.reward_scale = self.reward_scale or rollout.reward_scale(self.gamma)
         # In pieces that keep the device busy, and on a CPU stay in its cache.
         size, inputs = (
             max(self.batch_size, _SMALLEST_PIECE),
@@ -341,10 +362,15 @@ class LagrangianPPO(PPO):
     def _report(self) -> None:
         self.controller.log(self.logger)
         counts_goals = not self.rollout.goals.isnan().all()
-        for message in self.diagnostics.examine(
-            self.controller, self.num_timesteps / self._total_timesteps, counts_goals
-        ):
+        progress = self.num_timesteps / self._total_timesteps
+        for message in self.diagnostics.examine(self.controller, progress, counts_goals, self._acting_share):
             warnings.warn(message, TrainingWarning, stacklevel=1)
+
+    @torch.no_grad()
+    def _acting_share(self) -> float:
+        inputs = map_observation(lambda part: part.flatten(0, 1)[:_SMALLEST_PIECE], self.rollout.inputs)
+        actions = self._send(distribution_of(self.policy, features_of(self.policy, inputs)[0]).mode())
+        return float(is_acting(self.action_space, actions).float().mean())
 
     @property
     def _own_env(self) -> VecEnv:
@@ -359,8 +385,9 @@ class LagrangianPPO(PPO):
 
     def _dual_from(self, initial: Mapping[str, float]) -> Dual:
         """With these first λ by name. The rest start at `initial_multiplier`."""
+        rule, first = self.dual_rule or Paced(), 1.0 if self.initial_multiplier is None else self.initial_multiplier
         constraints = {
-            name: constraint_for(each, self.dual_rule, initial.get(name, self.initial_multiplier), self.max_multiplier)
+            name: constraint_for(each, rule, initial.get(name, first), self.max_multiplier)
             for name, each in self.requirements.items()
         }
         return Dual(**constraints).to(self.device)
@@ -375,12 +402,16 @@ class LagrangianPPO(PPO):
         self.cost_optimizer = self.policy.optimizer_class(critic.parameters(), **self.policy.optimizer_kwargs)
         # What `load` has just brought. The earliest files call the diagnostics "doctor".
         self.controller.longest_episode = vars(self).pop("longest_episode", 1.0)
-        self.diagnostics = vars(self).pop("doctor", self.diagnostics)
+        if self.initial_multiplier is None and not isinstance(self.dual_rule, Fixed):
+            self.controller.curve.held = list(self.requirements)
+        self.controller.curve = vars(self).pop("curve", self.controller.curve)
+        if "doctor" in vars(self):
+            self.diagnostics, self.widens_clip, self.fades_entropy = vars(self).pop("doctor"), False, False
         # Episodes are not saved with the model, so a loaded one starts new ones.
         self._last_obs = None
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
-        with replaced(self, longest_episode=self.controller.longest_episode):
+        with replaced(self, longest_episode=self.controller.longest_episode, curve=self.controller.curve):
             super().save(path, exclude, include)
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -407,6 +438,10 @@ class LagrangianPPO(PPO):
             self.controller.start(self._reset_env(), self.n_steps)
         if reset_num_timesteps:
             self.diagnostics = Diagnostics()
+        if self.dual_rule is None:
+            steps = total_timesteps + self.num_timesteps * (not reset_num_timesteps)
+            for _, constraint in self.dual.items():
+                constraint.rule = paced_rule(steps / (self.n_steps * self.n_envs))
         self._send = action_sender(self.policy)
         with replaced(self.env, reset=lambda: self._last_obs):
             return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)

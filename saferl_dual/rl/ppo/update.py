@@ -6,7 +6,7 @@ through numpy, repeats the fixed feature transforms, and brings five numbers to 
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.symmetry import Mirror
 
 _COLUMNS = ("actions", "log_probs", "advantages", "values", "returns", "context", "cost_returns", "cost_weights")
+# PPO's clipping gives every sample about the same say, and then no λ lets one collision outweigh a hundred small gains.
+# So the range may widen in step with the advantage, up to this many times.
+_WIDEST_CLIP = 5.0
 
 
 class UpdateSettings(NamedTuple):
@@ -28,6 +31,7 @@ class UpdateSettings(NamedTuple):
     batch_size: int
     n_epochs: int
     clip_range: float
+    widens_clip: bool
     clip_range_vf: float | None
     normalize_advantage: bool
     ent_coef: float
@@ -80,7 +84,7 @@ def ppo_update(
     """Run the epochs on the rollout, and return the statistics of the last minibatch."""
     inputs = map_observation(lambda part: part[:-1].flatten(0, 1), rollout.inputs)
     table = [getattr(rollout, name).flatten(0, 1) for name in _COLUMNS]
-    clip, value_clip = settings.clip_range, settings.clip_range_vf
+    value_clip = settings.clip_range_vf
 
     for rows in _minibatches(rollout.rows, settings.batch_size, settings.n_epochs):
         actions, old_log_probs, advantages, old_values, returns, context, cost_returns, cost_weights = (
@@ -99,6 +103,7 @@ def ppo_update(
         log_probs, entropy = distribution.log_prob(actions), distribution.entropy()
         log_ratio = log_probs - old_log_probs
         ratio = log_ratio.exp()
+        clip: Any = settings.clip_range * (advantages.abs().clamp(1, _WIDEST_CLIP) if settings.widens_clip else 1)
         policy_loss = -torch.min(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
         entropy_loss = log_probs.mean() if entropy is None else -entropy.mean()
         if value_clip is not None:

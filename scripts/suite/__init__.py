@@ -1,0 +1,1 @@
+"""The general defaults, on environments that others wrote."""

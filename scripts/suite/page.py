@@ -1,0 +1,70 @@
+"""The suite's results as a page."""
+
+import json
+
+from scripts.suite.environments import HELD_OUT, TUNED
+
+INTRODUCTION = """\
+# The general defaults, on environments that others wrote
+
+`python -m scripts.suite_results results/suite` makes these files and this page, and skips what exists. It needs
+`pip install highway-env`. Each run is `train(make_env, delta=0.05, seed=...)` with nothing else, on one core; only
+highway-fast-v0, which makes about a hundred steps a second, is held to 60,000 steps.
+[scripts/suite/environments.py](../../scripts/suite/environments.py) says in one line what a collision is.
+
+The method was tuned on seeds from 100 up, and every run on seeds 1 to 3 is shown. Stock PPO is SB3's with its defaults
+and no requirement, for the steps of our first seed; its risk tells whether the bound binds. Our CPU seconds include
+validation and the certificate, and stock PPO's are of training alone. Returns are for mean actions.
+"""
+COLUMNS = ("Environment", "Collision", "Seed", "Return", "Doing nothing", "Collided", "Verdict", "Steps", "CPU seconds")
+
+
+def runs(folder, name):
+    for path in [*sorted(folder.glob(f"{name}_seed*.json")), *folder.glob(f"{name}_stock.json")]:
+        yield (
+            path.stem.rpartition("_")[2].replace("seed", "").replace("stock", "stock PPO"),
+            json.loads(path.read_text()),
+        )
+
+
+def table(columns, rows):
+    return "".join(f"| {' | '.join(row)} |\n" for row in (columns, ["---"] * len(columns), *rows))
+
+
+def number(value):
+    return "" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def rows(folder, environments):
+    for make_env, *names in environments:
+        for seed, run in runs(folder, make_env.__name__):
+            collided = round(run["constraints"]["collision"]["estimate"] * run["episodes"])
+            returns = number(run["mean_return"]), number(run["idle_return"])
+            effort = f"{run['steps']:,}", f"{run['cpu_seconds']:,}"
+            yield *names, seed, *returns, f"{collided:,} / {run['episodes']:,}", run["verdict"], *effort
+            names = "", ""
+
+
+def exact_rows(folder):
+    for seed, run in runs(folder, "blackjack"):
+        if "truth" in run:
+            (mean_return, risk), floor, optimum = run["truth"], run["sticking"], run["optimum"]
+            share = (mean_return - floor) / (optimum - floor)
+            yield seed, f"{mean_return:.4f}", f"{risk:.4f}", f"{optimum:.4f}", f"{floor:.4f}", f"{share:.0%}"
+
+
+def page(folder):
+    exact = ("Seed", "Exact return", "Exact risk", "Optimum at the target", "Always sticking", "Share of the way")
+    return f"""{INTRODUCTION}
+## Used in tuning
+
+{table(COLUMNS, rows(folder, TUNED))}
+## Kept out of tuning
+
+{table(COLUMNS, rows(folder, HELD_OUT))}
+## Against the exact optimum
+
+Blackjack is solved by dynamic programming. Its returns are below 0, so the share is of the way from always sticking to
+the best return at the risk that training aims for.
+
+{table(exact, exact_rows(folder))}"""

@@ -1,0 +1,102 @@
+"""The general defaults: λ waits for the task, moves at the policy's pace, and training stops by itself."""
+
+import json
+import tomllib
+
+import numpy as np
+import pytest
+import torch
+
+from saferl_dual import Chance, LagrangianPPO, certify, train
+from saferl_dual.dual import Constraint, Paced
+from saferl_dual.rl.pacing import LearningCurve
+from saferl_dual.storage import checkpoint
+from saferl_dual.storage.metrics import MetricsWriter
+from scripts.suite import blackjack, environments
+from tests.batches import Own
+from tests.workflows.test_resume import contents, fail_once
+
+CHANCE = Chance(0.05, target=0.03)
+
+
+def curve_of(returns, risks):
+    """With λ asked for after every rollout, as in a training that is far from its end."""
+    curve, multipliers = LearningCurve(held=["collision"]), []
+    for mean, risk in zip(returns, risks, strict=True):
+        curve.add(mean, 1.0, 100, {"collision": risk})
+        curve.add_costs(100, {"collision": 100 * risk})
+        if curve.held:
+            multipliers.append(curve.held_multiplier("collision", CHANCE, 1.0, 0.0, is_easy=False))
+    return curve, multipliers
+
+
+def test_lambda_stays_low_while_a_policy_fails_at_everything_and_is_freed_at_the_plateau():
+    returns = [0.0] * 40 + list(np.linspace(0, 10, 40)) + [10.0] * 200
+    curve, multipliers = curve_of(returns, [0.9] * 280)
+    assert max(multipliers[:40]) < 0.02
+    assert 80 < curve.last_held < 200
+    assert not curve.held
+
+
+def test_lambda_is_freed_at_once_where_learning_raises_the_risk():
+    assert curve_of(range(20), np.linspace(0.02, 0.4, 20))[0].last_held == 4
+
+
+@pytest.mark.parametrize(("slope", "risk", "has_settled"), [(0, 0.0, True), (0.05, 0.0, False), (0, 0.2, False)])
+def test_training_goes_on_while_it_gains_or_breaks_the_bound(slope, risk, has_settled):
+    returns = np.minimum(np.arange(300), 10) + slope * np.arange(300)
+    assert curve_of(returns, [risk] * 300)[0].has_settled({"collision": 0.05}, 0.05) == has_settled
+
+
+def test_a_paced_multiplier_falls_about_as_fast_as_it_rose():
+    constraint, steps = Constraint(0.03, Paced(), initial=1.0, cap=1e6), 0
+    for _ in range(30):
+        constraint.record(torch.tensor(1.0))
+        constraint.step()
+    assert constraint.multiplier > 50
+    while constraint.multiplier > 1:
+        constraint.record(torch.tensor(0.0))
+        constraint.step()
+        steps += 1
+    assert 15 < steps < 45
+
+
+@pytest.mark.parametrize(
+    ("make_env", "steps", "least"), [(environments.frozen_lake, 200_000, 0.4), (environments.lava_gap, 40_000, 0.5)]
+)
+def test_a_sparse_reward_beside_a_danger_is_found(make_env, steps, least):
+    """With a first λ of 1 that moves at once, both end with a return of 0."""
+    model = LagrangianPPO("MlpPolicy", make_env, seed=0).learn(steps)
+    model.env.close()
+    assert certify(model, make_env, episodes=50, seed=0, baselines=False).mean_return > least
+
+
+def test_a_run_stops_by_itself_says_why_and_can_be_resumed_while_it_winds_down(cli, tmp_path, monkeypatch):
+    task, whole = "tests.batches:Own", tmp_path / "whole"
+    quick = ["--set", "ppo.n_envs=64", "--set", "ppo.n_steps=8", "--set", "ppo.n_epochs=1"]
+    _, _, err = cli("train", task, "--delta", 0.5, *quick, "--out", whole)
+    assert "because the return had stopped rising" in err
+    rollouts = len((whole / "metrics.csv").read_text().splitlines())
+    assert rollouts * 512 < tomllib.loads((whole / "config.toml").read_text())["steps"] / 2
+    assert json.loads((whole / "certificate.json").read_text())["verdict"] == "met"
+
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(checkpoint, "_MOST_SHARE", 1)
+    fail_once(monkeypatch, MetricsWriter, "write", int(0.85 * rollouts), KeyboardInterrupt())
+    assert cli("train", task, "--delta", 0.5, *quick, "--out", tmp_path / "broken")[0] == 1
+    assert contents(train(Own, resume=tmp_path / "broken").path) == contents(whole)
+
+
+def test_the_exact_values_of_blackjack_are_those_of_gymnasium():
+    class Cautious:
+        def predict(self, observation, *_, **__):
+            return np.argmax(observation[..., :32], -1) < 14, None
+
+    def act(observation):
+        return int(Cautious().predict(observation)[0])
+
+    certificate = certify(act, environments.blackjack, 0.5, 8000, seed=0, confidence=0.999, baselines=False)
+    mean_return, risk = blackjack.truth(Cautious())
+    assert certificate.lower < risk < certificate.upper
+    assert certificate.mean_return == pytest.approx(mean_return, abs=0.035)
+    assert blackjack.optimum(risk) > mean_return
