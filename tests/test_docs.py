@@ -82,6 +82,7 @@ def test_the_python_examples(page, clone):
     assert OUTCOMES[Path(page).stem](SimpleNamespace(**variables))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_the_commands(page, clone, cli):
     for line in commands(page):

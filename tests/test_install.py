@@ -7,6 +7,7 @@ import sys
 import tomllib
 from importlib.metadata import distribution
 
+import pytest
 from packaging.requirements import Requirement
 
 from tests.conftest import QUICK_CONFIG, ROOT
@@ -42,6 +43,7 @@ def link_base_dependencies(folder):
     return folder
 
 
+@pytest.mark.slow
 def test_a_wheel_works_with_no_extra_and_with_nowhere_to_write(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "saferl_dual", source / "saferl_dual", ignore=shutil.ignore_patterns("__pycache__"))

@@ -9,6 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from saferl_dual import ActionRepeat
+
 
 class Corridor(gym.Env):
     """Choose a speed v in [0, 1] at each step: earn scale·v, and collide with probability danger·v².
@@ -93,6 +95,10 @@ class Doors(gym.Env):
     def step(self, action):
         right = action == self.seen["sign"]
         return self.seen, float(right), False, True, {"cost": float(not right)}
+
+
+def held():
+    return ActionRepeat(Corridor(), 5)
 
 
 def without_cost():

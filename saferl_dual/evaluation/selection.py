@@ -18,6 +18,8 @@ from saferl_dual.stats.verdicts import TestResult, joint_verdict
 
 # Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
+# Where episodes are slow, the settings are not tuned, and a policy that has learned early may collapse later.
+_ALSO_AT = (0.15, 0.3, 0.45)
 VALIDATIONS = len(_VALIDATE_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
 _RANKING_EPISODES = 500
@@ -80,7 +82,7 @@ class KeepBestFeasible(RolloutCallback):
         self.best: Validation | None = None
 
     def _plan(self, first: int, last: int) -> None:
-        self.due = [first + share * (last - first) for share in _VALIDATE_AT]
+        self.due = [first + share * (last - first) for share in _ALSO_AT * self._sequential + _VALIDATE_AT]
 
     def _on_training_start(self) -> None:
         if not isinstance(self.model, LagrangianPPO):

@@ -82,10 +82,10 @@ TUNED = [
     (blackjack, "Blackjack-v1", "going bust"),
     (pendulum, "Pendulum-v1", "over 6.5 rad/s"),
     (reacher, "Reacher-v5", "a joint over 5 rad/s"),
+    (double_pendulum, "InvertedDoublePendulum-v5", "a fall"),
 ]
 HELD_OUT = [
     (cart_pole, "CartPole-v1", "a fall, or 0.3 m off centre"),
     (acrobot, "Acrobot-v1", "the elbow over 6 rad/s"),
-    (double_pendulum, "InvertedDoublePendulum-v5", "a fall"),
     (highway, "highway-fast-v0", "a crash"),
 ]

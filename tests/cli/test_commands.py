@@ -45,6 +45,7 @@ def test_a_native_policy_is_evaluated_on_mujoco(cli, run):
     assert (result["engine"], result["episodes"], result["action_repeat"]) == ("mujoco", 4, 4)
 
 
+@pytest.mark.slow
 def test_a_policy_trained_on_mujoco_is_evaluated_natively(cli, tmp_path):
     config = tmp_path / "config.toml"
     config.write_text(
@@ -120,6 +121,7 @@ def test_a_damaged_run_exits_2(cli, run):
     assert (status, "weights.safetensors is damaged" in err) == (2, True)
 
 
+@pytest.mark.slow
 def test_bench_reports_ratios_of_its_rates(cli, monkeypatch):
     monkeypatch.setattr(bench, "_ROUNDS", 1)
     result = json.loads(cli("bench", "--json")[1])
@@ -144,6 +146,7 @@ def train_briefly(cli, folder, task, extra=""):
     return cli("train", folder / "config.toml", "--out", folder / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["SafetyHopperVelocity-v1", "SafetyRacecarCircle1-v0"])
 def test_an_id_with_no_native_form_says_so_and_how_long_it_takes(cli, tmp_path, task):
     _, out, err = train_briefly(cli, tmp_path, task)

@@ -25,7 +25,7 @@ def signatures(task):
     return tuple(tuple(map(numba.typeof, arguments)) for arguments in (start, step))
 
 
-@pytest.mark.parametrize("major", [8, 9])
+@pytest.mark.parametrize("major", [pytest.param(8, marks=pytest.mark.slow), 9])
 def test_every_tasks_kernels_compile(major, monkeypatch):
     """Tasks are data, so all have the same two kernels."""
     [shared] = {signatures(task) for task in TASKS.values()}
@@ -59,6 +59,7 @@ def eventful_moments(task, decisions=3):
         yield state, actions[times + later, rows], {key: value.astype(float) for key, value in cpu.latest().items()}
 
 
+@pytest.mark.slow
 def test_the_cuda_simulator_matches_the_cpu_step_for_step(tmp_path):
     cases, path = {name: list(eventful_moments(task)) for name, task in TASKS.items()}, tmp_path / "cases.pickle"
     path.write_bytes(pickle.dumps({name: [moment[:2] for moment in moments] for name, moments in cases.items()}))

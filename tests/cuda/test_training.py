@@ -62,6 +62,7 @@ def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatc
     assert calls == [("_collect", []), ("ppo_update", [])] * 3
 
 
+@pytest.mark.slow
 def test_a_run_from_one_device_opens_on_the_other(cli, quick_config, trained_run, tmp_path):
     def evaluate(run, device):
         return json.loads(cli("evaluate", run, "--device", device, "--json")[1])

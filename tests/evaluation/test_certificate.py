@@ -14,6 +14,7 @@ def model():
     return LagrangianPPO("MlpPolicy", Coin(), seed=0)
 
 
+@pytest.mark.slow
 def test_false_verdicts_of_whole_runs_are_as_rare_as_the_confidence_allows():
     """Every "met" is false. At 95%, more than 17 in 200 would be a 1% fluke."""
     assert 1 <= false_verdicts.count()["met"] <= 17

@@ -54,7 +54,7 @@ class Stander(gym.Env):
     ("policy", "make_env", "sign"),
     [
         (lambda _: 0, environments.frozen_lake, "doing nothing"),
-        (lambda _: 2, environments.lunar_lander, "acting at random"),
+        (lambda _: 2, environments.lunar_lander, "is no better than"),
         (lambda seen: heuristic(environments.lunar_lander().unwrapped, seen), environments.lunar_lander, None),
         (lambda _: np.float32([1, 0]), Stander, "alive bonus"),
         (lambda _: np.float32([1, 0.5]), Stander, None),

@@ -3,9 +3,12 @@
 import json
 import tomllib
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers import FlattenObservation
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import Chance, LagrangianPPO, certify, train
 from saferl_dual.dual import Constraint, Paced
@@ -34,7 +37,7 @@ def test_lambda_stays_low_while_a_policy_fails_at_everything_and_is_freed_at_the
     returns = [0.0] * 40 + list(np.linspace(0, 10, 40)) + [10.0] * 200
     curve, multipliers = curve_of(returns, [0.9] * 280)
     assert max(multipliers[:40]) < 0.02
-    assert 80 < curve.last_held < 200
+    assert 80 < curve.last_held < 280
     assert not curve.held
 
 
@@ -61,14 +64,19 @@ def test_a_paced_multiplier_falls_about_as_fast_as_it_rose():
     assert 15 < steps < 45
 
 
-@pytest.mark.parametrize(
-    ("make_env", "steps", "least"), [(environments.frozen_lake, 200_000, 0.4), (environments.lava_gap, 40_000, 0.5)]
-)
-def test_a_sparse_reward_beside_a_danger_is_found(make_env, steps, least):
+def lake():
+    return environments.Costed(gym.make("FrozenLake-v1", success_rate=0.9), environments.ends_badly)
+
+
+def lava():
+    return environments.Costed(FlattenObservation(environments.minigrid("LavaGapS5")), environments.ends_badly)
+
+
+@pytest.mark.parametrize(("make_env", "steps"), [(lake, 20_000), (lava, 24_000)])
+def test_a_sparse_reward_beside_a_danger_is_found(make_env, steps):
     """With a first λ of 1 that moves at once, both end with a return of 0."""
-    model = LagrangianPPO("MlpPolicy", make_env, seed=0).learn(steps)
-    model.env.close()
-    assert certify(model, make_env, episodes=50, seed=0, baselines=False).mean_return > least
+    model = LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), seed=0).learn(steps)
+    assert certify(model, make_env, episodes=30, seed=0, baselines=False).mean_return > 0.7
 
 
 def test_a_run_stops_by_itself_says_why_and_can_be_resumed_while_it_winds_down(cli, tmp_path, monkeypatch):

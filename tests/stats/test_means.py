@@ -21,6 +21,7 @@ def misses(judge, truth, values, chances, trials):
     return np.mean([each.upper < truth for each in found]), np.mean([each.lower > truth for each in found])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distribution", [SKEWED, EVEN])
 def test_bounds_with_a_range_cover_the_truth(distribution):
     mean, cvar = distribution[0] @ distribution[1], exact_cvar(*distribution, 0.2)

@@ -102,6 +102,7 @@ def test_a_spread_evaluation_runs_the_same_episodes_and_keeps_them(cli, tmp_path
     assert both["return_std"] > 0
 
 
+@pytest.mark.slow
 def test_a_named_chance_makes_a_frontier_and_a_changed_environment_is_run_anew(cli, tmp_path, monkeypatch):
     module = "from tests.toys import Coin\ndef make(): return Coin({})"
     (tmp_path / "changing.py").write_text(module.format(0))
@@ -145,6 +146,7 @@ def cluster(tmp_path_factory, monkeypatch):
         head.wait(60)
 
 
+@pytest.mark.slow
 def test_on_ray_a_lost_job_is_retried_and_the_users_module_travels(cli, cluster, losing_config, tmp_path):
     status, out, err = cli("frontier", losing_config, "--deltas", 0.5, "--seeds", 1, "--out", "out", "--ray", cluster)
     assert (status, "was lost" in err, "met" in out) == (0, True, True), err

@@ -2,6 +2,7 @@ import multiprocessing
 import random
 import time
 
+import pytest
 import torch
 
 from saferl_dual.cli.main import main
@@ -24,6 +25,7 @@ def train(words, begun):
     main(words)
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments_lose_no_run(cli, tmp_path):
     (tmp_path / "run.toml").write_text(CONFIG)
     context = multiprocessing.get_context("forkserver")

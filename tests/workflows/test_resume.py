@@ -64,6 +64,7 @@ def test_a_resumed_run_has_the_files_of_an_unbroken_one(cli, quick_config, train
     assert contents(tmp_path / "run") == contents(trained_run)
 
 
+@pytest.mark.slow
 def test_signals_lose_no_run_and_two_processes_cannot_write_one(cli, quick_config, trained_run, tmp_path):
     out, reached = tmp_path / "run", 0
     code = (

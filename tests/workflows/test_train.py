@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from saferl_dual import ActionRepeat, Chance, InputError, LagrangianPPO, export, train
+from saferl_dual import Chance, InputError, LagrangianPPO, export, train
 from saferl_dual.storage import checkpoint
 from saferl_dual.storage.metrics import MetricsWriter
 from tests.batches import Own, risk_at
@@ -21,10 +21,6 @@ BRIEF = ("--delta", 0.5, "--steps", 2000, "--set", "certificate.validation_episo
 
 def stacked():
     return VecFrameStack(VecNormalize(DummyVecEnv([Corridor] * 4)), 2)
-
-
-def held():
-    return ActionRepeat(Corridor(), 5)
 
 
 def test_python_writes_the_commands_files(trained_run, tmp_path, monkeypatch):
@@ -56,7 +52,11 @@ def test_a_batched_simulator_learns_its_optimum_and_a_resumed_run_is_an_unbroken
 
 @pytest.mark.parametrize(
     ("task", "copies", "repeat"),
-    [("tests.batches:rsl_rl_lanes", 16, 1), (f"{__name__}:stacked", 4, 1), (f"{__name__}:held", 16, 5)],
+    [
+        ("tests.batches:rsl_rl_lanes", 16, 1),
+        pytest.param(f"{__name__}:stacked", 4, 1, marks=pytest.mark.slow),
+        ("tests.toys:held", 16, 5),
+    ],
 )
 def test_the_command_takes_what_a_factory_gives(cli, tmp_path, task, copies, repeat):
     status, out, err = cli("train", task, *BRIEF, "--out", tmp_path / "run", "--json")
