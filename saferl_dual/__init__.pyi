@@ -20,6 +20,7 @@ from .workflows.certify import compare as compare
 from .workflows.check import check as check
 from .workflows.export import export as export
 from .workflows.log import certify_log as certify_log
+from .workflows.navigation import make_navigation as make_navigation
 from .workflows.train import train as train
 
 __version__: str

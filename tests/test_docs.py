@@ -16,6 +16,7 @@ import pytest
 from pytest import approx
 
 from saferl_dual.envs.engines import DISAGREEING, resolve
+from saferl_dual.envs.navigation.settings import Lidar, Robot, World
 from saferl_dual.recipes.config import Config
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.workflows.problems.common import Common
@@ -31,6 +32,7 @@ OUTCOMES = {
     "README": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > Corridor().optimum(0.01),
     "architecture": lambda v: v.constraint.multiplier == approx(0.1),
     "dual": lambda v: [v.x.item(), v.dual.size.price.multiplier, *v.line.tolist()] == approx([1, 4, 0, 1], abs=0.03),
+    "navigation": lambda v: v.certificate.constraints["arrival"].verdict == "not_met",
     "own_controller": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > 200,
     "own_environment": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > 10,
     "price_of_safety": lambda v: v.certificate.verdict == "met" and v.online.dual.collision.steps == 10,
@@ -49,6 +51,8 @@ OUTCOMES = {
 # Added to commands that would take minutes. So little work need not end in "met".
 SHORTENED = {
     " train ": "--steps 20000",
+    " train --map ": "--set certificate.episodes=400 --set certificate.validation_episodes=20",
+    "evaluate runs/anywhere": "--episodes 10",
     " frontier ": "--steps 20000 --seeds 1 --deltas 0.2",
     "_augmented_": "--delta 0.2",
     " --vary ": "--episodes 10",
@@ -108,7 +112,14 @@ def test_no_example_is_left_out(page):
 
 
 @pytest.mark.parametrize(
-    "page", [*PAGES, "results/README.md", "results/suite/README.md", "results/supervised/README.md"]
+    "page",
+    [
+        *PAGES,
+        "results/README.md",
+        "results/navigation/README.md",
+        "results/suite/README.md",
+        "results/supervised/README.md",
+    ],
 )
 def test_links_lead_somewhere(page):
     for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', (ROOT / page).read_text()):
@@ -128,6 +139,12 @@ def test_every_flag_and_config_key_is_documented():
         assert entry.name == "course" or all(f"`{key}`" in page for key in inner or [entry.name]), entry.name
 
 
+def test_every_key_of_a_robot_is_documented():
+    page = (ROOT / "docs/navigation.md").read_text()
+    for table in (Robot, Lidar, World):
+        assert all(f"`{table.__name__.lower()}.{each.name}`" in page for each in fields(table))
+
+
 @pytest.mark.parametrize("problem", problem_names())
 def test_every_key_of_a_problem_is_documented(problem):
     for entry in fields(import_module(f"saferl_dual.workflows.problems.{problem}").Settings):
@@ -137,7 +154,7 @@ def test_every_key_of_a_problem_is_documented(problem):
 
 def test_the_first_screens_pictures_are_small():
     sizes = [(ROOT / name).stat().st_size for name in re.findall('src="(.*?)"', (ROOT / "README.md").read_text())]
-    assert len(sizes) == 2
+    assert len(sizes) == 3
     assert max(sizes) < 1_000_000
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from saferl_dual import __version__
 from saferl_dual.errors import InputError, check_choice, unknown
 
-_TASKS = "a Safety-Gymnasium or Gymnasium id, module:factory, or CONFIG.toml"
+_TASKS = "a Safety-Gymnasium or Gymnasium id, module:factory, navigation, or CONFIG.toml"
 _POLICIES = "a run folder, FILE.onnx, FILE.zip or module:function"
 _EXITS = "Exit status: 0 met or nothing to judge, 2 bad input, 3 not met, 4 undecided, 1 anything else."
 
@@ -44,6 +44,9 @@ class _Parser(argparse.ArgumentParser):
     def add_engine_and_device(self) -> None:
         self.add_choice("--engine", "native", "mujoco", "gymnasium", help="the simulator (default: the fastest)")
         self.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a GPU if there is one")
+
+    def add_map(self) -> None:
+        self.add_argument("--map", nargs="+", action="extend", metavar="MAP.yaml", help="ROS maps, for navigation")
 
     def add_settings(self) -> None:
         self.add_choice("--fail-on", "terminated", help='a termination is the collision, and not info["cost"]')
@@ -105,6 +108,7 @@ def _add_training(add: Add) -> None:
             "--steps", type=whole_number, help="simulator steps (default: the recipe's, or while it gains)"
         )
         command.add_settings()
+        command.add_map()
         command.add_engine_and_device()
         command.add_json()
 
@@ -148,7 +152,10 @@ def _add_judging(add: Add) -> None:
         command.add_argument("--delta", type=float, help="the bound to test; an augmented policy gets the λ for it")
         command.add_argument("--cost-limit", type=float, help="likewise, for the expected cost")
     for command in (evaluate, compare, replay):
-        command.add_argument("--env", help="an id or module:factory; a run's own factory must be named again")
+        command.add_argument(
+            "--env", help="an id, ROBOT.toml or module:factory; a run's own factory must be named again"
+        )
+        command.add_map()
         command.add_choice("--action-mode", "mean", "sample", help="default: mean")
         command.add_argument("--seed", type=whole_number, help="chooses the episodes (default: the run's, or drawn)")
         command.add_engine_and_device()
@@ -255,7 +262,7 @@ def _check_train(parser: _Parser, given: set[str]) -> None:
     if "resume" in given:
         for name in sorted(given - {"resume", "env", "device"}):
             parser.error(f"a resumed run keeps its own settings, so leave {_flag(name)} out, or use --init-from")
-    elif not {"task", "out"} <= given:
+    elif "out" not in given or not {"task", "map"} & given:
         parser.error("give TASK and --out RUN, or --resume RUN")
     _check_needs(parser, given, env="resume", multipliers="init_from", transfer="init_from")
 

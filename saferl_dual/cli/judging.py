@@ -11,13 +11,12 @@ from pathlib import Path
 from saferl_dual.cli.display import Display
 from saferl_dual.cli.shared import STATUS, given
 from saferl_dual.cli.wording import describe_comparison, describe_conditions, describe_log
-from saferl_dual.envs.engines import resolve
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import Certificate, Certification, check_same_task
 from saferl_dual.evaluation.episodes import Source, run_episodes
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import engine_of
+from saferl_dual.recipes.loading import describes_navigation, engine_of
 from saferl_dual.rl.requirement_sets import with_delta
 from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Requirement
 from saferl_dual.stats.verdicts import worst
@@ -30,6 +29,7 @@ from saferl_dual.workflows.certify import compare as compare_policies
 from saferl_dual.workflows.evaluate import RunEvaluation, prepare_evaluation
 from saferl_dual.workflows.jobs import Workers
 from saferl_dual.workflows.log import certify_log
+from saferl_dual.workflows.navigation import moved, open_engine
 from saferl_dual.workflows.policies import is_run, open_policy
 from saferl_dual.workflows.spread import Spread
 from saferl_dual.workflows.vary import conditions_of, varied
@@ -47,7 +47,7 @@ def judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> t
 
 
 def _prepared(arguments: Namespace, *more: str) -> RunEvaluation:
-    names = ("env", "transfer", "engine", "delta", "cost_limit", "action_mode", "seed", "device", *more)
+    names = ("env", "map", "transfer", "engine", "delta", "cost_limit", "action_mode", "seed", "device", *more)
     return prepare_evaluation(Path(arguments.run), **given(arguments, *names))
 
 
@@ -60,14 +60,14 @@ def _plan_elsewhere(arguments: Namespace) -> Certification:
     """For a policy that is not a run's."""
     for name in given(arguments, "jobs", "ray", "keep"):
         raise InputError(f"--{name} is for a run folder. Leave it out: the episodes use every core already.")
-    if not arguments.env:
+    if not (arguments.env or arguments.map):
         raise InputError(f"Say where {arguments.run} is to act, with --env ID or --env MODULE:FACTORY.")
-    engine = resolve(arguments.env, arguments.engine)
+    engine = open_engine(arguments.env, arguments.engine, arguments.map)
     policy = open_policy(arguments.run, arguments.trust)
     check_same_task(policy.task, engine.task, arguments.transfer, "--transfer")
     bounds = given(arguments, "delta", "cost_limit")
     stated = (
-        Config(engine.task, **bounds).all_requirements
+        Config("" if engine.arrival else engine.task, **bounds).all_requirements
         if bounds and (arguments.cost_limit is not None or not policy.requirements)
         else None
     )
@@ -129,13 +129,16 @@ def _vary(
 def compare(arguments: Namespace) -> tuple[str, int]:
     names = arguments.a, arguments.b
     configs = [read_config(RunFolder.open(Path(name))) for name in names if is_run(name)]
-    if arguments.env in (None, *(each.task for each in configs[:1])):
-        if len({(each.task, repr(each.course)) for each in configs}) != 1 and not (arguments.env and configs):
+    if configs and (arguments.map or describes_navigation(arguments.env)):
+        engine = engine_of(moved(configs[0], arguments.env, arguments.map))
+    elif not arguments.map and arguments.env in (None, *(each.task for each in configs[:1])):
+        places = {(each.task, repr(engine_of(each).description) if each.world else each.course) for each in configs}
+        if len(places) != 1 and not (arguments.env and configs):
             raise InputError("Say where both policies are to act, with --env ID or --env MODULE:FACTORY.")
         require_named(config := configs[0], arguments.env)
         engine = engine_of(config).on(arguments.engine or config.certificate.engine)
     else:
-        engine = resolve(arguments.env, arguments.engine)
+        engine = open_engine(arguments.env, arguments.engine, arguments.map)
     device = str(engine.choose_device(arguments.device or "auto"))
     policies: list[Policy] = [open_policy(name, arguments.trust, device) for name in names]
     options = given(arguments, "episodes", "seed", "confidence", "action_mode", "csv")

@@ -11,7 +11,7 @@ from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
 from saferl_dual.envs.signals import Signal
 from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import engine_of, parse_setting, read_settings, with_flags
+from saferl_dual.recipes.loading import engine_of, on_map, parse_setting, read_settings, with_flags
 from saferl_dual.recipes.schema import build
 from saferl_dual.stats.verdicts import worst
 from saferl_dual.storage.folder import RunFolder
@@ -26,7 +26,8 @@ from saferl_dual.workflows.train import train as train_run
 
 def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
     """The task or its config, under the flags, under `--set`."""
-    settings = with_flags(read_settings(arguments.task), **given(arguments, "fail_on", *flags))
+    settings = on_map(read_settings(arguments.task) if arguments.task else {}, getattr(arguments, "map", None))
+    settings = with_flags(settings, **given(arguments, "fail_on", *flags))
     return with_flags(settings, **dict(map(parse_setting, arguments.set or [])))
 
 
@@ -35,20 +36,11 @@ def train(arguments: Namespace) -> tuple[str, int]:
         if arguments.resume:
             run = train_run(arguments.env, resume=arguments.resume, device=arguments.device, _callback=display)
         else:
-            flags = (
-                "delta",
-                "cost_limit",
-                "min_return",
-                "target",
-                "penalty",
-                "augmented",
-                "seed",
-                "steps",
-                "engine",
-                "device",
-            )
+            flags = ("delta", "cost_limit", "min_return", "target", "penalty", "augmented", "seed", "steps")
             start = given(arguments, "init_from", "multipliers", "transfer")
-            run = train_run(_settings(arguments, *flags), out=arguments.out, _callback=display, **start)
+            run = train_run(
+                _settings(arguments, *flags, "engine", "device"), out=arguments.out, _callback=display, **start
+            )
     print(f"The run is in {run.path}.", file=sys.stderr)
     return judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)
 

@@ -5,11 +5,12 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 import torch
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
@@ -29,6 +30,8 @@ from saferl_dual.envs.factories import (
 )
 from saferl_dual.envs.generators import reseed
 from saferl_dual.envs.native import MAX_ENVS, NativeEnv, NativeVecEnv, missing_cuda_extra
+from saferl_dual.envs.navigation.maps import Map
+from saferl_dual.envs.navigation.settings import NAVIGATION, Beams
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.envs.safety_gym.repairs import missing_modules, require_installed
@@ -72,8 +75,8 @@ class Engine(ABC):
     name: ClassVar[str]
     # Whether episodes cost so little that there is no need to spare them, and steps can be multiplied to suit a GPU.
     is_fast: ClassVar[bool] = False
-    # Whether it is a task of Safety-Gymnasium, whose geometry is known and whose "cost" holds every other.
-    is_suite: ClassVar[bool] = True
+    # Whether it is a task that this package knows: it has a recipe and a geometry, and its seeds can be trusted.
+    is_built_in: ClassVar[bool] = True
     episodes_a_minute: ClassVar[int]
     _validation_count: ClassVar[int]
     _most_evaluated: ClassVar[int]
@@ -112,11 +115,60 @@ class Engine(ABC):
 
     def on(self, name: str | None) -> "Engine":
         """The same task on the engine of this name."""
-        return self if name in (None, self.name) else resolve(self.task if self.is_suite else self, name, self.course)
+        return (
+            self if name in (None, self.name) else resolve(self.task if self.is_built_in else self, name, self.course)
+        )
 
     def with_argument(self, key: str, value: Any, others: Sequence[str]) -> "Engine":
         """With one more argument for its factory. `others` are further keys that the user may have meant."""
         raise unknown("key to vary", key, others)
+
+    def reading(self, beams: Beams | None) -> "Engine":
+        """For a policy that reads only these beams of a lidar."""
+        return self
+
+    @property
+    def in_training(self) -> "Engine":
+        """It may vary the episodes more than the task does."""
+        return self
+
+    @property
+    def description(self) -> dict[str, Any] | None:
+        """What a certificate names beside the task."""
+        return asdict(self.course) if self.course else None
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        """The config's tables that shape the task, as objects."""
+        return {"course": self.course or Course()} if self.is_built_in else {}
+
+    @property
+    def maps(self) -> Mapping[str, Sequence[Map]]:
+        """Those that it has read, by their key in [world]."""
+        return {}
+
+    @property
+    def arrival(self) -> float | None:
+        """The share of episodes in which any policy must arrive, where that is part of the task."""
+        return None
+
+    @property
+    def measured_costs(self) -> Sequence[str]:
+        """Those that `measures` reads."""
+        return ()
+
+    def measures(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Mapping[str, float]:
+        """What else a certificate reports, from the totals of episodes."""
+        return {}
+
+    @property
+    def difficulty(self) -> float:
+        """How many times its recipe's steps this form of the task needs."""
+        return 1.0
+
+    def notes(self) -> Sequence[str]:
+        """What a user should hear before the work begins."""
+        return ()
 
     def choose_device(self, device: torch.device | str) -> torch.device:
         """`auto` is the GPU of an environment that is on one."""
@@ -224,7 +276,7 @@ class GymnasiumEngine(Engine):
     A batched factory is asked for `copies` in an evaluation. `arguments` go to the factory.
     """
 
-    name, is_suite = "gymnasium", False
+    name, is_built_in = "gymnasium", False
     episodes_a_minute, _validation_count, _most_evaluated = 1024, 50, 32
 
     factory: Callable[..., Any] | None = None
@@ -332,7 +384,7 @@ def resolve(source: EnvSource, name: str | None = None, course: Course | None = 
     else:
         refuse_unsupported(source)
         advice = "Give a Safety-Gymnasium id such as SafetyPointGoal1-v0, a Gymnasium id, or module:factory."
-        raise unknown("task", source, [*SAFETY_IDS, *gym.registry], advice)
+        raise unknown("task", source, [NAVIGATION, *SAFETY_IDS, *gym.registry], advice)
 
     check_choice("engine", name := name or able[0].name, ENGINES)
     if not (engine := next((each for each in able if each.name == name), None)):

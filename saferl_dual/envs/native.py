@@ -38,6 +38,12 @@ def missing_cuda_extra() -> str:
     return f'The native simulator needs the cuda extra to run on the GPU:\n  pip install "numba-cuda[cu{major}]"'
 
 
+def share_threads() -> None:
+    """Give numba as many as torch has. The two share OpenMP, and numba's start would set torch to every core."""
+    Simulator.use_threads(threads := torch.get_num_threads())
+    torch.set_num_threads(threads)
+
+
 class NativeEnv(BatchedEnv):
     """Its steps are views of the simulator's own arrays. With `cost_parts`, the cost is also counted by its parts."""
 
@@ -110,10 +116,8 @@ class NativeEnv(BatchedEnv):
         return torch.as_tensor(self.simulator.latest()["observation"])
 
     def move_to(self, device: torch.device) -> None:
-        threads, old = torch.get_num_threads(), self.simulator
-        # The two share OpenMP, and numba's start would set torch to every core.
-        Simulator.use_threads(threads)
-        torch.set_num_threads(threads)
+        old = self.simulator
+        share_threads()
         if device == self.device:
             return
         if device.type == "cpu":

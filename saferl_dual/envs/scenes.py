@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 
 
 class Moment(NamedTuple):
-    """After a decision. The view is a list of shapes with the robot's first, or a picture."""
+    """After a decision. The view is a list of shapes with the robot's first, a `Snapshot` of a map, or a picture."""
 
     view: Any
     reward: float = 0.0

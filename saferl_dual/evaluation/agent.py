@@ -11,6 +11,7 @@ from gymnasium import Space
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
+from saferl_dual.envs.navigation.settings import Beams
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import WithMultipliers
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
@@ -33,6 +34,7 @@ class Agent:
     requirements: Mapping[str, Requirement] = field(default_factory=dict)
     diagnoses: Mapping[str, str] = field(default_factory=dict)
     observation_space: Space | None = None  # the environment's, where an image may have its channels last
+    beams: Beams | None = None  # those that it reads of a robot's scan
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -41,6 +43,8 @@ class Agent:
 
         Pass the state back in with the next observation. None, or `episode_start`, begins an episode.
         """
+        if self.beams:
+            observation = self.beams.thin({key: np.asarray(part, np.float32) for key, part in observation.items()})
         if self.normalizer:
             observation = self.normalizer.normalize_obs(observation)
         if self.clock:

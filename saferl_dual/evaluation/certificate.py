@@ -17,6 +17,7 @@ from saferl_dual.rl.requirements import Requirement
 from saferl_dual.stats.means import judge_least_mean
 from saferl_dual.stats.verdicts import AtLeast, TestResult, Verdict, each_confidence, joint_verdict
 
+_MEASURED_EPISODES = 500
 _FOUND = ("estimate", "lower", "upper", "bound")
 # The kind of the requirement named "return".
 MIN_RETURN = "min_return"
@@ -73,6 +74,7 @@ class Certificate(Verdicts):
     task's own. `warnings` says where the engine is known to differ from the real simulator, and `diagnoses` what went
     wrong and what to try. `multipliers` are the λ at which an augmented policy acted, and `conditions` what was varied.
     `idle_return` and `random_return` are those of doing nothing and of acting at random, where they could be had.
+    On the navigation task `course` has the robot and its maps, and `measures` the jitter and the time to arrive.
     """
 
     task: str
@@ -97,6 +99,7 @@ class Certificate(Verdicts):
     conditions: dict[str, Any] | None = None
     idle_return: float | None = None
     random_return: float | None = None
+    measures: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":
@@ -210,7 +213,7 @@ class Certification:
             mean_cost=float(table.cost[:, 0].mean()),
             mean_goals=table.mean_goals,
             constraints=found,
-            course=asdict(engine.course) if engine.course else None,
+            course=engine.description,
             warnings=engine.warnings,
             diagnoses=(doubt,) if doubt else self._diagnoses(table, found, baselines),
             requirements=stated,
@@ -220,8 +223,15 @@ class Certification:
             conditions=self.conditions,
             idle_return=baselines.idle and float(baselines.idle.reward.mean()),
             random_return=baselines.random and float(baselines.random.reward.mean()),
+            measures=self._measures(len(table)),
         )
         return certificate, table
+
+    def _measures(self, episodes: int) -> dict[str, float]:
+        if not (costs := self.settings.engine.measured_costs):
+            return {}
+        table = run_all(self.policy, replace(self.settings, signals=costs, episodes=min(episodes, _MEASURED_EPISODES)))
+        return dict(self.settings.engine.measures(table.length, table.goals, table.cost))
 
     def _diagnoses(self, table: Episodes, found: Mapping[str, TestResult], baselines: Baselines) -> tuple[str, ...]:
         still = standing_still(table.mean_goals, table.moving_share)

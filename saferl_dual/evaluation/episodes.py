@@ -15,6 +15,7 @@ from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import MAX_EPISODE_LENGTH, CheckedEnv, Transition
 from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.envs.signals import Signal
@@ -139,7 +140,7 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
                     rows[: (finished := unbroken)],
                     counts_goals,
                     *how,
-                    None if engine.is_suite else randomness_of(looks),
+                    None if engine.is_built_in else randomness_of(looks),
                 )
 
 
@@ -157,10 +158,10 @@ def _marked(marks: Tensor, envs: VecEnv, seen: Observation, sent: Tensor, step: 
 @contextmanager
 def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
     """The environments, with random numbers of their own: a certificate repeats, and leaves training's alone."""
-    engine, seed, device = settings.engine, settings.first_seed, policy.device
+    engine, seed, device = settings.engine.reading(policy.beams), settings.first_seed, policy.device
     count = 1 if policy.needs_one_copy else engine.evaluated_copies(settings.episodes, device)
     # Our simulators show no step within a held action, which a cost function must see. The actor then holds it.
-    repeat = 1 if engine.is_suite and any(map(callable, settings.signals)) else policy.action_repeat or 1
+    repeat = 1 if engine.is_built_in and any(map(callable, settings.signals)) else policy.action_repeat or 1
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         stack.callback(np.random.set_state, np.random.get_state())
@@ -193,7 +194,8 @@ def decisions(
             "miss collisions. Give it with an action repeat of 1: the policy's is then applied around it."
         )
     actor = Actor(policy, envs, env.env.action_repeat, settings.action_mode == "sample", settings.disturbance)
-    observation = env.reset(settings.first_seed)
+    with replaced(env.env, episodes_read=settings.episodes):
+        observation = env.reset(settings.first_seed)
     on_reset()
     episode = torch.arange(count, device=env.device)
     starts = torch.ones(count, dtype=torch.bool, device=env.device)

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from saferl_dual.envs.navigation.settings import Beams
 from saferl_dual.envs.spaces import map_observation, parts_of
 from saferl_dual.errors import InputError, import_extra
 from saferl_dual.evaluation.agent import Agent
@@ -46,6 +47,27 @@ class _MeanAction(nn.Module):
         return ((part - mean) / (variance + normalizer.epsilon).sqrt()).clamp(-normalizer.clip_obs, normalizer.clip_obs)
 
 
+class _VelocityCommand(nn.Module):
+    def __init__(self, agent: Agent, beams: Beams) -> None:
+        super().__init__()
+        self.policy: Any = agent.policy
+        self.send, self.beams = action_sender(self.policy), beams
+
+    def forward(self, scan: Tensor, goal: Tensor, velocity: Tensor) -> Tensor:
+        observation = self.beams.thin({"scan": scan, "goal": goal, "velocity": velocity})
+        return self.send(self.policy._predict(observation, deterministic=True))
+
+
+def _ports(agent: Agent) -> tuple[nn.Module, dict[str, int], list[str]]:
+    """The module, the sizes of its inputs, and the names of its outputs."""
+    if agent.beams:
+        return _VelocityCommand(agent, agent.beams), {"scan": agent.beams.total, "goal": 2, "velocity": 2}, ["cmd_vel"]
+    size = sum((module := _MeanAction(agent)).sizes)
+    if agent.clock:
+        return module, {"observation": size - 1, "state": 1}, ["action", "next_state"]
+    return module, {"observation": size}, ["action"]
+
+
 def _moments(statistics: Any, device: torch.device) -> tuple[Tensor, Tensor]:
     return torch.tensor(statistics.mean, device=device).float(), torch.tensor(statistics.var, device=device).float()
 
@@ -67,10 +89,9 @@ def require_onnx() -> Any:
 
 
 def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
-    """The graph for the mean action. An observation is one flat row; a Dict's parts stand in the order of its keys."""
-    onnx, module = require_onnx(), _MeanAction(agent)
-    row = torch.zeros(2, sum(module.sizes), device=agent.policy.device)
-    examples = (row[:, :-1].clone(), row[:, -1:].clone()) if agent.clock else (row,)
+    """The graph for the mean action. Except on a robot, an observation is one row, with a Dict's parts in order."""
+    onnx, (module, inputs, outputs) = require_onnx(), _ports(agent)
+    examples = tuple(torch.zeros(2, size, device=agent.policy.device) for size in inputs.values())
     # Once for real, so that what the transforms cache is no tensor of the tracer's.
     module(*examples)
     # It tells of every package that it could have used.
@@ -82,8 +103,8 @@ def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
         program = torch.onnx.export(
             module.eval(),
             examples,
-            input_names=["observation", "state"][: len(examples)],
-            output_names=["action", "next_state"][: len(examples)],
+            input_names=list(inputs),
+            output_names=outputs,
             dynamic_shapes=[{0: "batch"} for _ in examples],
             opset_version=_OPSET,
             dynamo=True,

@@ -13,6 +13,7 @@ from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opene
 from saferl_dual.evaluation.policies import AgentPolicy, with_clock
 from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.policy import features_of, prepare
+from saferl_dual.rl.requirement_sets import NO_ARRIVAL
 from saferl_dual.rl.statistics import Totals
 
 
@@ -28,7 +29,9 @@ class Episode(NamedTuple):
 def distinct_signals(settings: EvaluationSettings) -> dict[str, int]:
     """Those whose sum counts no cost twice, each with its column. In the suite, "cost" holds every part."""
     columns = {str(signal): column for column, signal in enumerate(settings.signals)}
-    return {"cost": columns["cost"]} if "cost" in columns and settings.engine.is_suite else columns
+    if settings.engine.arrival:
+        return {name: column for name, column in columns.items() if name != NO_ARRIVAL}
+    return {"cost": columns["cost"]} if "cost" in columns and settings.engine.is_built_in else columns
 
 
 def finished_episodes(

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.factories import parameters_of
+from saferl_dual.envs.navigation.settings import Beams
 from saferl_dual.envs.spaces import choose_rows, map_observation, network_space, parts_of, to_numpy
 from saferl_dual.envs.wrappers import snapshot
 from saferl_dual.errors import InputError
@@ -35,6 +36,7 @@ class Policy(ABC):
     action_repeat: int | None = None  # None leaves it to the environment
     normalizer: VecNormalize | None = None  # whose statistics it expects on its observations
     needs_one_copy = False
+    beams: Beams | None = None  # if it reads only some of a robot's scan
     # What is known of its training.
     task: str | None = None
     requirements: Mapping[str, Requirement] = {}
@@ -62,7 +64,7 @@ class Policy(ABC):
         return [(each.mean, each.var) for each in statistics]
 
 
-def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False) -> None:
+def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False, beams: Beams | None = None) -> None:
     """Limits and precision may differ."""
 
     def form(space: Any) -> Any:
@@ -71,6 +73,8 @@ def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False) -> None:
     trained = {"observation": form(policy.observation_space), "action": form(policy.action_space)}
     if clock:
         trained["observation"] = (trained["observation"][0] - 1,)
+    if beams and form(envs.observation_space) == (whole := trained["observation"] | {"scan": (beams.total,)}):
+        trained["observation"] = whole
     for kind, expected in trained.items():
         if (given := form(getattr(envs, f"{kind}_space"))) != expected:
             raise InputError(f"The policy was trained for the {kind}s {expected}, but this environment has {given}.")
@@ -112,9 +116,10 @@ class AgentPolicy(Policy):
         self.agent = agent_of(model)
         self.device, self._exploration = self.agent.policy.device, _Exploration(model)
         self._know(self.agent)
+        self.beams = self.agent.beams
 
     def start(self, envs: VecEnv, sample: bool) -> Tensor | None:
-        check_same_spaces(self.agent.policy, envs, self.agent.clock)
+        check_same_spaces(self.agent.policy, envs, self.agent.clock, self.beams)
         self.agent.policy.set_training_mode(False)
         self._send, self._sample = action_sender(self.agent.policy), sample
         return torch.zeros(envs.num_envs, 1, device=self.device) if self.agent.clock else None
@@ -122,6 +127,7 @@ class AgentPolicy(Policy):
     def act(self, observation: Observation, state: Tensor | None, starts: Tensor) -> tuple[Tensor, Tensor | None]:
         if self._sample and self._exploration.is_used:
             self._exploration.renew(starts)
+        observation = self.beams.thin(observation) if self.beams else observation
         network, clock = self.agent.policy, None if state is None else state * ~starts[:, None]
         actions = network._predict(channels_first(network, with_clock(observation, clock)), not self._sample)
         return self._send(actions), None if clock is None else clock + self.agent.action_repeat

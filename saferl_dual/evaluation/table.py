@@ -38,6 +38,10 @@ class Episodes:
         return self.rows[:, 1]
 
     @property
+    def goals(self) -> np.ndarray:
+        return self.rows[:, 2]
+
+    @property
     def cost(self) -> np.ndarray:
         """[E, K]"""
         return self.rows[:, 3:-3]
@@ -48,7 +52,7 @@ class Episodes:
 
     @property
     def mean_goals(self) -> float | None:
-        return float(self.rows[:, 2].mean()) if self.counts_goals else None
+        return float(self.goals.mean()) if self.counts_goals else None
 
     @property
     def moving_share(self) -> float | None:

@@ -44,6 +44,7 @@ class _IdleOrRandom(Policy):
 
     def __init__(self, like: Policy) -> None:
         self.action_repeat, self.device = like.action_repeat, like.device
+        self.beams = like.beams and like.beams._replace(used=(0,))
 
     def start(self, envs: VecEnv, sample: bool) -> None:
         space: Any = envs.action_space

@@ -10,6 +10,7 @@ import tomli_w
 from saferl_dual.dual import PI, Ascent, Multiplicative, Paced, Rule
 from saferl_dual.envs.engines import ENGINES
 from saferl_dual.envs.native import MAX_ENVS
+from saferl_dual.envs.navigation.settings import MAX_BEAMS, NAVIGATION, USUAL_ARRIVAL, Beams, Lidar, Robot, World
 from saferl_dual.envs.safety_gym.course import Course
 from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, horizon
 from saferl_dual.envs.seeds import MAX_EPISODES
@@ -22,8 +23,8 @@ from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo.augmented import USUAL_RANGE, check_range
-from saferl_dual.rl.requirement_sets import gathered
-from saferl_dual.rl.requirements import CONFIDENCE, KINDS, Requirement
+from saferl_dual.rl.requirement_sets import gathered, with_navigation
+from saferl_dual.rl.requirements import CONFIDENCE, KINDS, USUAL_DELTA, Requirement
 
 CONFIG_FORMAT = 1
 _MAX_STEPS = 10**12
@@ -55,6 +56,7 @@ class PolicyConfig:
     action_repeat: int = within(1, 1, MAX_ACTION_REPEAT)
     action_scale: tuple[float, ...] = within((), 1e-6, 1000)
     mirror: bool = False
+    beams: int | None = within(None, 2, MAX_BEAMS)
     features: dict[str, str] = field(default_factory=dict, metadata={"choices": tuple(TRANSFORMS)})
 
     def __post_init__(self) -> None:
@@ -180,6 +182,10 @@ class Config:
     engine: str | None = among(None, tuple(ENGINES))
     device: str = "auto"
     course: Course | None = None
+    robot: Robot | None = None
+    lidar: Lidar | None = None
+    world: World | None = None
+    arrival: float | None = within(None, 1e-5, 1 - 1e-5)
     requirements: dict[str, RequirementConfig] = field(default_factory=dict)
     policy: PolicyConfig = PolicyConfig()
     ppo: PPOConfig = PPOConfig()
@@ -188,6 +194,13 @@ class Config:
     certificate: CertificateConfig = CertificateConfig()
 
     def __post_init__(self) -> None:
+        for name in ("robot", "lidar", "world", "arrival") if self.task != NAVIGATION else ():
+            if getattr(self, name) is not None:
+                raise InputError(f'{name} is for task = "{NAVIGATION}", and the task is {self.task}. Leave it out.')
+        if self.task == NAVIGATION and (self.course or self.fail_on or self.augmented):
+            raise InputError("The navigation task takes no course or fail_on, and cannot be augmented.")
+        if self.task == NAVIGATION and "arrival" in self.requirements:
+            raise InputError("Arrival is always required. Set its share at the top of the config, as arrival = 0.95.")
         if self.min_return is not None and "return" in self.requirements:
             raise InputError('min_return is the requirement named "return". Give yours another name.')
         if self.augmented and self.penalty is not None:
@@ -221,7 +234,17 @@ class Config:
             named = {"cost": limit.build("cost", self.task)} | named
         if self.fail_on and self.delta is None and named:
             raise InputError(f'fail_on goes with delta. In a named requirement, set cost = "{self.fail_on}".')
-        return gathered(self.delta, target, named or None, self.certificate.confidence, self.fail_on or "cost")
+        delta = self.delta
+        if self.task == NAVIGATION:
+            delta = delta if self.has_bound else USUAL_DELTA
+            keepout = (delta or USUAL_DELTA) if self.world and self.world.keepout else None
+            named = with_navigation(named, self.arrival or USUAL_ARRIVAL, keepout)
+        return gathered(delta, target, named or None, self.certificate.confidence, self.fail_on or "cost")
+
+    @property
+    def beams(self) -> Beams | None:
+        """Those of the lidar that the policy reads."""
+        return self.lidar.thinned(self.policy.beams or self.lidar.beams) if self.lidar else None
 
     def to_toml(self) -> str:
         return tomli_w.dumps(asdict(self, dict_factory=without_none))

@@ -1,8 +1,9 @@
 """From a task or a TOML file to a complete config. Flags override the file, which overrides the recipe."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from glob import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,9 @@ from typing import Any
 import torch
 
 from saferl_dual.envs.engines import Engine, observation_slices, resolve
+from saferl_dual.envs.navigation.engine import NavigationEngine
+from saferl_dual.envs.navigation.settings import NAVIGATION, USUAL_ARRIVAL, Lidar, Robot, World
+from saferl_dual.envs.navigation.site import Site
 from saferl_dual.envs.safety_gym.course import Scenario, lay_out
 from saferl_dual.errors import InputError, check_choice, check_format
 from saferl_dual.hardware import has_bfloat16
@@ -22,6 +26,7 @@ from saferl_dual.stats.binomial import fewest_trials
 from saferl_dual.stats.verdicts import each_confidence
 
 _ANY_DEPTH = 10
+_MAP_SUFFIXES = (".yaml", ".yml")
 
 
 def load_config(task_or_path: str, **flags: Any) -> Config:
@@ -33,7 +38,43 @@ def read_settings(task_or_path: str | PathLike[str]) -> dict[str, Any]:
     path = Path(task_or_path)
     given: dict[str, Any] = read_toml(path) if path.suffix.lower() == ".toml" else {"task": str(task_or_path)}
     check_format(path, given.get("format"), CONFIG_FORMAT)
-    return given
+    return on_map({}, [str(path)]) if path.suffix.lower() in _MAP_SUFFIXES else with_paths_from(path.parent, given)
+
+
+def with_paths_from(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The maps' paths as seen from here. One path may stand for a list of one."""
+    world = given.get("world")
+    for key in ("maps", "keepout") if isinstance(world, dict) else ():
+        paths = [found] if isinstance(found := given["world"].get(key), str | PathLike) else found
+        if isinstance(paths, list | tuple) and all(isinstance(each, str | PathLike) for each in paths):
+            given = with_flags(given, **{f"world.{key}": [_path_from(folder, each) for each in paths]})
+    return dict(given)
+
+
+def _path_from(folder: Path, pattern: str | PathLike[str]) -> str:
+    """A bracket in the folder's name is no pattern."""
+    return str(path if (path := folder / pattern).exists() else Path(escape(str(folder))) / pattern)
+
+
+def on_map(settings: Mapping[str, Any], maps: Sequence[str] | None) -> dict[str, Any]:
+    return with_flags({"task": NAVIGATION, **settings}, **{"world.maps": list(maps)}) if maps else dict(settings)
+
+
+def describes_navigation(source: Any) -> bool:
+    is_file = isinstance(source, str | PathLike) and Path(source).suffix.lower() in (".toml", *_MAP_SUFFIXES)
+    return is_file or (isinstance(source, str) and source == NAVIGATION)
+
+
+def navigation_config(source: str | PathLike[str], **settings: Any) -> Config:
+    """From a config, a map or the task's name. It needs no bound."""
+    given = with_paths_from(Path(), with_flags(read_settings(source), **settings))
+    if (config := build(Config, {"penalty": 0.0} | given)).task != NAVIGATION:
+        raise InputError(f'{source} stands for an environment only if it has task = "{NAVIGATION}".')
+    return config
+
+
+def site_of(config: Config) -> Site:
+    return Site.read(config.robot or Robot(), config.lidar or Lidar(), config.world or World())
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
@@ -63,6 +104,10 @@ def with_flags(settings: Mapping[str, Any], **flags: Any) -> dict[str, Any]:
 
 def engine_of(config: Config, source: Any = None) -> Engine:
     """The one that trains. `source` is the factory or the environment that `config.task` only names."""
+    if config.task == NAVIGATION:
+        return NavigationEngine(NAVIGATION, site=site_of(config), least_arrival=config.arrival or USUAL_ARRIVAL).on(
+            config.engine
+        )
     return resolve(
         config.task if source is None else source,
         config.engine,
@@ -74,10 +119,10 @@ def engine_of(config: Config, source: Any = None) -> Engine:
 
 def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None, source: Any = None) -> Config:
     """`inherited` tables, those of a run that this one starts from, take the place of the recipe's."""
-    plain = build(Config, given)
+    plain = build(Config, given := with_paths_from(Path(), given))
     engine = engine_of(plain, source)
     device = engine.choose_device(plain.device)
-    if engine.is_suite:
+    if engine.is_built_in:
         recipe = suite_recipe(engine, rarest(plain.all_requirements), plain.augmented)
         if "features" in given.get("policy", {}):
             # The user's own features may have no mirror image.
@@ -118,7 +163,13 @@ def _with_every_choice_made(config: Config, engine: Engine, device: torch.device
     target = next(iter(requirements.values())).target if (config.delta, config.cost_limit) != (None, None) else None
     named = {name: replace(each, target=requirements[name].target) for name, each in config.requirements.items()}
     return replace(
-        config, engine=engine.name, device=str(device), target=target, requirements=named, certificate=certificate
+        config,
+        engine=engine.name,
+        device=str(device),
+        target=target,
+        arrival=engine.arrival,
+        requirements=named,
+        certificate=certificate,
     )
 
 
@@ -135,6 +186,8 @@ def _check_together(config: Config, engine: Engine) -> None:
             raise InputError(
                 f"certificate.episodes is {certificate.episodes}, but meeting {name} takes {needed} or more."
             )
+    if config.policy.beams and not config.lidar:
+        raise InputError(f"policy.beams is for the {NAVIGATION} task. Leave it out.")
     if config.course:
         lay_out(Scenario(config.task, config.course))
     parts = observation_slices(config.task)

@@ -1,9 +1,11 @@
 """From a config to a model."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor
@@ -17,12 +19,22 @@ from saferl_dual.envs.spaces import network_space
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import SensorFeatures, extractor_for
+from saferl_dual.rl.lidar_features import LidarFeatures
 from saferl_dual.rl.policy import ADAM, ScaledPolicy
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.ppo.augmented import AugmentedPPO, conditioned
 from saferl_dual.rl.symmetry import Mirror, make_symmetric
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
+
+
+def _lidar_kwargs(config: Config) -> dict[str, Any]:
+    robot, lidar, world, beams = config.robot, config.lidar, config.world, config.beams
+    assert robot and lidar and world and beams
+    angles = lidar.angles[list(beams.used)]
+    body = ((robot.corners - lidar.mount[:2]) @ [np.cos(angles), np.sin(angles)]).max(0) + robot.rounding
+    farthest = math.dist(world.start[:2], world.goal) if world.start and world.goal else world.goal_distance[1]
+    return {"body": body.tolist(), "size": robot.reach, "farthest": farthest}
 
 
 def _policy_kwargs(config: Config, space: spaces.Space) -> dict[str, Any]:
@@ -34,7 +46,9 @@ def _policy_kwargs(config: Config, space: spaces.Space) -> dict[str, Any]:
         "log_std_final": settings.log_std_final,
         "action_scale": settings.action_scale,
     }
-    if settings.features:
+    if config.beams:
+        kwargs |= {"features_extractor_class": LidarFeatures, "features_extractor_kwargs": _lidar_kwargs(config)}
+    elif settings.features:
         # In the observation's order, so that the order of a table's keys means nothing.
         parts = sorted((slices[name].start, slices[name].stop, how) for name, how in settings.features.items())
         kwargs |= {"features_extractor_class": SensorFeatures, "features_extractor_kwargs": {"parts": parts}}

@@ -43,7 +43,10 @@ def suite_recipe(engine: Engine, delta: float, augmented: bool = False) -> dict[
     features, parts = settings["policy"].get("features", {}), observation_slices(task)
     settings["policy"]["features"] = {name: transform for name, transform in features.items() if name in parts}
     # Rarer collisions take more experience to learn from.
-    longer = max(_AUGMENTED_STEPS if augmented else 1, (USUAL_DELTA / delta) ** 0.5)
+    longer = (
+        max(_AUGMENTED_STEPS if augmented else 1, (USUAL_DELTA / delta) ** settings.pop("growth", 0.5))
+        * engine.difficulty
+    )
     settings["steps"] = int(round(settings["steps"] * longer, -5))
     return settings
 

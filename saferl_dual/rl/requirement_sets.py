@@ -11,6 +11,7 @@ from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Chance, Require
 from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_REQUIREMENTS = 16
+NO_ARRIVAL = "no_arrival"
 
 
 def rarest(requirements: Mapping[str, Requirement]) -> float:
@@ -62,6 +63,16 @@ def gathered(
     return completed(
         {"collision": Chance(USUAL_DELTA if delta is None else delta, cost=cost, target=target)} | others, confidence
     )
+
+
+def with_navigation(named: Mapping[str, Requirement], arrival: float, keepout: float | None) -> dict[str, Requirement]:
+    """With those that a robot on a map always has, unless their costs are bounded already. Standing still fails."""
+    always = {"arrival": (round(1 - arrival, 10), NO_ARRIVAL), "keepout": (keepout, "keepout")}
+    costs = [each.cost for each in named.values()]
+    missing = {name: Chance(bound, cost=cost) for name, (bound, cost) in always.items() if bound and cost not in costs}
+    for name in missing.keys() & named.keys():
+        raise InputError(f'On the navigation task the requirement {name} has cost = "{always[name][1]}".')
+    return {**named, **missing}
 
 
 def delta_name(requirements: Mapping[str, Requirement]) -> str:

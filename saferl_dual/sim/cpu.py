@@ -1,13 +1,12 @@
 """Many worlds of one task, stepped together on the CPU's threads."""
 
 from collections.abc import Callable
-from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import config, njit, prange, set_num_threads
 
+from saferl_dual.sim.jit import cached_kernels
 from saferl_dual.sim.safety_gym.layout import try_layout
 from saferl_dual.sim.safety_gym.records import OUTCOME, WORLD, lasting_fields, pack
 from saferl_dual.sim.safety_gym.tasks import Task
@@ -18,12 +17,6 @@ _BLOCK = 16
 
 
 def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
-    """The CPU launchers.
-
-    Numba's disk cache watches only this file, but it also keys on closed-over values. Returning the digest of the
-    whole package therefore keeps a change to the physics from running stale code.
-    """
-
     @njit(cache=cache)
     def start_all(task: np.ndarray, worlds: np.ndarray, observations: np.ndarray) -> str:
         for i in range(len(worlds)):
@@ -59,12 +52,7 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
     return start_all, step_all, count_layouts
 
 
-_DIGEST = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()
-try:
-    _start_all, _step_all, _count_layouts = _kernels(_DIGEST, cache=True)
-except RuntimeError:
-    # Neither the install nor the user's cache folder can be written, so every process compiles anew.
-    _start_all, _step_all, _count_layouts = _kernels(_DIGEST, cache=False)
+_start_all, _step_all, _count_layouts = cached_kernels(_kernels)
 
 
 def placement_rate(task: Task, tries: int = 2000) -> float:

@@ -41,11 +41,24 @@ def step_all(
         step(task[0], worlds[a:b], actions[a:b], repeat, split, count, outcomes[a:b], observations[a:b], finals[a:b])
 
 
-def _field(records: Tensor, layout: np.dtype, name: str, kind: torch.dtype) -> Tensor:
+def field_of(records: Tensor, layout: np.dtype, name: str, kind: torch.dtype) -> Tensor:
     """A view of one field of records that are held as rows of bytes."""
     assert layout.fields
     start = layout.fields[name][1] // kind.itemsize
     return records.view(kind)[:, slice(start, start + layout[name].shape[0]) if layout[name].shape else start]
+
+
+def as_records(rows: Tensor, layout: np.dtype) -> Any:
+    return cuda.as_cuda_array(rows.flatten(), sync=False).view(layout)
+
+
+def launch(kernel: Any, device: torch.device, count: int, *arguments: Any) -> None:
+    """With a thread for each of `count` worlds."""
+    with torch.cuda.device(device), warnings.catch_warnings():
+        # A validation is small on purpose.
+        warnings.filterwarnings("ignore", ".*Grid size")
+        stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
+        kernel[-(-count // _THREADS), _THREADS, stream](*arguments)
 
 
 class CudaSimulator:
@@ -60,57 +73,52 @@ class CudaSimulator:
         self._observations = self._actions.new_zeros(count, task.observation_size)
         self._finals = torch.zeros_like(self._observations)
         kinds = {name: getattr(torch, OUTCOME[name].name) for name in OUTCOME.names or ()}
-        self._latest = {name: _field(self._outcomes, OUTCOME, name, kind) for name, kind in kinds.items()}
+        self._latest = {name: field_of(self._outcomes, OUTCOME, name, kind) for name, kind in kinds.items()}
         for name in ("part_cost", "part_clearance"):
-            self._latest[name] = _field(self._worlds, WORLD, name, torch.float32)
+            self._latest[name] = field_of(self._worlds, WORLD, name, torch.float32)
         self._latest |= {"observation": self._observations, "final_observation": self._finals}
 
         # numba adopts the context that torch has made current.
         with torch.cuda.device(device):
             records = ((self._task, TASK), (self._worlds, WORLD), (self._outcomes, OUTCOME))
-            self._records = [cuda.as_cuda_array(data.flatten(), sync=False).view(layout) for data, layout in records]
+            self._records = [as_records(data, layout) for data, layout in records]
             plain = (self._actions, self._observations, self._finals)
             self._arrays = [cuda.as_cuda_array(data, sync=False) for data in plain]
 
-    def _launch(self, kernel: Any, *arguments: Any) -> None:
-        with torch.cuda.device(self.device), warnings.catch_warnings():
-            # A validation is small on purpose.
-            warnings.filterwarnings("ignore", ".*Grid size")
-            stream = cuda.external_stream(torch.cuda.current_stream(self.device).cuda_stream)
-            kernel[-(-len(self._worlds) // _THREADS), _THREADS, stream](*arguments)
-
     def reset(self, seed: int) -> None:
         (task, worlds, _), (_, observations, _) = self._records, self._arrays
-        self._launch(start_all, task, worlds, np.uint64(seed), observations)
+        launch(start_all, self.device, len(self._worlds), task, worlds, np.uint64(seed), observations)
 
     def stagger(self) -> Tensor:
-        clocks = _field(self._worlds, WORLD, "clock", torch.int64)
+        clocks = field_of(self._worlds, WORLD, "clock", torch.int64)
         return clocks.copy_(torch.arange(len(clocks), device=self.device) * self.task.horizon // len(clocks)) > 0
 
     def step(self, actions: Tensor | np.ndarray, repeat: int = 1, split: bool = False) -> None:
         check_actions(actions, len(self._worlds))
         self._actions.copy_(torch.as_tensor(actions))
         (task, worlds, outcomes), (sent, observations, finals) = self._records, self._arrays
-        self._launch(step_all, task, worlds, sent, repeat, split, outcomes, observations, finals)
+        launch(
+            step_all, self.device, len(self._worlds), task, worlds, sent, repeat, split, outcomes, observations, finals
+        )
 
     def latest(self) -> dict[str, Tensor]:
         return self._latest
 
     @property
     def worlds(self) -> np.ndarray:
-        return _to_host(self._worlds).ravel().view(WORLD)
+        return to_host(self._worlds).ravel().view(WORLD)
 
     @property
     def outcomes(self) -> np.ndarray:
-        return _to_host(self._outcomes).ravel().view(OUTCOME)
+        return to_host(self._outcomes).ravel().view(OUTCOME)
 
     @property
     def observations(self) -> np.ndarray:
-        return _to_host(self._observations)
+        return to_host(self._observations)
 
     @property
     def final_observations(self) -> np.ndarray:
-        return _to_host(self._finals)
+        return to_host(self._finals)
 
     def state_dict(self) -> dict[str, np.ndarray]:
         return state_of(self.worlds, self.task, self.observations)
@@ -123,5 +131,5 @@ class CudaSimulator:
         self._observations.copy_(torch.from_numpy(state["observations"]))
 
 
-def _to_host(tensor: Tensor) -> np.ndarray:
+def to_host(tensor: Tensor) -> np.ndarray:
     return tensor.to("cpu", copy=True).numpy()

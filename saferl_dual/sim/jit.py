@@ -3,6 +3,9 @@
 They allocate nothing, raise nothing and use no global generator, so a CUDA kernel can call them as well.
 """
 
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from numba import njit
@@ -27,3 +30,17 @@ outlined = njit(**_OPTIONS)
 @portable
 def clip(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
+
+
+def cached_kernels(define: Callable[[str, bool], Any]) -> Any:
+    """`define` takes a digest of this package, and whether to cache on disk.
+
+    Numba's cache watches only a kernel's own file, but it also keys on closed-over values. A kernel that returns the
+    digest therefore never runs stale physics.
+    """
+    digest = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()
+    try:
+        return define(digest, True)
+    except RuntimeError:
+        # Neither the install nor the user's cache folder can be written, so every process compiles anew.
+        return define(digest, False)

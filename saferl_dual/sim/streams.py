@@ -10,12 +10,16 @@ _MIX_SECOND = np.uint64(0x94D049BB133111EB)
 
 
 @portable
-def _next_bits(world: Record) -> np.uint64:
-    world.stream += _INCREMENT
-    bits = world.stream
+def mixed(bits: np.uint64) -> np.uint64:
     bits = (bits ^ (bits >> np.uint64(30))) * _MIX_FIRST
     bits = (bits ^ (bits >> np.uint64(27))) * _MIX_SECOND
     return bits ^ (bits >> np.uint64(31))
+
+
+@portable
+def _next_bits(world: Record) -> np.uint64:
+    world.stream += _INCREMENT
+    return mixed(world.stream)
 
 
 @portable

@@ -18,8 +18,9 @@ METRICS = "metrics.csv"
 WEIGHTS = "weights.safetensors"
 CERTIFICATE = "certificate.json"
 CHECKPOINT = "checkpoint.safetensors"
+MAPS, KEEPOUT = "maps.safetensors", "keepout.safetensors"
 _DRAFTS = ".*.tmp"
-_FILES = (CONFIG, METRICS, WEIGHTS, CERTIFICATE)
+_FILES = (CONFIG, MAPS, KEEPOUT, METRICS, WEIGHTS, CERTIFICATE)
 
 
 def _checksum(path: Path) -> str:
@@ -52,8 +53,8 @@ class RunFolder:
 
     @classmethod
     @contextmanager
-    def create(cls, path: Path, seed: int, config: str, is_warm: bool = False) -> Iterator["RunFolder"]:
-        """Claim an unused folder. If the work fails with nothing learned yet, the folder is left as it was found."""
+    def create(cls, path: Path, seed: int, inputs: Mapping[str, bytes], is_warm: bool = False) -> Iterator["RunFolder"]:
+        """Claim an unused folder for a config and its maps. If the work fails with nothing learned, nothing is left."""
         manifest = {"format": RUN_FORMAT, "seed": seed, "warm_start": is_warm, "versions": versions(), "files": {}}
         run, existed = cls(path, manifest), path.exists()
         with ExitStack() as stack:
@@ -68,7 +69,9 @@ class RunFolder:
                 raise InputError(f"Cannot start a run in {path}: {error.strerror}. Choose another --out.") from error
             try:
                 run.seal()
-                run.write(CONFIG, config.encode())
+                for name, content in inputs.items():
+                    write_atomically(path / name, content)
+                run.seal(*inputs)
                 yield run
             except BaseException as error:
                 if not run.outlives(error):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,21 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from saferl_dual.envs.engines import Engine
 from saferl_dual.envs.factories import names_module
+from saferl_dual.envs.navigation.maps import packed
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.hardware import choose_device
 from saferl_dual.recipes.config import Config
+from saferl_dual.recipes.loading import with_paths_from
 from saferl_dual.recipes.models import build_policy
 from saferl_dual.recipes.schema import build, read_toml
 from saferl_dual.recipes.tuned import merged
 from saferl_dual.rl.controller import cost_critic_for
 from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
-from saferl_dual.storage.folder import CERTIFICATE, CONFIG, WEIGHTS, RunFolder
+from saferl_dual.storage.folder import CERTIFICATE, CONFIG, KEEPOUT, MAPS, WEIGHTS, RunFolder
 from saferl_dual.storage.spaces import describe_space, rebuild_space
 
 _WEIGHTS_FORMAT = 1
@@ -42,10 +46,19 @@ def pack_weights(model: LagrangianPPO, kept_steps: int | None = None) -> bytes:
     return save(tensors, {"saferl_dual": json.dumps(description)})
 
 
+def run_inputs(config: Config, engine: Engine) -> dict[str, bytes]:
+    """The config, and a copy of its maps, so that the run does not depend on files that may move or change."""
+    names: dict[str, Any] = {key: ({"maps": MAPS, "keepout": KEEPOUT}[key],) for key in engine.maps}
+    config = replace(config, world=replace(config.world, **names)) if config.world else config
+    return {names[key][0]: packed(maps) for key, maps in engine.maps.items()} | {CONFIG: config.to_toml().encode()}
+
+
 def read_config(run: RunFolder) -> Config:
     with run.reading(CONFIG) as path:
         # The earliest configs have no such key, and their runs left a Dict's parts as they came.
-        return build(Config, merged({"policy": {"extractor": "unscaled"}}, read_toml(path), depth=2))
+        return build(
+            Config, merged({"policy": {"extractor": "unscaled"}}, with_paths_from(run.path, read_toml(path)), depth=2)
+        )
 
 
 def read_certificate(run: RunFolder) -> dict[str, Any] | None:
@@ -87,7 +100,7 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
         observations, actions = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
         policy = build_policy(config, observations, actions)
         load_part(policy, "policy", tensors)
-    training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations)
+    training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations, config.beams)
     return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training)
 
 

@@ -9,25 +9,10 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from saferl_dual.envs.scenes import Moment, Shape
+from saferl_dual.viz.colours import COLOURS, FINER, FLOOR, INK, RED, SIDE, TRAIL
+from saferl_dual.viz.floor_plan import MapCanvas
 
-# In the order of drawing.
-_COLOURS = {
-    "circle": "#e3f2e6",
-    "goal": "#7fcf95",
-    "hazard": "#a9b8f0",
-    "wall": "#d9b310",
-    "button": "#f0a04b",
-    "pillar": "#6b7fb8",
-    "vase": "#5cc8d0",
-    "push_box": "#e3c84f",
-    "gremlin": "#9b59b6",
-    "robot": "#22303c",
-}
-_FLOOR, _INK, _TRAIL, _RED = "#f7f7f4", "#22303c", "#8a939b", "#e0301e"
-SIDE = 360
 _CAPTION = 22
-# Drawn larger and then reduced, which smooths the edges.
-_FINER = 2
 _TRAIL_MOMENTS = 60
 _MOST_FRAMES = 500
 _LARGEST_PICTURE = (640, 640)
@@ -42,12 +27,12 @@ class _Canvas:
         reach = np.array([each.radius + math.hypot(each.half_x, each.half_y) for each in shapes])[:, None]
         low, high = (places - reach).min(0), (places + reach).max(0)
         self._centre = (low + high) / 2
-        self._scale = 0.94 * SIDE * _FINER / (high - low).max()
+        self._scale = 0.94 * SIDE * FINER / (high - low).max()
         self._episode = episode
         self._path = [self._pixel(moment.view[0].x, moment.view[0].y) for moment in episode]
 
     def _pixel(self, x: float, y: float) -> tuple[float, float]:
-        middle = SIDE * _FINER / 2
+        middle = SIDE * FINER / 2
         return middle + (x - self._centre[0]) * self._scale, middle - (y - self._centre[1]) * self._scale
 
     def _outline(self, shape: Shape) -> list[tuple[float, float]]:
@@ -59,28 +44,32 @@ class _Canvas:
         return points
 
     def draw(self, now: int, whole_path: bool = False) -> Image.Image:
-        pen = ImageDraw.Draw(picture := Image.new("RGB", (SIDE * _FINER,) * 2, _FLOOR))
-        shapes = sorted(self._episode[now].view, key=lambda shape: list(_COLOURS).index(shape.kind))
+        pen = ImageDraw.Draw(picture := Image.new("RGB", (SIDE * FINER,) * 2, FLOOR))
+        shapes = sorted(self._episode[now].view, key=lambda shape: list(COLOURS).index(shape.kind))
         for shape in shapes:
             if shape.kind != "robot":
-                pen.polygon(self._outline(shape), _COLOURS[shape.kind])
+                pen.polygon(self._outline(shape), COLOURS[shape.kind])
         if whole_path:
             for goal in {each for moment in self._episode for each in moment.view if each.kind == "goal"}:
-                pen.polygon(self._outline(goal), outline=_COLOURS["goal"], width=_FINER)
+                pen.polygon(self._outline(goal), outline=COLOURS["goal"], width=FINER)
         end = len(self._path) if whole_path else now + 1
-        pen.line(self._path[0 if whole_path else max(0, now - _TRAIL_MOMENTS) : end], _TRAIL, 2 * _FINER, "curve")
+        pen.line(self._path[0 if whole_path else max(0, now - _TRAIL_MOMENTS) : end], TRAIL, 2 * FINER, "curve")
         for shape in shapes:
             if shape.kind == "robot":
-                pen.polygon(self._outline(shape), _RED if self._episode[now].cost else _COLOURS["robot"])
+                pen.polygon(self._outline(shape), RED if self._episode[now].cost else COLOURS["robot"])
         for (x, y), moment in zip(self._path[:end], self._episode, strict=False):
-            for slant in (-6 * _FINER, 6 * _FINER) if moment.cost else ():
-                pen.line([(x - 6 * _FINER, y - slant), (x + 6 * _FINER, y + slant)], _RED, 2 * _FINER)
-        return picture.reduce(_FINER)
+            for slant in (-6 * FINER, 6 * FINER) if moment.cost else ():
+                pen.line([(x - 6 * FINER, y - slant), (x + 6 * FINER, y + slant)], RED, 2 * FINER)
+        return picture.reduce(FINER)
+
+
+def _canvas(episode: Sequence[Moment]) -> _Canvas | MapCanvas:
+    return _Canvas(episode) if isinstance(episode[0].view, list) else MapCanvas(episode)
 
 
 def path_picture(episode: Sequence[Moment]) -> bytes:
     """A PNG of the arena at the start, every goal, the whole path, and a cross at each collision."""
-    _Canvas(episode).draw(0, whole_path=True).save(content := io.BytesIO(), "PNG", optimize=True)
+    _canvas(episode).draw(0, whole_path=True).save(content := io.BytesIO(), "PNG", optimize=True)
     return content.getvalue()
 
 
@@ -89,7 +78,7 @@ def frames(title: str, episode: Iterable[Moment], length: int) -> Iterator[Image
     stride, moments = math.ceil(length / _MOST_FRAMES), iter(episode)
     first = next(moments)
     whole = [] if isinstance(first.view, np.ndarray) else [first, *moments]
-    canvas, font = _Canvas(whole) if whole else None, ImageFont.load_default(13)
+    canvas, font = _canvas(whole) if whole else None, ImageFont.load_default(13)
     reward = cost = shown_cost = 0.0
     for now, moment in enumerate(whole[1:] or moments, 1):
         reward, cost = reward + moment.reward, cost + moment.cost
@@ -97,12 +86,12 @@ def frames(title: str, episode: Iterable[Moment], length: int) -> Iterator[Image
             continue
         picture = canvas.draw(now) if canvas else Image.fromarray(moment.view)
         picture.thumbnail(_LARGEST_PICTURE)
-        frame = Image.new("RGB", (max(SIDE, picture.width), picture.height + _CAPTION), _FLOOR)
+        frame = Image.new("RGB", (max(SIDE, picture.width), picture.height + _CAPTION), FLOOR)
         frame.paste(picture, ((frame.width - picture.width) // 2, _CAPTION))
         caption = f"{title}    return {reward:z.1f}    cost {cost:g}"
-        ImageDraw.Draw(frame).text((8, 4), caption, _RED if cost else _INK, font)
+        ImageDraw.Draw(frame).text((8, 4), caption, RED if cost else INK, font)
         if cost > shown_cost:
-            ImageDraw.Draw(frame).rectangle((0, 0, frame.width - 1, frame.height - 1), outline=_RED, width=3)
+            ImageDraw.Draw(frame).rectangle((0, 0, frame.width - 1, frame.height - 1), outline=RED, width=3)
         shown_cost = cost
         yield frame.quantize(palette=_palette(), dither=Image.Dither.NONE) if canvas else frame.quantize(128)
 
@@ -110,7 +99,7 @@ def frames(title: str, episode: Iterable[Moment], length: int) -> Iterator[Image
 @cache
 def _palette() -> Image.Image:
     """Each colour and its blends with the floor. With one palette, a frame stores only what has changed."""
-    floor, *colours = (np.array(ImageColor.getrgb(each)) for each in (_FLOOR, _TRAIL, _RED, *_COLOURS.values()))
+    floor, *colours = (np.array(ImageColor.getrgb(each)) for each in (FLOOR, TRAIL, RED, *COLOURS.values()))
     blends = [floor, *(floor + share * (each - floor) for each in colours for share in (0.25, 0.5, 0.75, 1))]
     palette = Image.new("P", (1, 1))
     palette.putpalette(np.array(blends).round().astype(np.uint8).tobytes())

@@ -95,7 +95,7 @@ def requirement_chart(
             right[0].set(title=f"λ of {name}", ylim=(0, None))
         for axes in (left, *right):
             _over_steps(axes, kept)
-        left.legend()
+        left.legend(frameon=True, edgecolor="none")
     return drawn
 
 

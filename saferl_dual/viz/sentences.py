@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from saferl_dual.evaluation.certificate import MIN_RETURN, Certificate
+from saferl_dual.rl.requirement_sets import NO_ARRIVAL
 from saferl_dual.stats.verdicts import TestResult
 
 
 def quantity(name: str, requirement: Mapping[str, Any]) -> str:
+    if requirement.get("cost") == NO_ARRIVAL:
+        name = "no arrival"
     if requirement["kind"] == "chance":
         return (
             f"P({name} over {requirement['budget']:g} in an episode)"
@@ -60,16 +63,26 @@ def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
         yield "That bound is approximate: a rare, large cost would defeat it. State a cost_range to make it valid."
 
 
+def _describe_measures(measures: Mapping[str, float]) -> Iterator[str]:
+    if measures:
+        time = f"Arriving takes {measures['seconds_to_arrive']:.3g} s. " if "seconds_to_arrive" in measures else ""
+        yield (
+            f"  {time}From one command to the next, the speed changes by {measures['speed_jitter']:.2g} m/s and the "
+            f"turn rate by {measures['turn_jitter']:.2g} rad/s."
+        )
+
+
 def describe_certificate(certificate: Certificate, with_warnings: bool = True) -> str:
     lines = [verdict_line(certificate.verdict, certificate.approximate)]
     lines += [f"  {line}" for name in certificate.constraints for line in _describe_finding(name, certificate)]
     goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
-    course = " on its own course" if certificate.course else ""
+    course = f" on {certificate.course.get('maps', 'its own course')}" if certificate.course else ""
     held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""
     others = {"Doing nothing": certificate.idle_return, "Acting at random": certificate.random_return}
     beside = "".join(f" {what} returns {value:.3g}." for what, value in others.items() if value is not None)
     lines += [
         f"  Mean return {certificate.mean_return:.4g}{goals}, mean cost {certificate.mean_cost:.3g}.{beside}",
+        *_describe_measures(certificate.measures),
         f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
         f"seed {certificate.seed}.",
     ]

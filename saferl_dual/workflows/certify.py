@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from saferl_dual.envs.engines import Engine, EnvSource, resolve
+from saferl_dual.envs.engines import Engine, EnvSource
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.errors import InputError, check_confidence
 from saferl_dual.evaluation.certificate import Certificate, Certification, check_same_task
 from saferl_dual.evaluation.comparison import Comparison, comparison_of
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_episodes
 from saferl_dual.evaluation.policies import Policy
-from saferl_dual.rl.requirement_sets import completed, rarest, with_delta
+from saferl_dual.rl.requirement_sets import completed, rarest, with_delta, with_navigation
 from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Requirement
 from saferl_dual.storage.files import check_new, write_output
+from saferl_dual.workflows.navigation import open_engine
 from saferl_dual.workflows.policies import open_policy
 
 File = str | PathLike[str]
@@ -51,7 +52,8 @@ def certify(
 
     :param model: an SB3 model or anything else with its `predict`; a torch module or the path of an ONNX file, which
         take a batch; a function, which takes one observation; or the path of a run.
-    :param make_env: whatever `LagrangianPPO` accepts. An environment that you have made is reset, and left open.
+    :param make_env: whatever `LagrangianPPO` or `make_navigation` accepts. One that you have made is reset, and left
+        open.
     :param delta: the bound on the chance of a collision; by default the model's own.
     :param episodes: by default max(10,000, 100/δ) on the native engine and 50/δ elsewhere. With `sequential`, the most.
     :param seed: chooses the episodes, from a range that training and validation don't use. By default it is drawn.
@@ -66,7 +68,7 @@ def certify(
     :param csv: a new file for the table of episodes.
     :param on_progress: called with the episodes finished and their total.
     """
-    policy, resolved = open_policy(model), resolve(make_env, engine, processes=processes)
+    policy, resolved = open_policy(model), open_engine(make_env, engine, processes=processes)
     _check_task(policy, make_env, resolved, transfer)
     chosen = requirements_for(policy, requirements, delta)
     plan = plan_certification(policy, resolved, chosen, episodes, seed, confidence, sequential, action_mode, min_return)
@@ -93,9 +95,9 @@ def compare(
 
     :param requirements: whose risks are compared; by default those of a or of b, or else the chance of any cost.
     """
-    policies, resolved = (open_policy(a), open_policy(b)), resolve(env, engine)
+    policies, resolved = (open_policy(a), open_policy(b)), open_engine(env, engine)
     chosen = completed(requirements) if requirements else policies[0].requirements or policies[1].requirements
-    chosen = chosen or with_delta({}, USUAL_DELTA)
+    chosen = _with_the_tasks_own(chosen or with_delta({}, USUAL_DELTA), resolved)
     check_confidence(confidence)
     episodes = resolved.certificate_episodes(rarest(chosen)) if episodes is None else episodes
     seed = secrets.randbits(32) if seed is None else seed
@@ -111,7 +113,7 @@ def compare(
 
 
 def _check_task(policy: Policy, source: EnvSource, engine: Engine, transfer: bool) -> None:
-    if isinstance(source, str) or engine.is_suite:
+    if isinstance(source, str) or engine.is_built_in:
         check_same_task(policy.task, engine.task, transfer, "transfer=True")
 
 
@@ -122,6 +124,13 @@ def requirements_for(
     if not (requirements := requirements if delta is None else with_delta(requirements, delta)):
         raise InputError("This policy has no δ of its own. Give one, as delta=0.05 or --delta 0.05.")
     return requirements
+
+
+def _with_the_tasks_own(requirements: Mapping[str, Requirement], engine: Engine) -> Mapping[str, Requirement]:
+    if engine.arrival is None:
+        return requirements
+    delta = requirements["collision"].bound if "collision" in requirements else USUAL_DELTA
+    return with_navigation(requirements, engine.arrival, delta if "keepout" in engine.maps else None)
 
 
 def plan_certification(
@@ -135,6 +144,7 @@ def plan_certification(
     action_mode: str,
     min_return: float | None,
 ) -> Certification:
+    requirements = _with_the_tasks_own(requirements, engine)
     episodes = engine.certificate_episodes(rarest(requirements), sequential) if episodes is None else episodes
     seed = secrets.randbits(32) if seed is None else seed
     settings = EvaluationSettings.of(engine, requirements, episodes, seed, Purpose.CERTIFICATE, action_mode)

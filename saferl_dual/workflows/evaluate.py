@@ -9,11 +9,12 @@ from saferl_dual.evaluation.certificate import Certification, check_same_task
 from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.policies import AgentPolicy
 from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import engine_of
+from saferl_dual.recipes.loading import describes_navigation, engine_of
 from saferl_dual.rl.requirement_sets import can_stop_early, rarest, with_delta
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.weights import read_agent, read_config, require_named
 from saferl_dual.workflows.certify import plan_certification
+from saferl_dual.workflows.navigation import moved
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ def prepare_evaluation(
     path: Path,
     *,
     env: str | None = None,
+    map: list[str] | None = None,
     transfer: bool = False,
     engine: str | None = None,
     delta: float | None = None,
@@ -52,12 +54,16 @@ def prepare_evaluation(
     """
     run = RunFolder.open(path)
     config = trained = read_config(run)
+    if map or describes_navigation(env):
+        config, env = moved(config, env, map), None
     require_named(config, env)
     check_same_task(config.task, env or config.task, transfer, "--transfer")
     settings, same_task = config.certificate, env in (None, config.task)
     seed = config.seed if seed is None else seed
     if not same_task:
-        config = replace(config, task=env or "", course=None, engine=None)
+        config = replace(
+            config, task=env or "", course=None, engine=None, robot=None, lidar=None, world=None, arrival=None
+        )
     if cost_limit not in (None, config.cost_limit):
         config = replace(config, cost_limit=cost_limit, target=None)
     if delta not in (None, config.delta) and not config.has_bound:

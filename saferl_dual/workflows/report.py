@@ -1,5 +1,6 @@
 """What the page of a run, or of a frontier, says."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -23,6 +24,7 @@ from saferl_dual.storage.weights import check_is_own, read_certificate, read_con
 from saferl_dual.viz.arena import path_picture
 from saferl_dual.viz.charts import calibration_chart, frontier_chart, learning_chart, requirement_chart
 from saferl_dual.viz.figures import to_png
+from saferl_dual.viz.floor_plan import whole_map
 from saferl_dual.viz.page import Section, render
 from saferl_dual.viz.sentences import claim, describe_certificate, frontier_table, point_name
 from saferl_dual.workflows.evaluate import prepare_evaluation
@@ -30,6 +32,7 @@ from saferl_dual.workflows.frontier import FRONTIER, read_frontier
 from saferl_dual.workflows.replay import failures, moments_of, numbered
 
 _PATHS = 3
+_MAP_PATHS, _MOST_MARKS, _MOST_MAPS = 40, 100, 4
 _MOST_FORECASTS = 4000
 
 
@@ -55,6 +58,7 @@ def _run_page(run: RunFolder, env: str | None) -> bytes:
         Section("Diagnoses", [*certificate.diagnoses, *certificate.warnings] or ["Nothing was found wrong."]),
         Section("Training", pictures=dict(_curves(run, config))),
         _calibration(run, config, env),
+        *([_on_the_map(run)] if config.world else []),
         _paths(run, config),
         Section("Config", code=(run.path / CONFIG).read_text(encoding="utf-8")),
         _versions(run),
@@ -102,11 +106,13 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
 
 def _paths(run: RunFolder, config: Config) -> Section:
     title = "Paths from above"
-    if not ENGINES[str(config.engine)].is_suite:
+    if not ENGINES[str(config.engine)].is_built_in:
         return Section(title, ["This environment's geometry is not known. `saferl-dual replay` shows its rendering."])
     try:
         # The fastest engine, since a failure can take thousands of episodes to find.
-        evaluation = prepare_evaluation(run.path, engine=resolve(config.task).name, device="cpu")
+        evaluation = prepare_evaluation(
+            run.path, engine=None if config.world else resolve(config.task).name, device="cpu"
+        )
     except InputError as error:
         return Section(title, [str(error)])
     if not (engine := evaluation.settings.engine).is_fast:
@@ -120,11 +126,34 @@ def _paths(run: RunFolder, config: Config) -> Section:
         caption = f"Episode {episode.number}: return {sum(each.reward for each in moments):.3g}, cost {episode.cost:g}"
         pictures[caption] = path_picture(moments)
     found = "and then the first that failed" if failed else f"with no failure among {evaluation.settings.episodes:,}"
-    legend = (
-        f"The first episodes on the {engine.name} engine, {found}. Red crosses are collisions. "
-        "Objects have the suite's colours, with goals green and hazards blue, and stand where they began."
+    legend = (f"The first episodes on the {engine.name} engine, {found}. Red crosses are collisions. ") + (
+        "Goals are green, and each picture has the last scan."
+        if config.world
+        else "Objects have the suite's colours, with goals green and hazards blue, and stand where they began."
     )
     return Section(title, [legend], pictures, small_pictures=True)
+
+
+def _on_the_map(run: RunFolder) -> Section:
+    evaluation = prepare_evaluation(run.path, device="cpu")
+    failed = failures(evaluation, _MOST_MARKS)
+    first = numbered(evaluation, range(min(_MAP_PATHS, evaluation.settings.episodes)))
+    arrived = [each for each in first if each.number not in {one.number for one in failed}]
+    by_map: dict[Any, tuple[list, list]] = defaultdict(lambda: ([], []))
+    for has_failed, episodes in enumerate((arrived, failed)):
+        for moments in (list(moments_of(evaluation, each)) for each in episodes):
+            by_map[moments[0].view.layout][has_failed].append(moments)
+    worst_first = sorted(by_map, key=lambda layout: -len(by_map[layout][1]))[:_MOST_MAPS]
+    legend = (
+        f"The first episodes are green, and {'the first ' * (len(failed) == _MOST_MARKS)}{len(failed)} of the "
+        "certificate's failures blue. A red cross is a collision, or where the robot entered a keep-out zone, and an "
+        "orange ring is where time ran out."
+    )
+    pictures = {
+        f"{place}. {each.map.name}: {len(by_map[each][1])} failures": whole_map(*by_map[each])
+        for place, each in enumerate(worst_first, 1)
+    }
+    return Section("Where it fails", [legend], pictures)
 
 
 def _versions(run: RunFolder) -> Section:

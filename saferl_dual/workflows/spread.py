@@ -59,7 +59,7 @@ class Spread:
 
     def __call__(self, policy: Policy, settings: EvaluationSettings) -> Tables:
         engine, contents, pieces = settings.engine, self.run.contents(), {}
-        if keeps := bool(self.keep) and engine.is_suite:
+        if keeps := bool(self.keep) and engine.is_built_in:
             code = [_PIECE_FORMAT, versions(), _own_code(), self.run.manifest["files"], policy.multipliers]
         elif self.keep:
             self.on_note("No piece is kept: a file that your environment imports or reads could change unseen.")

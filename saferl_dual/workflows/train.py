@@ -36,7 +36,7 @@ from saferl_dual.storage.checkpoint import Checkpointer, State, read_checkpoint
 from saferl_dual.storage.files import to_json, unused_folder, write_atomically
 from saferl_dual.storage.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, METRICS, WEIGHTS, RunFolder
 from saferl_dual.storage.metrics import MetricsWriter
-from saferl_dual.storage.weights import load_policy, pack_weights, read_agent, read_config, require_named
+from saferl_dual.storage.weights import load_policy, pack_weights, read_agent, read_config, require_named, run_inputs
 from saferl_dual.workflows.certify import certify
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.warm_start import WarmStart
@@ -98,7 +98,7 @@ def train(
 ) -> Run:
     """Do what `saferl-dual train` does: train with the task's recipe, keep the best checkpoint, and certify it once.
 
-    :param task: whatever `LagrangianPPO` accepts as its `env`; or a config, as the path of a TOML file or as a dict.
+    :param task: whatever `LagrangianPPO` accepts as its `env`; a config, as a TOML file's path or a dict; or a ROS map.
     :param out: a new or empty folder; by default one under runs/.
     :param resume: a run that was broken off. If it was not trained on an id, give its `task` again.
     :param init_from: a finished run, whose networks this one starts from. With `transfer` its task may be another.
@@ -123,8 +123,10 @@ def train(
         given = {"task": name_of(source), "engine": GymnasiumEngine.name}
     config = complete_config(_as_tables(with_flags(given, **settings)), start.inherited() if start else None, source)
     engine = engine_of(config, source)
+    for note in engine.notes():
+        callback.on_note(note)
     path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
-    with RunFolder.create(path, config.seed, config.to_toml(), is_warm=start is not None) as run:
+    with RunFolder.create(path, config.seed, run_inputs(config, engine), is_warm=start is not None) as run:
         if not engine.is_fast:
             refuse_fatal_faults(engine, [each.cost for each in config.all_requirements.values()])
         with _telling_how_to_resume(run, config, callback):
@@ -192,7 +194,7 @@ def _learn(
     start: WarmStart | None = None,
     saved: State | None = None,
 ) -> None:
-    settings, repeat = config.certificate, config.policy.action_repeat
+    settings, repeat, engine = config.certificate, config.policy.action_repeat, engine.reading(config.beams)
     done = saved["numbers"]["num_timesteps"] if saved else 0
     # Where episodes cannot be restored, a resumed run begins on seeds that it has not had.
     seed = first_seed(config.seed, Purpose.TRAINING, *[done] * bool(done))
@@ -200,12 +202,12 @@ def _learn(
         # The order of a sum depends on it.
         torch.set_num_threads(saved["threads"])
     with (
-        engine.open(config.ppo.n_envs, seed, repeat, config.policy.has_clock) as envs,
+        engine.in_training.open(config.ppo.n_envs, seed, repeat, config.policy.has_clock) as envs,
         closing(
             MetricsWriter(run.path / METRICS, config, callback.on_rollout, saved["metrics_bytes"] if saved else 0)
         ) as metrics,
     ):
-        seconds = _estimate_seconds(config, envs, done * repeat) if engine.is_suite and not engine.is_fast else None
+        seconds = _estimate_seconds(config, envs, done * repeat) if engine.is_built_in and not engine.is_fast else None
         model = build_model(config, envs)
         if (model.action_repeat, model.n_envs) != (repeat, config.ppo.n_envs):
             raise InputError(

@@ -3,15 +3,15 @@
 import tomllib
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
+from pathlib import Path
 from typing import Any
 
-from saferl_dual.envs.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.errors import InputError, unknown
 from saferl_dual.evaluation.actor import Disturbance
 from saferl_dual.evaluation.certificate import Certification
 from saferl_dual.evaluation.episodes import EvaluationSettings, opened
 from saferl_dual.recipes.config import Config, without_none
-from saferl_dual.recipes.loading import parse_setting, with_flags
+from saferl_dual.recipes.loading import engine_of, parse_setting, with_flags, with_paths_from
 from saferl_dual.recipes.schema import build
 from saferl_dual.stats.verdicts import each_confidence
 
@@ -40,19 +40,16 @@ def _changed(settings: EvaluationSettings, key: str, value: Any) -> EvaluationSe
     engine = settings.engine
     if key in _DISTURBANCES:
         return replace(settings, disturbance=Disturbance(**{key: value}))
-    if not engine.is_suite:
+    if not engine.is_built_in:
         return replace(settings, engine=engine.with_argument(key, value, _DISTURBANCES))
-    if not key.startswith("course."):
-        raise unknown(
-            "key to vary", key, _DISTURBANCES, f"Choose {', '.join(_DISTURBANCES)}, or a key such as course.extent."
-        )
-    given = {
-        "task": engine.task,
-        "penalty": 0.0,
-        "course": asdict(engine.course or Course(), dict_factory=without_none),
-    }
-    lay_out(Scenario(engine.task, course := build(Config, with_flags(given, **{key: value})).course))
-    return replace(settings, engine=replace(engine, course=course))
+    if key.partition(".")[0] not in engine.tables or "." not in key:
+        tables = " or ".join(f"[{name}]" for name in engine.tables)
+        raise unknown("key to vary", key, _DISTURBANCES, f"Choose {', '.join(_DISTURBANCES)}, or a key of {tables}.")
+    given: dict[str, Any] = {name: asdict(table, dict_factory=without_none) for name, table in engine.tables.items()}
+    given |= {"task": engine.task, "engine": engine.name, "penalty": 0.0, "arrival": engine.arrival}
+    return replace(
+        settings, engine=engine_of(build(Config, with_paths_from(Path(), with_flags(given, **{key: value}))))
+    )
 
 
 def varied(plan: Certification, conditions: Sequence[tuple[str, Any]]) -> list[Certification]:

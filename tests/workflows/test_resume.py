@@ -140,7 +140,7 @@ def test_a_finished_run_is_not_changed_and_keeps_its_settings(cli, run):
 
 def test_a_start_that_was_killed_at_once_leaves_a_usable_folder(tmp_path):
     (tmp_path / "run.json").write_text('{"format": 1, "files": {}}')
-    with RunFolder.create(tmp_path, 0, "task = 'any'") as run:
+    with RunFolder.create(tmp_path, 0, {"config.toml": b"task = 'any'"}) as run:
         assert run.has("config.toml")
 
 

@@ -1,0 +1,1 @@
+"""Your robot on your map: its settings, ROS maps, and the simulator as an environment."""

@@ -1,0 +1,1 @@
+"""A differential-drive robot with a lidar, on occupancy grids."""

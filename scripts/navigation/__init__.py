@@ -1,0 +1,1 @@
+"""Judges and baselines for the navigation task."""

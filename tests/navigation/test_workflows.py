@@ -1,0 +1,134 @@
+"""From a map to a certified graph that drives."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+from pytest import approx
+
+from examples.ros2_node import STOP, Pilot
+from saferl_dual import InputError, certify, export, make_navigation, train
+from saferl_dual.storage import checkpoint
+from saferl_dual.storage.metrics import MetricsWriter
+from tests.navigation.worlds import OFFICE, room, write_map
+from tests.workflows.test_resume import contents, fail_once
+
+COUNTS = {"episodes": 300, "validation_episodes": 50}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Its map is gone, as it may be for a user."""
+    folder = tmp_path_factory.mktemp("navigation")
+    (folder / "maps [1]").mkdir()
+    solid = room()
+    solid[35:45, 55:65] = True
+    write_map(folder / "maps [1]", solid)
+    config = folder / "maps [1]/robot.toml"
+    config.write_text('task = "navigation"\narrival = 0.8\nworld = { maps = "*.yaml", goal_distance = [1, 4] }')
+    run = train(config, delta=0.1, steps=400_000, certificate=COUNTS, out=folder / "run")
+    shutil.rmtree(config.parent)
+    export(run, folder / "policy.onnx")
+    return run, folder / "policy.onnx"
+
+
+def test_it_learns_to_arrive_and_the_run_repeats_its_certificate(trained, cli):
+    run, _ = trained
+    assert (run.certificate.verdict, list(run.certificate.constraints)) == ("met", ["collision", "arrival"])
+    assert 1 < run.certificate.measures["seconds_to_arrive"] < 8
+    assert 0 < run.certificate.measures["turn_jitter"] < 0.4
+    assert json.loads(cli("evaluate", run.path, "--json")[1]) | {"format": 1} == json.loads(
+        contents(run.path)["certificate.json"]
+    )
+
+
+def test_a_policy_is_certified_on_another_map_and_under_other_conditions(trained, cli, tmp_path):
+    run, graph = trained
+    ours, exported = (
+        json.loads(cli("evaluate", each, "--map", OFFICE, "--delta", 0.1, "--episodes", 1, "--json")[1])
+        for each in (run.path, graph)
+    )
+    assert (ours["course"]["maps"], list(exported["constraints"])) == ("office", ["collision", "arrival"])
+    words = ("--vary", "lidar.dropout=0,0.99", "--plot", tmp_path / "vary.png", "--json")
+    assert [each["verdict"] for each in json.loads(cli("evaluate", run.path, *words)[1])["certificates"]] == [
+        "met",
+        "not_met",
+    ]
+    with pytest.raises(InputError, match="scan of 181 beams"):
+        certify(run.policy, make_navigation(OFFICE, lidar={"beams": 90}))
+
+
+def test_standing_still_is_never_met():
+    certificate = certify(lambda _: np.zeros(2), make_navigation(OFFICE, world={"time_limit": 1}), 0.2, 50)
+    assert [each.verdict for each in certificate.constraints.values()] == ["met", "not_met"]
+
+
+def test_the_graph_acts_as_the_certified_policy_on_a_real_scans_special_values(trained):
+    run, path = trained
+    graph, observation = onnxruntime.InferenceSession(path), make_navigation(OFFICE).reset(seed=0)[0]
+    assert [(each.name, each.shape[1:]) for each in (*graph.get_inputs(), *graph.get_outputs())] == [
+        ("scan", [181]), ("goal", [2]), ("velocity", [2]), ("cmd_vel", [2])
+    ]  # fmt: skip
+    special = observation["scan"].copy()
+    special[[84, 90, 93, 96]], observation["scan"][[84, 90, 93, 96]] = (np.inf, np.nan, -np.inf, 40), (5, 5, 0, 5)
+    [[command]] = graph.run(None, {name: each[None] for name, each in (observation | {"scan": special}).items()})
+    assert command == approx(run.policy.predict(observation)[0], abs=1e-5)
+    env = make_navigation(run.path / "config.toml")
+    thin, whole = (certify(each, env, 0.1, 40, seed=3) for each in (run.policy, path))
+    assert thin.mean_return == approx(whole.mean_return, rel=1e-3)
+
+
+def test_the_ros_nodes_logic_follows_a_plan_with_another_scanner_and_stops_when_it_must(trained, tmp_path):
+    pilot, lidar = Pilot(trained[1]), {"beams": 720, "angle_min": 0.0, "angle_max": 6.27446}
+    env = make_navigation(
+        write_map(tmp_path, room(300)), lidar=lidar, world={"start": [1.0, 1.0, 2.0], "goal": [13.0, 3.0]}
+    )
+    observation, info = env.reset(seed=0)
+    while not (info.get("goals") or info.get("no_arrival")):
+        scan = SimpleNamespace(
+            ranges=observation["scan"], angle_min=0, angle_increment=np.pi / 360, range_min=0.1, range_max=5
+        )
+        points = (np.linspace(1 + 1j, 13 + 3j, 100) - complex(*info["pose"][:2])) * np.exp(-1j * info["pose"][2])
+        plan = np.stack([points.real, points.imag], 1)
+        observation, *_, info = env.step(pilot.command(scan, 0.05, plan, observation["velocity"]))
+    assert info["goals"] == 1
+    assert pilot.command(scan, 0.05, [2, 0], (0, 0)) != STOP
+    blind, narrow = (SimpleNamespace(**vars(scan) | {"ranges": each}) for each in ([0.0] * 720, scan.ranges[:100]))
+    for arguments in [
+        (scan, 0.5, [2, 0]),
+        (None, 0, [2, 0]),
+        (blind, 0, [2, 0]),
+        (narrow, 0, [2, 0]),
+        (scan, 0, [0.1, 0]),
+        (scan, 0, []),
+    ]:
+        assert pilot.command(*arguments, (0, 0)) == STOP
+
+
+def test_replay_and_report_draw_the_map(trained, cli, tmp_path):
+    assert cli("replay", trained[0].path, "--map", OFFICE, "--failures", 1, "--out", tmp_path / "a.gif")[0] == 0
+    assert Image.open(tmp_path / "a.gif").n_frames > 2
+    assert cli("report", trained[0].path, "--out", tmp_path / "a.html")[0] == 0
+    assert "1. floor: " in (tmp_path / "a.html").read_text()
+
+
+def test_a_resumed_run_is_an_unbroken_one(tmp_path, monkeypatch):
+    mask = write_map(tmp_path, np.ones((5, 5), bool), "mask")
+    settings = {
+        "delta": 0.5,
+        "steps": 20_000,
+        "certificate": COUNTS,
+        "world": {"keepout": mask, "people": 2, "time_limit": 2},
+    }
+    whole = train(OFFICE, out=tmp_path / "whole", **settings)
+    assert list(whole.certificate.constraints) == ["collision", "arrival", "keepout"]
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(checkpoint, "_MOST_SHARE", 1)
+    fail_once(monkeypatch, MetricsWriter, "write", 3, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train(OFFICE, out=tmp_path / "broken", **settings)
+    assert contents(train(resume=tmp_path / "broken").path) == contents(whole.path)

@@ -1,0 +1,18 @@
+import numpy as np
+from PIL import Image
+
+from tests.conftest import ROOT
+
+OFFICE = ROOT / "examples/office.yaml"
+
+
+def room(columns=120, rows=80):
+    return np.pad(np.zeros((rows - 2, columns - 2), bool), 1, constant_values=True)
+
+
+def write_map(folder, solid, name="floor", resolution=0.05, origin=(0, 0, 0)):
+    Image.fromarray(np.where(solid[::-1], 0, 254).astype(np.uint8)).save(folder / f"{name}.pgm")
+    (path := folder / f"{name}.yaml").write_text(
+        f"image: {name}.pgm\nresolution: {resolution}\norigin: {list(origin)}\n"
+    )
+    return path
