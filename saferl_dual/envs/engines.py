@@ -375,6 +375,8 @@ def resolve(source: EnvSource, name: str | None = None, course: Course | None = 
         able = [GymnasiumEngine(name_of(source), factory=source, processes=options.pop("processes", False), **options)]
     elif not isinstance(source, str):
         raise InputError(f"Expected an environment, its id, or a function that makes a new one, not {source!r}.")
+    elif source == NAVIGATION:
+        raise InputError("Give the navigation task to `train`, or make its environment with `make_navigation`.")
     elif source in TASKS or source in SAFETY_IDS:
         able = [
             kind(source, course) for kind, ids in ((NativeEngine, TASKS), (MujocoEngine, SAFETY_IDS)) if source in ids

@@ -53,9 +53,15 @@ def exact_rows(folder):
             yield seed, f"{mean_return:.4f}", f"{risk:.4f}", f"{optimum:.4f}", f"{floor:.4f}", f"{share:.0%}"
 
 
+def missing(folder):
+    names = [f"{each.__name__}_{run}" for each, *_ in TUNED + HELD_OUT for run in ("seed1", "seed2", "seed3", "stock")]
+    count = sum(not (folder / f"{name}.json").exists() for name in names)
+    return f"\n**{count} of the {len(names)} runs have not been made yet.**\n" * bool(count)
+
+
 def page(folder):
     exact = ("Seed", "Exact return", "Exact risk", "Optimum at the target", "Always sticking", "Share of the way")
-    return f"""{INTRODUCTION}
+    return f"""{INTRODUCTION}{missing(folder)}
 ## Used in tuning
 
 {table(COLUMNS, rows(folder, TUNED))}
