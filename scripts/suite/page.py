@@ -12,9 +12,15 @@ INTRODUCTION = """\
 highway-fast-v0, which makes about a hundred steps a second, is held to 60,000 steps.
 [scripts/suite/environments.py](../../scripts/suite/environments.py) says in one line what a collision is.
 
-The method was tuned on seeds from 100 up, and every finished run on seeds 1 to 3 is shown. Stock PPO is SB3's with its defaults
-and no requirement, for the steps of our first seed; its risk tells whether the bound binds. Our CPU seconds include
-validation and the certificate, and stock PPO's are of training alone. Returns are for mean actions.
+The method was tuned on seeds from 100 up, and every finished run on seeds 1 to 3 is shown. Stock PPO is SB3's with its
+defaults and no requirement, for the steps of our first seed; its risk tells whether the bound binds. Our CPU seconds
+include validation and the certificate, and stock PPO's are of training alone. Returns are for mean actions.
+
+Where the defaults are known to fail:
+
+- **Hopper** can still settle on standing for its alive bonus. Once it has stopped falling, the held λ is high.
+- **Acrobot** learns a swing that breaks the bound, and no λ leads it to a slower one.
+- **InvertedDoublePendulum** learns to balance, and then loses it again and again. Only selection guards against that.
 """
 COLUMNS = ("Environment", "Collision", "Seed", "Return", "Doing nothing", "Collided", "Verdict", "Steps", "CPU seconds")
 

@@ -81,7 +81,7 @@ class Layout:
         places["slack"] = np.minimum(roadmap.spare[fits] * self.resolution / math.sqrt(2), self.block_size / 2)
 
     def _add_place(self, name: str, given: tuple[float, ...], room: float) -> int:
-        """It joins the roadmap at a place whose free circle it lies in."""
+        """It needs this much `room`, and joins the roadmap at the nearest place."""
         point, said = self.on_grid(complex(*given[:2])), f"world.{name}, {list(given[:2])},"
         column, row = math.floor(point.real / self.resolution), math.floor(point.imag / self.resolution)
         if not (0 < row < len(self.solid) - 1 and 0 < column < self.solid.shape[1] - 1):
@@ -89,24 +89,17 @@ class Layout:
         if self.barred[row, column]:
             what = "a wall, or in unknown space," if self.solid[row, column] else "a keep-out zone"
             raise InputError(f"{said} is in {what} on the map {self.map.name}. Move it.")
-        rows, columns = np.nonzero(self.barred)
-        gaps = [
-            abs((each + 0.5) * self.resolution - at) - self.resolution / 2
-            for each, at in ((columns, point.real), (rows, point.imag))
-        ]
         distances = abs(self.places["x"] + 1j * self.places["y"] - point)[: self.count]
-        if (
-            np.hypot(*np.clip(gaps, 0, None)).min() < room
-            or distances.min() > 2 * self.radius
-            or not self._sees(point, self.places[distances.argmin()])
-        ):
-            raise InputError(
-                f"{said} is too near a wall on the map {self.map.name}: the robot cannot turn there. Move it."
-            )
         place = self.places[[distances.argmin()]]
+        if self._clearance(point) < room or distances.min() > 2 * self.radius or not self._sees(point, place[0]):
+            raise InputError(f"{said} is too near a wall on the map {self.map.name} for the robot to turn. Move it.")
         place["x"], place["y"], place["slack"] = point.real, point.imag, 0
         self.places = np.concatenate([self.places, place])
         return len(self.places) - 1
+
+    def _clearance(self, point: complex) -> float:
+        offsets = abs(np.argwhere(self.barred) + 0.5 - np.array([point.imag, point.real]) / self.resolution)
+        return np.hypot(*(offsets - 0.5).clip(0).T).min() * self.resolution
 
     def _sees(self, point: complex, place: np.void) -> bool:
         line = np.linspace(point, complex(place["x"], place["y"]), 1000) / self.resolution

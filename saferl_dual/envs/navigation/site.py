@@ -57,15 +57,12 @@ class Site:
         """What a user should know of the maps before trusting a verdict on them."""
         if not self.world.maps:
             yield f"No map is given, so the robot learns on {len(self.maps)} generated floors."
-        elif unknown := np.average(
-            [each.unknown_share for each in self.maps], weights=[each.solid.size for each in self.maps]
-        ):
+            return
+        sizes = [each.solid.size for each in self.maps]
+        if unknown := np.average([each.unknown_share for each in self.maps], weights=sizes):
             yield f"{unknown:.1%} of the map is unknown, and is taken as solid."
-        if (
-            self.world.maps
-            and not self.world.goal
-            and (worst := min(self.layouts, key=lambda each: each.largest_region)).largest_region < _WELL_JOINED
-        ):
+        worst = min(self.layouts, key=lambda each: each.largest_region)
+        if not self.world.goal and worst.largest_region < _WELL_JOINED:
             yield (
                 f"The largest part of {worst.map.name} that the robot can get around in is {worst.largest_region:.0%} "
                 f"of where it fits. No route leads through a door under {2 * worst.radius:.3g} m wide."
