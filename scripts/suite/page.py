@@ -20,6 +20,7 @@ Where the defaults are known to fail:
 
 - **Hopper** can still settle on standing for its alive bonus. Once it has stopped falling, the held λ is high.
 - **Acrobot** learns a swing that breaks the bound, and no λ leads it to a slower one.
+- Where the bound binds and training is short, λ still swings at the end, so the last iterate can be just over δ.
 - **InvertedDoublePendulum** learns to balance, and then loses it again and again. Only selection guards against that.
 """
 COLUMNS = ("Environment", "Collision", "Seed", "Return", "Doing nothing", "Collided", "Verdict", "Steps", "CPU seconds")
