@@ -213,9 +213,23 @@ class Engine(ABC):
         return ()
 
 
-class NativeEngine(Engine):
-    name, is_fast = "native", True
-    episodes_a_minute, _validation_count = 100_000, 200
+class CompiledEngine(Engine):
+    """One of this package's own simulators."""
+
+    name, is_fast, episodes_a_minute = "native", True, 100_000
+
+    def choose_device(self, device: torch.device | str) -> torch.device:
+        """The simulator goes to the GPU too, which takes the cuda extra."""
+        if (chosen := choose_device(device)) != CPU and (advice := missing_cuda_extra()):
+            if str(device) != "auto":
+                raise InputError(advice)
+            warnings.warn(f"Using the CPU. {advice}", stacklevel=1)
+            return CPU
+        return chosen
+
+
+class NativeEngine(CompiledEngine):
+    _validation_count = 200
 
     def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
         return NativeVecEnv(Scenario(self.task, self.course, clock), count, action_repeat=action_repeat)
@@ -227,15 +241,6 @@ class NativeEngine(Engine):
             Scenario(self.task, self.course), 1, seed=seed, action_repeat=action_repeat, cost_parts=True
         )
         return scenes.native_moments(envs, signals, actions)
-
-    def choose_device(self, device: torch.device | str) -> torch.device:
-        """The simulator goes to the GPU too, which takes the cuda extra."""
-        if (chosen := choose_device(device)) != CPU and (advice := missing_cuda_extra()):
-            if str(device) != "auto":
-                raise InputError(advice)
-            warnings.warn(f"Using the CPU. {advice}", stacklevel=1)
-            return CPU
-        return chosen
 
     @property
     def judge(self) -> str:

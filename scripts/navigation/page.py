@@ -2,7 +2,7 @@
 
 import json
 
-from scripts.suite.page import table
+from scripts.result_tables import table
 
 INTRODUCTION = """\
 # A robot on a map
@@ -73,14 +73,18 @@ def page(folder):
 BARN's rows are on the worlds that were not trained on.
 
 {table(("Task", "Seed", *JUDGED, "Time on cores", "Stock steps"), main_rows(folder))}
+
 ## The depot policies' ONNX graphs in ir-sim
 
 {table(("Seed", "Episodes", "Arrived", "Collided", "Timed out"), in_irsim)}
+
 ## Trained with no map, and certified on one
 
 {table(("Map", "Seed", *JUDGED), moved)}
+
 ## The simulator
 
 Steps a second on depot, on one core, with the 61 beams that a policy reads.
 
-{table(("Native", "ir-sim", "Ratio"), speed)}"""
+{table(("Native", "ir-sim", "Ratio"), speed)}
+"""

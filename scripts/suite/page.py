@@ -2,6 +2,7 @@
 
 import json
 
+from scripts.result_tables import table
 from scripts.suite.environments import HELD_OUT, TUNED
 
 INTRODUCTION = """\
@@ -32,10 +33,6 @@ def runs(folder, name):
             path.stem.rpartition("_")[2].replace("seed", "").replace("stock", "stock PPO"),
             json.loads(path.read_text()),
         )
-
-
-def table(columns, rows):
-    return "".join(f"| {' | '.join(row)} |\n" for row in (columns, ["---"] * len(columns), *rows))
 
 
 def number(value):
@@ -72,12 +69,15 @@ def page(folder):
 ## Used in tuning
 
 {table(COLUMNS, rows(folder, TUNED))}
+
 ## Kept out of tuning
 
 {table(COLUMNS, rows(folder, HELD_OUT))}
+
 ## Against the exact optimum
 
 Blackjack is solved by dynamic programming. Its returns are below 0, so the share is of the way from always sticking to
 the best return at the risk that training aims for.
 
-{table(exact, exact_rows(folder))}"""
+{table(exact, exact_rows(folder))}
+"""

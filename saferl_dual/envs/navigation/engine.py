@@ -10,7 +10,7 @@ import torch
 from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual.envs.adapters import as_vec_env
-from saferl_dual.envs.engines import Engine, NativeEngine, resolve
+from saferl_dual.envs.engines import CompiledEngine, Engine, resolve
 from saferl_dual.envs.navigation.env import NavigationBatch, NavigationEnv
 from saferl_dual.envs.navigation.layout import Layout
 from saferl_dual.envs.navigation.maps import Map
@@ -37,7 +37,7 @@ class Snapshot(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class NavigationEngine(NativeEngine):
+class NavigationEngine(CompiledEngine):
     _validation_count = 40
 
     site: Site = field(kw_only=True)
@@ -123,14 +123,6 @@ class NavigationEngine(NativeEngine):
 
     def notes(self) -> Sequence[str]:
         return list(self.site.notes())
-
-    @property
-    def judge(self) -> str:
-        return self.name
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return ()
 
 
 def _snapshot(env: NavigationEnv, scan: np.ndarray) -> Snapshot:
