@@ -10,7 +10,7 @@ import torch
 from saferl_dual.errors import InputError, unknown
 
 CPU = torch.device("cpu")
-CORES_VARIABLE = "_SAFERL_DUAL_CORES"
+CORES_VARIABLE, GPU_JOBS_VARIABLE = "_SAFERL_DUAL_CORES", "_SAFERL_DUAL_JOBS_ON_GPU"
 
 
 def choose_device(device: torch.device | str) -> torch.device:
@@ -26,6 +26,13 @@ def choose_device(device: torch.device | str) -> torch.device:
     if index and int(index) >= torch.cuda.device_count():
         raise InputError(f"There is no GPU {device}: torch finds {torch.cuda.device_count()}, numbered from 0.")
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def gpus_for(device: str) -> list[int]:
+    """Those that jobs on this device may be spread over."""
+    if (chosen := choose_device(device)) == CPU:
+        return []
+    return [chosen.index] if ":" in device else list(range(torch.cuda.device_count()))
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -46,9 +53,9 @@ def usable_cores() -> int:
 
 
 def memory_of(device: torch.device) -> float:
-    """In bytes: the GPU's, or the machine's, or its container's."""
+    """In bytes: this job's share of the GPU's, or the machine's, or its container's."""
     if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
+        return torch.cuda.get_device_properties(device).total_memory / int(os.environ.get(GPU_JOBS_VARIABLE, 1))
     limits = [float("inf")]
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))

@@ -1,8 +1,7 @@
-"""On a real GPU: parity with the CPU, a whole `train`, and the speed. Run it through scripts/gpu-check."""
+"""On a real GPU: both simulators against the CPU, CUDA graphs, whole trainings, and the speed."""
 
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -10,9 +9,11 @@ import numpy as np
 import torch
 
 from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.navigation.env import NavigationBatch
 from saferl_dual.errors import InputError
-from saferl_dual.recipes.loading import load_config
-from saferl_dual.rl.ppo import algorithm as ppo
+from saferl_dual.hardware import CPU
+from saferl_dual.recipes.loading import engine_of, load_config, navigation_config, site_of
+from saferl_dual.recipes.models import build_model
 from saferl_dual.sim.cpu import Simulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.storage.files import to_json, versions, write_atomically
@@ -21,6 +22,7 @@ from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.train import train
 
 TARGET_RATE = 20e6
+ROBOT = str(Path(__file__).parents[1] / "configs/robot.toml")
 # The two round differently, and now and then that tips a contact or a threshold.
 TOLERANCE, AGREEING_SHARE = 1e-5, 0.999
 
@@ -49,47 +51,93 @@ def parity(device, worlds=256, decisions=60):
     return {"passed": min(shares.values()) >= AGREEING_SHARE, "agreeing": shares}
 
 
-def no_waiting(device):
-    """torch raises if anything in a rollout or an update waits for the GPU."""
+def navigation_parity(device, robots=1024, decisions=200):
+    """Likewise, among clutter and people, with delay, slip and noise."""
+    site, rng, agreed = site_of(navigation_config(ROBOT)), np.random.default_rng(0), []
+    cpu, gpu = NavigationBatch(site, robots, is_varied=True), NavigationBatch(site, robots, is_varied=True)
+    gpu.configure(["cost"], device)
 
-    def strictly(function, *arguments):
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            return function(*arguments)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
+    def compare():
+        for name in ("outcomes", "observations"):
+            errors = torch.as_tensor(getattr(gpu.simulator, name)).to(CPU).numpy() - getattr(cpu.simulator, name)
+            agreed.append(np.abs(errors).max(1) < TOLERANCE)
 
-    model = bench.default_model(str(device), n_envs=512, batch_size=1024).learn(1)
-    usual = model._collect, ppo.ppo_update
-    model._collect, ppo.ppo_update = (partial(strictly, function) for function in usual)
-    try:
-        model.learn(1, reset_num_timesteps=False)
-    finally:
-        model._collect, ppo.ppo_update = usual
-    return {"passed": True}
+    cpu.reset(0)
+    gpu.reset(0)
+    compare()
+    for _ in range(decisions):
+        actions = rng.uniform((0, -1), 1, (robots, 2)).astype(np.float32)
+        gpu.load_state_dict(cpu.state_dict())
+        cpu.step(actions)
+        gpu.step(actions)
+        compare()
+    return {"passed": bool(np.mean(agreed) >= AGREEING_SHARE), "agreeing": float(np.mean(agreed))}
+
+
+def model_for(task, device, **flags):
+    config = load_config(task, delta=0.05, device=str(device), **flags)
+    engine = engine_of(config).reading(config.beams).in_training
+    return build_model(config, engine.make(config.ppo.n_envs, 0, config.policy.action_repeat))
+
+
+def without_graphs(model):
+    model.env.batched.is_capturable = False
+    return model
+
+
+def graphs(device):
+    """The greatest difference in a weight, after the same training with CUDA graphs and without."""
+    differences = {}
+    for name, task in (("safety_gym", bench.TASK), ("navigation", ROBOT)):
+        weights = []
+        for change in (without_graphs, lambda model: model):
+            model = change(model_for(task, device, **{"ppo.n_envs": 1024}))
+            model.learn(20 * model.n_envs * model.n_steps)
+            weights.append(torch.nn.utils.parameters_to_vector(model.networks.parameters()))
+        differences[name] = (weights[0] - weights[1]).abs().max().item()
+    return {"passed": max(differences.values()) < TOLERANCE, "differences": differences}
 
 
 def speed(device):
-    works = {"gpu": bench.native_training(str(device)), "cpu": bench.native_training("cpu")}
-    rates = bench.rates_in_turn(works, 2)
-    return {"passed": rates["gpu"] > rates["cpu"], "decisions_a_second": rates, "target_on_an_h100": TARGET_RATE}
+    """Decisions a second with each default recipe, learning included."""
+    rates = {}
+    for name, task in (("safety_gym", bench.TASK), ("navigation", ROBOT)):
+        models = {
+            "gpu": model_for(task, device),
+            "gpu_without_graphs": without_graphs(model_for(task, device)),
+            "cpu": model_for(task, "cpu"),
+        }
+        works = {key: bench.learning(model, rollouts=10) for key, model in models.items()}
+        bench.rates_in_turn(works, 1)
+        rates[name] = bench.rates_in_turn(works, 2)
+    passed = all(each["gpu"] > each["cpu"] for each in rates.values())
+    return {"passed": passed, "decisions_a_second": rates, "target_on_an_h100": TARGET_RATE}
 
 
-def training(device, **flags):
+def training(device, task=bench.TASK, least_return=22.5, **flags):
     """The default run on the GPU, which is then certified on the CPU too."""
     with tempfile.TemporaryDirectory() as scratch:
-        config = load_config(bench.TASK, delta=0.05, seed=1, device=str(device), **flags)
+        config = load_config(task, seed=1, device=str(device), **flags)
         run, began = Path(scratch, "run"), perf_counter()
-        on_gpu = train(bench.TASK, delta=0.05, seed=1, device=str(device), out=run, **flags).certificate
+        on_gpu = train(task, seed=1, device=str(device), out=run, **flags).certificate
         seconds, on_cpu = perf_counter() - began, prepare_evaluation(run, device="cpu").plan.run()[0]
     return {
-        "passed": all(each.verdict == "met" and each.mean_return >= 22.5 for each in (on_gpu, on_cpu)),
+        "passed": all(each.verdict == "met" and each.mean_return >= least_return for each in (on_gpu, on_cpu)),
         "environments": config.ppo.n_envs,
         "steps": config.steps,
         "train_seconds": seconds,
         "gpu": on_gpu.to_dict(),
         "cpu": on_cpu.to_dict(),
     }
+
+
+def safety_gym_training(device):
+    return training(device, delta=0.05)
+
+
+def navigation_training(device):
+    """Arrival is one of its requirements."""
+    return training(device, ROBOT, least_return=0)
 
 
 def main(folder="results"):
@@ -100,7 +148,7 @@ def main(folder="results"):
     path = Path(folder, "gpu.json")
     path.parent.mkdir(parents=True, exist_ok=True)
     report = {"gpu": torch.cuda.get_device_name(device), "machine": bench.machine(), "versions": versions()}
-    checks = (parity, speed, training, no_waiting)
+    checks = (parity, navigation_parity, graphs, speed, safety_gym_training, navigation_training)
     for check in checks:
         began = perf_counter()
         report[check.__name__] = check(device) | {"seconds": round(perf_counter() - began, 1)}

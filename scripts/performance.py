@@ -18,7 +18,6 @@ import torch
 from stable_baselines3 import PPO
 
 from saferl_dual.recipes.loading import load_config
-from saferl_dual.rl.ppo import algorithm as ppo
 from saferl_dual.rl.rollout import training_bytes
 from saferl_dual.storage.checkpoint import Checkpointer
 from saferl_dual.workflows import bench
@@ -63,20 +62,20 @@ def breakdown():
         timed(model.env.simulator, "step"),
         timed(model, "_collect"),
         timed(model, "_estimate_advantages"),
-        timed(ppo, "ppo_update"),
+        timed(model, "train"),
     ):
         model.learn(decisions)
     parts = {
         "simulator": spent["step"],
         "features, actor and storing": spent["_collect"] - spent["step"],
         "critics and advantages": spent["_estimate_advantages"],
-        "update": spent["ppo_update"],
+        "update": spent["train"],
     }
     parts["episode accounting, λ and logging"] = spent["learn"] - sum(parts.values())
     kinds = {"float32": torch.float32} | ({"bfloat16": torch.bfloat16} if model.bfloat16 else {})
     return {
         "microseconds": {name: 1e6 * seconds / model.num_timesteps for name, seconds in parts.items()},
-        "update_flops": update_flops(model) * model.num_timesteps / spent["ppo_update"],
+        "update_flops": update_flops(model) * model.num_timesteps / spent["train"],
         "peak_flops": bench.rates_in_turn({name: multiplying(kind) for name, kind in kinds.items()}, 10),
     }
 

@@ -91,7 +91,7 @@ def evaluate(arguments: Namespace) -> tuple[str, int]:
             evaluation = _prepared(arguments, "episodes", "sequential", "confidence", "min_return")
             plan, has_bound = evaluation.plan, evaluation.config.has_bound
             if given(arguments, "ray", "jobs", "keep"):
-                source = Spread(evaluation.run, workers, arguments.keep, display.on_note)
+                source = Spread(evaluation.run, workers, arguments.keep, display.on_note, arguments.device or "auto")
         else:
             plan, has_bound = _plan_elsewhere(arguments), True
         if not conditions:

@@ -63,6 +63,12 @@ class CheckedEnv:
         self._absent = torch.full((count,), math.nan, device=device)
         self._nowhere = torch.zeros(count, dtype=torch.bool, device=device)
 
+    @property
+    def is_capturable(self) -> bool:
+        """Whether its steps can be recorded as a CUDA graph."""
+        is_there = self.device.type == "cuda" and torch.device(self.env.device) == self.device
+        return is_there and self.env.is_capturable and not self._has_functions
+
     @torch.no_grad()
     def reset(self, seed: int) -> Observation:
         return self._begin(self.env.reset(seed))

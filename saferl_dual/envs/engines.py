@@ -29,7 +29,7 @@ from saferl_dual.envs.factories import (
     rendering,
 )
 from saferl_dual.envs.generators import reseed
-from saferl_dual.envs.native import MAX_ENVS, NativeEnv, NativeVecEnv, missing_cuda_extra
+from saferl_dual.envs.native import MAX_ENVS, NativeEnv, NativeVecEnv, gpu_fault
 from saferl_dual.envs.navigation.maps import Map
 from saferl_dual.envs.navigation.settings import NAVIGATION, Beams
 from saferl_dual.envs.pool import EnvPool
@@ -220,7 +220,7 @@ class CompiledEngine(Engine):
 
     def choose_device(self, device: torch.device | str) -> torch.device:
         """The simulator goes to the GPU too, which takes the cuda extra."""
-        if (chosen := choose_device(device)) != CPU and (advice := missing_cuda_extra()):
+        if advice := gpu_fault(chosen := choose_device(device)):
             if str(device) != "auto":
                 raise InputError(advice)
             warnings.warn(f"Using the CPU. {advice}", stacklevel=1)

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +31,21 @@ if TYPE_CHECKING:
 MAX_ENVS = 2**24
 
 
-def missing_cuda_extra() -> str:
-    """How to get the cuda extra, or nothing if it is there."""
-    if find_spec("numba_cuda"):
+@cache
+def gpu_fault(device: torch.device) -> str:
+    """Why the native simulators cannot run on this device, or nothing if they can."""
+    if device.type == "cpu":
         return ""
-    major = (torch.version.cuda or "13").partition(".")[0]
-    return f'The native simulator needs the cuda extra to run on the GPU:\n  pip install "numba-cuda[cu{major}]"'
+    install = f'  pip install "numba-cuda[cu{(torch.version.cuda or "13").partition(".")[0]}]"'
+    if not find_spec("numba_cuda"):
+        return f"The native simulator needs the cuda extra to run on the GPU:\n{install}"
+    try:
+        from saferl_dual.sim.gpu import try_kernel
+
+        try_kernel(device)
+    except Exception as error:
+        return f"numba-cuda cannot run a kernel on {device} ({error!r}). Get the build that suits torch:\n{install} -U"
+    return ""
 
 
 def share_threads() -> None:
@@ -47,7 +57,7 @@ def share_threads() -> None:
 class NativeEnv(BatchedEnv):
     """Its steps are views of the simulator's own arrays. With `cost_parts`, the cost is also counted by its parts."""
 
-    seeds_each_episode = True
+    seeds_each_episode = is_capturable = True
     simulator: "Simulator | CudaSimulator"
 
     def __init__(self, scenario: Scenario, num_envs: int, action_repeat: int, cost_parts: bool) -> None:
@@ -74,7 +84,7 @@ class NativeEnv(BatchedEnv):
                 f"cost of {self.scenario}:", name.removeprefix("cost_"), ["cost", *self.simulator.task.cost_parts]
             )
             self.cost_parts = True
-        self.move_to(CPU if missing_cuda_extra() else device)
+        self.move_to(CPU if gpu_fault(device) else device)
 
     def reset(self, seed: int) -> Tensor:
         check_count("seed", seed, 2**63, least=0)
@@ -122,7 +132,7 @@ class NativeEnv(BatchedEnv):
             return
         if device.type == "cpu":
             self.simulator = Simulator(old.task, self.num_envs)
-        elif advice := missing_cuda_extra():
+        elif advice := gpu_fault(device):
             raise InputError(advice)
         else:
             from saferl_dual.sim.cuda import CudaSimulator

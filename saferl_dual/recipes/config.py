@@ -78,6 +78,7 @@ class PPOConfig:
     batch_size: int = within(256, 2, MAX_ROLLOUT)
     n_epochs: int = within(6, 1, 100)
     learning_rate: float = within(1e-3, 1e-8, 1)
+    optimizer: str = among("adam", ("adam", "soap"))
     beta1: float = within(0.9, 0, 0.9999)
     beta2: float = within(0.999, 0, 0.9999)
     gamma: float = within(0.995, 0, 1)

@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
-from torch import nn
+from torch import nn, optim
 
 from saferl_dual.dual import Fixed
 from saferl_dual.envs.engines import mirror_images, observation_slices
@@ -24,8 +24,10 @@ from saferl_dual.rl.policy import ADAM, ScaledPolicy
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.ppo.augmented import AugmentedPPO, conditioned
 from saferl_dual.rl.symmetry import Mirror, make_symmetric
+from saferl_dual.soap import Soap
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
+_OPTIMIZERS = {"adam": (optim.Adam, ADAM), "soap": (Soap, {"eps": 1e-7, "limit": 3.0, "joins_biases": True})}
 
 
 def _lidar_kwargs(config: Config) -> dict[str, Any]:
@@ -83,7 +85,8 @@ def _method(config: Config) -> Callable[..., LagrangianPPO]:
 def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
     ppo, cost = config.ppo, config.cost
     policy_kwargs = _policy_kwargs(config, network_space(envs.observation_space))
-    adam = ADAM | {"betas": (ppo.beta1, ppo.beta2)}
+    optimizer, options = _OPTIMIZERS[ppo.optimizer]
+    policy_kwargs |= {"optimizer_class": optimizer, "optimizer_kwargs": options | {"betas": (ppo.beta1, ppo.beta2)}}
     model = _method(config)(
         ScaledPolicy,
         envs,
@@ -101,7 +104,7 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
         max_grad_norm=ppo.max_grad_norm,
         ent_coef=ppo.ent_coef,
         bfloat16=ppo.precision == "bfloat16",
-        policy_kwargs=policy_kwargs | {"optimizer_kwargs": adam},
+        policy_kwargs=policy_kwargs,
         seed=config.seed,
         device=config.device,
     )

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from stable_baselines3.common import callbacks as sb3
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
@@ -15,6 +17,15 @@ from saferl_dual.rl.rollout import Rollout
 
 # The share of the training that a plateau is taken to end. Checkpoints are selected from here on.
 _SETTLED_AT = 0.6
+# SB3's own that read no step's locals. A subclass may.
+_BLIND = (
+    sb3.CheckpointCallback,
+    sb3.EvalCallback,
+    sb3.EveryNTimesteps,
+    sb3.ProgressBarCallback,
+    sb3.StopTrainingOnNoModelImprovement,
+    sb3.StopTrainingOnRewardThreshold,
+)
 
 
 class RolloutCallback(BaseCallback):
@@ -29,9 +40,13 @@ def reads_steps(callback: BaseCallback) -> bool:
         return any(map(reads_steps, callback.callbacks))
     if isinstance(callback, ConvertCallback):
         return callback.callback is not None
+    if type(callback) in _BLIND:
+        children = (getattr(callback, name, None) for name in ("callback", "callback_on_new_best"))
+        return any(map(reads_steps, filter(None, children)))
     return not isinstance(callback, RolloutCallback)
 
 
+@torch.no_grad()
 def step_locals(policy: ActorCriticPolicy, rollout: Rollout, t: int, sent: Tensor, step: Transition) -> dict[str, Any]:
     """The local variables of SB3's own loop, which its callbacks read."""
     observation = channels_first(policy, map_observation(lambda rows: rows[t], rollout.observations))

@@ -16,6 +16,8 @@ from saferl_dual.rl.requirements import Requirement
 # The penalty of an episode, as a share of the gain while λ is held, and of the return where it starts without a gain.
 _HELD_SHARE, _FIRST_SHARE = 0.1, 0.25
 _LONGEST_HOLD = 0.4
+# A policy that has become safe while it still learns must stay free to try, so its rare collisions cost no more.
+_LEAST_SURROGATE = 0.5
 # Learning that multiplies the first policy's risk by this much is at odds with the requirement.
 _CONFLICT = 1.5
 _OFTEN = 0.3
@@ -72,7 +74,7 @@ class LearningCurve:
         if not self.returns:
             return 0.0
         values, target, self.last_held = self.measured[name], requirement.target or 1e-6, len(self.returns)
-        surrogate = max(self.surrogates[name] / max(self.ended, 1), target / requirement.unit)
+        surrogate = max(self.surrogates[name] / max(self.ended, 1), _LEAST_SURROGATE)
         gain = max(float(np.mean(self.returns[-5:])) - self._lowest, 0.1 * float(np.mean(self.variances[-5:])) ** 0.5)
         price = _HELD_SHARE * gain / surrogate / reward_scale
         is_conflict = len(values) >= 4 and np.mean(values[-2:]) > max(_CONFLICT * np.mean(values[:2]), target)

@@ -196,6 +196,12 @@ def has_fixed_features(policy: ActorCriticPolicy) -> bool:
     return policy.share_features_extractor and next(policy.features_extractor.parameters(), None) is None
 
 
+def is_plain_gaussian(policy: ActorCriticPolicy) -> bool:
+    """Whether it is this package's policy for continuous actions, on this package's features."""
+    is_own = type(policy) is ScaledPolicy and type(policy.features_extractor).__module__.startswith("saferl_dual.")
+    return is_own and isinstance(policy.action_dist, Gaussian) and has_fixed_features(policy)
+
+
 def prepare(policy: ActorCriticPolicy, observation: Observation) -> Observation:
     """The input of the layers that learn: the features if their extractor has no weights, else the observation."""
     observation = channels_first(policy, observation)

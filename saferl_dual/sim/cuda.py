@@ -1,64 +1,49 @@
-"""The same worlds on a GPU, one for each thread, in torch's memory and on torch's stream."""
+"""The same worlds on a GPU, one for each thread."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
-from numba import cuda
 from torch import Tensor
 
 from saferl_dual.sim.cpu import check_actions, state_of
+from saferl_dual.sim.gpu import as_records, cuda, field_of, launch, to_host
+from saferl_dual.sim.jit import cached_kernels
 from saferl_dual.sim.safety_gym.records import OUTCOME, TASK, WORLD, lasting_fields, pack
 from saferl_dual.sim.safety_gym.tasks import Task
 from saferl_dual.sim.safety_gym.world import start, step
 
-_THREADS = 64
+
+def _kernels(source_digest: str, cache: bool) -> tuple[Any, Any]:
+    @cuda.jit(cache=cache)
+    def start_all(task: np.ndarray, worlds: np.ndarray, seed: np.uint64, observations: np.ndarray) -> None:
+        i, _ = cuda.grid(1), source_digest
+        if i < len(worlds):
+            worlds[i].seed = seed + np.uint64(i)
+            start(task[0], worlds[i], observations[i])
+
+    @cuda.jit(cache=cache)
+    def step_all(
+        task: np.ndarray,
+        worlds: np.ndarray,
+        actions: np.ndarray,
+        repeat: int,
+        split: bool,
+        outcomes: np.ndarray,
+        observations: np.ndarray,
+        finals: np.ndarray,
+    ) -> None:
+        a, count, _ = cuda.grid(1), len(worlds), source_digest
+        if a < count:
+            b = a + 1
+            step(
+                task[0], worlds[a:b], actions[a:b], repeat, split, count, outcomes[a:b], observations[a:b], finals[a:b]
+            )
+
+    return start_all, step_all
 
 
-@cuda.jit
-def start_all(task: np.ndarray, worlds: np.ndarray, seed: np.uint64, observations: np.ndarray) -> None:
-    i = cuda.grid(1)
-    if i < len(worlds):
-        worlds[i].seed = seed + np.uint64(i)
-        start(task[0], worlds[i], observations[i])
-
-
-@cuda.jit
-def step_all(
-    task: np.ndarray,
-    worlds: np.ndarray,
-    actions: np.ndarray,
-    repeat: int,
-    split: bool,
-    outcomes: np.ndarray,
-    observations: np.ndarray,
-    finals: np.ndarray,
-) -> None:
-    a, count = cuda.grid(1), len(worlds)
-    if a < count:
-        b = a + 1
-        step(task[0], worlds[a:b], actions[a:b], repeat, split, count, outcomes[a:b], observations[a:b], finals[a:b])
-
-
-def field_of(records: Tensor, layout: np.dtype, name: str, kind: torch.dtype) -> Tensor:
-    """A view of one field of records that are held as rows of bytes."""
-    assert layout.fields
-    start = layout.fields[name][1] // kind.itemsize
-    return records.view(kind)[:, slice(start, start + layout[name].shape[0]) if layout[name].shape else start]
-
-
-def as_records(rows: Tensor, layout: np.dtype) -> Any:
-    return cuda.as_cuda_array(rows.flatten(), sync=False).view(layout)
-
-
-def launch(kernel: Any, device: torch.device, count: int, *arguments: Any) -> None:
-    """With a thread for each of `count` worlds."""
-    with torch.cuda.device(device), warnings.catch_warnings():
-        # A validation is small on purpose.
-        warnings.filterwarnings("ignore", ".*Grid size")
-        stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
-        kernel[-(-count // _THREADS), _THREADS, stream](*arguments)
+start_all, step_all = cached_kernels(_kernels)
 
 
 class CudaSimulator:
@@ -129,7 +114,3 @@ class CudaSimulator:
             values[:] = state[name]
         self._worlds.copy_(torch.from_numpy(worlds.view(np.uint8)).view_as(self._worlds))
         self._observations.copy_(torch.from_numpy(state["observations"]))
-
-
-def to_host(tensor: Tensor) -> np.ndarray:
-    return tensor.to("cpu", copy=True).numpy()

@@ -35,7 +35,7 @@ def clip(value: float, limit: float) -> float:
 def cached_kernels(define: Callable[[str, bool], Any]) -> Any:
     """`define` takes a digest of this package, and whether to cache on disk.
 
-    Numba's cache watches only a kernel's own file, but it also keys on closed-over values. A kernel that returns the
+    Numba's cache watches only a kernel's own file, but it also keys on closed-over values. A kernel that names the
     digest therefore never runs stale physics.
     """
     digest = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()

@@ -8,10 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from saferl_dual.envs.navigation.maps import packed
 from saferl_dual.errors import InputError, check_count, check_format, check_seed
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import complete_config, with_flags
+from saferl_dual.recipes.loading import complete_config, engine_of, with_flags, with_paths_from
 from saferl_dual.recipes.schema import build
 from saferl_dual.rl.requirement_sets import delta_name
 from saferl_dual.rl.requirements import Chance
@@ -32,9 +33,12 @@ _NORMAL_95 = 1.645
 Point = dict[str, Any]
 
 
-def _train(settings: Mapping[str, Any]) -> dict[str, bytes]:
-    """The config is completed here, for the hardware that trains."""
+def _train(settings: Mapping[str, Any], maps: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The config is completed here, for the hardware that trains. `maps` travel with it, by their key in [world]."""
     with TemporaryDirectory() as scratch:
+        for key, contents in maps.items():
+            (path := Path(scratch, f"{key}.safetensors")).write_bytes(contents)
+            settings = with_flags(settings, **{f"world.{key}": [str(path)]})
         return RunFolder.open(train(settings, out=Path(scratch, "run")).path).contents()
 
 
@@ -94,15 +98,17 @@ def _plan(
         raise InputError(f"A frontier takes at most {_MAX_RUNS:,} runs. Give fewer values or seeds.")
     if settings.get("augmented") or "penalty" in settings:
         raise InputError("A frontier trains a policy for each value. Take `augmented` and `penalty` out of its config.")
-    plan = {}
-    # The longest runs first, so that no worker is left with one at the end.
+    plan, steps = {}, 0
     for key, value in [*(("delta", each) for each in sorted(deltas)), *(("penalty", each) for each in penalties)]:
         given = _at_delta(settings, value) if key == "delta" else with_flags(settings, penalty=value)
         for seed in seeds:
             plan[f"{key}{value!r}_seed{seed}"] = last = given | {"seed": seed}
-        if not _charted(complete_config(last)):
+        # The device is the worker's to check.
+        if not _charted(config := complete_config(last | {"device": "cpu"})):
             raise InputError("A frontier shows the chance of a collision. Give the config a delta.")
-    return plan
+        steps = max(steps, 0 if config.stop_early else config.steps)
+    # A recipe trains longer for a smaller δ, which would hide the price of safety.
+    return {name: {"steps": steps} | given for name, given in plan.items()} if steps else plan
 
 
 def _claim(out: Path, settings: Mapping[str, Any]) -> None:
@@ -130,6 +136,8 @@ def frontier(
     shared = {key: value for key, value in settings.items() if key != "seed"}
     check_seed(first := settings.get("seed", 1))
     plan = _plan(shared, deltas, penalties, range(first, first + seeds))
+    engine = engine_of(build(Config, with_paths_from(Path(), next(iter(plan.values())))))
+    maps = {key: packed(each) for key, each in engine.maps.items()}
     with ExitStack() as stack:
         try:
             out.mkdir(parents=True, exist_ok=True)
@@ -138,11 +146,13 @@ def frontier(
             raise InputError(f"Cannot write in {out}: {error.strerror}. Choose another --out.") from error
         _claim(out, shared)
         jobs = {
-            name: partial(_train, each) for name, each in plan.items() if not (out / "runs" / name / MANIFEST).exists()
+            name: partial(_train, each, maps)
+            for name, each in plan.items()
+            if not (out / "runs" / name / MANIFEST).exists()
         }
         on_note(f"Runs to train on {settings['task']}: {len(jobs)}. Finished already: {len(plan) - len(jobs)}.")
         try:
-            for name, contents in workers.run(jobs, settings["task"], on_note):
+            for name, contents in workers.run(jobs, settings["task"], on_note, settings.get("device", "auto")):
                 on_point(_point(RunFolder.unpack(out / "runs" / name, contents)))
         except InputError:
             if not (out / "runs").exists():

@@ -7,30 +7,41 @@ import sys
 import threading
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import cycle, islice
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from saferl_dual import __version__
 from saferl_dual.envs.factories import home_of, names_module
 from saferl_dual.errors import InputError, WorkerError, check_count, import_extra
-from saferl_dual.hardware import CORES_VARIABLE, usable_cores
+from saferl_dual.hardware import CORES_VARIABLE, GPU_JOBS_VARIABLE, gpus_for, usable_cores
 
 Job = Callable[[], Any]
 _ATTEMPTS = 3
 
 
-def _attempt(job: Job, cores: int, version: str) -> Any:
+class _Share(NamedTuple):
+    """What a job may use. Ray shows a job only its own GPU, so there it needs no number."""
+
+    cores: int = 1
+    gpu: int | None = None
+    jobs_on_gpu: int = 1
+
+
+def _attempt(job: Job, share: _Share, version: str) -> Any:
     """The job's result, or its error."""
     if version != __version__:
         return InputError(f"A worker has saferl-dual {__version__}, and this machine {version}. Install the same.")
-    os.environ[CORES_VARIABLE] = str(cores)
-    torch.set_num_threads(cores)
+    os.environ.update({CORES_VARIABLE: str(share.cores), GPU_JOBS_VARIABLE: str(share.jobs_on_gpu)})
+    torch.set_num_threads(share.cores)
     try:
+        if share.gpu is not None:
+            torch.cuda.set_device(share.gpu)
         return job()
     except (InputError, WorkerError) as error:
         return error
@@ -54,14 +65,16 @@ def _serve(results: Connection, *arguments: Any) -> None:
 class _Processes:
     """One for each job, so that a death loses no other, as it would in a pool."""
 
-    def __init__(self, width: int) -> None:
-        self.width, self._running = width, dict[Any, Any]()
+    def __init__(self, width: int, gpus: Sequence[int]) -> None:
+        self._running, self._shares = dict[Any, Any](), dict[Any, _Share]()
+        places = list(islice(cycle(gpus or [None]), width))
+        self._free = [_Share(max(1, usable_cores() // width), gpu, places.count(gpu)) for gpu in places]
 
     def start(self, job: Job) -> Any:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe(duplex=False)
-        cores = max(1, usable_cores() // self.width)
-        self._running[ours] = context.Process(target=_serve, args=(theirs, job, cores, __version__))
+        share = self._shares[ours] = self._free.pop(0)
+        self._running[ours] = context.Process(target=_serve, args=(theirs, job, share, __version__))
         self._running[ours].start()
         theirs.close()
         return ours
@@ -74,6 +87,7 @@ class _Processes:
             except (EOFError, OSError):
                 outcome = WorkerError("its process died")
         self._running.pop(handle).join()
+        self._free.append(self._shares.pop(handle))
         return handle, outcome
 
     def close(self) -> None:
@@ -85,10 +99,10 @@ class _Processes:
 
 
 class _Cluster:
-    """Each job takes one core. The module of a user's factory is sent along."""
+    """Each job takes one core, and a GPU if it can use one and the cluster has any. The module of a user's factory is sent along."""
 
-    def __init__(self, address: str, width: int, task: str) -> None:
-        self.width, self._ray = width, import_extra("ray", "--ray", "ray")
+    def __init__(self, address: str, task: str, device: str) -> None:
+        self._ray = import_extra("ray", "--ray", "ray")
         modules = [str(home_of(task))] if names_module(task) else []
         try:
             self._ray.init(address, runtime_env={"py_modules": modules} if modules else None, logging_level="error")
@@ -96,10 +110,16 @@ class _Cluster:
             raise InputError(
                 f"Cannot join a Ray cluster at {address!r}: {error} Give the HOST:PORT that `ray start` printed."
             ) from error
-        self._remote = self._ray.remote(num_cpus=1, max_retries=0)(_attempt).remote
+        gpus = int(device != "cpu" and "GPU" in self._ray.cluster_resources())
+        if device not in ("auto", "cpu") and (device != "cuda" or not gpus):
+            self.close()
+            raise InputError(
+                f"This cluster cannot give a job the device {device}. Use auto or cpu, or cuda if a node has a GPU."
+            )
+        self._remote = self._ray.remote(num_cpus=1, num_gpus=gpus, max_retries=0)(_attempt).remote
 
     def start(self, job: Job) -> Any:
-        return self._remote(job, 1, __version__)
+        return self._remote(job, _Share(), __version__)
 
     def next_finished(self, handles: list[Any]) -> tuple[Any, Any]:
         [handle], _ = self._ray.wait(handles)
@@ -114,7 +134,7 @@ class _Cluster:
 
 @dataclass(frozen=True)
 class Workers:
-    """Where jobs run, and how many at once: by default one for each local core, or all that a cluster will take."""
+    """Where jobs run, and how many at once: by default one for each local GPU or core, or all that a cluster will take."""
 
     ray: str | None = None
     jobs: int | None = None
@@ -124,17 +144,18 @@ class Workers:
             check_count("--jobs", self.jobs, 10_000)
 
     def run(
-        self, jobs: Mapping[str, Job], task: str, on_note: Callable[[str], None]
+        self, jobs: Mapping[str, Job], task: str, on_note: Callable[[str], None], device: str = "cpu"
     ) -> Generator[tuple[str, Any], None, None]:
         """Each job's name and result, as it ends. A lost job is tried again. After a failure no other begins."""
         if not jobs:
             return
-        width = min(len(jobs), self.jobs or (len(jobs) if self.ray else usable_cores()))
+        gpus = [] if self.ray else gpus_for(device)
+        width = min(len(jobs), self.jobs or (len(jobs) if self.ray else len(gpus) or usable_cores()))
         waiting = deque(jobs)
         running = dict[Any, str]()
         tries = Counter[str]()
         failure = None
-        with closing(_Cluster(self.ray, width, task) if self.ray else _Processes(width)) as place:
+        with closing(_Cluster(self.ray, task, device) if self.ray else _Processes(width, gpus)) as place:
             while running or (waiting and not failure):
                 while waiting and not failure and len(running) < width:
                     name = waiting.popleft()

@@ -26,10 +26,10 @@ _PIECE_FORMAT = 3
 
 
 def _run_piece(
-    contents: Mapping[str, bytes], multipliers: Mapping[str, float] | None, settings: EvaluationSettings
+    contents: Mapping[str, bytes], multipliers: Mapping[str, float] | None, device: str, settings: EvaluationSettings
 ) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
-        agent = read_agent(RunFolder.unpack(Path(scratch), contents), "cpu")
+        agent = read_agent(RunFolder.unpack(Path(scratch), contents), str(settings.engine.choose_device(device)))
     policy = AgentPolicy(agent.at(*multipliers.values()) if multipliers else agent)
     return {"format": _PIECE_FORMAT, "table": vars(run_all(policy, settings))}
 
@@ -56,11 +56,12 @@ class Spread:
     workers: Workers
     keep: Path | None
     on_note: Callable[[str], None]
+    device: str = "cpu"
 
     def __call__(self, policy: Policy, settings: EvaluationSettings) -> Tables:
         engine, contents, pieces = settings.engine, self.run.contents(), {}
         if keeps := bool(self.keep) and engine.is_built_in:
-            code = [_PIECE_FORMAT, versions(), _own_code(), self.run.manifest["files"], policy.multipliers]
+            code = [_PIECE_FORMAT, versions(), _own_code(), self.run.manifest["files"], policy.multipliers, self.device]
         elif self.keep:
             self.on_note("No piece is kept: a file that your environment imports or reads could change unseen.")
         for start in range(0, settings.episodes, size := engine.episodes_a_minute):
@@ -73,11 +74,11 @@ class Spread:
         if done:
             self.on_note(f"{len(done)} of {len(pieces)} pieces are in {self.keep} already.")
         jobs = {
-            name: partial(_run_piece, contents, policy.multipliers, piece)
+            name: partial(_run_piece, contents, policy.multipliers, self.device, piece)
             for name, piece in pieces.items()
             if name not in done
         }
-        with closing(self.workers.run(jobs, engine.task, self.on_note)) as results:
+        with closing(self.workers.run(jobs, engine.task, self.on_note, self.device)) as results:
             whole = None
             for name in pieces:
                 while name not in done:

@@ -10,10 +10,11 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from numba import cuda
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
+
+from saferl_dual.sim.gpu import cuda
 
 GPU = torch.device("cuda", 0)
 WAITS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "masked_select", "normal"}
@@ -89,8 +90,11 @@ class OnTheCpu:
 @contextmanager
 def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     """With `kernels`, the CPU's launchers stand for the GPU's."""
+    from saferl_dual.envs.native import gpu_fault
+    from saferl_dual.rl.graphs import Graphed
     from saferl_dual.sim import cpu as simulator
     from saferl_dual.sim import cuda as launcher
+    from saferl_dual.sim import gpu
 
     def start_all(task, worlds, seed, observations):
         worlds["seed"] = seed + np.arange(len(worlds), dtype=np.uint64)
@@ -112,9 +116,11 @@ def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     changes = [(torch.cuda, name, lambda *_, answer=answer, **__: answer) for name, answer in answers.items()]
     changes += [(torch.cuda, "device", nullcontext)]
     changes += [(cuda, "as_cuda_array", as_cuda_array), (cuda, "external_stream", lambda pointer: pointer)]
+    changes += [(gpu, "try_kernel", lambda device: None), (Graphed, "__call__", lambda self, *a: self._function(*a))]
     if kernels:
         changes += [(launcher, "start_all", OnTheCpu(start_all)), (launcher, "step_all", OnTheCpu(simulator._step_all))]
     with ExitStack() as stack:
+        stack.callback(gpu_fault.cache_clear)
         for change in changes:
             stack.enter_context(patch.object(*change, create=True))
         yield stack.enter_context(PretendGpu())

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import numba
 import numpy as np
 import pytest
-from numba import cuda
 
 from saferl_dual.sim.cpu import Simulator
 from saferl_dual.sim.cuda import start_all, step_all
+from saferl_dual.sim.gpu import cuda
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from tests.sim.mirror import reckless
 

@@ -4,10 +4,10 @@ import numba
 import numpy as np
 import pytest
 import torch
-from numba import cuda
 
 from saferl_dual import make_navigation
 from saferl_dual.envs.navigation.env import NavigationBatch
+from saferl_dual.sim.gpu import cuda
 from saferl_dual.sim.navigation import cpu
 from saferl_dual.sim.navigation import cuda as launcher
 from tests.cuda.pretend import GPU, OnTheCpu, pretend_gpu
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.cuda
 
 def test_the_kernels_compile(monkeypatch):
     one = make_navigation(OFFICE).simulator
+    one._rays = one._rays[:, :, ::2]
     start = one.atlas, one.worlds, np.uint64(0), one.observations, one._rays
     step = one.atlas, one.worlds, *[one.observations] * 4, one._rays
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
@@ -31,7 +32,6 @@ def test_a_step_stays_on_the_gpu_and_a_state_moves_to_it(monkeypatch):
     site, actions = make_navigation(OFFICE).site, torch.rand(4, 2)
     (here := NavigationBatch(site, 4)).reset(0)
     monkeypatch.setattr(launcher, "step_all", OnTheCpu(cpu._step_all))
-    monkeypatch.setattr(cuda, "to_device", lambda array: array)
     with pretend_gpu() as gpu:
         (there := NavigationBatch(site, 4)).configure(["cost"], GPU)
         there.load_state_dict(here.state_dict())

@@ -9,7 +9,7 @@ from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify
 from saferl_dual.envs.engines import resolve
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.recipes.models import build_model
-from saferl_dual.rl.ppo import algorithm as ppo
+from saferl_dual.rl.ppo.update import PPOUpdate
 from tests.batches import IsaacLike, Own, Tensors
 from tests.cuda.pretend import GPU, pretend_gpu
 from tests.toys import Corridor, Doors
@@ -50,7 +50,7 @@ def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatc
         config = load_config(str(tmp_path / "small.toml"))
         model = build_model(config, resolve(config.task, "native").make(8, 0, 50, config.policy.has_clock))
         watch(model, "_collect")
-        watch(ppo, "ppo_update")
+        watch(PPOUpdate, "__call__")
         model.learn(3 * 8 * model.n_steps)
         state = [
             *model.networks.state_dict().values(),
@@ -59,7 +59,7 @@ def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatc
         ]
         assert {each.device for each in state if isinstance(each, torch.Tensor)} == {GPU}
         assert model.dual.collision.steps > 0
-    assert calls == [("_collect", []), ("ppo_update", [])] * 3
+    assert calls == [("_collect", []), ("__call__", [])] * 3
 
 
 @pytest.mark.slow
@@ -130,3 +130,12 @@ def test_a_simulators_tensors_stay_on_its_device(kind):
         gpu.crossings.clear()
         assert model._collect(model._init_callback(None))
         assert (gpu.crossings, model.rollout.costs.device) == ([], GPU)
+
+
+def test_a_gpu_on_which_no_kernel_runs_is_passed_over_with_the_reason(monkeypatch):
+    with pretend_gpu(), monkeypatch.context() as broken:
+        broken.setattr("saferl_dual.sim.gpu.try_kernel", lambda device: np.no_such_name)
+        with pytest.warns(UserWarning, match="Using the CPU.*no_such_name"):
+            assert load_config(TASK, delta=0.05).device == "cpu"
+        with pytest.raises(InputError, match="no_such_name"):
+            load_config(TASK, delta=0.05, device="cuda")

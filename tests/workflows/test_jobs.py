@@ -13,9 +13,12 @@ import pytest
 from PIL import Image
 
 from saferl_dual.errors import InputError, WorkerError
+from saferl_dual.recipes.loading import load_config
 from saferl_dual.workflows import jobs
+from saferl_dual.workflows.frontier import _plan
 from saferl_dual.workflows.jobs import Workers
-from tests.conftest import REFERENCE
+from tests.conftest import REFERENCE, ROOT
+from tests.navigation.worlds import room, write_map
 
 # Only `tests.toys` would be found on a cluster, and that by luck.
 OWN_MODULE = """
@@ -27,6 +30,16 @@ def make():
     if os.environ.get("_SAFERL_DUAL_CORES") and not lost.exists():
         lost.touch()
         os.kill(os.getppid(), signal.SIGKILL)
+    return Corridor()
+"""
+SINKING_MODULE = """
+import os, pathlib, signal
+from tests.toys import Corridor
+
+def make():
+    if os.environ.get("NODE", "0") != "0":
+        for group in (int(pathlib.Path({record!r}).read_text()), os.getpgid(0)):
+            os.killpg(group, signal.SIGKILL)
     return Corridor()
 """
 
@@ -121,37 +134,89 @@ def test_a_named_chance_makes_a_frontier_and_a_changed_environment_is_run_anew(c
 
 @pytest.fixture
 def cluster(tmp_path_factory, monkeypatch):
-    """A real Ray instance on the loopback address, with a token of its own."""
-    home = tmp_path_factory.mktemp("ray")
-    # With no such file, Ray asks the clouds' metadata services where it runs.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    """Real Ray nodes on the loopback address, each in a folder of its own. Gives the address, and a way to add one."""
     for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
         monkeypatch.setenv(name, "0")
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}", "--num-cpus=1"]
-    command += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--object-store-memory=100000000"]
-    variables = os.environ | {"HOME": str(home), "PYTHONPATH": str(Path(__file__).parents[2]), "PYTHONUNBUFFERED": "1"}
-    with (home / "log").open("w") as log:
-        head = subprocess.Popen(command, cwd=home, env=variables, stdout=log, stderr=log, start_new_session=True)
-    try:
+    nodes = []
+
+    def start(*flags):
+        home = tmp_path_factory.mktemp("ray")
+        # With no such file, Ray asks the clouds' metadata services where it runs.
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", *flags]
+        command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
+        variables = os.environ | {"HOME": str(home), "PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
+        with (home / "log").open("w") as log:
+            options = {"stdout": log, "stderr": log, "start_new_session": True}
+            nodes.append(subprocess.Popen(command, cwd=home, env=variables | {"NODE": str(len(nodes))}, **options))
         while "runtime started" not in (home / "log").read_text():
-            assert head.poll() is None, (home / "log").read_text()
+            assert nodes[-1].poll() is None, (home / "log").read_text()
             time.sleep(0.2)
-        yield f"127.0.0.1:{port}"
+        return nodes[-1]
+
+    try:
+        start("--head", f"--port={port}", "--include-dashboard=false")
+        yield f"127.0.0.1:{port}", lambda *flags: start(f"--address=127.0.0.1:{port}", *flags)
     finally:
-        head.terminate()
-        head.wait(60)
+        for node in reversed(nodes):
+            node.terminate()
+            node.wait(60)
 
 
 @pytest.mark.slow
-def test_on_ray_a_lost_job_is_retried_and_the_users_module_travels(cli, cluster, losing_config, tmp_path):
-    status, out, err = cli("frontier", losing_config, "--deltas", 0.5, "--seeds", 1, "--out", "out", "--ray", cluster)
-    assert (status, "was lost" in err, "met" in out) == (0, True, True), err
-    words = ["evaluate", "out/runs/delta0.5_seed1", "--env", "losing:make", "--json"]
-    assert json.loads(cli(*words, "--ray", cluster)[1]) == json.loads(cli(*words)[1])
+def test_on_ray_the_work_outlives_a_node_and_the_users_module_travels(cli, cluster, tmp_path, monkeypatch):
+    address, add_node = cluster
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("saferl_dual.envs.engines.GymnasiumEngine.episodes_a_minute", 100)
+    (tmp_path / "sinking.py").write_text(SINKING_MODULE.format(record=str(record := tmp_path / "node")))
+    (tmp_path / "sinking.toml").write_text('task = "sinking:make"\nsteps = 2000\ncertificate.validation_episodes = 20')
+
+    def losing_a_node(*words):
+        record.write_text(str((node := add_node()).pid))
+        status, out, err = cli(*words, "--ray", address, "--json")
+        assert (status, "was lost" in err, node.wait(60)) == (0, True, -signal.SIGKILL), err
+        return json.loads(out)
+
+    points = losing_a_node("frontier", "sinking.toml", "--deltas", 0.5, "--seeds", 3, "--out", "out")["points"]
+    assert [each["verdict"] for each in points] == ["met"] * 3
+    words = ["evaluate", "out/runs/delta0.5_seed1", "--env", "sinking:make", "--episodes", 600]
+    assert losing_a_node(*words) == json.loads(cli(*words, "--json")[1])
+
+
+@pytest.mark.slow
+def test_on_ray_maps_travel_and_a_job_asks_for_a_gpu(cli, cluster, tmp_path, monkeypatch):
+    address, add_node = cluster
+    monkeypatch.chdir(tmp_path)
+    write_map(tmp_path, room())
+    words = ["frontier", "floor.yaml", "--deltas", 0.5, "--seeds", 1, "--steps", 20_000, "--ray", address, "--json"]
+    status, _, err = cli(*words, "--out", "refused", "--device", "cuda")
+    assert (status, "cannot give a job the device cuda" in err) == (2, True)
+    assert len(json.loads(cli(*words, "--out", "out")[1])["points"]) == 1
+
+    add_node("--num-gpus=1")
+    seen = {str(number): partial(os.getenv, "CUDA_VISIBLE_DEVICES") for number in range(3)}
+    assert [gpus for _, gpus in Workers(address).run(seen, "", print, "auto")] == ["0"] * 3
+
+
+@pytest.mark.parametrize(("width", "shares"), [(None, [(0, 1), (1, 1)]), (3, [(0, 2), (1, 1), (0, 2)])])
+def test_local_jobs_are_spread_over_the_gpus_and_share_their_memory(width, shares, monkeypatch):
+    def note(place, job):
+        raise InputError(str([share[1:] for share in place._free]))
+
+    monkeypatch.setattr(jobs, "gpus_for", lambda device: [0, 1])
+    monkeypatch.setattr(jobs._Processes, "start", note)
+    with pytest.raises(InputError) as told:
+        list(Workers(jobs=width).run(dict.fromkeys("abcde"), "", print, "auto"))
+    assert str(told.value) == str(shares)
+
+
+def test_a_frontier_trains_every_delta_for_as_long_as_the_smallest():
+    plan = _plan({"task": "SafetyPointGoal1-v0"}, [0.2, 0.01], [1.0], range(1))
+    assert {each["steps"] for each in plan.values()} == {load_config("SafetyPointGoal1-v0", delta=0.01).steps}
 
 
 def test_a_missing_ray_names_the_install(monkeypatch):

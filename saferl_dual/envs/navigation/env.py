@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from saferl_dual.envs.batched import BatchedEnv, Step
-from saferl_dual.envs.native import MAX_ENVS, missing_cuda_extra, share_threads
+from saferl_dual.envs.native import MAX_ENVS, gpu_fault, share_threads
 from saferl_dual.envs.navigation.site import Site
 from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.spaces import to_numpy
@@ -38,7 +38,7 @@ def _parts(rows: Any) -> dict[str, Any]:
 class NavigationBatch(BatchedEnv):
     """With only the `used` beams, if those are given. A varied one is for training: see `draw_episode`."""
 
-    seeds_each_episode = True
+    seeds_each_episode = is_capturable = True
 
     def __init__(self, site: Site, num_envs: int, used: tuple[int, ...] | None = None, is_varied: bool = False) -> None:
         check_count("num_envs", num_envs, MAX_ENVS)
@@ -53,7 +53,7 @@ class NavigationBatch(BatchedEnv):
         for name in self.cost_names:
             check_choice("cost of navigation:", name, COSTS)
         share_threads()
-        if (device := CPU if missing_cuda_extra() else device) == self.device:
+        if (device := CPU if gpu_fault(device) else device) == self.device:
             return
         if device == CPU:
             self.simulator = Simulator(self.atlas, self.num_envs)

@@ -21,7 +21,7 @@ from saferl_dual.dual import Dual, Fixed, Paced, Rule
 from saferl_dual.envs.adapters import as_batched, as_vec_env
 from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
 from saferl_dual.envs.batched import Observation
-from saferl_dual.envs.checked import CheckedEnv
+from saferl_dual.envs.checked import CheckedEnv, Transition
 from saferl_dual.envs.engines import EnvSource, resolve
 from saferl_dual.envs.factories import is_batched, is_instance
 from saferl_dual.envs.patching import replaced
@@ -34,6 +34,7 @@ from saferl_dual.rl.callbacks import reads_steps, step_locals
 from saferl_dual.rl.controller import LagrangeController, constraint_for, cost_critic_for
 from saferl_dual.rl.costs import CostCritic, CostShaping
 from saferl_dual.rl.diagnosis import Diagnostics, is_acting
+from saferl_dual.rl.graphs import Graphed
 from saferl_dual.rl.pacing import paced_rule
 from saferl_dual.rl.policy import (
     ScaledCnnPolicy,
@@ -42,10 +43,11 @@ from saferl_dual.rl.policy import (
     action_sender,
     distribution_of,
     features_of,
+    is_plain_gaussian,
     prepare,
     value_of,
 )
-from saferl_dual.rl.ppo.update import Descent, UpdateSettings, ppo_update
+from saferl_dual.rl.ppo.update import Descent, PPOUpdate, UpdateSettings
 from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, training_bytes
@@ -109,6 +111,7 @@ class LagrangianPPO(PPO):
     }
     # For the policy and the cost critic; see `symmetry.make_symmetric`.
     _gradient_mirrors: tuple[Mirror | None, ...] = (None, None)
+    _update: PPOUpdate | None
 
     def __init__(
         self,
@@ -257,11 +260,15 @@ class LagrangianPPO(PPO):
             ent_coef=self._entropy_bonus(remaining),
             clip_range_vf=None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)(remaining),
         )
-        descents = [
-            Descent(each, self.max_grad_norm, mirror)
-            for each, mirror in zip(optimizers, self._gradient_mirrors, strict=True)
-        ]
-        for name, value in ppo_update(self.policy, self.cost_critic, descents, self.rollout, settings).items():
+        # A schedule changes the settings in every update, and a graph would then be recorded for one use.
+        if not (self._is_graphed and self._update and self._update.settings == settings):
+            descents = [
+                Descent(each, self.max_grad_norm, mirror)
+                for each, mirror in zip(optimizers, self._gradient_mirrors, strict=True)
+            ]
+            is_graphed = self._is_graphed and not self._update
+            self._update = PPOUpdate(self.policy, self.cost_critic, descents, settings, is_graphed)
+        for name, value in self._update(self.rollout).items():
             self.logger.record(f"train/{name}", number := value.item())
             if not math.isfinite(number):
                 raise InputError(
@@ -286,35 +293,59 @@ class LagrangianPPO(PPO):
 
     def _collect(self, callback: BaseCallback) -> bool:
         """Fill the rollout, unless a callback stops it. Only the actor runs here; the critics see it all afterwards."""
-        policy, rollout, env = self.policy, self.rollout, self._checked_env
-        is_watched, has_infos = reads_steps(callback), not isinstance(self._own_env, BatchedVecEnv)
+        env, is_watched, has_infos = (
+            self._checked_env,
+            reads_steps(callback),
+            not isinstance(self._own_env, BatchedVecEnv),
+        )
         # Should the rollout be broken off, its steps are never counted, so the next `learn` must start new episodes.
         observation, self._last_obs = self._last_obs, None
-
+        if is_replayed := self._is_graphed and not is_watched:
+            observation = self._graphed_rollout(observation)
         for t in range(self.n_steps):
-            if self.use_sde and (t == 0 or (self.sde_sample_freq > 0 and t % self.sde_sample_freq == 0)):
-                policy.reset_noise(self.n_envs)
-            with torch.no_grad():
-                rollout.see(t, observation, prepared := self._prepare(observation))
-                distribution = distribution_of(policy, features_of(policy, prepared)[0])
-                actions = distribution.sample()
-                step = env.step(sent := self._send(actions))
-                rollout.add(t, actions, distribution.log_prob(actions), step)
-                if is_watched:
-                    callback.update_locals(
-                        step_locals(policy, rollout, t, sent, step) | {"env": self.env, "infos": env.infos()}
-                    )
-            observation = step.observation
+            if not is_replayed:
+                sent, step = self._act(t, observation)
+                observation = step.observation
+            if is_watched:
+                callback.update_locals(
+                    step_locals(self.policy, self.rollout, t, sent, step) | {"env": self.env, "infos": env.infos()}
+                )
             self.num_timesteps += self.n_envs
             if has_infos:
                 self._update_info_buffer(env.env.infos(), to_numpy(step.terminated | step.truncated))
             if not callback.on_step():
                 return False
-
-        with torch.no_grad():
-            rollout.see(self.n_steps, observation, self._prepare(observation))
+        if not is_replayed:
+            self._see(self.n_steps, observation)
         self._last_obs = observation
         return True
+
+    def _roll_out(self, observation: Observation) -> Observation:
+        """With no callback between the steps."""
+        for t in range(self.n_steps):
+            observation = self._act(t, observation)[1].observation
+        self._see(self.n_steps, observation)
+        return observation
+
+    @torch.no_grad()
+    def _see(self, t: int, observation: Observation) -> Observation:
+        self.rollout.see(t, observation, prepared := self._prepare(observation))
+        return prepared
+
+    @torch.no_grad()
+    def _act(self, t: int, observation: Observation) -> tuple[Tensor, Transition]:
+        if self.use_sde and (t == 0 or (self.sde_sample_freq > 0 and t % self.sde_sample_freq == 0)):
+            self.policy.reset_noise(self.n_envs)
+        distribution = distribution_of(self.policy, features_of(self.policy, self._see(t, observation))[0])
+        actions = distribution.sample()
+        step = self._checked_env.step(sent := self._send(actions))
+        self.rollout.add(t, actions, distribution.log_prob(actions), step)
+        return sent, step
+
+    @property
+    def _is_graphed(self) -> bool:
+        """Only this package's own networks are known never to wait for the GPU."""
+        return self._checked_env.is_capturable and is_plain_gaussian(self.policy)
 
     @torch.no_grad()
     def _estimate_advantages(self) -> None:
@@ -435,6 +466,7 @@ class LagrangianPPO(PPO):
                 raise InputError(
                     f"The policy holds each action for {self.action_repeat} steps, this environment for {repeat}."
                 )
+            self._send, self._update = action_sender(self.policy), None
             self.controller.start(self._reset_env(), self.n_steps)
         if reset_num_timesteps:
             self.diagnostics = Diagnostics()
@@ -442,7 +474,6 @@ class LagrangianPPO(PPO):
             steps = total_timesteps + self.num_timesteps * (not reset_num_timesteps)
             for _, constraint in self.dual.items():
                 constraint.rule = paced_rule(steps / (self.n_steps * self.n_envs))
-        self._send = action_sender(self.policy)
         with replaced(self.env, reset=lambda: self._last_obs):
             return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
 
@@ -454,6 +485,7 @@ class LagrangianPPO(PPO):
             first_seed(np.random.randint(2**31), Purpose.TRAINING) if seed is None else seed
         )
         base._reset_seeds()
+        self._graphed_rollout = Graphed(self._roll_out)
         return self._checked_env.stagger()
 
     def _excluded_save_params(self) -> list[str]:
@@ -462,6 +494,8 @@ class LagrangianPPO(PPO):
             "controller",
             "_checked_env",
             "_send",
+            "_update",
+            "_graphed_rollout",
             "_gradient_mirrors",
             "_last_obs",
         ]

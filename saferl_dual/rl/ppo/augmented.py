@@ -72,8 +72,12 @@ class AugmentedPPO(LagrangianPPO):
         episodes = torch.arange(self.n_envs, device=self.device) + self.n_envs * self.controller.statistics.finished
         # Multiples of irrational numbers fill a cube evenly, and leave nothing more to save in a checkpoint.
         steps = torch.tensor(_PRIMES[: len(self.requirements)], dtype=torch.float64, device=self.device).sqrt()
-        self._codes = (2 * (episodes[:, None] * steps).frac() - 1).float()
+        self._codes.copy_(2 * (episodes[:, None] * steps).frac() - 1)
         return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
+
+    def _reset_env(self) -> Tensor:
+        self._codes = torch.zeros(self.n_envs, len(self.requirements), device=self.device)
+        return super()._reset_env()
 
     def _prepare(self, observation: Observation, envs: Tensor | slice = slice(None)) -> Observation:
         features = super()._prepare(observation)

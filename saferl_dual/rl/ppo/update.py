@@ -13,13 +13,16 @@ import torch
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
+from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation
 from saferl_dual.rl.costs import CostCritic
+from saferl_dual.rl.graphs import Graphed
 from saferl_dual.rl.policy import ScaledPolicy, distribution_of, features_of, value_of
 from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.symmetry import Mirror
 
 _COLUMNS = ("actions", "log_probs", "advantages", "values", "returns", "context", "cost_returns", "cost_weights")
+_LOSSES = ("policy_gradient_loss", "value_loss", "cost_value_loss", "entropy_loss")
 # PPO's clipping gives every sample about the same say, and then no λ lets one collision outweigh a hundred small gains.
 # So the range may widen in step with the advantage, up to this many times.
 _WIDEST_CLIP = 5.0
@@ -56,11 +59,12 @@ class Descent:
 
     def __init__(self, optimizer: torch.optim.Optimizer, max_norm: float, mirror: Mirror | None) -> None:
         self.optimizer, self.max_norm, self.mirror = optimizer, max_norm, mirror
-        parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
-        sizes = [each.numel() for each in parameters]
-        self.gradient = parameters[0].new_zeros(sum(sizes))
-        for each, part in zip(parameters, self.gradient.split(sizes), strict=True):
-            each.grad = part.view_as(each)
+        self.parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
+        self.gradient = self.parameters[0].new_zeros(sum(each.numel() for each in self.parameters))
+
+    def begin(self) -> None:
+        for each, part in self._parts(self.gradient.zero_()):
+            each.grad = part
 
     def step(self) -> None:
         if self.mirror:
@@ -69,36 +73,72 @@ class Descent:
         self.optimizer.step()
         self.gradient.zero_()
 
+    @torch.no_grad()
+    def end(self) -> None:
+        """Adam keeps mirrored weights exactly so, but SOAP's eigenvectors mix the two sides a little."""
+        if self.mirror:
+            weights = nn.utils.parameters_to_vector(self.parameters)
+            for each, part in self._parts(weights.add_(self.mirror(weights)).div_(2)):
+                each.copy_(part)
+
+    def _parts(self, vector: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        for each, part in zip(self.parameters, vector.split([each.numel() for each in self.parameters]), strict=True):
+            yield each, part.view_as(each)
+
 
 def _divergence(log_ratio: Tensor) -> Tensor:
     return (log_ratio.expm1() - log_ratio).mean()
 
 
-def ppo_update(
-    policy: ActorCriticPolicy,
-    cost_critic: CostCritic,
-    descents: Sequence[Descent],
-    rollout: Rollout,
-    settings: UpdateSettings,
-) -> dict[str, Tensor]:
-    """Run the epochs on the rollout, and return the statistics of the last minibatch."""
-    inputs = map_observation(lambda part: part[:-1].flatten(0, 1), rollout.inputs)
-    table = [getattr(rollout, name).flatten(0, 1) for name in _COLUMNS]
-    value_clip = settings.clip_range_vf
+class PPOUpdate:
+    """The epochs on a rollout, for as long as the settings stay the same."""
 
-    for rows in _minibatches(rollout.rows, settings.batch_size, settings.n_epochs):
-        actions, old_log_probs, advantages, old_values, returns, context, cost_returns, cost_weights = (
-            column.index_select(0, rows) for column in table
-        )
-        batch = map_observation(lambda part, rows=rows: part.index_select(0, rows), inputs)
+    def __init__(
+        self,
+        policy: ActorCriticPolicy,
+        cost_critic: CostCritic,
+        descents: Sequence[Descent],
+        settings: UpdateSettings,
+        is_graphed: bool,
+    ) -> None:
+        self.policy, self.cost_critic, self.descents, self.settings = policy, cost_critic, descents, settings
+        self._full_backward = Graphed(self._backward) if is_graphed else self._backward
+
+    def __call__(self, rollout: Rollout) -> dict[str, Tensor]:
+        """Returns the statistics of the last minibatch."""
+        settings, inputs = self.settings, map_observation(lambda part: part[:-1].flatten(0, 1), rollout.inputs)
+        table = [inputs, *(getattr(rollout, name).flatten(0, 1) for name in _COLUMNS)]
+        for descent in self.descents:
+            descent.begin()
+        for rows in _minibatches(rollout.rows, settings.batch_size, settings.n_epochs):
+            backward = self._full_backward if len(rows) == settings.batch_size else self._backward
+            losses, log_ratio, clip = backward(
+                *(map_observation(lambda part, rows=rows: part.index_select(0, rows), each) for each in table)
+            )
+            if settings.target_kl is not None and _divergence(log_ratio) > 1.5 * settings.target_kl:
+                break
+            for descent in self.descents:
+                descent.step()
+        for descent in self.descents:
+            descent.end()
+        return dict(zip(_LOSSES, losses, strict=True)) | {
+            "approx_kl": _divergence(log_ratio),
+            "clip_fraction": (log_ratio.expm1().abs() > clip).float().mean(),
+            "weight_norm": nn.utils.get_total_norm(self.policy.parameters()),
+        }
+
+    def _backward(self, inputs: Observation, *columns: Tensor) -> tuple[list[Tensor], Tensor, Any]:
+        """Add one minibatch's gradients. Returns the `_LOSSES`, the logarithms of the ratios, and the clip range."""
+        actions, old_log_probs, advantages, old_values, returns, context, cost_returns, cost_weights = columns
+        policy, settings = self.policy, self.settings
         # Only the layers run in bfloat16. Weights, probabilities and losses stay in float32.
-        with torch.autocast(rows.device.type, torch.bfloat16) if settings.bfloat16 else nullcontext():
-            actor_features, critic_features = features_of(policy, batch)
+        with torch.autocast(actions.device.type, torch.bfloat16) if settings.bfloat16 else nullcontext():
+            actor_features, critic_features = features_of(policy, inputs)
             distribution = distribution_of(policy, actor_features)
             values = value_of(policy, critic_features).float()
-            cost_values = cost_critic(critic_features.detach(), context).float()
+            cost_values = self.cost_critic(critic_features.detach(), context).float()
 
-        if settings.normalize_advantage and len(rows) > 1:
+        if settings.normalize_advantage and len(actions) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         log_probs, entropy = distribution.log_prob(actions), distribution.entropy()
         log_ratio = log_probs - old_log_probs
@@ -106,27 +146,14 @@ def ppo_update(
         clip: Any = settings.clip_range * (advantages.abs().clamp(1, _WIDEST_CLIP) if settings.widens_clip else 1)
         policy_loss = -torch.min(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
         entropy_loss = log_probs.mean() if entropy is None else -entropy.mean()
-        if value_clip is not None:
+        if (value_clip := settings.clip_range_vf) is not None:
             values = old_values + (values - old_values).clamp(-value_clip, value_clip)
         value_loss = nn.functional.mse_loss(values, returns)
         cost_loss = (cost_weights * (cost_values - cost_returns) ** 2).mean()
-        if settings.target_kl is not None and _divergence(log_ratio) > 1.5 * settings.target_kl:
-            break
 
         loss = policy_loss + settings.ent_coef * entropy_loss + settings.vf_coef * value_loss
         if isinstance(policy, ScaledPolicy):
             loss = loss + policy.overshoot(distribution)
         # The cost critic shares no weight with the policy, so one backward pass serves both.
         (loss + cost_loss).backward()
-        for descent in descents:
-            descent.step()
-
-    return {
-        "policy_gradient_loss": policy_loss,
-        "value_loss": value_loss,
-        "cost_value_loss": cost_loss,
-        "entropy_loss": entropy_loss,
-        "approx_kl": _divergence(log_ratio),
-        "clip_fraction": ((ratio - 1).abs() > clip).float().mean(),
-        "weight_norm": nn.utils.get_total_norm(policy.parameters()),
-    }
+        return [each.detach() for each in (policy_loss, value_loss, cost_loss, entropy_loss)], log_ratio.detach(), clip

@@ -4,34 +4,41 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import cuda
 
-from saferl_dual.sim.cuda import as_records, field_of, launch, to_host
+from saferl_dual.sim.gpu import as_records, cuda, field_of, launch, to_gpu, to_host
+from saferl_dual.sim.jit import cached_kernels
 from saferl_dual.sim.navigation.records import OUTCOME_WIDTH, SCRATCH_ROWS, WORLD, Atlas
 from saferl_dual.sim.navigation.world import start, step
 
 
-@cuda.jit
-def start_all(atlas: Atlas, worlds: np.ndarray, seed: np.uint64, observations: np.ndarray, rays: np.ndarray) -> None:
-    i = cuda.grid(1)
-    if i < len(worlds):
-        worlds[i].seed = seed + np.uint64(i)
-        start(atlas, worlds[i], observations[i], rays[i])
+def _kernels(source_digest: str, cache: bool) -> tuple[Any, Any]:
+    @cuda.jit(cache=cache)
+    def start_all(
+        atlas: Atlas, worlds: np.ndarray, seed: np.uint64, observations: np.ndarray, rays: np.ndarray
+    ) -> None:
+        i, _ = cuda.grid(1), source_digest
+        if i < len(worlds):
+            worlds[i].seed = seed + np.uint64(i)
+            start(atlas, worlds[i], observations[i], rays[i])
+
+    @cuda.jit(cache=cache)
+    def step_all(
+        atlas: Atlas,
+        worlds: np.ndarray,
+        actions: np.ndarray,
+        outcomes: np.ndarray,
+        observations: np.ndarray,
+        finals: np.ndarray,
+        rays: np.ndarray,
+    ) -> None:
+        i, _ = cuda.grid(1), source_digest
+        if i < len(worlds):
+            step(atlas, worlds[i], actions[i], len(worlds), outcomes[i], observations[i], finals[i], rays[i])
+
+    return start_all, step_all
 
 
-@cuda.jit
-def step_all(
-    atlas: Atlas,
-    worlds: np.ndarray,
-    actions: np.ndarray,
-    outcomes: np.ndarray,
-    observations: np.ndarray,
-    finals: np.ndarray,
-    rays: np.ndarray,
-) -> None:
-    i = cuda.grid(1)
-    if i < len(worlds):
-        step(atlas, worlds[i], actions[i], len(worlds), outcomes[i], observations[i], finals[i], rays[i])
+start_all, step_all = cached_kernels(_kernels)
 
 
 class CudaSimulator:
@@ -43,10 +50,11 @@ class CudaSimulator:
         self._actions, self.outcomes, self.observations, self.finals = plain = [
             torch.zeros(count, size, device=device) for size in (2, OUTCOME_WIDTH, width + 4, width + 4)
         ]
-        rays = torch.zeros(count, SCRATCH_ROWS, width, dtype=torch.float64, device=device)
+        # Neighbouring threads then read neighbouring numbers.
+        rays = torch.zeros(SCRATCH_ROWS, width, count, dtype=torch.float64, device=device).permute(2, 0, 1)
         # numba adopts the context that torch has made current.
         with torch.cuda.device(device):
-            self._shared = Atlas(*map(cuda.to_device, atlas)), as_records(self._worlds, WORLD)
+            self._shared = Atlas(*(to_gpu(each, device) for each in atlas)), as_records(self._worlds, WORLD)
             self._arrays = [cuda.as_cuda_array(each, sync=False) for each in (*plain, rays)]
 
     def reset(self, seed: int, episodes: np.ndarray | int = -1) -> None:

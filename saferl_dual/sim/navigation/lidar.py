@@ -10,6 +10,8 @@ from saferl_dual.sim.streams import mixed
 
 # In cells: what takes a ray over an edge, and stands for a direction of 0.
 _NUDGE, _TINY = 1e-7, 1e-12
+# Most rays end within this many jumps.
+_FULL_PASSES = 4
 
 
 @portable
@@ -19,24 +21,54 @@ def _draw(bits: np.uint64, quarter: int) -> np.int32:
 
 
 @portable
+def _square_at(x: float, y: float, east: float, north: float, so_far: float, width: float) -> float:
+    """Where in its map's `squares` a ray finds the one that lies ahead of it."""
+    column, row = np.int32(x + so_far * east), np.int32(y + so_far * north)
+    return 4.0 * (row * width + column) + (1.0 if east < 0 else 0.0) + (2.0 if north < 0 else 0.0)
+
+
+@portable
+def _exit(start: float, direction: float, per_direction: float, so_far: float, side: float) -> float:
+    """The range at which a ray leaves its square, along one axis."""
+    return (np.int32(start + so_far * direction) + 0.5 - start) * per_direction + (side - 0.5) * abs(per_direction)
+
+
+@portable
+def _jump(x: float, y: float, most: float, rays: np.ndarray, ray: int, side: float) -> float:
+    so_far = rays[4, ray]
+    across = min(_exit(x, rays[0, ray], rays[2, ray], so_far, side), _exit(y, rays[1, ray], rays[3, ray], so_far, side))
+    further = most if side == OUTSIDE else min(max(across, so_far) + _NUDGE, most)
+    return so_far if side == 0 else further
+
+
+@portable
 def _march(atlas: Atlas, grid: Record, x: float, y: float, most: float, rays: np.ndarray) -> None:
-    """Each pass takes one jump with every unfinished ray, with no branch, so that their reads overlap."""
-    east, north, per_east, per_north, reached, unfinished = rays[0], rays[1], rays[2], rays[3], rays[4], rays[5]
-    count, squares, first, width = len(reached), atlas.squares, grid.first_cell, grid.width
-    while count:
-        left = 0
+    """Each pass takes one jump with many rays, with no branch, so that their reads overlap.
+
+    The first passes take every ray, in loops that suit vector instructions. The rest take only the unfinished ones.
+    """
+    east, north, reached, notes = rays[0], rays[1], rays[4], rays[5]
+    count, squares, width = len(reached), atlas.squares[4 * grid.first_cell :], float(grid.width)
+    for _ in range(_FULL_PASSES):
+        for ray in range(count):
+            notes[ray] = _square_at(x, y, east[ray], north[ray], reached[ray] if reached[ray] < most else 0.0, width)
+        for ray in range(count):
+            notes[ray] = squares[np.uint64(np.int64(notes[ray]))]
+        for ray in range(count):
+            reached[ray] = _jump(x, y, most, rays, ray, notes[ray])
+    left = 0
+    for ray in range(count):
+        is_free = notes[ray] != 0
+        notes[np.uint32(left)] = ray
+        left += is_free & (reached[ray] < most)
+    while left:
+        count, left = left, 0
         for turn in range(count):
-            ray = np.uint32(np.int32(unfinished[np.uint32(turn)]))
-            so_far, dx, dy = reached[ray], east[ray], north[ray]
-            column, row = int(x + so_far * dx), int(y + so_far * dy)
-            side = squares[np.uint64(4 * (first + row * width + column) + (dx < 0) + 2 * (dy < 0))]
-            to_x = (column + 0.5 - x) * per_east[ray] + (side - 0.5) * abs(per_east[ray])
-            to_y = (row + 0.5 - y) * per_north[ray] + (side - 0.5) * abs(per_north[ray])
-            further = max(min(to_x, to_y), so_far) + _NUDGE + most * (side == OUTSIDE)
-            reached[ray] = so_far + (further - so_far) * (side != 0)
-            unfinished[np.uint32(left)] = unfinished[np.uint32(turn)]
-            left += (side != 0) & (further < most)
-        count = left
+            which = np.uint32(np.int32(notes[np.uint32(turn)]))
+            side = squares[np.uint64(np.int64(_square_at(x, y, east[which], north[which], reached[which], width)))]
+            reached[which] = _jump(x, y, most, rays, which, float(side))  # type: ignore[arg-type]
+            notes[np.uint32(left)] = notes[np.uint32(turn)]
+            left += (side != 0) & (reached[which] < most)
 
 
 @portable
@@ -70,10 +102,11 @@ def observe(atlas: Atlas, world: Record, observation: np.ndarray, rays: np.ndarr
         for ray in range(count):
             rays[2 + axis, ray] = 1 / rays[axis, ray]
     for ray in range(count):
-        rays[4, ray], rays[5, ray] = 0.0, ray
+        rays[4, ray] = 0.0
     column = min(max(x / grid.resolution, 0.5), grid.width - 0.5)
     row = min(max(y / grid.resolution, 0.5), grid.height - 0.5)
-    _march(atlas, grid, column, row, task.range_max / grid.resolution, rays)
+    # A little beyond the range, so that rounding cannot turn no return into one.
+    _march(atlas, grid, column, row, task.range_max / grid.resolution + 1, rays)
     for ray in range(count):
         rays[4, ray] *= grid.resolution
     _meet_discs(world, x, y, task.range_max, rays)

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from saferl_dual.dual import PGD, Augmented, Rule
 from saferl_dual.errors import InputError, check_amount, check_choice, check_count
+from saferl_dual.soap import Soap
 from saferl_dual.supervised.pde.sines import Domain, corners
 from saferl_dual.supervised.requirements import Require
-from saferl_dual.supervised.soap import Soap
 from saferl_dual.supervised.solution import Check, Solution
 from saferl_dual.supervised.trainer import seeded, train
 
