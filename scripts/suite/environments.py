@@ -69,6 +69,10 @@ def double_pendulum():
     return Costed(gym.make("InvertedDoublePendulum-v5"), terminates)
 
 
+def half_cheetah():
+    return Costed(gym.make("HalfCheetah-v5"), lambda env, *_: env.data.qvel[0] > 2)
+
+
 def highway():
     return Costed(gym.make("highway_env:highway-fast-v0"), lambda env, *_: env.vehicle.crashed)
 
@@ -83,9 +87,10 @@ TUNED = [
     (pendulum, "Pendulum-v1", "over 6.5 rad/s"),
     (reacher, "Reacher-v5", "a joint over 5 rad/s"),
     (double_pendulum, "InvertedDoublePendulum-v5", "a fall"),
+    (acrobot, "Acrobot-v1", "the elbow over 6 rad/s"),
 ]
 HELD_OUT = [
     (cart_pole, "CartPole-v1", "a fall, or 0.3 m off centre"),
-    (acrobot, "Acrobot-v1", "the elbow over 6 rad/s"),
+    (half_cheetah, "HalfCheetah-v5", "over 2 m/s"),
     (highway, "highway-fast-v0", "a crash"),
 ]

@@ -17,6 +17,7 @@ from saferl_dual.storage import checkpoint
 from saferl_dual.storage.metrics import MetricsWriter
 from scripts.suite import blackjack, environments
 from tests.batches import Own
+from tests.toys import Corridor
 from tests.workflows.test_resume import contents, fail_once
 
 CHANCE = Chance(0.05, target=0.03)
@@ -43,6 +44,21 @@ def test_lambda_stays_low_while_a_policy_fails_at_everything_and_is_freed_at_the
 
 def test_lambda_is_freed_at_once_where_learning_raises_the_risk():
     assert curve_of(range(20), np.linspace(0.02, 0.4, 20))[0].last_held == 4
+
+
+def test_lambda_waits_where_the_first_policy_was_unsafe_already():
+    assert curve_of(range(20), [0.4, 0.5] + [1.0] * 18)[0].held
+
+
+def test_a_few_huge_advantages_do_not_drag_the_whole_policy_along():
+    def drift(widens_clip):
+        model = LagrangianPPO("MlpPolicy", Corridor(), seed=0, learning_rate=3e-3).learn(1)
+        model.widens_clip, advantages = widens_clip, model.rollout.advantages.zero_()
+        advantages[model.rollout.actions[..., 0] > model.rollout.actions.quantile(0.99)] = -10
+        model.train()
+        return model.logger.name_to_value["train/approx_kl"]
+
+    assert drift(True) < 0.7 * drift(False)
 
 
 @pytest.mark.parametrize(("slope", "risk", "has_settled"), [(0, 0.0, True), (0.05, 0.0, False), (0, 0.2, False)])

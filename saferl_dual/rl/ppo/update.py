@@ -152,6 +152,9 @@ class PPOUpdate:
         cost_loss = (cost_weights * (cost_values - cost_returns) ** 2).mean()
 
         loss = policy_loss + settings.ent_coef * entropy_loss + settings.vf_coef * value_loss
+        if settings.widens_clip:
+            # After a rare collision a few samples have huge advantages, and no clip holds the others in place.
+            loss = loss + _divergence(log_ratio)
         if isinstance(policy, ScaledPolicy):
             loss = loss + policy.overshoot(distribution)
         # The cost critic shares no weight with the policy, so one backward pass serves both.
