@@ -107,6 +107,7 @@ def _add_training(add: Add) -> None:
         command.add_argument(
             "--steps", type=whole_number, help="simulator steps (default: the recipe's, or while it gains)"
         )
+        command.add_argument("--effort", type=float, metavar="X", help="train X times as long, for more return")
         command.add_settings()
         command.add_map()
         command.add_engine_and_device()

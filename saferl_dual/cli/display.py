@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import timedelta
 from time import monotonic
 from typing import Any, Self
 
+from numba.core import event
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -20,6 +22,21 @@ _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_FRAMES = 0.2
 
 
+class _Compiling(event.Listener):
+    """Numba tells of it only where its cache has no kernel."""
+
+    def __init__(self, console: Console) -> None:
+        self._console, self._has_told = console, False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self._has_told:
+            self._console.print("Compiling the simulator, for some seconds. Later runs will not need to.")
+        self._has_told = True
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
 class Display(Callback):
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -28,16 +45,16 @@ class Display(Callback):
         self._stage_began = self._shown = monotonic()
 
     def __enter__(self) -> Self:
+        self._exits = exits = ExitStack()
         if self._console.is_terminal:
-            self._live.start()
-        self._warnings = warnings.catch_warnings(action="always", category=TrainingWarning)
-        self._warnings.__enter__()
+            exits.enter_context(self._live)
+        exits.enter_context(event.install_listener("numba:compile", _Compiling(self._console)))
+        exits.enter_context(warnings.catch_warnings(action="always", category=TrainingWarning))
         warnings.showwarning = self._warn
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._warnings.__exit__(None, None, None)
-        self._live.stop()
+        self._exits.close()
 
     def on_start(self, config: Config, seconds: float | None) -> None:
         self._config, self._end = config, config.steps

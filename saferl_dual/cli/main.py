@@ -1,5 +1,7 @@
 """The `saferl-dual` command. Heavy imports wait until the arguments are known to be good."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -19,6 +21,9 @@ def _interrupt(*_: object) -> NoReturn:
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     if argv is None:
+        # Importing torch makes a million lasting objects, which the collector would go through again and again.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
             # Under nohup, a hangup stays ignored.
             if signal.getsignal(number) == signal.SIG_DFL:

@@ -39,7 +39,7 @@ def train(arguments: Namespace) -> tuple[str, int]:
             flags = ("delta", "cost_limit", "min_return", "target", "penalty", "augmented", "seed", "steps")
             start = given(arguments, "init_from", "multipliers", "transfer")
             run = train_run(
-                _settings(arguments, *flags, "engine", "device"), out=arguments.out, _callback=display, **start
+                _settings(arguments, *flags, "effort", "engine", "device"), out=arguments.out, _callback=display, **start
             )
     print(f"The run is in {run.path}.", file=sys.stderr)
     return judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)
@@ -53,7 +53,7 @@ def frontier(arguments: Namespace) -> tuple[str, int]:
         measured = f"return {point['mean_return']:.4g}, risk {point['estimate']:.3g}"
         display.on_note(f"Finished {point_name(point)}, seed {point['seed']}: {measured}.")
 
-    settings = _settings(arguments, "seed", "steps", "engine", "device")
+    settings = _settings(arguments, "seed", "steps", "effort", "engine", "device")
     plan = (arguments.deltas, arguments.penalties, arguments.seeds)
     workers = Workers(arguments.ray, arguments.jobs)
     result = frontier(settings, arguments.out, *plan, workers, (display := Display()).on_note, tell)

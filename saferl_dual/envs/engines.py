@@ -188,7 +188,7 @@ class Engine(ABC):
 
     def certificate_episodes(self, delta: float, sequential: bool = False) -> int:
         """For a sequential test, the most. It needs more where the risk is near δ, and seldom comes to them."""
-        return max(10_000, per_delta(100, delta)) if self.is_fast else per_delta(100 if sequential else 50, delta)
+        return max(4_000, per_delta(100, delta)) if self.is_fast else per_delta(100 if sequential else 50, delta)
 
     def validation_episodes(self, delta: float, sequential: bool = False) -> int:
         """For each checkpoint: as many as take a small share of the training's time. For a sequential one, the most."""

@@ -12,7 +12,7 @@ from saferl_dual.evaluation.policies import policy_of
 from saferl_dual.evaluation.table import Stopping
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
-from saferl_dual.rl.requirement_sets import rarest
+from saferl_dual.rl.requirement_sets import can_stop_early, rarest
 from saferl_dual.rl.requirements import CLEARLY
 from saferl_dual.stats.verdicts import TestResult, joint_verdict
 
@@ -140,7 +140,8 @@ class KeepBestFeasible(RolloutCallback):
 
     def _stopping(self) -> Stopping | None:
         aims = {name: replace(each, bound=each.target or 0.0) for name, each in self.model.requirements.items()}
-        return Stopping(aims, CLEARLY) if self._sequential else None
+        may_stop = self._sequential or (self._engine.is_fast and can_stop_early(aims))
+        return Stopping(aims, CLEARLY) if may_stop else None
 
     def _validate(self, timesteps: int, episodes: int, stop: Stopping | None = None) -> Validation:
         requirements, seed = self.model.requirements, self.model.seed or 0

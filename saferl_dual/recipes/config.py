@@ -174,6 +174,7 @@ class Config:
     format: int = within(CONFIG_FORMAT, 1, CONFIG_FORMAT)
     seed: int = within(0, 0, MAX_SEED)
     steps: int = within(1_000_000, 1, _MAX_STEPS)
+    effort: float | None = within(None, 0.01, 1000)
     stop_early: bool = False
     min_return: float | None = None
     target: float | None = None

@@ -1,5 +1,6 @@
 """From a task or a TOML file to a complete config. Flags override the file, which overrides the recipe."""
 
+import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -166,6 +167,8 @@ def _with_every_choice_made(config: Config, engine: Engine, device: torch.device
         config,
         engine=engine.name,
         device=str(device),
+        steps=math.ceil(config.steps * (config.effort or 1)),
+        effort=None,
         target=target,
         arrival=engine.arrival,
         requirements=named,

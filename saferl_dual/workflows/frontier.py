@@ -108,7 +108,7 @@ def _plan(
             raise InputError("A frontier shows the chance of a collision. Give the config a delta.")
         steps = max(steps, 0 if config.stop_early else config.steps)
     # A recipe trains longer for a smaller δ, which would hide the price of safety.
-    return {name: {"steps": steps} | given for name, given in plan.items()} if steps else plan
+    return {name: given | {"steps": steps, "effort": 1} for name, given in plan.items()} if steps else plan
 
 
 def _claim(out: Path, settings: Mapping[str, Any]) -> None:
