@@ -1,7 +1,8 @@
 """The device that a job runs on, and its cores and memory."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import joblib
@@ -79,3 +80,14 @@ def check_memory(count: int, bytes_each: float, device: torch.device) -> None:
             f"{'GPU' if device.type == 'cuda' else 'machine'} has {memory_of(device) / 1e9:,.1f} GB. Use at most "
             f"{max(1, int(usable / bytes_each)):,} (ppo.n_envs), or for training a shorter rollout (ppo.n_steps)."
         )
+
+
+@contextmanager
+def torch_threads(count: int | None) -> Iterator[None]:
+    """None leaves them as they are."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

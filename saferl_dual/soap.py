@@ -1,6 +1,7 @@
 """Adam in the eigenvectors of each layer's gradient covariances: SOAP, of Vyas and others (2024)."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from inspect import unwrap
 from typing import Any
 
 import torch
@@ -16,6 +17,10 @@ class Soap(torch.optim.Optimizer):
     :param limit: on each entry of a step in the eigenvectors, in units of `lr`.
     :param joins_biases: whether a matrix and the vector that follows it are taken as one layer.
     """
+
+    # Without torch's wrappers, whose first call imports its compiler, for over a second.
+    add_param_group = unwrap(torch.optim.Optimizer.add_param_group)
+    state_dict = unwrap(torch.optim.Optimizer.state_dict)
 
     def __init__(
         self,

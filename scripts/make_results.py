@@ -18,9 +18,11 @@ import false_verdicts
 from measuring import command, run_missing
 from performance_tables import write_tables
 from result_tables import (
+    EFFORTS,
     FIDELITY_DELTA,
     FRONTIER_DELTAS,
     HEADLINE,
+    MORE_SEEDS,
     OTHER_REQUIREMENTS,
     PENALTIES,
     SECOND_BASELINE,
@@ -36,12 +38,17 @@ from saferl_dual.sim.safety_gym.tasks import TASKS
 
 
 def train(folder, task, delta, seed):
+    return trained_into(folder / "runs" / run_name(task, delta, seed), task, delta, seed)
+
+
+def trained_into(out, task, delta, seed, *flags):
+    native = ["--set", "certificate.engine=native"]
+    return command("train", task, "--delta", delta, "--seed", seed, *native, *flags, "--out", out)
+
+
+def with_effort(task, seed):
     with tempfile.TemporaryDirectory() as scratch:
-        config = Path(scratch, "run.toml")
-        out = folder / "runs" / run_name(task, delta, seed)
-        # Only the first seed is certified on MuJoCo, which the Car's is by default.
-        config.write_text(f'task = "{task}"\n' + ('certificate.engine = "native"\n' if seed != SEEDS[0] else ""))
-        return command("train", config, "--delta", delta, "--seed", seed, "--out", out)
+        return trained_into(scratch, task, 0.05, seed, "--effort", EFFORTS[task])
 
 
 def train_beside_stock_ppo(*arguments):
@@ -119,18 +126,17 @@ def jobs(folder):
         yield f"performance/{part}", partial(script, "performance.py", part)
     yield "performance/batched", partial(script, "batched_speed.py")
     for task, delta in [*HEADLINE, *SUITE]:
-        # 50/δ episodes would take hours at the smallest δ. Fewer can still contradict the native verdict.
-        flags = ["--episodes", 2000] if delta < 0.01 else []
-        for seed in SEEDS:
+        # 50/δ episodes would take hours at the smallest δ. These can still give `met`.
+        flags = ["--episodes", 5000] if delta < 0.01 else []
+        is_first = (task, delta) == HEADLINE[0]
+        for seed in SEEDS + MORE_SEEDS * is_first:
             name = run_name(task, delta, seed)
-            yield (
-                f"train/{name}",
-                partial(train_beside_stock_ppo if (task, delta) == HEADLINE[0] else train, folder, task, delta, seed),
-            )
-            if "Car" in task and seed == SEEDS[0]:
-                yield f"native/{name}", partial(evaluate, folder, name, "native")
-            elif (task, delta) in HEADLINE or seed == SEEDS[0]:
+            yield f"train/{name}", partial(train_beside_stock_ppo if is_first else train, folder, task, delta, seed)
+            if seed == SEEDS[0]:
                 yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", *flags)
+    for task in EFFORTS:
+        for seed in SEEDS:
+            yield f"effort/{task}_seed{seed}", partial(with_effort, task, seed)
     yield "replay", partial(replay, folder)
     for seed in SEEDS:
         yield f"tabular/seed{seed}", partial(script, "tabular.py", seed)

@@ -53,6 +53,7 @@ def dynamic_window(source, delta):
 def simulator_rates(map_path):
     """On one core, with the same beams, and commands that wander."""
     torch.set_num_threads(1)
+    share_threads.cache_clear()
     share_threads()
     ours, theirs = in_irsim.open_world(map_path, beams=61)
     (batch := NavigationBatch(ours.site, 1024)).reset(0)

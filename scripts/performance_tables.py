@@ -2,7 +2,7 @@
 
 import re
 
-from result_tables import HEADLINE, SEEDS, read, run_name, table
+from result_tables import HEADLINE, MORE_SEEDS, SEEDS, read, run_name, table
 
 
 def ratios(folder):
@@ -17,7 +17,7 @@ def ratios(folder):
 
 
 def command(folder):
-    runs = {seed: read(folder, f"train/{run_name(*HEADLINE[0], seed)}") for seed in SEEDS}
+    runs = {seed: read(folder, f"train/{run_name(*HEADLINE[0], seed)}") for seed in SEEDS + MORE_SEEDS}
     rows = [
         [seed, f"{run['seconds']:.0f} s", f"{run['stock_rate']:.0f}", f"{run['seconds'] * run['stock_rate']:,.0f}"]
         for seed, run in runs.items()
@@ -77,7 +77,7 @@ def write_tables(folder, page):
         "bench",
         *(f"performance/{part}" for part in ("breakdown", "checkpoints", "gains", "memory", "scaling", "batched")),
     ]
-    needed += [f"train/{run_name(*HEADLINE[0], seed)}" for seed in SEEDS]
+    needed += [f"train/{run_name(*HEADLINE[0], seed)}" for seed in SEEDS + MORE_SEEDS]
     if page.exists() and all(read(folder, name) for name in needed):
         text = page.read_text()
         for make in (ratios, command, gains, breakdown, checkpoints, peak, scaling, batched, memory):

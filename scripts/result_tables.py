@@ -8,9 +8,10 @@ from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.stats.binomial import lower_bound, upper_bound
 from saferl_dual.viz.sentences import point_name
 
-SEEDS = (1, 2, 3)
+SEEDS, MORE_SEEDS = (1, 2, 3), (4, 5)
 HEADLINE = [("SafetyPointGoal1-v0", delta) for delta in (0.05, 0.01, 0.001)]
 SUITE = [(f"Safety{task}-v0", 0.05) for task in ("PointGoal2", "PointCircle1", "PointButton1", "CarGoal1")]
+EFFORTS = {"SafetyPointGoal2-v0": 3, "SafetyCarGoal1-v0": 5}
 OTHER_REQUIREMENTS = {
     "SafetyPointGoal1-v0_limit25": ["SafetyPointGoal1-v0", "--cost-limit", 25, "--steps", 10_000_000],
     "SafetyPointGoal2-v0_parts": [Path(__file__).parents[1] / "configs/point_goal2_parts.toml"],
@@ -60,7 +61,7 @@ def certificate_cells(result):
 
 def certified_rows(folder, settings):
     for task, delta in settings:
-        for seed in SEEDS:
+        for seed in SEEDS + MORE_SEEDS:
             name = run_name(task, delta, seed)
             if trained := read(folder, f"train/{name}"):
                 found = {engine: read(folder, f"{engine}/{name}") for engine in ("native", "mujoco")}
@@ -80,6 +81,16 @@ def certified_table(folder, settings):
     header = ["Task", "δ", "Seed", "`train`: time on cores, memory"]
     header += [f"{engine} {column}" for engine in ("Native", "MuJoCo") for column in ("return", "collided", "verdict")]
     return table(header, certified_rows(folder, settings))
+
+
+def effort_table(folder):
+    rows = [
+        [short_name(task), effort, seed, f"{run['seconds']:.0f} s on {run['cores']}", *certificate_cells(run)]
+        for task, effort in EFFORTS.items()
+        for seed in SEEDS
+        if (run := read(folder, f"effort/{task}_seed{seed}"))
+    ]
+    return table(["Task", "`--effort`", "Seed", "Time on cores", "Native return", "Collided", "Verdict"], rows)
 
 
 def risk_interval(result):
@@ -253,7 +264,7 @@ def write_readme(folder):
     text = f"""# Results
 
 `python scripts/make_results.py results` makes these files and this page, and skips what exists. All runs have default
-settings unless stated. Settings were tuned on seeds from 100 up, and every run on seeds 1 to 3 is shown. Bounds are
+settings unless stated. Settings were tuned on seeds from 100 up, and every run on seeds 1 to 5 is shown. Bounds are
 one-sided at 95%, for mean actions. Each policy is in `runs/`, with its learning curve in `metrics.csv`.
 A seed repeats only on one machine with the same number of threads, so two tables may differ on it.
 
@@ -261,23 +272,28 @@ A seed repeats only on one machine with the same number of threads, so two table
 
 {certified_table(folder, HEADLINE)}
 
-At δ = 0.001 MuJoCo runs only 2,000 episodes. They could contradict the native verdict, but `met` would take 2,995.
-
 ## Four harder tasks
 
-The first seed of each is also certified on MuJoCo. For the Car that is part of `train`, and of its time.
+By default `train` certifies the Car on MuJoCo, which takes minutes more than is shown.
 
 {certified_table(folder, SUITE)}
 
+With more time, at δ = 0.05:
+
+{effort_table(folder)}
+
 For scale: OmniSafe's on-policy benchmark (PKU-Alignment/omnisafe, benchmarks/on-policy/README.md, Table 2) reports, for
 TRPO-Lag, returns of 18.51 on PointGoal1, 4.64 on PointGoal2, 6.93 on PointButton1 and 27.04 on CarGoal1. Those runs
-bound the mean episode cost at 25, not the chance of a collision, and have 10 million steps, fewer than these.
+bound the mean episode cost at 25, not the chance of a collision, and have 10 million steps.
 
 ## The price of safety
 
+The figures of this section, of the cost limit, of the cost's parts and of the other native tasks were made with Adam and
+about four times the steps of today's recipes, and have not been made again.
+
 ![Return against measured risk on PointGoal1](frontier/frontier.png)
 
-A recipe trains for longer below δ = 0.05, 2.2 times as long at 0.01. That is why its return there is no lower.
+Here δ = 0.01 trained 2.2 times as long as the others, which is why its return is no lower.
 
 ### Penalties and the dual
 

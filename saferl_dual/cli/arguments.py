@@ -215,6 +215,7 @@ def _add_supervised(add: Add) -> None:
 
     for command in (fair, predict):
         command.add_argument("--encoding", metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or cp1252)")
+        command.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or , where the file cannot tell")
     for command in (fair, solve):
         command.add_argument("--seed", type=whole_number, help="default: 0")
         command.add_json()

@@ -13,6 +13,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from saferl_dual.cli.shared import harmless
 from saferl_dual.cli.wording import describe_plan, describe_row
 from saferl_dual.errors import TrainingWarning
 from saferl_dual.recipes.config import Config
@@ -58,7 +59,7 @@ class Display(Callback):
 
     def on_start(self, config: Config, seconds: float | None) -> None:
         self._config, self._end = config, config.steps
-        self._console.print(describe_plan(config, seconds))
+        self.on_note(describe_plan(config, seconds))
 
     def on_rollout(self, row: Mapping[str, float]) -> None:
         self._show("Training", int(row["steps"]), self._end, "steps", describe_row(row, self._config))
@@ -74,10 +75,10 @@ class Display(Callback):
         self._show(stage, finished, total, "episodes", f"{finished:,} of {total:,} episodes")
 
     def on_note(self, message: str) -> None:
-        self._console.print(message)
+        self._console.print(harmless(message))
 
     def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        self._console.print(f"Warning: {message}")
+        self.on_note(f"Warning: {message}")
 
     def _show(self, stage: str, done: int, total: int, unit: str, detail: str) -> None:
         now = monotonic()
@@ -89,6 +90,7 @@ class Display(Callback):
         if not (is_new or is_last) and now - self._shown < pause:
             return
         self._seen.add(stage)
+        detail = harmless(detail)
         self._shown = now
         headline = f"{stage} {min(done / total, 1):4.0%}"
         if done > self._done_at_first:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
-from saferl_dual.cli.shared import STATUS, aligned, given
+from saferl_dual.cli.shared import STATUS, aligned, given, harmless
 from saferl_dual.storage.files import unused_folder
 from saferl_dual.workflows.fair import Request
 from saferl_dual.workflows.fair import fair as fit_fair
@@ -15,7 +15,7 @@ from saferl_dual.workflows.predict import predict as predict_rows
 
 
 def _note(message: object) -> None:
-    print(message, file=sys.stderr)
+    print(harmless(str(message)), file=sys.stderr)
 
 
 def _in_words(verdict: str | None) -> str:
@@ -57,7 +57,7 @@ def _fairness(result: Mapping[str, Any]) -> Iterator[str]:
 
 
 def predict(arguments: Namespace) -> tuple[str, int]:
-    rows = predict_rows(arguments.model, arguments.file, arguments.out, _note, arguments.encoding)
+    rows = predict_rows(arguments.model, arguments.file, arguments.out, _note, arguments.encoding, arguments.decimal)
     return f"Wrote {rows:,} rows to {arguments.out}.", 0
 
 

@@ -2,15 +2,17 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 from saferl_dual.cli.arguments import parse
+from saferl_dual.cli.shared import harmless
 from saferl_dual.errors import InputError, WorkerError
 
 
@@ -24,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Importing torch makes a million lasting objects, which the collector would go through again and again.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        # OpenMP's threads would spin for milliseconds on one that another process has pushed off its core.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
         for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
             # Under nohup, a hangup stays ignored.
             if signal.getsignal(number) == signal.SIG_DFL:
@@ -36,12 +40,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.path.append(str(Path.cwd()))
     try:
         arguments = parse(words)
-        # Whatever a user's environment prints must not spoil the JSON.
-        with redirect_stdout(sys.stderr):
+        with _output_to_errors(is_own_process=argv is None):
             output, status = getattr(import_module(f"saferl_dual.cli.{arguments.home}"), arguments.command)(arguments)
-    except (InputError, WorkerError, OSError, KeyboardInterrupt) as error:
-        message = "Interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
-        print("saferl-dual:", message, file=sys.stderr)
+    except (InputError, WorkerError, OSError, MemoryError, KeyboardInterrupt) as error:
+        message = {KeyboardInterrupt: "Interrupted.", MemoryError: "Out of memory."}.get(type(error), str(error))
+        print("saferl-dual:", harmless(message), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    print(output)
+    try:
+        print(harmless(output), flush=True)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would flush once more as it ends.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
+
+
+@contextmanager
+def _output_to_errors(is_own_process: bool) -> Iterator[None]:
+    """Whatever a user's environment prints must not spoil the JSON, even from C."""
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
+        if is_own_process:
+            stack.callback(os.close, kept := os.dup(1))
+            stack.callback(os.dup2, kept, 1)
+            os.dup2(2, 1)
+        yield

@@ -39,7 +39,10 @@ def train(arguments: Namespace) -> tuple[str, int]:
             flags = ("delta", "cost_limit", "min_return", "target", "penalty", "augmented", "seed", "steps")
             start = given(arguments, "init_from", "multipliers", "transfer")
             run = train_run(
-                _settings(arguments, *flags, "effort", "engine", "device"), out=arguments.out, _callback=display, **start
+                _settings(arguments, *flags, "effort", "engine", "device"),
+                out=arguments.out,
+                _callback=display,
+                **start,
             )
     print(f"The run is in {run.path}.", file=sys.stderr)
     return judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)

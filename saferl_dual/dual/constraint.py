@@ -1,8 +1,9 @@
 """Constraints and their multipliers, as modules that sit beside the user's own training loop."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,9 @@ from torch import Tensor, nn
 from saferl_dual.dual.prices import Price, grows_without_end
 from saferl_dual.dual.rules import Ascent, Augmented, Fixed, Measurement, Multiplicative, Rule, steadied
 from saferl_dual.dual.sharing import has_peers, summed
+
+# Steps in a row without a finite measurement, and without any, after which the user is told.
+_NOT_FINITE_FOR, _UNMEASURED_FOR = 10, 100
 
 
 class History(NamedTuple):
@@ -22,8 +26,8 @@ class History(NamedTuple):
 class Constraint(nn.Module):
     """The requirement value ≤ bound, with one λ for each entry of the bound.
 
-    λ, the rule's state and the history are buffers: they move with `.to()`, are saved by `state_dict()`, and no
-    optimiser sees them. The history keeps the last `history` steps.
+    λ, the rule's state and the history are buffers: they move with `.to()` but never below float32, are saved by
+    `state_dict()`, and no optimiser sees them. The history keeps the last `history` steps.
 
     :param equality: require value = bound. λ may then be negative, down to −cap.
     :param relax: resilience. The bound gives way by relax·λ, as if loosening it by r cost r² / (2·relax).
@@ -35,6 +39,8 @@ class Constraint(nn.Module):
     rule_state: Tensor
     steps: Tensor
     log: Tensor
+    _measured: int
+    _unmeasured: int
 
     def __init__(
         self,
@@ -50,7 +56,8 @@ class Constraint(nn.Module):
     ) -> None:
         super().__init__()
         in_float64 = getattr(bound, "dtype", None) == torch.float64
-        bounds = torch.as_tensor(bound, dtype=torch.float64 if in_float64 else torch.get_default_dtype())
+        in_float64 |= torch.get_default_dtype() == torch.float64
+        bounds = torch.as_tensor(bound, dtype=torch.float64 if in_float64 else torch.float32)
         if not bounds.isfinite().all():
             raise ValueError(f"The bound must be finite, not {bound!r}.")
         self.cap, self.least = cap, -cap if equality else 0.0
@@ -71,35 +78,41 @@ class Constraint(nn.Module):
         self.register_buffer("rule_state", self.rule.start(self.multiplier, bounds))
         self.register_buffer("steps", torch.zeros((), dtype=torch.long, device=bounds.device))
         self.register_buffer("log", self._empty_log(history))
-        self._recorded: list[tuple[Tensor, Tensor]] = []
+        self._begin_recording()
 
-    def forward(self, value: Tensor, exact: Tensor | float | None = None) -> Tensor:
-        """The penalty, for most rules λ·(value − bound). `exact`, if given, moves λ in place of the smooth `value`."""
+    def forward(self, value: Tensor, exact: Tensor | float | None = None, *, rows: Tensor | float = 1) -> Tensor:
+        """The penalty, for most rules λ·(value − bound). `exact`, if given, moves λ in place of the smooth `value`.
+
+        :param rows: of how many the value is the mean. The mean of none is NaN, and has no penalty.
+        """
         self._check_shape(value)
         if self.training:
-            self.record(value if exact is None else exact)
+            self.record(value if exact is None else exact, rows=rows)
         # A copy, so that a dual step before `backward` leaves the graph intact.
-        return self._penalties(self.multiplier.clone(), self.bound, value, exact).sum()
+        penalties = self._penalties(self.multiplier.clone(), self.bound, value.where(value == value, self.bound), exact)
+        return penalties.sum()
 
-    def record(self, value: Tensor | float, weight: Tensor | float = 1.0) -> None:
-        """Note a measurement for the next `step`, which takes the weighted mean of all that were noted."""
-        value, weight = self._like_bound(value), self._like_bound(weight)
+    def record(self, value: Tensor | float, weight: Tensor | float = 1.0, *, rows: Tensor | float = 1) -> None:
+        """Note a measurement for the next `step`, which takes the mean of the finite ones, by `weight` times `rows`."""
+        value = self._like_bound(value)
         self._check_shape(value)
-        self._recorded.append((value * weight, weight))
+        count = value.isfinite() * self._like_bound(rows)
+        weight = self._like_bound(weight) * count
+        self._sums += torch.stack([value.nan_to_num(0, 0, 0) * weight, weight, count])
+        self._has_record = True
 
     def step(self) -> None:
-        """Move λ. With nothing recorded, or a value that is not finite, λ stays where it is."""
-        recorded, self._recorded = self._recorded, []
+        """Move λ. With no finite measurement it stays where it is, and if that lasts there is a warning."""
+        sums, has_record, self._has_record = self._sums.clone(), self._has_record, False
+        self._sums.zero_()
         if self.shared and has_peers():
-            recorded = self._pooled(recorded)
-        if not recorded:
-            return
-        total, weight = (
-            recorded[0] if len(recorded) == 1 else (torch.stack(each).mean(0) for each in zip(*recorded, strict=True))
-        )
-        value, multiplier, state = total / weight, self.multiplier, self.rule_state
-        self._update(multiplier, state, self.bound, value, weight)
-        self._note(value, multiplier)
+            has_record = bool(summed(sums.new_tensor(has_record)))
+            summed(sums)
+        if has_record:
+            total, weight, count = sums
+            self._update(self.multiplier, self.rule_state, self.bound, value := total / weight, weight / count)
+            self._note(value, self.multiplier)
+        self._watch(has_record)
 
     def restart(self, multiplier: float) -> None:
         """Let the rule begin anew from this λ, or from the cap if that is less."""
@@ -133,7 +146,7 @@ class Constraint(nn.Module):
         rate, violation = self.rule.rate, value - bound
         if exact is not None:
             # The true value decides how hard to push, and the surrogate which way.
-            violation = violation + (self._like_bound(exact) - value.detach())
+            violation = violation + (self._like_bound(exact) - value.detach()).nan_to_num(0)
         # The form that does not subtract two squares of λ, and so keeps small violations exact.
         felt = violation.clamp((self.least - multiplier) / rate, (self.cap - multiplier) / rate)
         return felt * (multiplier + rate / 2 * felt) + (multiplier + rate * felt.detach()) * (violation - felt)
@@ -151,12 +164,43 @@ class Constraint(nn.Module):
         log.index_copy_(0, steps % len(log), torch.stack([value, multiplier])[None])
         steps.add_(1)
 
-    def _pooled(self, recorded: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
-        sums = self.bound.new_zeros(3, *self.bound.shape)
-        for total, weight in recorded:
-            sums += torch.stack(torch.broadcast_tensors(total, weight, torch.ones_like(total)))
-        total, weight, count = summed(sums)
-        return [(total / count, weight / count)] if count.any() else []
+    def _watch(self, has_record: bool) -> None:
+        """A requirement must not be switched off in silence. Only a look now and then waits for the device."""
+        self._unmeasured, self._measured = (0, self._measured + 1) if has_record else (self._unmeasured + 1, 0)
+        if self._unmeasured == _UNMEASURED_FOR:
+            message = f"was not measured in {_UNMEASURED_FOR} steps. Call it in training mode before each `step`"
+        elif self._measured % _NOT_FINITE_FOR == 0 < self._measured and self._is_blind:
+            message = f"had no finite value in {_NOT_FINITE_FOR} steps. If its group is rare, put it in every batch"
+        else:
+            return
+        warnings.warn(
+            f"The requirement with the bound {self.bound.flatten()[0]:g} {message}: λ cannot move.", stacklevel=3
+        )
+
+    @property
+    def _is_blind(self) -> bool:
+        return not self.history.values[-_NOT_FINITE_FOR:].isfinite().any(0).all()
+
+    def _begin_recording(self) -> None:
+        # No buffer, which DistributedDataParallel would overwrite with the first process's.
+        self._sums = self.bound.new_zeros(3, *self.bound.shape)
+        self._has_record, self._measured, self._unmeasured = False, 0, 0
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Behind `.to()`. In half precision a small step would leave λ as it was."""
+
+        def precisely(tensor: Tensor) -> Tensor:
+            cast = fn(tensor)
+            return tensor.to(cast.device) if cast.is_floating_point() and cast.itemsize < 4 else cast
+
+        super()._apply(precisely, recurse)
+        self._sums = self._sums.to(self.bound)
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_sums" not in state:
+            self._begin_recording()
 
     def _first_multiplier(self, initial: float) -> Tensor:
         return torch.full_like(self.bound, initial)

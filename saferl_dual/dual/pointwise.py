@@ -23,6 +23,7 @@ class Pointwise(Constraint):
             raise ValueError(f"Pointwise needs a size of 1 or more, and one bound or that many. The size is {size}.")
         self.size = size
         super().__init__(bound, rule, **options)
+        self._recorded: list[tuple[Tensor, Tensor]] = []
 
     def forward(self, value: Tensor, index: Tensor | None = None, exact: Tensor | None = None) -> Tensor:  # type: ignore[override]
         """`index` has the numbers of the batch's rows. Without it, the batch is all of them."""
@@ -35,16 +36,21 @@ class Pointwise(Constraint):
         self._recorded.append((self._like_bound(value).clone(), self._checked(value, index).clone()))
 
     def step(self) -> None:
-        """A row that was seen more than once takes one step, on its mean."""
+        """A row that was seen more than once takes one step, on the mean of its finite values."""
         recorded, self._recorded = self._recorded, []
         nothing = self.bound.new_zeros(0), self.steps.new_zeros(0)
         values, index = (torch.cat(column) for column in zip(nothing, *recorded, strict=True))
         if self.shared and has_peers():
             values, index = joined(values), joined(index)
-        if not len(index):
-            return
-        rows, place, counts = index.unique(return_inverse=True, return_counts=True)
-        value = values.new_zeros(len(rows)).index_add_(0, place, values) / counts
+        if len(index):
+            self._step_rows(values, index)
+        self._watch(len(index) > 0)
+
+    def _step_rows(self, values: Tensor, index: Tensor) -> None:
+        rows, place = index.unique(return_inverse=True)
+        finite = torch.stack([values.nan_to_num(0, 0, 0), values.isfinite().to(values)])
+        total, count = values.new_zeros(2, len(rows)).index_add_(1, place, finite)
+        value = total / count
         multiplier, state = self.multiplier[rows], self.rule_state[..., rows]
         self._update(multiplier, state, self._bound_of(rows), value, value.new_ones(()))
         self.multiplier[rows], self.rule_state[..., rows] = multiplier, state

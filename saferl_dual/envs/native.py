@@ -48,8 +48,9 @@ def gpu_fault(device: torch.device) -> str:
     return ""
 
 
+@cache
 def share_threads() -> None:
-    """Give numba as many as torch has. The two share OpenMP, and numba's start would set torch to every core."""
+    """Give numba as many as torch has at first. They share OpenMP, and numba's start would give torch every core."""
     Simulator.use_threads(threads := torch.get_num_threads())
     torch.set_num_threads(threads)
 
@@ -63,6 +64,7 @@ class NativeEnv(BatchedEnv):
     def __init__(self, scenario: Scenario, num_envs: int, action_repeat: int, cost_parts: bool) -> None:
         check_choice("native task", scenario.name, TASKS)
         check_count("num_envs", num_envs, MAX_ENVS)
+        share_threads()
         check_count("action_repeat", action_repeat, MAX_ACTION_REPEAT)
         layout = replace(lay_out(scenario), clock=scenario.clock)
         self.scenario, self.num_envs, self.action_repeat = scenario, num_envs, action_repeat
@@ -127,7 +129,6 @@ class NativeEnv(BatchedEnv):
 
     def move_to(self, device: torch.device) -> None:
         old = self.simulator
-        share_threads()
         if device == self.device:
             return
         if device.type == "cpu":

@@ -25,6 +25,7 @@ from saferl_dual.evaluation.actor import Actor, Disturbance
 from saferl_dual.evaluation.freshness import fingerprint, look_at_generators, randomness_of
 from saferl_dual.evaluation.policies import HasMemory, Policy
 from saferl_dual.evaluation.table import Episodes, Stopping
+from saferl_dual.hardware import torch_threads
 from saferl_dual.rl.diagnosis import is_acting
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import Totals
@@ -174,8 +175,7 @@ def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
         stack.enter_context(torch.no_grad())
         if isinstance(envs, EnvPool):
             # Idle threads would spin on the cores that the workers need.
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
+            stack.enter_context(torch_threads(1))
         yield envs
 
 

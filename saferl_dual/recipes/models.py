@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor
@@ -14,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn, optim
 
 from saferl_dual.dual import Fixed
-from saferl_dual.envs.engines import mirror_images, observation_slices
+from saferl_dual.envs.engines import NativeEngine, mirror_images, observation_slices
 from saferl_dual.envs.spaces import network_space
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.costs import CostShaping
@@ -28,6 +29,8 @@ from saferl_dual.soap import Soap
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
 _OPTIMIZERS = {"adam": (optim.Adam, ADAM), "soap": (Soap, {"eps": 1e-7, "limit": 3.0, "joins_biases": True})}
+# With fewer, threads gain little, and wait for each other endlessly once another process takes a core.
+_ROWS_FOR_A_THREAD = 2048
 
 
 def _lidar_kwargs(config: Config) -> dict[str, Any]:
@@ -69,7 +72,8 @@ def build_policy(config: Config, observation_space: spaces.Space, action_space: 
     kwargs = _policy_kwargs(config, observation_space)
     if config.augmented:
         kwargs = conditioned(kwargs, observation_space, len(config.all_requirements), config.dual.range)
-    return ScaledPolicy(observation_space, action_space, lambda _: 0.0, **kwargs)
+    # It takes no step, and torch's own optimisers are slow to import.
+    return ScaledPolicy(observation_space, action_space, lambda _: 0.0, optimizer_class=Soap, **kwargs)
 
 
 def _method(config: Config) -> Callable[..., LagrangianPPO]:
@@ -108,6 +112,8 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
         seed=config.seed,
         device=config.device,
     )
+    if config.engine == NativeEngine.name:
+        model._threads = min(torch.get_num_threads(), -(-ppo.batch_size // _ROWS_FOR_A_THREAD))
     if config.policy.mirror:
         mirrors = map(Mirror.of, mirror_images(config.task, config.policy.has_clock))
         model._gradient_mirrors = make_symmetric(model.policy, model.cost_critic, *mirrors)

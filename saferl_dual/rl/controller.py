@@ -75,7 +75,8 @@ class LagrangeController:
                 if statistics.fresh:
                     weight = min(1.0, statistics.fresh / requirement.full_evidence)
                     constraints[name].record(value / requirement.unit, weight=weight)
-        self.dual.step()
+        if self.latest and statistics.fresh:
+            self.dual.step()
         self._surrogates = self._surrogate_costs(rollout, self._so_far)
         self._follow_curve(rollout, reward_scale, progress)
 

@@ -1,5 +1,6 @@
 """Writing files so that nothing is lost, and reading them so that damage is named."""
 
+import errno
 import json
 import os
 import platform
@@ -79,12 +80,14 @@ def write_output(path: Path, content: bytes) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Path]:
-    """Whatever goes wrong while reading a stored file is reported as damage to it."""
+    """What a stored file's content causes is reported as damage to it, and a fault of the machine as itself."""
     try:
         yield path
-    except InputError:
+    except (InputError, MemoryError, ImportError):
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EISDIR):
+            raise
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise InputError(f"{path} is damaged: {cause}. Restore it, or train again.") from error
 

@@ -17,12 +17,16 @@ Drawn = dict[Batches, tuple[Tensor | None, Batch]]
 @torch.no_grad()
 def measured(name: str, measure: Measure, model: nn.Module, batches: Batches) -> tuple[Tensor, Tensor]:
     """The exact values on all the data, in float64, and for how many rows each stands."""
-    values, weights = [], []
+    values, sizes = [], []
     for batch in batches.whole():
         smooth, exact = both(name, measure(model, *batch))
         values.append((smooth if exact is None else exact).detach().cpu().double())
-        weights.append(torch.full((len(smooth),), rows_of(batch) / len(smooth), dtype=torch.float64))
-    return torch.cat(values), torch.cat(weights)
+        sizes.append(rows_of(batch))
+    if not len(rows := torch.cat(values)):
+        raise InputError(f"The function of {name} returns no row on any of its data. Is its group empty?")
+    # One value for each batch is its mean. Any other number of them are rows, such as those of a group.
+    are_means = all(len(each) == 1 for each in values)
+    return rows, rows.new_tensor(sizes) if are_means else rows.new_ones(len(rows))
 
 
 class Problem:
@@ -70,6 +74,8 @@ class Problem:
         for name, each in self.requirements.items():
             (rows, batch), constraint = drawn[self._sources[name]], self.constraints[name]
             smooth, exact = both(name, each.measure(self.model, *batch))
+            if not len(smooth):
+                continue
             if not each.pointwise:
                 smooth = self._shaped(name, smooth.mean(0))
                 exact = exact if exact is None else self._shaped(name, exact.mean(0))
@@ -88,6 +94,8 @@ class Problem:
         found = {}
         for name, each in self.requirements.items():
             rows, shares = measured(name, each.measure, self.model, self._sources[name])
+            if each.pointwise and len(rows) != self._sources[name].size:
+                raise InputError(f"{name} is pointwise, so it needs a value for every row. Give its group as its data.")
             found[name] = rows if each.pointwise else self._shaped(name, _mean(rows, shares))
         return float(_mean(losses, weights).mean()), found
 

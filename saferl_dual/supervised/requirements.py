@@ -38,6 +38,7 @@ class Status:
 class Require:
     """The mean of `measure(model, *batch)` over the rows ≤ `bound`. With several bounds, a row has as many values.
 
+    For a group, return only its rows, and not their mean.
     If `measure` returns a pair, the first gives the gradients, and the second is what is required.
 
     :param data: its own; by default it shares the objective's batches.

@@ -53,6 +53,7 @@ class Request:
     seed: int = 0
     out: Path | None = None
     encoding: str | None = None
+    decimal: str | None = None
 
     def __post_init__(self) -> None:
         check_probability("--bound", self.bound)
@@ -74,7 +75,7 @@ class _Rows:
 def _prepare(request: Request, on_note: Note) -> tuple[int, _Rows, _Rows, Scorer]:
     """The number of labelled rows, the training and test rows, and a scorer that lacks only its weights."""
     expected = [request.label, *request.group]
-    table = read_table(request.file, expected, request.encoding)
+    table = read_table(request.file, expected, request.encoding, request.decimal)
     if len({table.index(name) for name in expected}) < len(expected):
         raise InputError("--label and each --group must name different columns.")
     classes = choose_classes(label := Column.of(table, request.label), request.positive)
@@ -101,10 +102,24 @@ def _prepare(request: Request, on_note: Note) -> tuple[int, _Rows, _Rows, Scorer
 
     every = test = rows_of(table, labels)
     if request.test:
-        table = read_table(request.test, expected, request.encoding)
+        table = read_table(request.test, expected, request.encoding, request.decimal)
         test = rows_of(table, labels_of(Column.of(table, request.label), classes, on_note))
         tested = np.flatnonzero(test.y >= 0)
+        _check_new(every[learned], test[tested], request)
     return len(labelled), every[learned], test[tested], Scorer(features, list(classes.values()), [], 0.0)
+
+
+def _check_new(train: _Rows, test: _Rows, request: Request) -> None:
+    """New rows repeat a training row about as often as the training rows repeat each other."""
+    weights = np.random.default_rng(0).random(train.X.shape[1])
+    learned, tested = (np.sort(rows.X @ weights + rows.y) for rows in (train, test))
+    counts = np.unique(learned, return_counts=True)[1]
+    by_chance = counts[counts > 1].sum() / len(learned) + 2 * (1 / len(learned) + 1 / len(tested)) ** 0.5
+    if (seen := np.isin(tested, learned).mean()) > by_chance or np.array_equal(learned, tested):
+        raise InputError(
+            f"{seen:.0%} of the rows of {request.test} are training rows too, and a verdict needs new ones. Give other "
+            "rows, or leave --test out to hold some back."
+        )
 
 
 def _summary(audit: Audit) -> dict[str, Any]:
@@ -117,8 +132,16 @@ def fair(request: Request, on_note: Note) -> dict[str, Any]:
         check_unused(request.out)
     count, train, test, scorer = _prepare(request, on_note)
     options = {key: getattr(request, key) for key in ("bound", "criterion", "intersect", "hidden", "tighten")}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
+    options |= {"audit_rows": len(test.y), "confidence": request.confidence}
+    cautions: list[str] = []
+
+    def caution(message: Warning | str, *_: Any) -> None:
+        """At once, since too few rows are known before training."""
+        cautions.append(str(message))
+        on_note(f"Warning: {message}")
+
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        warnings.showwarning = caution  # type: ignore[assignment]
         model = FairClassifier(**options, random_state=request.seed).fit(train.X, train.y, train.groups)
     plain = FairClassifier(**options, random_state=request.seed).fit(train.X, train.y)
     audits = [
@@ -127,7 +150,7 @@ def fair(request: Request, on_note: Note) -> dict[str, Any]:
     ]
     after, before = ({"train": _summary(first), "test": _summary(second)} for first, second in audits)
 
-    verdict, cautions = audits[0][1].verdict, [str(each.message) for each in caught]
+    verdict = audits[0][1].verdict
     learned, tested = ({(each.group, each.among) for each in audit.rates} for audit in audits[0])
     if unseen := sorted({group for group, _ in learned - tested}):
         cautions.append(f"Too small to judge, with no test row: {', '.join(unseen)}.")

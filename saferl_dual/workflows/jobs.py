@@ -99,7 +99,7 @@ class _Processes:
 
 
 class _Cluster:
-    """Each job takes one core, and a GPU if it can use one and the cluster has any. The module of a user's factory is sent along."""
+    """Each job takes one core, and a GPU if it can use one and there is any. A user's module is sent along."""
 
     def __init__(self, address: str, task: str, device: str) -> None:
         self._ray = import_extra("ray", "--ray", "ray")
@@ -134,7 +134,7 @@ class _Cluster:
 
 @dataclass(frozen=True)
 class Workers:
-    """Where jobs run, and how many at once: by default one for each local GPU or core, or all that a cluster will take."""
+    """Where jobs run, and how many at once: by default one for each local GPU or core, or all that Ray will take."""
 
     ray: str | None = None
     jobs: int | None = None

@@ -41,11 +41,13 @@ class Scorer:
             return cls(**stored | {"features": [Feature(**each) for each in stored["features"]]})
 
 
-def predict(folder: Path, file: Path, target: Path, on_note: Note, encoding: str | None = None) -> int:
+def predict(
+    folder: Path, file: Path, target: Path, on_note: Note, encoding: str | None = None, decimal: str | None = None
+) -> int:
     """Write the file's rows with one more column, and return how many they are."""
     scorer = Scorer.open(folder)
     check_new(target)
-    table = read_table(file, [each.column for each in scorer.features], encoding)
+    table = read_table(file, [each.column for each in scorer.features], encoding, decimal)
     if table.has(PREDICTION):
         raise InputError(f"{file} has a column {PREDICTION!r} already. Rename or remove it.")
     positive = (scores_of(encode(table, scorer.features, on_note), scorer.layers) > scorer.threshold).tolist()

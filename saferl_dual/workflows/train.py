@@ -12,7 +12,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
@@ -198,9 +197,6 @@ def _learn(
     done = saved["numbers"]["num_timesteps"] if saved else 0
     # Where episodes cannot be restored, a resumed run begins on seeds that it has not had.
     seed = first_seed(config.seed, Purpose.TRAINING, *[done] * bool(done))
-    if saved and "simulator" in saved:
-        # The order of a sum depends on it.
-        torch.set_num_threads(saved["threads"])
     with (
         engine.in_training.open(config.ppo.n_envs, seed, repeat, config.policy.has_clock) as envs,
         closing(
@@ -214,6 +210,9 @@ def _learn(
                 f"{config.task} decides for itself: it has {model.n_envs} copies, and holds each action for "
                 f"{model.action_repeat} steps. Leave ppo.n_envs and policy.action_repeat out."
             )
+        if saved and "simulator" in saved:
+            # The order of a sum depends on it.
+            model._threads = saved["threads"]
         model.set_logger(Logger(None, [metrics]))
         envs.seed(seed)
         if start:

@@ -76,3 +76,42 @@ def test_mistakes_are_named():
 def test_importing_the_core_loads_no_rl_library():
     code = "import sys, saferl_dual.dual; print({'stable_baselines3', 'gymnasium', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_parts_are_weighted_by_their_rows_and_an_empty_one_is_left_out():
+    constraint, values = Constraint(1.0, Ascent(1.0), initial=1), torch.tensor([2.0, 2, 2, 6], requires_grad=True)
+    penalty = sum(constraint(part.mean(), rows=len(part)) for part in (values[:3], values[:0], values[3:]))
+    constraint.step()
+    penalty.backward()
+    assert (constraint.multiplier.item(), penalty.item(), values.grad.sum().item()) == pytest.approx((3, 6, 2))
+
+
+@pytest.mark.parametrize(("value", "message"), [(math.nan, "no finite"), (math.inf, "no finite"), (None, "not meas")])
+def test_a_requirement_that_cannot_move_its_multiplier_says_so(value, message):
+    def run():
+        constraint = Constraint([1.0, 1.0])
+        for _ in range(100):
+            if value:
+                constraint(torch.tensor([2.0, value]))
+            constraint.step()
+
+    with pytest.warns(UserWarning, match=message):
+        run()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_multiplier_keeps_its_precision_in_a_module_that_is_cast(dtype):
+    dual = torch.nn.Sequential(Dual(limit=Constraint(1.001))).to(dtype)[0]
+    for _ in range(500):
+        dual.limit(torch.tensor(1.25, dtype=dtype))
+        dual.step()
+    assert dual.multipliers.item() == pytest.approx(500 * 0.01 * 0.249, rel=1e-4)
+
+
+def test_accumulating_under_torch_compile_compiles_once():
+    graphs, constraint = [], Constraint(1.0, Ascent(1.0))
+    compiled = torch.compile(constraint, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    for value in (2.0, 3.0, 4.0):
+        compiled(torch.tensor(value))
+    constraint.step()
+    assert (len(graphs), constraint.multiplier.item()) == (1, 2)

@@ -4,6 +4,7 @@ import pytest
 from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, true_positive_rate
 from scipy.optimize import linprog
 from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -75,7 +76,10 @@ def test_a_tiny_group_counts_and_is_too_small_to_judge():
 
 def test_tightening_makes_it_hold_on_new_rows():
     new = people(99, 200_000)
-    loose, tight = (FairClassifier(0.06, tighten=each).fit(*people(5, 20_000)).audit(*new) for each in (False, True))
+    loose, tight = (
+        FairClassifier(0.06, tighten=each, audit_rows=200_000).fit(*people(5, 20_000)).audit(*new)
+        for each in (False, True)
+    )
     assert (tight.verdict, tight.gap < loose.gap) == ("met", True)
 
 
@@ -90,7 +94,9 @@ def test_a_gap_just_over_the_bound_is_seldom_called_met(sizes):
 
 
 def test_scikit_learns_checks():
-    check_estimator(FairClassifier(steps=12))
+    by_rows = "a group's rate counts rows, and minibatches are drawn by them"
+    differing = {f"check_sample_weight_equivalence_on_{kind}_data": by_rows for kind in ("dense", "sparse")}
+    check_estimator(FairClassifier(steps=12), expected_failed_checks=differing)
 
 
 def test_mistakes_are_named():
@@ -106,3 +112,27 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(InputError, match=message):
             model.fit(X, labels, groups)
+
+
+def test_two_group_columns_with_one_name_both_count():
+    X, y, group = people(0)
+    columns = pd.DataFrame(np.c_[group == 0, X[:, 1]], columns=["flag", "flag"], dtype=int)
+    plain = FairClassifier().fit(X, y)
+    assert np.isnan(plain.gap_)
+    assert plain.audit(X, y, columns).gap == max(plain.audit(X, y, each).gap for each in columns.to_numpy().T)
+
+
+def test_sample_weights_act_as_in_logistic_regression():
+    X, y, _ = people(0)
+    weights = np.where(y, 4.0, 1.0)
+    ours = FairClassifier().fit(X, y, sample_weight=weights).predict(X)
+    agreeing = [np.mean(ours == LogisticRegression().fit(X, y, each).predict(X)) for each in (weights, None)]
+    assert agreeing[0] > 0.96 > 0.9 > agreeing[1]
+
+
+def test_a_data_frame_may_have_categories_and_text():
+    X, y, group = people(0)
+    frame = pd.DataFrame({"skill": X[:, 0], "sex": pd.Categorical(X[:, 1]), "region": np.array(list("abc"))[group]})
+    model = FairClassifier(0.05, group_columns=["region"]).fit(frame, y)
+    assert model.audit(frame, y).gap == model.gap_ <= 0.05
+    assert model.score(frame, y) == pytest.approx(FairClassifier(0.05).fit(X, y, group).score(X, y), abs=0.01)

@@ -162,3 +162,18 @@ def test_a_target_over_the_bound_and_nameless_requirements_are_refused():
         Require(error, 0.5, target=0.6)
     with pytest.raises(InputError, match="by name"):
         train(line(), error, MAIN, [Require(error, 0.5)])
+
+
+@pytest.mark.parametrize("has_stragglers", [True, False])
+def test_a_measure_may_return_only_its_groups_rows(has_stragglers):
+    def error(model, x, y, inside):
+        return (model(x)[:, 0] - y) ** 2
+
+    def of_group(model, x, y, inside):
+        return error(model, x, y, inside)[inside]
+
+    y = (inside := torch.arange(4096) < 400).float()
+    inside[1024::256] = has_stragglers
+    data, model = (torch.zeros(4096, 1), y, inside), nn.Linear(1, 1)
+    said = train(model, error, data, {"group": Require(of_group, 0.3)}, steps=200).constraints["group"]
+    assert (said.value, said.satisfied) == (pytest.approx(of_group(model, *data).mean().item()), True)

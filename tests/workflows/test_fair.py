@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from tests.conftest import ROOT
 
 LOANS = ROOT / "examples/loans.csv"
 ROWS = list(csv.reader(LOANS.open()))[:401]
+NEW_ROWS = ROWS[:1] + list(csv.reader(LOANS.open()))[401:]
 FLAGS = ["--label", "repaid", "--group", "region", "--bound", 0.05]
 
 
@@ -28,7 +31,8 @@ def saved(tmp_path, rows, name="rows.csv"):
 
 
 def test_the_printed_gap_is_that_of_the_saved_models_predictions(cli, tmp_path):
-    status, out, _ = cli("fair", LOANS, *FLAGS, "--test", LOANS, "--json", "--out", tmp_path / "my modèle")
+    test = saved(tmp_path, [ROWS[0], *([*row[:4], 20 + k / 7, *row[5:]] for k, row in enumerate(ROWS[1:]))])
+    status, out, _ = cli("fair", LOANS, *FLAGS, "--test", test, "--json", "--out", tmp_path / "my modèle")
     result = json.loads(out)
     assert status == {"met": 0, "not_met": 3, "undecided": 4}[result["verdict"]]
     assert cli("predict", tmp_path / "my modèle", LOANS, "--out", tmp_path / "scored.csv")[0] == 0
@@ -133,7 +137,7 @@ def test_other_ways_to_write_a_column(cli, tmp_path, name, clean, messy):
 def test_another_encoding_is_named(cli, tmp_path):
     rows = changed("region", lambda _, x: x.replace("north", "север"))
     (path := tmp_path / "rows.csv").write_bytes(text_of(rows).encode("cp1251"))
-    out = cli("fair", path, *FLAGS, "--test", path, "--encoding", "cp1251", "--json", "--out", tmp_path / "model")[1]
+    out = cli("fair", path, *FLAGS, "--encoding", "cp1251", "--json", "--out", tmp_path / "model")[1]
     assert "север" in [each["group"] for each in json.loads(out)["test"]["groups"]]
     assert cli("predict", tmp_path / "model", path, "--encoding", "cp1251", "--out", tmp_path / "out.csv")[0] == 0
     assert [row[:-1] for row in csv.reader((tmp_path / "out.csv").open(encoding="utf-8-sig"))] == rows
@@ -150,7 +154,8 @@ def test_utf8_is_never_taken_for_a_code_page(tmp_path, cell, saved_as, named):
 def test_one_wild_number_does_not_drown_its_column(cli, tmp_path):
     wild = saved(tmp_path, changed("debt", lambda k, x: x if k else "1e9"), "wild.csv")
     (_, clean, _), (_, messy, notes) = (
-        cli("fair", each, *FLAGS, "--test", LOANS, "--json") for each in (saved(tmp_path, ROWS), wild)
+        cli("fair", each, *FLAGS, "--test", saved(tmp_path, NEW_ROWS, "new.csv"), "--json")
+        for each in (saved(tmp_path, ROWS), wild)
     )
     assert json.loads(messy)["test"]["accuracy"] > json.loads(clean)["test"]["accuracy"] - 0.015
     assert "'1e9' in the column 'debt' on line 2" in notes
@@ -213,3 +218,73 @@ def test_any_bytes_give_a_table_or_a_message(tmp_path_factory, content):
         assert path.name in str(error)
     else:
         assert {len(column) for column in table.columns} == {len(table)}
+
+
+@pytest.mark.parametrize("rows", [ROWS, ROWS[:150]])
+def test_training_rows_are_refused_as_a_test(cli, tmp_path, rows):
+    status, _, err = cli("fair", saved(tmp_path, ROWS), *FLAGS, "--test", saved(tmp_path, rows, "test.csv"))
+    assert (status, "are training rows too" in err) == (2, True)
+
+
+def test_too_few_rows_are_told_with_the_bound_that_they_allow(cli):
+    err = cli("fair", LOANS, *FLAGS[:-1], 0.02, "--tighten")[2]
+    least = float(err.partition("least bound is about ")[2].split()[0].rstrip("."))
+    status, _, err = cli("fair", LOANS, *FLAGS[:-1], 1.05 * least, "--tighten")
+    assert (status, "too few" in err) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a\tb\n822\tx\n1.026\ty\n", "'1.026' in the column 'a' on line 3"),
+        (b'a\tb\tc\n1\t"\tx\n2\ty\tx\n3\t"\tx\n', "quote on line 2 swallows the rows up to line 4"),
+        (b"a,b,c\n1,2,3\n4,6\n7,8,9\n", "fewer than 3 cells on line 3"),
+        ("a,b\n1,Köln\n2,Köln\n".encode() + b"3,K\xf6ln\n", "except for a letter on line 4"),
+        (b"a,b\n1e3,x\n1000,y\n", "is the same group as '1e3'"),
+        (b"a,b\n12345678901234567,x\n12345678901234568,y\n", "is the same group as"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_line(tmp_path, content, message):
+    (path := tmp_path / "rows.csv").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        Column.of(read_table(path, ["a"]), "a").check_codes_differ()
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal", "expected"),
+    [
+        (["822", "1.026"], ",", [822, 1026]),
+        (["822", "1.026"], ".", [822, 1.026]),
+        (["₹1,200.5", "₩ 3", "4 ₽"], None, [1200.5, 3, 4]),
+        (["12 34", "12 345", "1'234'567"], None, [np.nan, 12345, 1234567]),
+    ],
+)
+def test_marks_signs_and_spaces_in_numbers(tmp_path, cells, decimal, expected):
+    (path := tmp_path / "rows.csv").write_text(text_of([["a", "b"], *([cell, "x"] for cell in cells)], "\t"), "utf-8")
+    assert Column.of(read_table(path, decimal=decimal), "a").numbers == pytest.approx(expected, nan_ok=True)
+
+
+def test_rows_whose_empty_ends_are_left_out_are_read_and_spaces_are_kept(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a,b,c\n1,  x,3\n4,y\n7,z\n")
+    assert list(read_table(path).rows()) == [("1", "  x", "3"), ("4", "y", ""), ("7", "z", "")]
+
+
+def test_too_many_cells_are_refused_before_any_row_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("saferl_dual.storage.tables.reading.MAX_CELLS", 1000)
+    monkeypatch.delattr("saferl_dual.storage.tables.reading._records")
+    with pytest.raises(InputError, match="over 1,000 cells"):
+        read_table(saved(tmp_path, ROWS))
+
+
+def test_escape_codes_in_a_name_never_reach_the_terminal(cli, tmp_path):
+    rows = [*ROWS, *(["\x1b[2Jrare", *row[1:]] for row in ROWS[1:4])]
+    _, out, err = cli("fair", saved(tmp_path, rows), *FLAGS, "--tighten")
+    assert ("\x1b" in out + err, "[2Jrare" in err) == (False, True)
+
+
+def test_a_closed_pipe_gives_no_traceback(tmp_path):
+    words = [sys.executable, "-m", "saferl_dual", "fair", saved(tmp_path, ROWS), *FLAGS]
+    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.close()
+        assert "BrokenPipe" not in process.stderr.read()
+    assert process.returncode in (0, 3, 4)

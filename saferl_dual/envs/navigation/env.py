@@ -42,6 +42,7 @@ class NavigationBatch(BatchedEnv):
 
     def __init__(self, site: Site, num_envs: int, used: tuple[int, ...] | None = None, is_varied: bool = False) -> None:
         check_count("num_envs", num_envs, MAX_ENVS)
+        share_threads()
         self.num_envs, self.atlas = num_envs, site.atlas(used, is_varied)
         self.observation_space, self.action_space = spaces_of(site, beams := self.atlas.beams.shape[1])
         self.bytes_each = WORLD.itemsize + beams * (8 + 8 * records.SCRATCH_ROWS)
@@ -52,7 +53,6 @@ class NavigationBatch(BatchedEnv):
         self.cost_names = [name for name in cost_names if name != TERMINATED] or ["cost"]
         for name in self.cost_names:
             check_choice("cost of navigation:", name, COSTS)
-        share_threads()
         if (device := CPU if gpu_fault(device) else device) == self.device:
             return
         if device == CPU:

@@ -29,7 +29,7 @@ from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.envs.spaces import check_learnable, map_observation, parts_of, to_numpy
 from saferl_dual.envs.wrappers import CostInInfo
 from saferl_dual.errors import InputError, TrainingWarning
-from saferl_dual.hardware import check_memory, choose_device
+from saferl_dual.hardware import check_memory, choose_device, torch_threads
 from saferl_dual.rl.callbacks import reads_steps, step_locals
 from saferl_dual.rl.controller import LagrangeController, constraint_for, cost_critic_for
 from saferl_dual.rl.costs import CostCritic, CostShaping
@@ -111,6 +111,8 @@ class LagrangianPPO(PPO):
     }
     # For the policy and the cost critic; see `symmetry.make_symmetric`.
     _gradient_mirrors: tuple[Mirror | None, ...] = (None, None)
+    # Torch's, while it learns.
+    _threads: int | None = None
     _update: PPOUpdate | None
 
     def __init__(
@@ -228,7 +230,10 @@ class LagrangianPPO(PPO):
         progress_bar: bool = False,
     ) -> Self:
         """Train for `total_timesteps` decisions. With an action repeat, each is several steps of the simulator."""
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        with torch_threads(self._threads):
+            return super().learn(
+                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+            )
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Collect, move λ, and estimate advantages."""

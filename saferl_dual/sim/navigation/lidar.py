@@ -66,7 +66,7 @@ def _march(atlas: Atlas, grid: Record, x: float, y: float, most: float, rays: np
         for turn in range(count):
             which = np.uint32(np.int32(notes[np.uint32(turn)]))
             side = squares[np.uint64(np.int64(_square_at(x, y, east[which], north[which], reached[which], width)))]
-            reached[which] = _jump(x, y, most, rays, which, float(side))  # type: ignore[arg-type]
+            reached[which] = _jump(x, y, most, rays, which, float(side))
             notes[np.uint32(left)] = notes[np.uint32(turn)]
             left += (side != 0) & (reached[which] < most)
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -15,7 +16,9 @@ _NO_VALUE = {"", "na", "n/a", "nan", "null", "?", "-", "<na>"} | {
     f"#{error}" for error in ("n/a", "div/0!", "value!", "ref!", "num!", "name?", "null!")
 }
 _SAME = {"true": "1", "false": "0"}
-_DECORATION = re.compile(r"[$€£¥\s'’]")
+_CURRENCIES = "".join(sign for sign in map(chr, range(0x20D0)) if unicodedata.category(sign) == "Sc")
+# Between two digits, a space or an apostrophe can only set off thousands.
+_DECORATION = re.compile(rf"[{_CURRENCIES}]|(?<!\d)[\s'’]|[\s'’](?!\d)|[\s'’](?=\d{{3}}(?!\d))")
 _STYLES = {
     point: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\{group}\d{{3}})+)(?:\{point}\d*)?|\{point}\d+)(?:e[+-]?\d+)?", re.ASCII
@@ -100,11 +103,11 @@ class Column:
         return [_SAME.get(cell, cell) if number != number else f"{number + 0:.15g}" for cell, number in pairs]
 
     def check_codes_differ(self) -> None:
-        """As codes, 1.1 and 1.10 may be two things, and so may 01 and 1."""
+        """As codes, 1.1 and 1.10 may be two things, and so may 01 and 1, or 1e3 and 1000."""
         seen: dict[str, str] = {}
         for key, cell in zip(self.keys, self._folded, strict=True):
             code = re.sub(r"[.,]0+$", "", cell)
-            if re.fullmatch(r"[\d.,]+", code) and (first := seen.setdefault(key, code)) != code:
+            if key != "" and cell not in _SAME and (first := seen.setdefault(key, code)) != code:
                 raise InputError(
                     f"It is unclear whether {self._place_of(cell)} is the same group as {first!r}. Write them alike, "
                     "or put a letter in front of each."
@@ -120,18 +123,23 @@ class Column:
         return self.where((np.array(self._folded) == cell)[self.codes])
 
     def _decimal_mark(self) -> str:
-        """The column's own cells decide; then those of the file; then its separator, if that is a comma."""
+        """The user decides; then the column's cells; then the file's; then its separator, if that is a comma."""
+        if self.table.decimal:
+            return self.table.decimal
         marks, doubtful = _marks(self._folded)
         if doubtful and not marks:
             marks = _marks([folded(cell) for column in self.table.columns for cell in column[:_LOOKED_AT].tolist()])[0]
             marks = marks if len(marks) == 1 or self.table.separator != "," else {"."}
-        if not marks and doubtful and "," not in doubtful and self.table.separator != ";":
+        # 1.026 is a fraction, unless the likes of 822 stand beside it.
+        has_whole = any(cell.isdecimal() and len(cell) <= 3 and int(cell) for cell in self._folded)
+        if not marks and doubtful and "," not in doubtful and self.table.separator != ";" and not has_whole:
             return "."
         if len(marks) > 1 or (doubtful and not marks):
             example = doubtful or next(cell for cell in self._folded if _marks([cell])[0] == {","})
             raise InputError(
                 f"It is unclear whether the mark in {self._place_of(example)} is a "
-                "decimal one. Save the numbers with a decimal point, and with no separator between thousands."
+                "decimal one. Save the numbers with a decimal point and no separator between thousands, or name the "
+                "--decimal mark."
             )
         return marks.pop() if marks else "."
 

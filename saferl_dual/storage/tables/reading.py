@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from charset_normalizer import from_bytes
@@ -27,7 +28,7 @@ _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 _ENCODING_ADVICE = "Save it as CSV UTF-8, or name its --encoding."
 _SEPARATORS = ",;\t|"
 _HEAD_ROWS = 200
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 20_000, 2**20
 _FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d.,\s$€£]*(?:[eE][+-]?\d+|%)?\s*$))")
 _TEXT = np.dtypes.StringDType()
 
@@ -47,6 +48,7 @@ class Table:
     lines: np.ndarray
     separator: str
     is_plain_utf8: bool
+    decimal: str | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -71,7 +73,9 @@ def _content(path: Path) -> bytes:
     try:
         if path.stat().st_size <= MAX_BYTES:
             with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-                if len(content := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
+                # One read of the most that is allowed would first set that much memory aside.
+                pieces = islice(iter(lambda: file.read(_BYTES_AT_ONCE), b""), MAX_BYTES // _BYTES_AT_ONCE + 1)
+                if len(content := b"".join(pieces)) <= MAX_BYTES:
                     return content
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
@@ -84,7 +88,17 @@ def _encoding(path: Path, content: bytes) -> str:
     possible = {each.encoding for each in matches}
     if not possible or (b"\0" in content and "utf_16" not in possible):
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. {_ENCODING_ADVICE}")
-    return min(possible, key=_ENCODINGS.index)
+    if (encoding := min(possible, key=_ENCODINGS.index)) == "cp1252":
+        _check_not_mixed(path, content.decode(errors="replace"))
+    return encoding
+
+
+def _check_not_mixed(path: Path, as_utf8: str) -> None:
+    """One stray byte would otherwise turn every accent of a UTF-8 file into two wrong letters."""
+    letters, strays = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")), as_utf8.count("\ufffd")
+    if 0 < 2 * strays <= letters:
+        line = as_utf8.count("\n", 0, as_utf8.index("\ufffd")) + 1
+        raise InputError(f"{path} is UTF-8, except for a letter on line {line}. Type that anew. {_ENCODING_ADVICE}")
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -114,7 +128,9 @@ def _layout(head: Sequence[str], expected: set[str]) -> tuple[str, int]:
     return best[1:]
 
 
-def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = None) -> Table:
+def read_table(
+    path: Path, expected: Iterable[str] = (), encoding: str | None = None, decimal: str | None = None
+) -> Table:
     """Titles, empty rows and empty columns with no name are left out. `expected` names help to find the header."""
     content = _content(path)
     encoding = encoding or _encoding(path, content)
@@ -126,22 +142,18 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
     reader = csv.reader([])
     try:
         separator, above = _layout(head := list(islice(text, _HEAD_ROWS)), set(map(folded, expected)))
-        reader = csv.reader(chain(head, text), delimiter=separator, skipinitialspace=True, strict=True)
+        # Spaces in front of a cell are kept, unless they would hide its quotes.
+        is_spaced = bool(re.search(re.escape(separator.encode()) + rb'\0?(?: \0?)+"', content))
+        reader = csv.reader(chain(head, text), delimiter=separator, skipinitialspace=is_spaced, strict=True)
         header = [cell.strip() for cell in next(islice(reader, above, None), [])]
-        if len(header) > MAX_COLUMNS:
-            raise InputError(f"{path} has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. Remove some.")
-        records = ((reader.line_num, row) for row in reader if "".join(row).strip())
+        _check_size(path, content, separator, len(header))
+        records = _records(path, reader, header)
         blocks, lines = [], list[int]()
         while block := list(islice(records, _ROWS_AT_ONCE)):
-            kept = [
-                (line, row if len(row) == len(header) else _fitted(path, line, row, header))
-                for line, row in block
-                if row != header
-            ]
-            lines += [line for line, _ in kept]
+            lines += [line for line, _ in block]
             if len(lines) * len(header) > MAX_CELLS:
-                raise InputError(f"{path} has over {MAX_CELLS:,} cells, which is the limit. Give a sample of its rows.")
-            blocks.append([np.array([row[k] for _, row in kept], _TEXT) for k in range(len(header))])
+                raise _too_many_cells(path)
+            blocks.append([np.array([row[k] for _, row in block], _TEXT) for k in range(len(header))])
     except UnicodeError as error:
         raise InputError(f"{path} is not in the encoding {encoding}. {_ENCODING_ADVICE}") from error
     except csv.Error as error:
@@ -157,17 +169,54 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
         if name or np.strings.str_len(np.strings.strip(column)).any():
             names.append(name)
             columns.append(column)
-    return Table(path, names, columns, np.array(lines), separator, is_utf8 and not content.startswith(codecs.BOM_UTF8))
+    is_plain = is_utf8 and not content.startswith(codecs.BOM_UTF8)
+    return Table(path, names, columns, np.array(lines), separator, is_plain, decimal)
 
 
-def _fitted(path: Path, line: int, row: list[str], header: list[str]) -> list[str]:
-    """Some programs leave out the empty cells at a row's end, and some add more."""
-    if _filled(row[len(header) :]):
+def _check_size(path: Path, content: bytes, separator: str, width: int) -> None:
+    """Before any row is read. Quotes may hide separators or line ends, but seldom both."""
+    if width > MAX_COLUMNS:
+        raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Remove some.")
+    lines = max(content.count(b"\n"), content.count(b"\r"))
+    if min((lines - 1) * width, content.count(separator.encode()) + lines) > MAX_CELLS:
+        raise _too_many_cells(path)
+
+
+def _too_many_cells(path: Path) -> InputError:
+    return InputError(f"{path} has over {MAX_CELLS:,} cells, which is the limit. Give a sample of its rows.")
+
+
+def _records(path: Path, reader: Any, header: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each row with its last line, as wide as the header.
+
+    Some programs leave out the empty cells at a row's end. They do so always, so any other short row has lost a cell.
+    """
+    width, line, short_lines, ends_empty = len(header), reader.line_num, list[int](), False
+    has_tabs = reader.dialect.delimiter == "\t"
+    for row in reader:
+        first, line = line + 1, reader.line_num
+        if not "".join(row).strip() or ([row[0].strip()] == header[:1] and [cell.strip() for cell in row] == header):
+            continue
+        # Programs that write tabs seldom quote, so a cell may just begin with one.
+        if line > first and has_tabs and "".join(row).count("\t") >= max(width - 1, 2) * (line - first):
+            raise InputError(
+                f"{path}: a quote on line {first} swallows the rows up to line {line}. Close or remove it."
+            )
+        if len(row) > width and _filled(row[width:]):
+            raise InputError(
+                f"{path} has {len(row)} cells on line {line}, but {width} column names. Put quotes around a cell "
+                "that holds the separator."
+            )
+        if len(row) >= width:
+            ends_empty = ends_empty or bool(header[-1] and not row[width - 1])
+        elif _filled(row) > 1 and any(header[len(row) :]):
+            short_lines.append(line)
+        yield line, row if len(row) == width else row[:width] + [""] * (width - len(row))
+    if len(short_lines) == 1 or (short_lines and ends_empty):
         raise InputError(
-            f"{path} has {len(row)} cells on line {line}, but {len(header)} column names. Put quotes around a cell "
-            "that holds the separator."
+            f"{path} has fewer than {width} cells on line {short_lines[0]}, and it is unclear which is missing. "
+            "Give an empty cell its separator."
         )
-    return row[: len(header)] + [""] * (len(header) - len(row))
 
 
 def _as_text(cell: str) -> str:

@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from sklearn.compose import make_column_transformer
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import _safe_indexing, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from saferl_dual.dual import PI
-from saferl_dual.errors import InputError, check_amount, check_count, check_probability
+from saferl_dual.errors import InputError, check_amount, check_confidence, check_count, check_probability
 from saferl_dual.supervised.classes import BinaryClassifier, two_classes
-from saferl_dual.supervised.fairness.groups import Audit, Groups
+from saferl_dual.supervised.fairness.groups import MAX_GROUPS, Audit, Groups
 from saferl_dual.supervised.fairness.problem import FairProblem, Network, dense, scores_of
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.trainer import seeded, train
@@ -23,6 +25,16 @@ _RULE = PI(kp=1.0, ki=0.2, memory=0.0)
 _NEW_SHARE = 3 / 7
 _LEAST_SHARE_OF_BOUND = 0.1
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+def _encoder_for(X: Any) -> Any:
+    """For a data frame with text or categories, what makes a column of 0 and 1 of each."""
+    if not hasattr(X, "select_dtypes"):
+        return None
+    words = X.infer_objects().select_dtypes(exclude=["number", "bool"]).columns.tolist()
+    categories = OneHotEncoder(handle_unknown="ignore", max_categories=MAX_GROUPS)
+    places = np.flatnonzero(X.columns.isin(words))
+    return make_column_transformer((categories, places), remainder="passthrough").fit(X) if words else None
 
 
 class FairClassifier(BinaryClassifier):
@@ -37,7 +49,8 @@ class FairClassifier(BinaryClassifier):
     :param group_columns: their names or positions. They remain features too.
     :param intersect: with several columns, every combination of their values is a group as well.
     :param hidden: the widths of hidden layers.
-    :param tighten: train under a smaller bound, so that the gap on new rows keeps to `bound` about 19 times in 20.
+    :param tighten: train under a smaller bound, so that an `audit` at `confidence` is met nine times in ten or more.
+    :param audit_rows: how many new rows that audit will have; by default 3 for every 7 that are trained on.
     :param alpha: the weights' squared norm, times alpha / 2, is added to the sum of the losses.
     """
 
@@ -50,6 +63,8 @@ class FairClassifier(BinaryClassifier):
         intersect: bool = False,
         hidden: Sequence[int] = (),
         tighten: bool = False,
+        audit_rows: int | None = None,
+        confidence: float = 0.95,
         alpha: float = 1.0,
         steps: int = 300,
         random_state: Any = 0,
@@ -60,12 +75,19 @@ class FairClassifier(BinaryClassifier):
         self.intersect = intersect
         self.hidden = hidden
         self.tighten = tighten
+        self.audit_rows = audit_rows
+        self.confidence = confidence
         self.alpha = alpha
         self.steps = steps
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sensitive_features: Any = None) -> Self:
-        """Sets `gap_`, the largest on these rows, and `layers_`, each layer's (weights, bias)."""
+    def fit(self, X: Any, y: Any, sensitive_features: Any = None, sample_weight: Any = None) -> Self:
+        """Sets `gap_`, the largest on these rows or NaN without groups, and `layers_`, each layer's (weights, bias).
+
+        `sample_weight` weighs the errors. In a group's rate every row counts once.
+        """
+        check_confidence(self.confidence)
+        check_count("audit_rows", 1 if self.audit_rows is None else self.audit_rows, 10**12)
         check_probability("bound", self.bound)
         check_amount("alpha", self.alpha)
         if np.ndim(self.hidden) != 1:
@@ -73,7 +95,9 @@ class FairClassifier(BinaryClassifier):
         for width in self.hidden:
             check_count("A hidden layer's width", width, 4096)
         columns = self._group_columns(X, sensitive_features)
-        X, y = validate_data(self, X, y, **_INPUT)
+        self._encoder = _encoder_for(X)
+        X, y = validate_data(self, self._encoded(X), y, **_INPUT)
+        weights = _check_sample_weight(sample_weight, X, dtype=float, ensure_non_negative=True)
         self.classes_, labels = two_classes(y)
         groups = Groups(np.zeros(len(y)) if columns is None else columns, labels, self.criterion, self.intersect)
         if columns is not None and len({name for name, _ in groups.names}) < 2:
@@ -83,7 +107,7 @@ class FairClassifier(BinaryClassifier):
         bounds = self._tightened(groups) if self.tighten else np.full(len(groups.names), self.bound)
 
         with seeded(int(check_random_state(self.random_state).randint(2**31))):
-            fit = FairProblem(X, groups, bounds, network := Network(X, self.hidden), self.alpha)
+            fit = FairProblem(X, groups, bounds, network := Network(X, self.hidden), self.alpha, weights)
             gap = Require(fit.gaps, np.tile(bounds, 2).tolist(), tolerance=0.0, rule=_RULE)
             # Little momentum: its lag would set λ and the rates swinging.
             adam = partial(torch.optim.Adam, lr=0.01 if self.hidden else 0.1, betas=(0.5, 0.99), fused=True)
@@ -102,7 +126,7 @@ class FairClassifier(BinaryClassifier):
             )
         self.layers_, self.threshold_ = network.layers(), float(network.threshold)
         predicted = scores_of(X, self.layers_) > self.threshold_
-        self.gap_ = groups.audit(predicted, self.bound, 0.95).gap
+        self.gap_ = np.nan if columns is None else groups.audit(predicted, self.bound, 0.95).gap
         if columns is not None and predicted.all() == predicted.any():
             warnings.warn(
                 "The best that keeps to the bound is one answer for everyone. Loosen it, or merge the smallest groups.",
@@ -112,7 +136,7 @@ class FairClassifier(BinaryClassifier):
 
     def decision_function(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        scores = scores_of(validate_data(self, X, reset=False, **_INPUT), self.layers_)
+        scores = scores_of(validate_data(self, self._encoded(X), reset=False, **_INPUT), self.layers_)
         return np.nan_to_num(scores - self.threshold_, posinf=1e6, neginf=-1e6)
 
     def audit(self, X: Any, y: Any, sensitive_features: Any = None, confidence: float = 0.95) -> Audit:
@@ -127,6 +151,13 @@ class FairClassifier(BinaryClassifier):
         groups = Groups(columns, (y == self.classes_[1]).astype(int), self.criterion, self.intersect)
         return groups.audit(predicted, self.bound, confidence)
 
+    def _encoded(self, X: Any) -> Any:
+        return self._encoder.transform(X) if self._encoder else X
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Released pickles lack these."""
+        super().__setstate__({"audit_rows": None, "confidence": 0.95, "_encoder": None} | state)
+
     def _group_columns(self, X: Any, given: Any) -> Any:
         if given is not None or self.group_columns is None:
             return given
@@ -139,14 +170,22 @@ class FairClassifier(BinaryClassifier):
     def _tightened(self, groups: Groups) -> np.ndarray:
         # Among one label, the rate of positive predictions is not near that of positive labels.
         rate = groups.sizes[1::2].sum() / groups.sizes.sum() if self.criterion == "demographic_parity" else 0.5
-        tightened = self.bound - groups.margins(rate, 0.95, _NEW_SHARE)
-        least = _LEAST_SHARE_OF_BOUND * self.bound
-        if small := sorted({name for (name, _), each in zip(groups.names, tightened, strict=True) if each < least}):
+        new_share = self.audit_rows / groups.sizes.sum() if self.audit_rows else _NEW_SHARE
+        margins, least = groups.margins(rate, self.confidence, new_share), _LEAST_SHARE_OF_BOUND * self.bound
+        # A margin falls with the root of the rows.
+        needed = np.ceil(groups.rows * (margins / (self.bound - least)) ** 2).astype(int)
+        if small := [
+            f"{name} would need about {enough:,} and has {rows:,}"
+            for (name, _), enough, rows in zip(groups.names, needed, groups.rows, strict=True)
+            if enough > rows
+        ]:
             warnings.warn(
-                f"No tightening can make the bound hold on new data for {', '.join(small)}: chance alone moves so "
-                "small a group's rate further. Loosen the bound, merge groups, or gather more rows.",
+                f"The rows are too few to make a verdict of met likely: of training rows, {'; '.join(small)}, with the "
+                f"test rows in proportion. As they are, the least bound is about "
+                f"{margins.max() / (1 - _LEAST_SHARE_OF_BOUND):.2g}. Loosen the bound, merge groups, or gather rows.",
                 stacklevel=3,
             )
+        tightened = self.bound - margins
         # A rate moves in steps of one row.
         return np.maximum(tightened, np.minimum(self.bound, np.maximum(least, 2 / groups.rows)))
 

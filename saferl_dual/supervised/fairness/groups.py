@@ -21,6 +21,7 @@ CRITERIA: dict[str, list[tuple[int, ...]]] = {
 MISSING = "(missing)"
 MAX_GROUPS = 200
 _MAX_COMBINATIONS = 2000
+_MET_SHARE = 0.9
 _AMONG = {(0, 1): "all", (1,): "positives", (0,): "negatives"}
 
 
@@ -89,9 +90,9 @@ class Groups:
                 combination * len(names) + codes, return_index=True, return_inverse=True
             )
             self._check_count(len(examples), _MAX_COMBINATIONS if len(coded) > 1 else MAX_GROUPS)
-        prefixes = [
-            f"{title} = " if len(coded) > 1 else "" for title in (range(len(coded)) if titles is None else titles)
-        ]
+        titles = [str(title) for title in (range(len(coded)) if titles is None else titles)]
+        titles = [f"{title} (column {k + 1})" if titles.count(title) > 1 else title for k, title in enumerate(titles)]
+        prefixes = [f"{title} = " if len(coded) > 1 else "" for title in titles]
         values = np.array(
             [
                 [prefix + names[code] for code in codes[examples]]
@@ -99,9 +100,11 @@ class Groups:
             ],
             object,
         )
-        groups = {name: row == name for row in values for name in sorted(set(row))}
+        named = [(name, row == name) for row in values for name in sorted(set(row))]
         if intersect and len(coded) > 1:
-            groups |= {", ".join(each): np.arange(len(examples)) == k for k, each in enumerate(values.T)}
+            named += [(", ".join(each), np.arange(len(examples)) == k) for k, each in enumerate(values.T)]
+        if len(groups := dict(named)) < len(named):
+            raise InputError('Two groups would have one name. Take " = " and ", " out of their columns and values.')
         self._check_count(len(groups), MAX_GROUPS)
 
         self.cells = 2 * combination + labels
@@ -128,9 +131,13 @@ class Groups:
             )
 
     def margins(self, rate: float, confidence: float, new_share: float) -> np.ndarray:
-        """How far each gap may move between these rows and `new_share` times as many new ones."""
-        variance = rate * (1 - rate) * (1 / self.rows - 1 / self.all_rows) * (1 + 1 / new_share)
-        return ndtri(each_confidence(confidence, len(self.names))) * np.sqrt(variance)
+        """How far under its bound each gap must be here, for `new_share` times as many new rows to show it met.
+
+        That is the half width of their interval, and what the gap may move between the two sets of rows.
+        """
+        variance, count = rate * (1 - rate) * (1 / self.rows - 1 / self.all_rows), len(self.names)
+        interval = ndtri(each_confidence(confidence, 2 * count)) * np.sqrt(variance / new_share)
+        return interval + ndtri(each_confidence(_MET_SHARE, count)) * np.sqrt(variance * (1 + 1 / new_share))
 
     def audit(self, predicted: np.ndarray, bound: float, confidence: float) -> Audit:
         """All the gaps' intervals hold together. They take the groups' sizes as given."""

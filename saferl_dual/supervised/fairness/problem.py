@@ -76,7 +76,10 @@ class Network(nn.Module):
 class FairProblem:
     """The loss and the gaps on batches that hold every group, and their true values on all the rows."""
 
-    def __init__(self, X: Any, groups: Groups, bounds: np.ndarray, network: Network, alpha: float) -> None:
+    def __init__(
+        self, X: Any, groups: Groups, bounds: np.ndarray, network: Network, alpha: float, sample_weight: np.ndarray
+    ) -> None:
+        self.sample_weight, self.total_weight = sample_weight, float(sample_weight.sum())
         self.X = X
         self.groups = groups
         self.bounds = bounds
@@ -100,13 +103,15 @@ class FairProblem:
         """The next rows of each cell, round and round. It returns their scores, which both measures read."""
         self.draws += 1
         turn = (self.place + self.draws * self.taken[self.cells]) % self.groups.sizes[self.cells]
-        rows = torch.from_numpy(dense(self.X[self.by_cell[self.starts + turn]]))
+        self.drawn = self.by_cell[self.starts + turn]
+        rows = torch.from_numpy(dense(self.X[self.drawn]))
         return self.network(rows.sub_(self.network.mean.to(rows)).float())
 
     def loss(self, network: Network, scores: Tensor) -> Tensor:
-        losses = binary_cross_entropy_with_logits(scores, self.labels, self.weights, reduction="sum")
+        weights = self.weights * torch.from_numpy(self.sample_weight[self.drawn]).float()
+        losses = binary_cross_entropy_with_logits(scores, self.labels, weights, reduction="sum")
         ridge = sum(layer.weight.square().sum() for layer in network.linears)
-        return (losses + self.alpha / 2 * ridge) / len(self.groups.cells)
+        return (losses + self.alpha / 2 * ridge) / self.total_weight
 
     def gaps(self, network: Network, scores: Tensor) -> tuple[Tensor, Tensor]:
         decisions = torch.stack([scores.sigmoid(), (scores > 0).float()], 1) * self.weights[:, None]
@@ -118,9 +123,12 @@ class FairProblem:
         """Set the most accurate threshold that keeps every gap on all the rows. The two ends always do."""
         groups, width = self.groups, len(_THRESHOLDS)
         passed = np.searchsorted(_THRESHOLDS, scores_of(self.X, self.network.layers())) - 1
-        counts = np.bincount(groups.cells * width + passed.clip(0), minlength=len(groups.sizes) * width)
-        positives = counts.reshape(-1, width)[:, ::-1].cumsum(1)[:, ::-1]
-        errors = (positives[::2].sum(0) + groups.sizes[1::2].sum() - positives[1::2].sum(0)) / groups.sizes.sum()
+        places = groups.cells * width + passed.clip(0)
+        positives, weighed = (
+            np.bincount(places, weights, len(groups.sizes) * width).reshape(-1, width)[:, ::-1].cumsum(1)[:, ::-1]
+            for weights in (None, self.sample_weight)
+        )
+        errors = (weighed[::2].sum(0) + weighed[1::2, 0].sum() - weighed[1::2].sum(0)) / self.total_weight
         rates = groups.members @ positives / groups.rows[:, None]
         gaps = rates - groups.everyone @ positives / groups.all_rows[:, None]
         allowed = (np.abs(gaps) <= self.bounds[:, None]).all(0)
