@@ -92,7 +92,7 @@ def test_the_commands(page, clone, cli):
     for line in commands(page):
         more = " ".join(words for sign, words in SHORTENED.items() if sign in line)
         status, out, err = cli(*shlex.split(line, comments=True)[1:], *more.split())
-        assert status in ((0, 3, 4) if more else (0, 4) if " fair " in line else (0,)), f"{line}\n{out}{err}"
+        assert status in ((0, 3, 4) if more else (0,)), f"{line}\n{out}{err}"
 
 
 @pytest.mark.skipif(Path(sys.prefix) != ROOT / ".venv", reason="it would set up a second environment")

@@ -82,7 +82,7 @@ class PPOConfig:
     beta1: float = within(0.9, 0, 0.9999)
     beta2: float = within(0.999, 0, 0.9999)
     gamma: float = within(0.995, 0, 1)
-    gae_lambda: float = within(0.95, 0, 1)
+    gae_lambda: float | None = within(None, 0, 1)
     clip_range: float | None = within(None, 1e-3, 1)
     max_grad_norm: float = within(5.0, 1e-6, 10**6)
     ent_coef: float | None = within(None, 0, 100)

@@ -1,6 +1,7 @@
 """The suite's results as a page."""
 
 import json
+import re
 
 from scripts.result_tables import table
 from scripts.suite.environments import HELD_OUT, TUNED
@@ -24,7 +25,18 @@ Where the defaults are known to fail:
 - Where the bound binds and training is short, λ still swings at the end, so the last iterate can be just over δ.
 - **InvertedDoublePendulum** learns to balance, and then loses it again and again. Only selection guards against that.
 """
-COLUMNS = ("Environment", "Collision", "Seed", "Return", "Doing nothing", "Collided", "Verdict", "Steps", "CPU seconds")
+COLUMNS = (
+    "Environment",
+    "Collision",
+    "Seed",
+    "Return",
+    "Doing nothing",
+    "Collided",
+    "Verdict",
+    "Steps",
+    "CPU seconds",
+    "Diagnosis",
+)
 
 
 def runs(folder, name):
@@ -44,8 +56,9 @@ def rows(folder, environments):
         for seed, run in runs(folder, make_env.__name__):
             collided = round(run["constraints"]["collision"]["estimate"] * run["episodes"])
             returns = number(run["mean_return"]), number(run["idle_return"])
+            told = "; ".join(re.split(r"[.:] ", each)[0] for each in run["diagnoses"])
             effort = f"{run['steps']:,}", f"{run['cpu_seconds']:,}"
-            yield *names, seed, *returns, f"{collided:,} / {run['episodes']:,}", run["verdict"], *effort
+            yield *names, seed, *returns, f"{collided:,} / {run['episodes']:,}", run["verdict"], *effort, told
             names = "", ""
 
 

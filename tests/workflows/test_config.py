@@ -123,3 +123,9 @@ def test_the_examples_load(path):
 def test_mistakes_are_named(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize("given", [{}, {"steps": 1000}])
+def test_effort_multiplies_the_steps_once(given):
+    usual, longer = (load_config("SafetyPointGoal1-v0", delta=0.05, **given, **more) for more in ({}, {"effort": 2.5}))
+    assert (longer.steps, "effort" in longer.to_toml()) == (2.5 * usual.steps, False)

@@ -134,7 +134,7 @@ class LagrangianPPO(PPO):
         batch_size: int | None = None,
         n_epochs: int = 6,
         gamma: float = 0.995,
-        gae_lambda: float = 0.95,
+        gae_lambda: float | None = None,
         clip_range: float | Schedule | None = None,
         ent_coef: float | None = None,
         normalize_advantage: bool = False,
@@ -165,6 +165,9 @@ class LagrangianPPO(PPO):
         count = envs.num_envs if isinstance(envs, VecEnv) else 1
         if policy == "MlpPolicy" and envs and isinstance(envs.observation_space, gym.spaces.Dict):
             policy = "MultiInputPolicy"
+        if gae_lambda is None:
+            # A critic of numbered states can be exact, so leaning on it takes noise away and adds no bias.
+            gae_lambda = 0.85 if envs and isinstance(envs.observation_space, gym.spaces.Discrete) else 0.95
         n_steps = n_steps or usual_rollout(count)[0]
         super().__init__(
             policy,
