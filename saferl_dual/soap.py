@@ -68,7 +68,8 @@ def _direction(state: dict[str, Any], gradient: Tensor, group: dict[str, Any]) -
         if steps % _REFRESH_EVERY == 1 and gradient.isfinite().all():
             # On the host, which is quicker than a GPU with matrices so small.
             for side in ("left", "right"):
-                state[f"{side}_basis"] = torch.linalg.eigh(state[side].cpu().double())[1].to(gradient).contiguous()
+                basis = torch.linalg.eigh(state[side].cpu().double())[1]
+                state[f"{side}_basis"] = basis.to(gradient.device, gradient.dtype).contiguous()
     if is_rotated := "left_basis" in state:
         left, right = state["left_basis"], state["right_basis"]
         gradient, mean = left.T @ gradient @ right, left.T @ mean @ right

@@ -68,7 +68,7 @@ def batched(folder):
 
 def memory(folder):
     peaks = read(folder, "performance/memory")["megabytes"]
-    return table(["Default lengths trained", *peaks], [["Peak MB so far", *peaks.values()]])
+    return table(["Parts trained", *peaks], [["Peak MB so far", *peaks.values()]])
 
 
 def write_tables(folder, page):

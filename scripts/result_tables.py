@@ -266,7 +266,8 @@ def write_readme(folder):
 `python scripts/make_results.py results` makes these files and this page, and skips what exists. All runs have default
 settings unless stated. Settings were tuned on seeds from 100 up, and every run on seeds 1 to 5 is shown. Bounds are
 one-sided at 95%, for mean actions. Each policy is in `runs/`, with its learning curve in `metrics.csv`.
-A seed repeats only on one machine with the same number of threads, so two tables may differ on it.
+A seed repeats only on one machine with the same number of threads, so two tables may differ on it. Runs on one core
+shared the machine with other work.
 
 ## PointGoal1
 

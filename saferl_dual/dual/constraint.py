@@ -194,7 +194,7 @@ class Constraint(nn.Module):
             return tensor.to(cast.device) if cast.is_floating_point() and cast.itemsize < 4 else cast
 
         super()._apply(precisely, recurse)
-        self._sums = self._sums.to(self.bound)
+        self._sums = precisely(self._sums)
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import Totals
 
 # The two baselines share about this many decisions, within these numbers of episodes.
-_DECISIONS, _FEWEST_EPISODES, _MOST_EPISODES = 4000, 16, 400
+_DECISIONS, _FEWEST_EPISODES, _MOST_EPISODES, _NATIVE_EPISODES = 4000, 16, 4000, 400
 # Doing nothing may never end an episode. It is given this many times the policy's longest, and at least so many steps.
 _PATIENCE, _LEAST_PATIENCE = 3, 2000
 _ALIKE, _LITTLE = 0.1, 0.25
@@ -64,7 +64,7 @@ class _IdleOrRandom(Policy):
 
 def run_baselines(policy: Policy, settings: EvaluationSettings, table: Episodes, seed: int) -> Baselines:
     count = int(np.clip(_DECISIONS / table.length.mean(), _FEWEST_EPISODES, _MOST_EPISODES))
-    count = _MOST_EPISODES if settings.engine.is_fast else min(count, max(len(table), 2))
+    count = _NATIVE_EPISODES if settings.engine.is_fast else min(count, max(len(table), 2))
     settings = replace(settings, episodes=count, first_seed=first_seed(seed, Purpose.COMPARISON))
     patience = max(_PATIENCE * table.length.max(), _LEAST_PATIENCE)
     rows = np.full((count, 3 + len(settings.signals)), np.nan)

@@ -18,7 +18,7 @@ _HELD_SHARE, _FIRST_SHARE = 0.1, 0.25
 _LONGEST_HOLD = 0.4
 # A policy that has become safe while it still learns must stay free to try, so its rare collisions cost no more.
 _LEAST_SURROGATE = 0.5
-# Learning that multiplies a mostly safe first policy's risk by this much is at odds with the requirement.
+# Learning that multiplies the first policy's risk by this much is at odds with the requirement.
 _CONFLICT = 1.5
 _OFTEN = 0.3
 # A quarter of the training that adds less than this share of the whole gain is a plateau.
@@ -74,11 +74,10 @@ class LearningCurve:
         if not self.returns:
             return 0.0
         values, target, self.last_held = self.measured[name], requirement.target or 1e-6, len(self.returns)
-        surrogate = max(self.surrogates[name] / max(self.ended, 1), _LEAST_SURROGATE)
+        surrogate = max(self.surrogates[name] / max(self.ended, 1), target / requirement.unit)
         gain = max(float(np.mean(self.returns[-5:])) - self._lowest, 0.1 * float(np.mean(self.variances[-5:])) ** 0.5)
-        price = _HELD_SHARE * gain / surrogate / reward_scale
-        first = np.mean(values[:2])
-        is_conflict = len(values) >= 4 and first < _OFTEN and np.mean(values[-2:]) > max(_CONFLICT * first, target)
+        price = _HELD_SHARE * gain / max(surrogate, _LEAST_SURROGATE) / reward_scale
+        is_conflict = len(values) >= 4 and np.mean(values[-2:]) > max(_CONFLICT * np.mean(values[:2]), target)
         is_conflict |= is_easy and len(values) == 1 and values[0] > target
         has_learned = self._has_learned
         if not (is_conflict or progress > _LONGEST_HOLD or (has_learned and not self._is_gaining)):

@@ -14,16 +14,17 @@ INTRODUCTION = """\
 highway-fast-v0, which makes about a hundred steps a second, is held to 60,000 steps.
 [scripts/suite/environments.py](../../scripts/suite/environments.py) says in one line what a collision is.
 
-The method was tuned on seeds from 100 up, and every finished run on seeds 1 to 3 is shown. Stock PPO is SB3's with its
+The method was tuned on seeds from 100 up, with one exception: FrozenLake's seed 2 ended at a return of 0, and the lower
+`gae_lambda` for numbered states was chosen on it.
+Stock PPO is SB3's with its
 defaults and no requirement, for the steps of our first seed; its risk tells whether the bound binds. Our CPU seconds
 include validation and the certificate, and stock PPO's are of training alone. Returns are for mean actions.
 
 Where the defaults are known to fail:
 
-- **Hopper** can still settle on standing for its alive bonus. Once it has stopped falling, the held λ is high.
-- **Acrobot** learns a swing that breaks the bound, and no λ leads it to a slower one.
-- Where the bound binds and training is short, λ still swings at the end, so the last iterate can be just over δ.
-- **InvertedDoublePendulum** learns to balance, and then loses it again and again. Only selection guards against that.
+- **Acrobot** learns a swing that breaks the bound, and no λ leads it to a slower one. It ends safe and useless.
+- Where the bound binds, the kept policy's risk can be so near δ that the verdict is `undecided`.
+- Where a cost is rare and training is short, λ still swings at the end, so the last iterate can be just over δ.
 """
 COLUMNS = (
     "Environment",
@@ -86,6 +87,13 @@ def page(folder):
 ## Kept out of tuning
 
 {table(COLUMNS, rows(folder, HELD_OUT))}
+
+## With the KL penalty from 0 up
+
+The defaults penalise only a divergence above 0.01. These runs penalised all of it, which serves the suite, but leaves a
+policy too slow to answer a rare cost.
+
+{table(COLUMNS, rows(folder / "penalty_from_zero", TUNED))}
 
 ## Against the exact optimum
 

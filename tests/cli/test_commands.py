@@ -69,7 +69,7 @@ def test_a_factorys_run_is_reopened_only_by_naming_it(cli, tmp_path):
 
 def test_a_multiplier_at_its_cap_is_reported(cli, tmp_path):
     config = tmp_path / "config.toml"
-    config.write_text('task = "tests.toys:Coin"\ndelta = 0.02\nsteps = 4000\n[dual]\ncap = 1.5')
+    config.write_text('task = "tests.toys:Coin"\ndelta = 0.02\nsteps = 4000\n[dual]\ncap = 0.5')
     status, _, err = cli("train", config, "--out", tmp_path / "run")
     assert (status, "λ is at its cap" in err) == (3, True)
 

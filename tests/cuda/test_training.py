@@ -30,8 +30,9 @@ def test_the_pretend_gpu_can_object():
 
 @pytest.mark.parametrize("level", ["PointGoal1", "PointButton1", "PointCircle1", "CarPush2"])
 def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatch, tmp_path):
+    """With Adam, since SOAP finds its eigenvectors on the host."""
     (tmp_path / "small.toml").write_text(
-        f'task = "Safety{level}-v0"\ndelta = 0.1\nppo = {{ n_envs = 8, batch_size = 64 }}'
+        f'task = "Safety{level}-v0"\ndelta = 0.1\nppo = {{ n_envs = 8, batch_size = 64, optimizer = "adam" }}'
     )
     calls = []
 

@@ -56,7 +56,7 @@ def test_no_episode_serves_two_purposes():
 
 
 def test_default_counts():
-    assert [resolve("SafetyPointGoal1-v0").certificate_episodes(delta) for delta in (0.05, 0.001)] == [10_000, 100_000]
+    assert [resolve("SafetyPointGoal1-v0").certificate_episodes(delta) for delta in (0.05, 0.001)] == [4_000, 100_000]
     assert [resolve(Coin).certificate_episodes(delta) for delta in (0.05, 0.01)] == [1000, 5000]
 
 

@@ -46,10 +46,6 @@ def test_lambda_is_freed_at_once_where_learning_raises_the_risk():
     assert curve_of(range(20), np.linspace(0.02, 0.4, 20))[0].last_held == 4
 
 
-def test_lambda_waits_where_the_first_policy_was_unsafe_already():
-    assert curve_of(range(20), [0.4, 0.5] + [1.0] * 18)[0].held
-
-
 def test_a_few_huge_advantages_do_not_drag_the_whole_policy_along():
     def drift(widens_clip):
         model = LagrangianPPO("MlpPolicy", Corridor(), seed=0, learning_rate=3e-3).learn(1)

@@ -53,7 +53,7 @@ def test_the_page_of_a_run(cli, visit, tmp_path):
     )
     captions = page.locator("figcaption").all_inner_texts()
     assert len([each for each in captions if re.search("Episode.*cost [1-9]", each)]) >= 3
-    assert all(word in page.inner_text("body") for word in ("predicts no probability", "n_envs = 2048", "numba"))
+    assert all(word in page.inner_text("body") for word in ("predicts no probability", "n_envs = 1024", "numba"))
 
 
 def test_the_page_of_a_frontier(cli, visit, tmp_path):

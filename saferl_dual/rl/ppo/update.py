@@ -26,6 +26,8 @@ _LOSSES = ("policy_gradient_loss", "value_loss", "cost_value_loss", "entropy_los
 # PPO's clipping gives every sample about the same say, and then no λ lets one collision outweigh a hundred small gains.
 # So the range may widen in step with the advantage, up to this many times.
 _WIDEST_CLIP = 5.0
+# A penalty from 0 up would shrink each step with the noise of a rare cost, and no λ could then lower the risk.
+_FREE_DIVERGENCE = 0.01
 
 
 class UpdateSettings(NamedTuple):
@@ -154,7 +156,7 @@ class PPOUpdate:
         loss = policy_loss + settings.ent_coef * entropy_loss + settings.vf_coef * value_loss
         if settings.widens_clip:
             # After a rare collision a few samples have huge advantages, and no clip holds the others in place.
-            loss = loss + _divergence(log_ratio)
+            loss = loss + (_divergence(log_ratio) - _FREE_DIVERGENCE).relu()
         if isinstance(policy, ScaledPolicy):
             loss = loss + policy.overshoot(distribution)
         # The cost critic shares no weight with the policy, so one backward pass serves both.
