@@ -16,10 +16,7 @@ from tests.toys import Corridor, Doors, Rewritten
     "make_env",
     [
         Corridor,
-        pytest.param(
-            partial(Corridor, 20, danger=0.02, scale=100, fatal=True),
-            marks=pytest.mark.xfail(reason="λ still swings after 200,000 steps: the last iterate's risk is 0.053"),
-        ),
+        partial(Corridor, 20, danger=0.02, scale=100, fatal=True),
     ],
     ids=["goes on", "fatal"],
 )
