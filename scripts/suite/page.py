@@ -23,6 +23,7 @@ include validation and the certificate, and stock PPO's are of training alone. R
 Where the defaults are known to fail:
 
 - **Acrobot** learns a swing that breaks the bound, and no λ leads it to a slower one. It ends safe and useless.
+- **HalfCheetah** learns to run far over its speed limit, and no λ then slows it. The verdict is `not_met`.
 - Where the bound binds, the kept policy's risk can be so near δ that the verdict is `undecided`.
 - Where a cost is rare and training is short, λ still swings at the end, so the last iterate can be just over δ.
 """
