@@ -64,16 +64,14 @@ def certified_rows(folder, settings):
         for seed in SEEDS + MORE_SEEDS:
             name = run_name(task, delta, seed)
             if trained := read(folder, f"train/{name}"):
-                found = {engine: read(folder, f"{engine}/{name}") for engine in ("native", "mujoco")}
-                found[trained["engine"]] = trained
                 cost = f"{trained['seconds']:.0f} s on {trained['cores']}, {trained['megabytes']} MB"
                 yield [
                     short_name(task),
                     delta,
                     seed,
                     cost,
-                    *certificate_cells(found["native"]),
-                    *certificate_cells(found["mujoco"]),
+                    *certificate_cells(trained),
+                    *certificate_cells(read(folder, f"mujoco/{name}")),
                 ]
 
 

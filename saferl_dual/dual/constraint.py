@@ -121,8 +121,7 @@ class Constraint(nn.Module):
 
     @property
     def history(self) -> History:
-        steps, size = int(self.steps), len(self.log)
-        return History(*self.log[torch.arange(max(0, steps - size), steps) % size].unbind(1))
+        return self._latest(len(self.log))
 
     @property
     def relaxation(self) -> Tensor:
@@ -164,6 +163,10 @@ class Constraint(nn.Module):
         log.index_copy_(0, steps % len(log), torch.stack([value, multiplier])[None])
         steps.add_(1)
 
+    def _latest(self, count: int) -> History:
+        steps, size = int(self.steps), len(self.log)
+        return History(*self.log[torch.arange(max(0, steps - min(count, size)), steps) % size].unbind(1))
+
     def _watch(self, has_record: bool) -> None:
         """A requirement must not be switched off in silence. Only a look now and then waits for the device."""
         self._unmeasured, self._measured = (0, self._measured + 1) if has_record else (self._unmeasured + 1, 0)
@@ -179,7 +182,7 @@ class Constraint(nn.Module):
 
     @property
     def _is_blind(self) -> bool:
-        return not self.history.values[-_NOT_FINITE_FOR:].isfinite().any(0).all()
+        return not self._latest(_NOT_FINITE_FOR).values.isfinite().any(0).all()
 
     def _begin_recording(self) -> None:
         # No buffer, which DistributedDataParallel would overwrite with the first process's.

@@ -105,7 +105,6 @@ def _prepare(request: Request, on_note: Note) -> tuple[int, _Rows, _Rows, Scorer
         table = read_table(request.test, expected, request.encoding, request.decimal)
         test = rows_of(table, labels_of(Column.of(table, request.label), classes, on_note))
         tested = np.flatnonzero(test.y >= 0)
-        _check_new(every[learned], test[tested], request)
     return len(labelled), every[learned], test[tested], Scorer(features, list(classes.values()), [], 0.0)
 
 
@@ -131,6 +130,8 @@ def fair(request: Request, on_note: Note) -> dict[str, Any]:
     if request.out:
         check_unused(request.out)
     count, train, test, scorer = _prepare(request, on_note)
+    if request.test:
+        _check_new(train, test, request)
     options = {key: getattr(request, key) for key in ("bound", "criterion", "intersect", "hidden", "tighten")}
     options |= {"audit_rows": len(test.y), "confidence": request.confidence}
     cautions: list[str] = []

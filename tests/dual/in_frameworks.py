@@ -1,4 +1,4 @@
-"""Trains an example in parts of 8 rows and in bfloat16, in two goes with a checkpoint between. Prints what it found."""
+"""Trains an example in parts of 8 rows and in bfloat16, in two goes with a checkpoint between. Writes what it found."""
 
 import json
 import os

@@ -130,9 +130,9 @@ class Column:
         if doubtful and not marks:
             marks = _marks([folded(cell) for column in self.table.columns for cell in column[:_LOOKED_AT].tolist()])[0]
             marks = marks if len(marks) == 1 or self.table.separator != "," else {"."}
+        may_be_fraction = not marks and doubtful and "," not in doubtful and self.table.separator != ";"
         # 1.026 is a fraction, unless the likes of 822 stand beside it.
-        has_whole = any(cell.isdecimal() and len(cell) <= 3 and int(cell) for cell in self._folded)
-        if not marks and doubtful and "," not in doubtful and self.table.separator != ";" and not has_whole:
+        if may_be_fraction and not any(cell.isdecimal() and len(cell) <= 3 and int(cell) for cell in self._folded):
             return "."
         if len(marks) > 1 or (doubtful and not marks):
             example = doubtful or next(cell for cell in self._folded if _marks([cell])[0] == {","})
