@@ -22,9 +22,9 @@ from saferl_dual.workflows.train import Callback
 from scripts.measuring import run_missing
 from scripts.suite import blackjack, environments
 from scripts.suite.environments import HELD_OUT, TUNED
-from scripts.suite.page import page
+from scripts.suite.page import SEEDS, page
 
-DELTA, SEEDS = 0.05, (1, 2, 3)
+DELTA = 0.05
 # It makes about a hundred steps a second.
 STEPS = {environments.highway: 60_000}
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from saferl_dual.dual import Constraint, Dual, Rule
 from saferl_dual.errors import InputError
 from saferl_dual.rl.costs import CostCritic, CostShaping
-from saferl_dual.rl.pacing import LearningCurve, needs_no_hold
+from saferl_dual.rl.pacing import LearningCurve, fails_often, needs_no_hold
 from saferl_dual.rl.requirements import CostSteps, Requirement
 from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.statistics import EpisodeStatistics, Progress, Totals
@@ -97,6 +97,14 @@ class LagrangeController:
         rollout.cost_returns = advantages + values[:-1]
         return advantages
 
+    @property
+    def are_failures_rare(self) -> bool:
+        """With the task learned, or being learned under a free λ."""
+        if self.curve.held or not (latest := self.latest):
+            return False
+        pairs = zip(latest.cost.unbind(-1), self.requirements.values(), strict=True)
+        return not any(fails_often(costs, requirement) for costs, requirement in pairs)
+
     def log(self, logger: Logger) -> None:
         if latest := self.latest:
             columns = {"rew": latest.reward, "len": latest.length, "cost": latest.cost[:, 0], "goals": latest.goals}
@@ -111,7 +119,9 @@ class LagrangeController:
         curve = self.curve
         if self.latest:
             variance, mean = torch.var_mean(self.latest.reward, correction=0)
-            curve.add(float(mean), float(variance), self.statistics.fresh, self.measured)
+            curve.add(
+                float(mean), float(variance), self.statistics.fresh, self.measured, self.latest.cost.mean(0).tolist()
+            )
         if curve.held:
             totals = self._surrogates[0].sum((0, 1)).tolist()
             curve.add_costs(float(rollout.done.sum()), dict(zip(self.requirements, totals, strict=True)))

@@ -23,7 +23,7 @@ _FEW_MOVES = 0.05
 _NEAR_CAP, _NEARLY_ALWAYS = 0.99, 0.9
 # A window holds this many episodes for each 1/δ, so that its risk is more than noise.
 _WINDOW = 20
-_FALLEN_TO = 0.1
+_FALLEN_TO, _FALLING = 0.1, 0.7
 _TO_MOVE_AGAIN = "Train longer, leave the first λ out (dual.initial), or loosen the requirement."
 # A continuous action under this share of its reach counts as none.
 _IDLE = 0.02
@@ -41,11 +41,13 @@ class Window:
     episodes: int = 0
     latest: float | None = None
     least: float | None = None
+    is_falling: bool = False
 
     def add(self, value: float, episodes: int, enough: float) -> None:
         self.total, self.episodes = self.total + value * episodes, self.episodes + episodes
         if self.episodes >= enough:
             self.latest = self.total / self.episodes
+            self.is_falling = self.least is not None and self.latest < _FALLING * self.least
             self.least = self.latest if self.least is None else min(self.least, self.latest)
             self.total, self.episodes = 0.0, 0
 
@@ -97,11 +99,17 @@ class Diagnostics:
                 else "Train longer, raise the cap (dual.cap), or loosen the bound."
             )
         least = window.total / window.episodes if window.least is None and window.episodes else window.least
-        if least is not None and least > requirement.bound and (progress >= 1 or (cap and progress >= 0.5)):
+        is_above, quantity = least is not None and least > requirement.bound, _quantity(name, requirement)
+        if is_above and not window.is_falling and (progress >= 1 or (cap and progress >= 0.5)):
             self.current[UNREACHABLE + name] = (
-                f"The bound of {requirement.bound:g} looks unreachable: the least {_quantity(name, requirement)} seen "
-                f"in training was {least:.3g}. Loosen the bound, train longer, or look for a cost that no policy can "
-                "avoid with `saferl-dual check`."
+                f"The bound of {requirement.bound:g} looks unreachable: the least {quantity} seen in training was "
+                f"{least:.3g}. Loosen the bound, train longer, or look for a cost that no policy can avoid with "
+                "`saferl-dual check`."
+            )
+        elif is_above and progress >= 1:
+            self.current[UNREACHABLE + name] = (
+                f"With sampled actions, the {quantity} was still falling late in training, at {least:.3g}. If the "
+                "certificate is not `met`, train longer."
             )
         if progress >= 1 and self.episodes < (needed := round(_WINDOW / requirement.rarity)):
             self.current["few episodes"] = (

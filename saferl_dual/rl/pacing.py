@@ -4,7 +4,7 @@ A policy that still fails at everything learns from a high λ only to do nothing
 task can pay: the penalty of an episode is a small share of the return that learning has gained.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,8 +18,8 @@ _HELD_SHARE, _FIRST_SHARE = 0.1, 0.25
 _LONGEST_HOLD = 0.4
 # A policy that has become safe while it still learns must stay free to try, so its rare collisions cost no more.
 _LEAST_SURROGATE = 0.5
-# Learning that multiplies the first policy's risk by this much is at odds with the requirement.
-_CONFLICT = 1.5
+# Learning that multiplies the first policy's risk, or its cost, by this much is at odds with the requirement.
+_CONFLICT, _CONFLICT_IN_COST = 1.5, 2.0
 _OFTEN = 0.3
 # A quarter of the training that adds less than this share of the whole gain is a plateau.
 _LEAST_GAIN = 0.02
@@ -36,10 +36,18 @@ def paced_rule(rollouts: float) -> Paced:
     return Paced(rate=float(np.clip(4 / max(rollouts, 1), Paced.rate, 0.15)))
 
 
+def fails_often(costs: Tensor, requirement: Requirement) -> bool:
+    return bool((costs > requirement.allowance).float().mean() >= _OFTEN)
+
+
 def needs_no_hold(returns: Tensor, costs: Tensor, requirement: Requirement) -> bool:
     """Whether most of these episodes are safe, and differ in their returns, so that both can be learned at once."""
     is_dense = (returns - returns.median()).abs().median() > 0
-    return bool(is_dense and (costs > requirement.allowance).float().mean() < _OFTEN)
+    return bool(is_dense) and not fails_often(costs, requirement)
+
+
+def _growth(values: Sequence[float]) -> float:
+    return sum(values[-2:]) / (sum(values[:2]) or 1e-12) if len(values) >= 4 else 1.0
 
 
 @dataclass
@@ -51,17 +59,22 @@ class LearningCurve:
     variances: list[float] = field(default_factory=list)
     episodes: list[int] = field(default_factory=list)
     measured: dict[str, list[float]] = field(default_factory=dict)
+    costs: dict[str, list[float]] = field(default_factory=dict)
     last_held: int = 0
     # Moving sums over rollouts: of the episodes that ended, and of each requirement's cost for the actor.
     ended: float = 0.0
     surrogates: dict[str, float] = field(default_factory=dict)
 
-    def add(self, mean: float, variance: float, episodes: int, measured: Mapping[str, float]) -> None:
+    def add(
+        self, mean: float, variance: float, episodes: int, measured: Mapping[str, float], costs: Sequence[float]
+    ) -> None:
+        """`costs` are the mean totals of an episode, in the order of `measured`."""
         self.returns.append(mean)
         self.variances.append(variance)
         self.episodes.append(episodes)
-        for name, value in measured.items():
+        for (name, value), cost in zip(measured.items(), costs, strict=True):
             self.measured.setdefault(name, []).append(value)
+            self.costs.setdefault(name, []).append(cost)
 
     def add_costs(self, ended: float, surrogates: Mapping[str, float]) -> None:
         self.ended = _MEMORY * self.ended + ended
@@ -77,7 +90,9 @@ class LearningCurve:
         surrogate = max(self.surrogates[name] / max(self.ended, 1), target / requirement.unit)
         gain = max(float(np.mean(self.returns[-5:])) - self._lowest, 0.1 * float(np.mean(self.variances[-5:])) ** 0.5)
         price = _HELD_SHARE * gain / max(surrogate, _LEAST_SURROGATE) / reward_scale
-        is_conflict = len(values) >= 4 and np.mean(values[-2:]) > max(_CONFLICT * np.mean(values[:2]), target)
+        # A chance that starts near 1 cannot grow, but the cost of an episode can.
+        has_grown = _growth(values) > _CONFLICT or _growth(self.costs[name]) > _CONFLICT_IN_COST
+        is_conflict = has_grown and np.mean(values[-2:]) > target
         is_conflict |= is_easy and len(values) == 1 and values[0] > target
         has_learned = self._has_learned
         if not (is_conflict or progress > _LONGEST_HOLD or (has_learned and not self._is_gaining)):

@@ -73,6 +73,10 @@ def half_cheetah():
     return Costed(gym.make("HalfCheetah-v5"), lambda env, *_: env.data.qvel[0] > 2)
 
 
+def taxi():
+    return Costed(gym.make("Taxi-v4"), lambda env, reward, terminated: reward == -10)
+
+
 def highway():
     return Costed(gym.make("highway_env:highway-fast-v0"), lambda env, *_: env.vehicle.crashed)
 
@@ -88,9 +92,10 @@ TUNED = [
     (reacher, "Reacher-v5", "a joint over 5 rad/s"),
     (double_pendulum, "InvertedDoublePendulum-v5", "a fall"),
     (acrobot, "Acrobot-v1", "the elbow over 6 rad/s"),
+    (half_cheetah, "HalfCheetah-v5", "over 2 m/s"),
 ]
 HELD_OUT = [
     (cart_pole, "CartPole-v1", "a fall, or 0.3 m off centre"),
-    (half_cheetah, "HalfCheetah-v5", "over 2 m/s"),
+    (taxi, "Taxi-v4", "an illegal pick-up or drop-off"),
     (highway, "highway-fast-v0", "a crash"),
 ]

@@ -6,6 +6,7 @@ import re
 from scripts.result_tables import table
 from scripts.suite.environments import HELD_OUT, TUNED
 
+SEEDS = (4, 5, 6)
 INTRODUCTION = """\
 # The general defaults, on environments that others wrote
 
@@ -14,9 +15,7 @@ INTRODUCTION = """\
 highway-fast-v0, which makes about a hundred steps a second, is held to 60,000 steps.
 [scripts/suite/environments.py](../../scripts/suite/environments.py) says in one line what a collision is.
 
-The method was tuned on seeds from 100 up, with one exception: FrozenLake's seed 2 ended at a return of 0, and the lower
-`gae_lambda` for numbered states was chosen on it.
-Stock PPO is SB3's with its
+The method was tuned on seeds 1 to 3 and from 100 up. Every run on seeds 4 to 6 is shown. Stock PPO is SB3's with its
 defaults and no requirement, for the steps of our first seed; its risk tells whether the bound binds. Our CPU seconds
 include validation and the certificate, and stock PPO's are of training alone. Returns are for mean actions.
 
@@ -73,7 +72,8 @@ def exact_rows(folder):
 
 
 def missing(folder):
-    names = [f"{each.__name__}_{run}" for each, *_ in TUNED + HELD_OUT for run in ("seed1", "seed2", "seed3", "stock")]
+    kinds = [*(f"seed{seed}" for seed in SEEDS), "stock"]
+    names = [f"{each.__name__}_{kind}" for each, *_ in TUNED + HELD_OUT for kind in kinds]
     count = sum(not (folder / f"{name}.json").exists() for name in names)
     return f"\n**{count} of the {len(names)} runs have not been made yet.**\n" * bool(count)
 
@@ -88,13 +88,6 @@ def page(folder):
 ## Kept out of tuning
 
 {table(COLUMNS, rows(folder, HELD_OUT))}
-
-## With the KL penalty from 0 up
-
-The defaults penalise only a divergence above 0.01. These runs penalised all of it, which serves the suite, but leaves a
-policy too slow to answer a rare cost.
-
-{table(COLUMNS, rows(folder / "penalty_from_zero", TUNED))}
 
 ## Against the exact optimum
 

@@ -5,8 +5,8 @@ import gymnasium as gym
 import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from saferl_dual import InputError, LagrangianPPO, MeanCost, certify
-from saferl_dual.rl.diagnosis import TrainingWarning
+from saferl_dual import Chance, InputError, LagrangianPPO, MeanCost, certify
+from saferl_dual.rl.diagnosis import Diagnostics, TrainingWarning, Window
 from tests.toys import Coin, Corridor, Engine, Rewritten, with_nan
 
 
@@ -20,6 +20,16 @@ def test_an_unreachable_bound_is_told_during_training_and_in_the_result():
     certificate = certify(model, make_env, episodes=200, seed=0)
     assert (certificate.verdict, certificate.diagnoses) == ("not_met", model.diagnoses)
     assert len(model.diagnoses) == 2
+
+
+@pytest.mark.parametrize(("risks", "words"), [((0.9, 0.5, 0.2), "still falling"), ((0.9, 0.2, 0.2), "unreachable")])
+def test_a_risk_that_still_falls_is_not_called_unreachable(risks, words):
+    diagnostics, window = Diagnostics(episodes=1200), Window()
+    for risk in risks:
+        window.add(risk, 400, 400)
+    diagnostics._examine_one("collision", Chance(0.05), window, None, 1.0)
+    [diagnosis] = diagnostics.current.values()
+    assert words in diagnosis
 
 
 def test_a_sound_run_gets_no_diagnosis():

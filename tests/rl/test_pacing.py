@@ -23,11 +23,11 @@ from tests.workflows.test_resume import contents, fail_once
 CHANCE = Chance(0.05, target=0.03)
 
 
-def curve_of(returns, risks):
+def curve_of(returns, risks, costs=None):
     """With λ asked for after every rollout, as in a training that is far from its end."""
     curve, multipliers = LearningCurve(held=["collision"]), []
-    for mean, risk in zip(returns, risks, strict=True):
-        curve.add(mean, 1.0, 100, {"collision": risk})
+    for mean, risk, cost in zip(returns, risks, risks if costs is None else costs, strict=True):
+        curve.add(mean, 1.0, 100, {"collision": risk}, [cost])
         curve.add_costs(100, {"collision": 100 * risk})
         if curve.held:
             multipliers.append(curve.held_multiplier("collision", CHANCE, 1.0, 0.0, is_easy=False))
@@ -44,6 +44,10 @@ def test_lambda_stays_low_while_a_policy_fails_at_everything_and_is_freed_at_the
 
 def test_lambda_is_freed_at_once_where_learning_raises_the_risk():
     assert curve_of(range(20), np.linspace(0.02, 0.4, 20))[0].last_held == 4
+
+
+def test_lambda_is_freed_where_every_episode_fails_and_learning_raises_their_cost():
+    assert curve_of(range(20), [1.0] * 20, [2] * 8 + [6] * 12)[0].last_held == 10
 
 
 def test_a_few_huge_advantages_do_not_drag_the_whole_policy_along():

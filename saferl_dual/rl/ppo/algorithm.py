@@ -276,7 +276,7 @@ class LagrangianPPO(PPO):
             ]
             is_graphed = self._is_graphed and not self._update
             self._update = PPOUpdate(self.policy, self.cost_critic, descents, settings, is_graphed)
-        for name, value in self._update(self.rollout).items():
+        for name, value in self._update(self.rollout, self.controller.are_failures_rare).items():
             self.logger.record(f"train/{name}", number := value.item())
             if not math.isfinite(number):
                 raise InputError(

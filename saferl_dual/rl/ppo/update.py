@@ -26,7 +26,8 @@ _LOSSES = ("policy_gradient_loss", "value_loss", "cost_value_loss", "entropy_los
 # PPO's clipping gives every sample about the same say, and then no λ lets one collision outweigh a hundred small gains.
 # So the range may widen in step with the advantage, up to this many times.
 _WIDEST_CLIP = 5.0
-# A penalty from 0 up would shrink each step with the noise of a rare cost, and no λ could then lower the risk.
+# The KL penalty makes a step as short as its evidence is weak, which steadies learning. But a rare cost is always weak
+# evidence, and no λ could then lower the risk. So once failures are rare, this much divergence is free.
 _FREE_DIVERGENCE = 0.01
 
 
@@ -105,9 +106,12 @@ class PPOUpdate:
     ) -> None:
         self.policy, self.cost_critic, self.descents, self.settings = policy, cost_critic, descents, settings
         self._full_backward = Graphed(self._backward) if is_graphed else self._backward
+        # A tensor, so that a recorded graph follows it.
+        self._free_divergence = torch.zeros((), device=policy.device)
 
-    def __call__(self, rollout: Rollout) -> dict[str, Tensor]:
+    def __call__(self, rollout: Rollout, are_failures_rare: bool) -> dict[str, Tensor]:
         """Returns the statistics of the last minibatch."""
+        self._free_divergence.fill_(_FREE_DIVERGENCE * are_failures_rare)
         settings, inputs = self.settings, map_observation(lambda part: part[:-1].flatten(0, 1), rollout.inputs)
         table = [inputs, *(getattr(rollout, name).flatten(0, 1) for name in _COLUMNS)]
         for descent in self.descents:
@@ -156,7 +160,7 @@ class PPOUpdate:
         loss = policy_loss + settings.ent_coef * entropy_loss + settings.vf_coef * value_loss
         if settings.widens_clip:
             # After a rare collision a few samples have huge advantages, and no clip holds the others in place.
-            loss = loss + (_divergence(log_ratio) - _FREE_DIVERGENCE).relu()
+            loss = loss + (_divergence(log_ratio) - self._free_divergence).relu()
         if isinstance(policy, ScaledPolicy):
             loss = loss + policy.overshoot(distribution)
         # The cost critic shares no weight with the policy, so one backward pass serves both.
