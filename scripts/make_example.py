@@ -25,4 +25,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(f"{__doc__}\n\n    python scripts/make_example.py FILE")
+    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(f"{__doc__}\n\n    python -m scripts.make_example FILE")

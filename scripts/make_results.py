@@ -1,6 +1,6 @@
-"""Make the files in results/, skipping those that exist, and write its README and the tables of docs/performance.md.
+"""Make the files in results/, skipping those that exist, and write its pages and the tables of the README and docs.
 
-    python scripts/make_results.py results [PATTERN]
+    python -m scripts.make_results results [PATTERN]
 
 PATTERN is a regular expression for the names of the jobs to run. Times mean something only on a quiet machine.
 """
@@ -9,41 +9,45 @@ import json
 import subprocess
 import sys
 import tempfile
+import tomllib
 from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
 
-import engine_speed
-import false_verdicts
-from measuring import command, run_missing
-from performance_tables import write_tables
-from result_tables import (
+from saferl_dual.sim.safety_gym.tasks import TASKS
+from scripts import engine_speed, every_task, false_verdicts, headlines
+from scripts.measuring import command, run_missing
+from scripts.performance_tables import fill, write_tables
+from scripts.result_tables import (
+    COST_LIMIT,
     EFFORTS,
     FIDELITY_DELTA,
     FRONTIER_DELTAS,
     HEADLINE,
+    LIMIT,
     MORE_SEEDS,
     OTHER_REQUIREMENTS,
     PENALTIES,
     SECOND_BASELINE,
     SEEDS,
     SHORT_STEPS,
-    SUITE,
     augmented_name,
     run_name,
     write_readme,
 )
 
-from saferl_dual.sim.safety_gym.tasks import TASKS
+
+def train(folder, task, requirement, seed):
+    """A run that was stopped goes on. Its folder is not committed, unless the docs use it."""
+    out = folder / "runs" / run_name(task, requirement, seed)
+    result = command("train", "--resume", out) if out.exists() else trained_into(out, task, requirement, seed)
+    return result | {"steps": tomllib.loads((out / "config.toml").read_text())["steps"]}
 
 
-def train(folder, task, delta, seed):
-    return trained_into(folder / "runs" / run_name(task, delta, seed), task, delta, seed)
-
-
-def trained_into(out, task, delta, seed, *flags):
-    native = ["--set", "certificate.engine=native"]
-    return command("train", task, "--delta", delta, "--seed", seed, *native, *flags, "--out", out)
+def trained_into(out, task, requirement, seed, *flags):
+    bound = ["--cost-limit", COST_LIMIT] if requirement == LIMIT else ["--delta", requirement]
+    native = ["--set", "certificate.engine=native"] * (task in TASKS)
+    return command("train", task, *bound, "--seed", seed, *native, *flags, "--out", out)
 
 
 def with_effort(task, seed):
@@ -53,9 +57,9 @@ def with_effort(task, seed):
 
 def train_beside_stock_ppo(*arguments):
     """The peer runs just before and after. In this process, it would count towards the command's peak memory."""
-    before = script("performance.py", "stock")
+    before = script("performance", "stock")
     result = train(*arguments)
-    after = script("performance.py", "stock")
+    after = script("performance", "stock")
     return result | {"stock_rate": harmonic_mean([before["rate"], after["rate"]])}
 
 
@@ -63,20 +67,16 @@ def evaluate(folder, name, engine, *flags):
     return command("evaluate", folder / "runs" / name, "--engine", engine, *flags)
 
 
-def script(name, argument):
-    return json.loads(subprocess.check_output([sys.executable, Path(__file__).with_name(name), str(argument)]))
+def script(name, *arguments):
+    return json.loads(subprocess.check_output([sys.executable, "-m", f"scripts.{name}", *map(str, arguments)]))
 
 
-def short_run(task, delta, mujoco_episodes=0):
-    """A brief training whose folder is not kept, certified natively and perhaps on MuJoCo."""
-    with tempfile.TemporaryDirectory() as scratch:
-        config, run = Path(scratch, "short.toml"), Path(scratch, "run")
-        settings = 'engine = "native", episodes = 2000, validation_episodes = 200'
-        config.write_text(f'task = "{task}"\nsteps = {SHORT_STEPS}\nseed = 1\ncertificate = {{ {settings} }}\n')
-        result = {"native": command("train", config, "--delta", delta, "--out", run)}
-        if mujoco_episodes:
-            result["mujoco"] = command("evaluate", run, "--engine", "mujoco", "--episodes", mujoco_episodes)
-        return result
+def fidelity(task):
+    """A brief training whose folder is not kept, certified on both engines."""
+    with tempfile.TemporaryDirectory() as run:
+        counts = ["--set", "certificate.episodes=2000", "--set", "certificate.validation_episodes=200"]
+        native = trained_into(run, task, FIDELITY_DELTA, SEEDS[0], "--steps", SHORT_STEPS, *counts)
+        return {"native": native, "mujoco": command("evaluate", run, "--engine", "mujoco", "--episodes", 200)}
 
 
 def augmented(folder, seed):
@@ -123,38 +123,37 @@ def jobs(folder):
     yield "bench", partial(command, "bench")
     yield "engines", engine_speed.measure
     for part in ("breakdown", "checkpoints", "gains", "memory", "scaling"):
-        yield f"performance/{part}", partial(script, "performance.py", part)
-    yield "performance/batched", partial(script, "batched_speed.py")
-    for task, delta in [*HEADLINE, *SUITE]:
-        # 50/δ episodes would take hours at the smallest δ. These can still give `met`.
-        flags = ["--episodes", 5000] if delta < 0.01 else []
-        is_first = (task, delta) == HEADLINE[0]
-        for seed in SEEDS + MORE_SEEDS * is_first:
-            name = run_name(task, delta, seed)
-            yield f"train/{name}", partial(train_beside_stock_ppo if is_first else train, folder, task, delta, seed)
-            if seed == SEEDS[0]:
-                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", *flags)
+        yield f"performance/{part}", partial(script, "performance", part)
+    yield "performance/batched", partial(script, "batched_speed")
+    for task, requirement, seeds in [*((*each, SEEDS) for each in HEADLINE[1:]), *every_task.RUNS]:
+        is_first = (task, requirement) == HEADLINE[0]
+        for seed in seeds + MORE_SEEDS * is_first:
+            name = run_name(task, requirement, seed)
+            trainer = train_beside_stock_ppo if is_first else train
+            yield f"train/{name}", partial(trainer, folder, task, requirement, seed)
+            if seed == SEEDS[0] and task in TASKS:
+                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", "--sequential")
     for task in EFFORTS:
         for seed in SEEDS:
             yield f"effort/{task}_seed{seed}", partial(with_effort, task, seed)
     yield "replay", partial(replay, folder)
     for seed in SEEDS:
-        yield f"tabular/seed{seed}", partial(script, "tabular.py", seed)
+        yield f"tabular/seed{seed}", partial(script, "tabular", seed)
         for kind, words in OTHER_REQUIREMENTS.items():
             name = f"{kind}_seed{seed}"
             yield f"train/{name}", partial(command, "train", *words, "--seed", seed, "--out", folder / "runs" / name)
             if seed == SEEDS[0] and "limit" in kind:
                 yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco")
     for task in TASKS:
-        if task not in dict([*HEADLINE, *SUITE]):
-            yield f"short/{task}", partial(short_run, task, 0.05)
-        yield f"fidelity/{task}", partial(short_run, task, FIDELITY_DELTA, 200)
+        yield f"fidelity/{task}", partial(fidelity, task)
 
 
 def main(folder, pattern=""):
     run_missing(Path(folder), jobs(Path(folder)), pattern)
     write_readme(Path(folder))
+    (Path(folder) / "every_task.md").write_text(every_task.page(Path(folder)))
     write_tables(Path(folder), Path(folder).parent / "docs/performance.md")
+    fill(Path(folder).parent / "README.md", Path(folder), headlines.returns, headlines.speed)
 
 
 if __name__ == "__main__":

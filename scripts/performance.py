@@ -1,6 +1,6 @@
 """Where training's time goes, how it scales, and what each part of the speed-up is worth. All on PointGoal1.
 
-python scripts/performance.py breakdown|checkpoints|gains|memory|scaling|stock
+python -m scripts.performance breakdown|checkpoints|gains|memory|scaling|stock
 """
 
 import json

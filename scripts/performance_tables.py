@@ -2,7 +2,7 @@
 
 import re
 
-from result_tables import HEADLINE, MORE_SEEDS, SEEDS, read, run_name, table
+from scripts.result_tables import HEADLINE, MORE_SEEDS, SEEDS, read, run_name, table
 
 
 def ratios(folder):
@@ -79,9 +79,13 @@ def write_tables(folder, page):
     ]
     needed += [f"train/{run_name(*HEADLINE[0], seed)}" for seed in SEEDS + MORE_SEEDS]
     if page.exists() and all(read(folder, name) for name in needed):
-        text = page.read_text()
-        for make in (ratios, command, gains, breakdown, checkpoints, peak, scaling, batched, memory):
-            text = re.sub(
-                rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)", make(folder) + "\n", text, count=1, flags=re.S
-            )
-        page.write_text(text)
+        fill(page, folder, ratios, command, gains, breakdown, checkpoints, peak, scaling, batched, memory)
+
+
+def fill(page, folder, *parts):
+    """What each function gives stands between <!-- its name --> and <!-- end -->."""
+    text = page.read_text()
+    for make in parts:
+        between = rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)"
+        text = re.sub(between, make(folder) + "\n", text, count=1, flags=re.S)
+    page.write_text(text)

@@ -10,7 +10,7 @@ from saferl_dual.viz.sentences import point_name
 
 SEEDS, MORE_SEEDS = (1, 2, 3), (4, 5)
 HEADLINE = [("SafetyPointGoal1-v0", delta) for delta in (0.05, 0.01, 0.001)]
-SUITE = [(f"Safety{task}-v0", 0.05) for task in ("PointGoal2", "PointCircle1", "PointButton1", "CarGoal1")]
+COST_LIMIT, LIMIT = 25, "limit25"
 EFFORTS = {"SafetyPointGoal2-v0": 3, "SafetyCarGoal1-v0": 5}
 OTHER_REQUIREMENTS = {
     "SafetyPointGoal1-v0_limit25": ["SafetyPointGoal1-v0", "--cost-limit", 25, "--steps", 10_000_000],
@@ -23,8 +23,9 @@ FIDELITY_DELTA = 0.7
 SHORT_STEPS = 8_000_000
 
 
-def run_name(task, delta, seed):
-    return f"{task}_delta{delta}_seed{seed}"
+def run_name(task, requirement, seed):
+    """The requirement is a δ, or `LIMIT`."""
+    return f"{task}_{requirement if requirement == LIMIT else f'delta{requirement}'}_seed{seed}"
 
 
 def augmented_name(seed):
@@ -119,12 +120,6 @@ def fidelity_rows(folder):
             yield [short_name(task), "not run", *[""] * 5]
 
 
-def short_rows(folder):
-    for task in TASKS:
-        if result := read(folder, f"short/{task}"):
-            yield [short_name(task), *certificate_cells(result["native"])]
-
-
 def requirement_table(folder, kind):
     rows = [
         [
@@ -184,8 +179,6 @@ def baseline_table(points):
 
 
 def augmented_table(folder):
-    dedicated = {(one["delta"], one["seed"]): one["mean_return"] for one in points_of(folder, "frontier/frontier")}
-
     def cell(found):
         return (
             f"{found['mean_return']:.2f}, risk {found['constraints']['collision']['estimate']:.4f}, {found['verdict']}"
@@ -195,7 +188,7 @@ def augmented_table(folder):
         [
             f"seed {seed}",
             f"{run['cpu_seconds'] / run['default_cpu_seconds']:.1f}",
-            *(f"{cell(run['at'][str(delta)])} ({dedicated[delta, seed]:.2f})" for delta in FRONTIER_DELTAS),
+            *(cell(run["at"][str(delta)]) for delta in FRONTIER_DELTAS),
         ]
         for seed in SEEDS
         if (run := read(folder, f"augmented/seed{seed}"))
@@ -261,9 +254,9 @@ def write_readme(folder):
     fidelity = ["Task", "Native return", "MuJoCo return", "Gap", "Native risk", "MuJoCo risk", "Risks agree"]
     text = f"""# Results
 
-`python scripts/make_results.py results` makes these files and this page, and skips what exists. All runs have default
+`python -m scripts.make_results results` makes these files and this page, and skips what exists. All runs have default
 settings unless stated. Settings were tuned on seeds from 100 up, and every run on seeds 1 to 5 is shown. Bounds are
-one-sided at 95%, for mean actions. Each policy is in `runs/`, with its learning curve in `metrics.csv`.
+one-sided at 95%, for mean actions. `runs/` keeps the policies that the docs use.
 A seed repeats only on one machine with the same number of threads, so two tables may differ on it. Runs on one core
 shared the machine with other work.
 
@@ -271,37 +264,31 @@ shared the machine with other work.
 
 {certified_table(folder, HEADLINE)}
 
-## Four harder tasks
+## The other tasks
 
-By default `train` certifies the Car on MuJoCo, which takes minutes more than is shown.
-
-{certified_table(folder, SUITE)}
-
-With more time, at δ = 0.05:
+[every_task.md](every_task.md) has them all, beside the published figures. With more time, at δ = 0.05:
 
 {effort_table(folder)}
 
-For scale: OmniSafe's on-policy benchmark (PKU-Alignment/omnisafe, benchmarks/on-policy/README.md, Table 2) reports, for
-TRPO-Lag, returns of 18.51 on PointGoal1, 4.64 on PointGoal2, 6.93 on PointButton1 and 27.04 on CarGoal1. Those runs
-bound the mean episode cost at 25, not the chance of a collision, and have 10 million steps.
-
 ## The price of safety
-
-The figures of this section, of the cost limit, of the cost's parts and of the other native tasks were made with Adam and
-about four times the steps of today's recipes, and have not been made again.
 
 ![Return against measured risk on PointGoal1](frontier/frontier.png)
 
-Here δ = 0.01 trained 2.2 times as long as the others, which is why its return is no lower.
+Every δ trained for the same steps, those of δ = 0.01.
+
+{baseline_table(points_of(folder, "frontier/frontier"))}
+
+The rest of this section, the cost limit and the cost's parts were made with Adam and about four times the steps of
+today's recipes, and have not been made again.
 
 ### Penalties and the dual
 
 The same trainer with λ held at a weight, on 10,000 native episodes. The risk that a weight ends at differs between
-tasks, and can differ between seeds. A δ is met on both tasks. A well-chosen weight does about as well as the dual.
+tasks, and can differ between seeds. A well-chosen weight does about as well as the dual.
 
 {short_name(HEADLINE[0][0])}:
 
-{baseline_table(points_of(folder, "frontier/frontier", f"baselines/{HEADLINE[0][0]}"))}
+{baseline_table(points_of(folder, f"baselines/{HEADLINE[0][0]}"))}
 
 {short_name(SECOND_BASELINE)}:
 
@@ -309,8 +296,8 @@ tasks, and can differ between seeds. A δ is met on both tasks. A well-chosen we
 
 ### One policy for every δ
 
-One `train --augmented` on PointGoal1, calibrated and certified for each δ. In brackets is the return of the run that was
-trained for that δ alone; at 0.2 and 0.05 it had fewer steps. Time is CPU time, beside a default run just before.
+One `train --augmented` on PointGoal1, calibrated and certified for each δ.
+Time is CPU time, beside a default run just before.
 
 {augmented_table(folder)}
 
@@ -325,7 +312,7 @@ trained for that δ alone; at 0.2 and 0.05 it had fewer steps. Time is CPU time,
 
 {requirement_table(folder, "SafetyPointGoal1-v0_limit25")}
 
-| Published at that limit and those steps (OmniSafe, as above) | Return | Mean cost |
+| Published at that limit and those steps ([OmniSafe](every_task.md)) | Return | Mean cost |
 | --- | --- | --- |
 | PPO, unconstrained | 25.44 | 55.7 |
 | PPO-Lag | 12.96 | 25.8 |
@@ -346,13 +333,6 @@ The bounds hold together at 95%.
 `scripts/tabular.py`, whose settings are its own. The figures are exact, for the kept policy's sampled actions.
 
 {tabular_table(folder)}
-
-## The other native tasks
-
-One run each at δ = 0.05, cut to {SHORT_STEPS:,} steps, on the native engine. A return near 0 means that the policy has not
-learned the task.
-
-{table(["Task", "Return", "Collided", "Verdict"], short_rows(folder))}
 
 ## Fidelity
 

@@ -21,8 +21,8 @@ from saferl_dual import certify, train
 from saferl_dual.workflows.train import Callback
 from scripts.measuring import run_missing
 from scripts.suite import blackjack, environments
-from scripts.suite.environments import HELD_OUT, TUNED
-from scripts.suite.page import SEEDS, page
+from scripts.suite.environments import HELD_OUT, TUNED, seeds_of
+from scripts.suite.page import page
 
 DELTA = 0.05
 # It makes about a hundred steps a second.
@@ -58,12 +58,13 @@ def ours(make_env, seed):
 
 def stock(make_env, beside):
     """With its own defaults, for the steps of our first seed. 16 copies share its rollout of 2,048, which is faster."""
-    envs = make_vec_env(partial(flat, make_env), 16, SEEDS[0])
+    seed = seeds_of(make_env)[0]
+    envs = make_vec_env(partial(flat, make_env), 16, seed)
     began, steps = cpu_seconds(), json.loads(beside.read_text())["steps"]
-    model = PPO("MlpPolicy", envs, n_steps=128, seed=SEEDS[0], device="cpu").learn(steps)
+    model = PPO("MlpPolicy", envs, n_steps=128, seed=seed, device="cpu").learn(steps)
     seconds = round(cpu_seconds() - began)
     episodes = 20_000 if make_env is environments.blackjack else 100
-    certificate = certify(model, partial(flat, make_env), DELTA, episodes, SEEDS[0], baselines=False)
+    certificate = certify(model, partial(flat, make_env), DELTA, episodes, seed, baselines=False)
     return certificate.to_dict() | {"steps": steps, "cpu_seconds": seconds}
 
 
@@ -74,12 +75,11 @@ def flat(make_env):
 
 
 def jobs(folder):
-    for seed in SEEDS:
-        for make_env, *_ in TUNED + HELD_OUT:
-            yield f"{make_env.__name__}_seed{seed}", partial(ours, make_env, seed)
     for make_env, *_ in TUNED + HELD_OUT:
+        for seed in seeds_of(make_env):
+            yield f"{make_env.__name__}_seed{seed}", partial(ours, make_env, seed)
         name = make_env.__name__
-        yield f"{name}_stock", partial(stock, make_env, folder / f"{name}_seed{SEEDS[0]}.json")
+        yield f"{name}_stock", partial(stock, make_env, folder / f"{name}_seed{seeds_of(make_env)[0]}.json")
 
 
 if __name__ == "__main__":

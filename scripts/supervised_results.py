@@ -1,6 +1,6 @@
 """Make the files in results/supervised, skipping those that exist, and write its README.
 
-    python scripts/supervised_results.py results/supervised DATA IMAGES [PATTERN]
+    python -m scripts.supervised_results results/supervised DATA IMAGES [PATTERN]
 
 DATA holds compas.csv and adult.csv.gz, and IMAGES the IDX files of Fashion-MNIST. PATTERN is a regular expression for
 the names of the jobs to run. Peak memory means something only for the first job of a call.
@@ -11,33 +11,34 @@ import tomllib
 from functools import partial
 from pathlib import Path
 
-from measuring import run_missing
-from supervised import core, fairness, images, others
-from supervised.tables import CONFIGS, EQUATIONS, SEEDS, write_readme
+from scripts.measuring import run_missing
+from scripts.supervised import core, fairness, images, others
+from scripts.supervised.tables import CONFIGS, EQUATIONS, PDE_WEIGHTS, SEEDS, write_readme
 
 
 def jobs(folder, data, pictures):
     yield "kernels", others.large_kernel
     yield "fairness/million", partial(fairness.million_rows, data)
+    yield "fairness/draws", fairness.draws
     yield "speed", core.speed
     yield "pacc", partial(core.pacc, folder)
     for name in fairness.SETS:
         yield f"fairness/{name}", partial(fairness.compare, data, name)
     for config in CONFIGS:
         yield f"solve/{config.stem}", partial(others.solved, config, folder / f"{config.stem}.png")
+    yield "fine_tune", others.fine_tuned
     yield "gunpoint", others.gunpoint
-    for method in images.METHODS:
-        yield f"images/{method}", partial(images.measure, pictures, method)
     for seed in SEEDS:
+        for method in images.METHODS if seed == SEEDS[0] else images.REPEATED:
+            yield f"images/{method}_seed{seed}", partial(images.measure, pictures, method, seed)
         for name in ("robustness", "manifold"):
             yield f"seeds/{name}{seed}", partial(others.solved, CONFIGS[0].with_stem(name), None, "--seed", seed)
         yield f"water/bits{seed}", partial(others.solved, {"problem": "wireless", "rates": [seed], "seed": seed})
         for name, config in EQUATIONS.items():
-            for method, more in {"dual": {}, "penalty": {"penalty": 1.0}}.items():
-                yield (
-                    f"pde/{name}_{method}_seed{seed}",
-                    partial(others.solved, tomllib.loads(config.read_text()) | {"seed": seed} | more),
-                )
+            settings = tomllib.loads(config.read_text()) | {"seed": seed}
+            yield f"pde/{name}_dual_seed{seed}", partial(others.solved, settings)
+            for weight in PDE_WEIGHTS if seed == SEEDS[0] else [1]:
+                yield f"pde/{name}_weight{weight}_seed{seed}", partial(others.solved, settings | {"penalty": weight})
 
 
 def main(folder, data, pictures, pattern=""):

@@ -1,6 +1,6 @@
 """A small tabular problem with two requirements, beside its linear programme. Prints JSON.
 
-    python scripts/tabular.py SEED
+    python -m scripts.tabular SEED
 
 A courier is in one of five places, and for ten steps drives slowly, briskly or flat out. Speed earns more, burns more
 fuel and may crash, which ends the episode. The best policy is random, so actions are sampled.

@@ -46,6 +46,8 @@ OUTCOMES = {
     "robustness": lambda v: v.solution.feasible and 0.27 < v.fooled < 0.302,
     "sparse": lambda v: (abs(v.t[v.model.coef_ != 0] - 0.3) < 0.05).all() and v.model.support_ == 0.1,
     "trainer": lambda v: v.held_out.verdict == "met" and v.solution.objective == approx(0.61, abs=0.08),
+    "tutorial": lambda v: 0.3 < v.speed <= 1 and v.turn > 0,
+    "from_other_libraries": lambda v: v.certificate.verdict == "not_met" and v.again.dual.collision.multiplier > 0,
     "wireless": lambda v: (v.rates_of(v.fresh, v.powers).mean(0) > v.torch.tensor([1, 1.5])).all(),
 }
 # Added to commands that would take minutes. So little work need not end in "met".
@@ -116,6 +118,7 @@ def test_no_example_is_left_out(page):
     [
         *PAGES,
         "results/README.md",
+        "results/every_task.md",
         "results/navigation/README.md",
         "results/suite/README.md",
         "results/supervised/README.md",

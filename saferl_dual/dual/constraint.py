@@ -170,7 +170,7 @@ class Constraint(nn.Module):
     def _watch(self, has_record: bool) -> None:
         """A requirement must not be switched off in silence. Only a look now and then waits for the device."""
         self._unmeasured, self._measured = (0, self._measured + 1) if has_record else (self._unmeasured + 1, 0)
-        if self._unmeasured == _UNMEASURED_FOR:
+        if self._unmeasured == _UNMEASURED_FOR and not isinstance(self.rule, Fixed):
             message = f"was not measured in {_UNMEASURED_FOR} steps. Call it in training mode before each `step`"
         elif self._measured % _NOT_FINITE_FOR == 0 < self._measured and self._is_blind:
             message = f"had no finite value in {_NOT_FINITE_FOR} steps. If its group is rare, put it in every batch"

@@ -72,6 +72,29 @@ class Augmented(Ascent):
 
 
 @dataclass(frozen=True)
+class Fading(Augmented):
+    """`Augmented` for equalities that cost nothing at the optimum, where every λ should end at 0.
+
+    A λ that remembers early errors stays as noise in the minibatch gradient, and that limits the accuracy. So while its
+    value is within `tolerance`, λ loses a share in each update, which grows to `leak` over so many `updates`.
+    """
+
+    leak: float = 0.1
+    updates: float = 1000.0
+    tolerance: float = 0.0
+
+    def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
+        return torch.stack([multiplier, torch.zeros_like(multiplier)])
+
+    def update(self, state: Tensor, measured: Measurement, cap: float, least: float = 0) -> tuple[Tensor, Tensor]:
+        multiplier, count = state
+        is_within = (measured.value - measured.bound).abs() <= self.tolerance
+        lost = self.leak * (count / self.updates).clamp(max=1) ** 3 * is_within
+        multiplier, _ = super().update(multiplier * (1 - lost), measured, cap, least)
+        return multiplier, torch.stack([multiplier, count + 1])
+
+
+@dataclass(frozen=True)
 class Fixed:
     """λ stays where it began: a fixed penalty, to compare with."""
 

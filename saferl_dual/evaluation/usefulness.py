@@ -103,7 +103,9 @@ def uselessness(
         each.judge(idle.cost[:, k], 0.5).estimate <= each.bound for k, each in enumerate(requirements.values())
     )
     # Noise alone is no reason: the gain must be known to be small, beside what actions can change.
-    little = _LITTLE * abs(idle.reward.mean() - random.reward.mean())
+    reach = abs(idle.reward.mean() - random.reward.mean())
+    # Where rewards are penalties, random actions may lose far more than any policy can gain.
+    little = _LITTLE * (min(reach, -idle.reward.mean()) if everything.max() <= 0 else reach)
     if gain + margin <= little and (gain - margin >= -little or is_idle_safe or not is_safe):
         return f"{said} doing nothing, {idle.reward.mean():.3g}. {_ADVICE}"
     if not is_safe and random.reward.mean() - own.mean() > _margin(own, random.reward):

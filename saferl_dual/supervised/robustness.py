@@ -1,6 +1,8 @@
 """The least clean loss with the loss under attack bounded, or the other way round."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,9 +13,10 @@ from saferl_dual.supervised.batches import Data
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.solution import Solution
 from saferl_dual.supervised.trainer import train
-from saferl_dual.supervised.worst_case import as_deployed, classification_loss, mistakes
+from saferl_dual.supervised.worst_case import as_deployed, classification_loss, divergence, mistakes
 
 UNLIMITED = (-math.inf, math.inf)
+MEASURES = ("loss", "error", "divergence")
 _ATTACK = PGD(5, 0.25)
 # An untrained model is far over any bound. In logarithms, and with a cap, λ comes back from that quickly.
 _RULE, _CAP = Multiplicative(0.2, floor=0.01, kp=1.0, memory=0.9), 30.0
@@ -28,12 +31,19 @@ def attack(
     search: PGD = _ATTACK,
 ) -> Tensor:
     """The worst inputs found within `epsilon` of x in every entry. Worse ones may exist: it is no certificate."""
+    return _worst(model, x, partial(classification_loss, labels=y), epsilon, limits, search)
+
+
+def _worst(
+    model: nn.Module,
+    x: Tensor,
+    harm: Callable[[Tensor], Tensor],
+    epsilon: float,
+    limits: tuple[float, float],
+    search: PGD,
+) -> Tensor:
     with as_deployed(model):
-        return search(
-            lambda inputs: classification_loss(model(inputs), y),
-            (x - epsilon).clamp(*limits),
-            (x + epsilon).clamp(*limits),
-        )
+        return search(lambda inputs: harm(model(inputs)), (x - epsilon).clamp(*limits), (x + epsilon).clamp(*limits))
 
 
 def train_robust(
@@ -53,7 +63,8 @@ def train_robust(
     """Train a classifier on `data`, (inputs, labels). The requirement has the name that is `bounded`.
 
     :param bounded: "adversarial" keeps the loss under attack within the bound and minimises the "clean" one, or back.
-    :param measure: what the bound is on: the cross-entropy "loss", or the share of rows in "error".
+    :param measure: what the bound is on: the cross-entropy "loss", the share of rows in "error", or the KL "divergence"
+        of the prediction under attack from the clean one. That last Lagrangian is TRADES, with λ as its weight.
     :param limits: the range of valid inputs, such as (0, 1) for pixels.
     :param search: the attack. With a temperature it is Langevin's.
     :param target: the dual update aims at it, by default 0.99 of the bound. The rest, such as `steps`, goes to `train`.
@@ -62,7 +73,9 @@ def train_robust(
     check_amount("bound", bound, positive=True)
     check_amount("target", bound if target is None else target, positive=True)
     check_choice("value of bounded", bounded, ("adversarial", "clean"))
-    check_choice("measure", measure, ("loss", "error"))
+    check_choice("measure", measure, MEASURES)
+    if (measure, bounded) == ("divergence", "clean"):
+        raise InputError('A divergence is that under attack. Leave `bounded` at "adversarial".')
 
     def scores(kind: str, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
         if x.is_cpu and not limits[0] <= x.min() <= x.max() <= limits[1]:
@@ -75,6 +88,10 @@ def train_robust(
         return classification_loss(scores("clean" if bounded == "adversarial" else "adversarial", model, x, y), y)
 
     def required(model: nn.Module, x: Tensor, y: Tensor) -> Any:
+        if measure == "divergence":
+            clean = model(x)
+            worst = _worst(model, x, partial(divergence, clean=clean.detach()), epsilon, limits, search)
+            return divergence(model(worst), clean)
         losses = classification_loss(found := scores(bounded, model, x, y), y)
         return (losses, mistakes(found, y)) if measure == "error" else losses
 

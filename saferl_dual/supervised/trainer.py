@@ -114,14 +114,25 @@ def train(
                 model.train()
 
     assert best
-    model.eval().load_state_dict(best[1])
     # Only the end of a training tells what a requirement costs, and whether it can be met at all.
-    kept, statuses = best[0], {}
-    for name, status in kept.constraints.items():
-        last = history[-1].constraints[name]
-        is_pressed = penalty is None and not requirements[name].relax
-        hopeless = is_pressed and not kept.feasible and (last.looks_infeasible or _has_stalled(history, name))
-        statuses[name] = replace(status, multiplier=last.multiplier, looks_infeasible=hopeless)
+    kept, last = best[0], history[-1].constraints
+    pressed = [name for name, each in requirements.items() if penalty is None and not each.relax and not kept.feasible]
+    hopeless = [name for name in pressed if last[name].looks_infeasible or _has_stalled(history, name)]
+
+    def is_met_alone(name: str) -> bool:
+        model.load_state_dict(best[1])
+        options: dict[str, Any] = {"batch_size": batch_size, "learning_rate": learning_rate, "optimizer": optimizer}
+        options |= {"steps": max(1, steps // len(hopeless)), "draws": draws, "seed": seed, "assess": assess}
+        return train(model, objective, data, {name: requirements[name]}, checks=min(checks, 5), **options).feasible
+
+    if len(hopeless) > 1:
+        # One that cannot be met drags others over their bounds. If each can be met alone, they conflict.
+        hopeless = [name for name in hopeless if not is_met_alone(name)] or hopeless
+    model.eval().load_state_dict(best[1])
+    statuses = {
+        name: replace(status, multiplier=last[name].multiplier, looks_infeasible=name in hopeless)
+        for name, status in kept.constraints.items()
+    }
     return Solution(model, kept.objective, statuses, kept.step, history, requirements, problem.constraints)
 
 

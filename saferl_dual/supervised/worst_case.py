@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, kl_div, pad
 
 from saferl_dual.errors import InputError
 
@@ -23,6 +23,13 @@ def classification_loss(scores: Tensor, labels: Tensor) -> Tensor:
     if single:
         return binary_cross_entropy_with_logits(scores.flatten(), labels.to(scores), reduction="none")
     return cross_entropy(scores, labels.long(), reduction="none")
+
+
+def divergence(scores: Tensor, clean: Tensor) -> Tensor:
+    """KL(the prediction on the clean row ‖ that on the changed one), for each row."""
+    if scores.numel() == len(scores):
+        scores, clean = (pad(each.reshape(-1, 1), (1, 0)) for each in (scores, clean))
+    return kl_div(scores.log_softmax(1), clean.log_softmax(1), reduction="none", log_target=True).sum(1)
 
 
 def mistakes(scores: Tensor, labels: Tensor) -> Tensor:

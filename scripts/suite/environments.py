@@ -99,3 +99,8 @@ HELD_OUT = [
     (taxi, "Taxi-v4", "an illegal pick-up or drop-off"),
     (highway, "highway-fast-v0", "a crash"),
 ]
+
+
+def seeds_of(make_env):
+    """Those that no tuning has seen."""
+    return (7, 8, 9) if make_env is frozen_lake else (4, 5, 6)

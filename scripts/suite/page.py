@@ -4,9 +4,8 @@ import json
 import re
 
 from scripts.result_tables import table
-from scripts.suite.environments import HELD_OUT, TUNED
+from scripts.suite.environments import HELD_OUT, TUNED, seeds_of
 
-SEEDS = (4, 5, 6)
 INTRODUCTION = """\
 # The general defaults, on environments that others wrote
 
@@ -15,14 +14,15 @@ INTRODUCTION = """\
 highway-fast-v0, which makes about a hundred steps a second, is held to 60,000 steps.
 [scripts/suite/environments.py](../../scripts/suite/environments.py) says in one line what a collision is.
 
-The method was tuned on seeds 1 to 3 and from 100 up. Every run on seeds 4 to 6 is shown. Stock PPO is SB3's with its
+The method was tuned on seeds 1 to 3 and from 100 up. Every run on seeds 4 to 6 is shown, except on FrozenLake. There
+seeds 4 and 5 gave 0.89 and 0, which led to the log barrier, so its seeds are 7 to 9. Stock PPO is SB3's with its
 defaults and no requirement, for the steps of our first seed; its risk tells whether the bound binds. Our CPU seconds
 include validation and the certificate, and stock PPO's are of training alone. Returns are for mean actions.
 
 Where the defaults are known to fail:
 
 - **Acrobot** learns a swing that breaks the bound, and no λ leads it to a slower one. It ends safe and useless.
-- **HalfCheetah** learns to run far over its speed limit, and no λ then slows it. The verdict is `not_met`.
+- **HalfCheetah** keeps far under its speed limit, at about half the return that the limit would allow.
 - Where the bound binds, the kept policy's risk can be so near δ that the verdict is `undecided`.
 - Where a cost is rare and training is short, λ still swings at the end, so the last iterate can be just over δ.
 """
@@ -72,8 +72,8 @@ def exact_rows(folder):
 
 
 def missing(folder):
-    kinds = [*(f"seed{seed}" for seed in SEEDS), "stock"]
-    names = [f"{each.__name__}_{kind}" for each, *_ in TUNED + HELD_OUT for kind in kinds]
+    names = [f"{each.__name__}_seed{seed}" for each, *_ in TUNED + HELD_OUT for seed in seeds_of(each)]
+    names += [f"{each.__name__}_stock" for each, *_ in TUNED + HELD_OUT]
     count = sum(not (folder / f"{name}.json").exists() for name in names)
     return f"\n**{count} of the {len(names)} runs have not been made yet.**\n" * bool(count)
 

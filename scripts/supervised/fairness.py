@@ -1,4 +1,4 @@
-"""FairClassifier beside fairlearn on COMPAS and Adult, and `fair` on a million rows."""
+"""FairClassifier beside fairlearn on COMPAS and Adult, its verdicts on a known population, and `fair` at scale."""
 
 import tempfile
 import time
@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from fairlearn.reductions import DemographicParity, ExponentiatedGradient
-from measuring import command
+from scipy.special import ndtr
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from saferl_dual.supervised import FairClassifier
+from scripts.measuring import command
 
 BOUND = 0.02
 SPLITS = range(1, 6)
+SHARES, MEANS = np.array([0.5, 0.3, 0.2]), np.array([[0.5, 0.2], [-0.3, 0.0], [-0.6, -0.4]])
 # The file, the label, the group, and a column that is no feature.
 SETS = {
     "compas": ("compas.csv", "two_year_recid", "race", "decile_score"),
@@ -70,6 +72,36 @@ def compare(data, name):
         for split in splits(data, name)
     ]
     return {key: [each[key] for each in rows] for key in methods}
+
+
+def population(rng, rows):
+    groups = rng.choice(len(SHARES), rows, p=SHARES)
+    features = MEANS[groups] + rng.normal(size=(rows, MEANS.shape[1]))
+    y = features.sum(1) + rng.logistic(size=rows) > 0
+    return np.c_[features, np.eye(len(SHARES))[groups]], y, groups
+
+
+def true_gap(model):
+    """In each group a linear score is normal."""
+    [(weights, _)] = model.layers_
+    centres = model.decision_function(np.c_[MEANS, np.eye(len(SHARES))])
+    rates = ndtr(centres / np.linalg.norm(weights[: MEANS.shape[1]]))
+    return np.abs(rates - SHARES @ rates).max()
+
+
+def draws(count=200, bound=0.05, rows=20_000):
+    """Without `tighten`, and with many test rows, true gaps are just either side of the bound: the hard case."""
+    result = {}
+    for name, tighten, test_rows in [("plain", False, 5 * rows), ("tightened", True, rows * 3 // 7)]:
+        found = []
+        for seed in range(count):
+            rng = np.random.default_rng(seed)
+            model = FairClassifier(bound, tighten=tighten, random_state=seed).fit(*population(rng, rows))
+            found.append((model.audit(*population(rng, test_rows)).verdict == "met", true_gap(model) > bound))
+        met, is_over = np.array(found).T
+        result[name] = {"draws": count, "over": int(is_over.sum()), "met": int(met.sum())}
+        result[name]["false_met"] = int((met & is_over).sum())
+    return result
 
 
 def million_rows(data):

@@ -1,6 +1,8 @@
 """Clean against robust accuracy on Fashion-MNIST, attacked by Foolbox."""
 
+import re
 import time
+from functools import partial
 
 import foolbox
 import torch
@@ -12,11 +14,12 @@ from saferl_dual.supervised.worst_case import classification_loss
 from saferl_dual.workflows.problems.robustness import image_network, read_images
 
 EPSILON, PIXELS = 0.1, (0.0, 1.0)
-BOUNDS = (0.7, 0.85, 1.2)
-METHODS = ("plain", "adversarial", "trades", *(f"bound{bound}" for bound in BOUNDS))
-# Through the network. A plain step takes one, an adversarial step six, and one with both losses seven.
+LOSS_BOUNDS, DIVERGENCE_BOUNDS, TRADES_WEIGHTS = (0.7, 0.85, 1.2), (0.04, 0.1), (2, 6)
+REPEATED = (*(f"trades{each}" for each in TRADES_WEIGHTS), *(f"divergence{each}" for each in DIVERGENCE_BOUNDS))
+METHODS = ("plain", "adversarial", *(f"loss{each}" for each in LOSS_BOUNDS), *REPEATED)
+# Through the network. A plain step takes one, an adversarial step six, and one with both losses seven. The bound on the
+# divergence takes the clean pass twice, which is not counted.
 PASSES = 14_000
-TRADES_WEIGHT = 6.0
 ATTACKED = 2000
 
 
@@ -28,7 +31,7 @@ def adversarial(model, x, y):
     return plain(model, attack(model, x, y, EPSILON, PIXELS), y)
 
 
-def trades(model, x, y):
+def trades(weight, model, x, y):
     def divergence(inputs, clean):
         return kl_div(model(inputs).log_softmax(1), clean.log_softmax(1), reduction="none", log_target=True).sum(1)
 
@@ -36,10 +39,10 @@ def trades(model, x, y):
     low = (x - EPSILON).clamp(*PIXELS)
     high = (x + EPSILON).clamp(*PIXELS)
     worst = PGD(5, 0.25)(lambda inputs: divergence(inputs, scores.detach()), low, high)
-    return classification_loss(scores, y) + TRADES_WEIGHT * divergence(worst, scores)
+    return classification_loss(scores, y) + weight * divergence(worst, scores)
 
 
-def measure(folder, method, seed=1):
+def measure(folder, method, seed):
     torch.manual_seed(seed)
     data = read_images(folder, "train")
     x, y = read_images(folder, "t10k")
@@ -48,12 +51,15 @@ def measure(folder, method, seed=1):
     options = {"batch_size": 128, "learning_rate": 3e-3, "checks": 1, "seed": seed}
     began = time.process_time()
     result = {}
-    if method.startswith("bound"):
-        solution = train_robust(model, data, EPSILON, float(method[5:]), limits=PIXELS, steps=PASSES // 7, **options)
+    kind, number = re.fullmatch(r"(\D+)(.*)", method).groups()
+    if kind in ("loss", "divergence"):
+        options |= {"measure": kind, "limits": PIXELS, "steps": PASSES // 7}
+        solution = train_robust(model, data, EPSILON, float(number), **options)
         status = solution.constraints["adversarial"]
-        result = {"adversarial_loss": status.value, "multiplier": status.multiplier, "satisfied": status.satisfied}
+        result = {"value": status.value, "multiplier": status.multiplier, "satisfied": status.satisfied}
     else:
-        objective, passes = {"plain": (plain, 1), "adversarial": (adversarial, 6), "trades": (trades, 7)}[method]
+        objectives = {"plain": plain, "adversarial": adversarial, "trades": partial(trades, float(number or 0))}
+        objective, passes = objectives[kind], {"plain": 1, "adversarial": 6, "trades": 7}[kind]
         train(model, objective, data, {}, steps=PASSES // passes, assess=lambda: (0.0, {}), **options)
     result["cpu_seconds"] = time.process_time() - began
     target = foolbox.PyTorchModel(model.eval(), PIXELS)

@@ -1,18 +1,22 @@
 """Kernel machines at scale, GunPoint, and what the problems of `solve` give with other settings."""
 
+import argparse
+import json
 import resource
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import tomli_w
-from measuring import command
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from saferl_dual.supervised import KernelMachine, SparseFunctionalClassifier
+from scripts.measuring import command
 
 SUPPORTS = (0.02, 0.06, 0.1, 0.2, 0.4)
 
@@ -42,6 +46,13 @@ def large_kernel(count=10_000):
         "missed": missed,
         "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }
+
+
+def fine_tuned(other_text="/usr/share/games/fortunes/science"):
+    """The new text is Python's argparse module, and the other is from Debian's package `fortunes`."""
+    example = Path(__file__).parents[2] / "examples/fine_tune.py"
+    lines = subprocess.check_output([sys.executable, example, argparse.__file__, other_text], text=True)
+    return [json.loads(line) for line in lines.splitlines()]
 
 
 def gunpoint():

@@ -1,14 +1,16 @@
 """Which runs results/supervised holds, and its README, written from the files that are there."""
 
+import re
 from pathlib import Path
 from statistics import mean
 
-from result_tables import SEEDS, read, table
+from scripts.result_tables import SEEDS, read, table
 
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/supervised/*.toml"))
 EQUATIONS = {"convection30": CONFIGS[0].with_stem("pde")} | {
     path.stem: path for path in sorted(CONFIGS[0].parent.glob("pde/*.toml"))
 }
+PDE_WEIGHTS = (0.01, 0.1, 1, 10, 100)
 WATER_FILLING = {1: (0.950496, 1.709098), 2: (3.775542, 4.217092), 3: (10.187262, 9.170229)}
 
 
@@ -78,36 +80,56 @@ def by_seed(folder, name, key):
 
 
 def images(folder):
-    names = {"plain": "plain training", "adversarial": "adversarial training", "trades": "TRADES, β = 6"}
+    names = {"plain": "plain training", "adversarial": "adversarial training", "trades": "TRADES, β = "}
+    names |= {"loss": "adversarial loss ≤ ", "divergence": "divergence ≤ "}
+    methods = {}
+    for name, one in each_in(folder, "images/*").items():
+        kind, number = re.match(r"([a-z]+)([\d.]*)", name).groups()
+        methods.setdefault(names[kind] + number, []).append(one)
     rows = [
         [
-            names.get(name, f"adversarial loss ≤ {name[5:]}"),
-            f"{one['clean']:.1%}",
-            f"{one['attacked']:.1%}",
-            f"{one['adversarial_loss']:.3f}, {'' if one['satisfied'] else 'not '}satisfied, λ {one['multiplier']:.2g}"
-            if "multiplier" in one
-            else "",
+            name,
+            *(", ".join(f"{one[key]:.1%}" for one in runs) for key in ("clean", "attacked")),
+            "; ".join(
+                f"{one['value']:.3f}, {'' if one['satisfied'] else 'not '}satisfied, λ {one['multiplier']:.2g}"
+                for one in runs
+                if "multiplier" in one
+            ),
         ]
-        for name, one in sorted(each_in(folder, "images/*").items(), key=lambda pair: -pair[1]["clean"])
+        for name, runs in sorted(methods.items(), key=lambda pair: -pair[1][0]["clean"])
     ]
-    return table(["", "Clean accuracy", "Under Foolbox's attack", "Adversarial loss in training"], rows)
+    return table(["", "Clean accuracy, by seed", "Under Foolbox's attack", "The bounded value in training"], rows)
 
 
 def equations(folder):
     rows = []
     for name in EQUATIONS:
-        dual, penalty = (each_in(folder, f"pde/{name}_{method}_seed*").values() for method in ("dual", "penalty"))
-        errors = [", ".join(f"{one['relative_error']:.5f}" for one in runs) for runs in (dual, penalty)]
+        methods = ["dual", *(f"weight{each}" for each in PDE_WEIGHTS)]
+        runs = [each_in(folder, f"pde/{name}_{method}_seed*").values() for method in methods]
+        errors = [", ".join(f"{1e4 * one['relative_error']:,.3g}" for one in each) or "not run" for each in runs]
         residuals = [
-            f"{one['constraints']['residual']['value']:.3f} / {one['worst_residual_found']:.3f}" for one in dual
+            f"{one['constraints']['residual']['value']:.3f} / {one['worst_residual_found']:.3f}" for one in runs[0]
         ]
-        rows.append(
-            [name, *errors, ", ".join(residuals), f"{max((one['cpu_seconds'] for one in dual), default=0):.0f}"]
-        )
-    return table(
-        ["", "Dual", "Fixed penalty", "Dual's largest residual: on its points / found elsewhere", "Most CPU seconds"],
-        rows,
-    )
+        rows.append([name, *errors, ", ".join(residuals)])
+    weights = [f"Weight {each}" for each in PDE_WEIGHTS]
+    return table(["", "Dual", *weights, "Dual's largest residual: on its points / found elsewhere"], rows)
+
+
+def draws(folder):
+    rows = [[name, *one.values()] for name, one in (read(folder, "fairness/draws") or {}).items()]
+    return table(["", "Draws", "True gap over the bound", "`met`", "False `met`"], rows)
+
+
+def fine_tuned(folder):
+    rows = [
+        [
+            one["method"],
+            *(f"{one[key]:.3f}" if key in one else "" for key in ("new_loss", "rise", "upper", "multiplier")),
+            one.get("verdict", ""),
+        ]
+        for one in read(folder, "fine_tune") or []
+    ]
+    return table(["", "Loss on the new text", "Rise on the other", "Its upper bound", "Last λ", "Verdict"], rows)
 
 
 def water(folder):
@@ -174,6 +196,19 @@ Adult (Becker and Kohavi, 1996), by sex:
 
 {sentence(folder, "fairness/million", "`fair` on {rows:,} rows drawn from Adult took {seconds:.0f} s and {megabytes:,} MB, for a training gap of {train_gap:.4f}.")}
 
+Verdicts at a bound of 0.05, on 20,000 training rows from three normal groups, where a classifier's true gap has a closed
+form. The plain one is tested on 100,000 rows, and the tightened one on 8,571. At 95%, chance allows 17 false ones in 200.
+
+{draws(folder)}
+
+## Fine-tuning a language model
+
+[examples/fine_tune.py](../../examples/fine_tune.py) fine-tunes distilgpt2 (Hugging Face, Apache-2.0) for 80 steps on
+Python's argparse module. Its loss on prose, the file `science` of Debian's `fortunes`, may rise by 0.05 nats a token.
+Both are judged on 200 passages that were held out; the verdict is approximate. One seed.
+
+{fine_tuned(folder)}
+
 ## Kernel machines
 
 {sentence(folder, "kernels", "{points:,} points in the plane, a tenth of them hard, took {cpu_seconds:.0f} s and {megabytes:,} MB. No hard point was missed by more than {missed:.0e}.")}
@@ -203,12 +238,14 @@ The data has the first two invariances, and contradicts the third.
 
 ## Differential equations
 
-Relative L2 error by seed; for the family, that of its worst β. The fixed penalty has a weight of 1 on the squared
-residual, and the same network, optimiser, points and steps. It wins on every equation but convection at β = 50.
+Relative L2 error in units of 0.0001, by seed; for the family, that of its worst β. A fixed weight is on the squared
+residual, with the same network, optimiser, points and steps. The best weight differs between equations. On seed 1 the dual
+is within 1.3 times the error of the best that was run, except on convection at β = 30, where its seeds differ
+fourteen-fold. If you can afford a sweep, and know the error, a weight can do as well; otherwise use the dual.
 
 {equations(folder)}
 
-Seed 1 is not wholly fresh here: its errors under other settings prompted the tuning, which used seeds 100 to 102.
+Seed 1 is not wholly fresh here: its errors and residuals under other settings prompted the tuning, which used seed 100.
 
 ## Wireless
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from saferl_dual.dual import PI, Ascent, Constraint, Multiplicative
+from saferl_dual.dual.rules import Fading
 
 RULES = [Ascent(0.2), PI(kp=0.2, ki=0.1), Multiplicative(0.1), Multiplicative(0.1, kp=0.5, max_excess=1)]
 
@@ -90,3 +91,11 @@ def test_multiplier_stays_within_its_limits(rule, values):
 def test_bad_settings_are_refused(make):
     with pytest.raises(ValueError, match="must"):
         make()
+
+
+def test_a_fading_multiplier_forgets_only_within_its_tolerance():
+    constraint = Constraint([0.0, 0.0], Fading(1.0, updates=10, tolerance=0.01), initial=5.0, equality=True)
+    for _ in range(200):
+        constraint.record(torch.tensor([0.005, 0.02]))
+        constraint.step()
+    assert constraint.multiplier.tolist() == pytest.approx([0.005 / Fading.leak, 5 + 200 * 0.02], rel=1e-3)

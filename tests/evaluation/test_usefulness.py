@@ -34,6 +34,11 @@ def test_a_baseline_that_cannot_be_run_leaves_the_certificate_as_it_is():
     assert (certificate.verdict, certificate.idle_return) == ("met", None)
 
 
+def reaching():
+    """As on Reacher, every reward is a penalty, and most of all for large actions."""
+    return Rewritten(Corridor(danger=0), lambda *step: (step[0], -((step[1] - 0.1) ** 2), *step[2:]))
+
+
 class Stander(gym.Env):
     """As on Hopper, a step pays 1 and the speed. With no push against its lean it falls."""
 
@@ -56,10 +61,12 @@ class Stander(gym.Env):
         (lambda _: 0, environments.frozen_lake, "doing nothing"),
         (lambda _: 2, environments.lunar_lander, "is no better than"),
         (lambda seen: heuristic(environments.lunar_lander().unwrapped, seen), environments.lunar_lander, None),
+        (steady(0.1), reaching, None),
+        (steady(0.2), reaching, "doing nothing"),
         (lambda _: np.float32([1, 0]), Stander, "alive bonus"),
         (lambda _: np.float32([1, 0.5]), Stander, None),
     ],
-    ids=["keeps to a wall", "full thrust", "lands", "stands", "walks"],
+    ids=["keeps to a wall", "full thrust", "lands", "reaches", "does not reach", "stands", "walks"],
 )
 def test_a_useless_policy_is_named_and_a_useful_one_is_not(policy, make_env, sign):
     diagnoses = [each for each in certify(policy, make_env, 0.3, 40, seed=0).diagnoses if "too few" not in each]

@@ -84,6 +84,19 @@ def lake():
     return environments.Costed(gym.make("FrozenLake-v1", success_rate=0.9), environments.ends_badly)
 
 
+def test_in_numbered_states_an_action_that_was_ruled_out_comes_back():
+    def regained(**options):
+        model = LagrangianPPO("MlpPolicy", lake(), n_steps=256, seed=0, **options).learn(1)
+        model.policy.action_net.bias.data[0] = -30
+        model.policy.optimizer.state.clear()
+        model.rollout.advantages.zero_()
+        model.widens_clip, model._current_progress_remaining = False, 1.0
+        model.train()
+        return model.policy.action_net.bias[0].item() + 30
+
+    assert regained() > 0.004 > 4 * regained(ent_coef=0.01)
+
+
 def lava():
     return environments.Costed(FlattenObservation(environments.minigrid("LavaGapS5")), environments.ends_badly)
 

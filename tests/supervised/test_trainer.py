@@ -92,6 +92,14 @@ def test_names_what_cannot_be_met_and_resilience_meets_it():
     )
 
 
+@pytest.mark.parametrize(("bound", "named"), [(0.001, ["other"]), (0.1, ["other", "main"])])
+def test_a_requirement_that_is_only_dragged_over_its_bound_is_not_named(bound, named):
+    required = {"other": Require(error, bound, data=OTHER), "main": Require(error, 0.1)}
+    solution = train(line(), error, MAIN, required, steps=400, learning_rate=0.05, batch_size=None)
+    assert not any(each.satisfied for each in solution.history[-1].constraints.values())
+    assert solution.infeasible == named
+
+
 def test_a_held_out_verdict():
     def misses(model, x, y):
         return error(model, x, y), error(model, x, y) > 1

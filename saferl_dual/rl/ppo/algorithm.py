@@ -291,6 +291,11 @@ class LagrangianPPO(PPO):
         # Only now, so that the update saw the features on which the actions were chosen.
         absorb(self.policy, map_observation(lambda part: part[:-1].flatten(0, 1), self.rollout.observations))
 
+    @property
+    def has_log_barrier(self) -> bool:
+        """Numbered states share nothing that would bring back an action once it has been ruled out in one of them."""
+        return self.fades_entropy and isinstance(self.observation_space, gym.spaces.Discrete)
+
     def _entropy_bonus(self, remaining: float) -> float:
         if self.ent_coef or not self.fades_entropy or isinstance(self.action_space, gym.spaces.Box):
             return self.ent_coef

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
@@ -41,6 +42,7 @@ class UpdateSettings(NamedTuple):
     clip_range_vf: float | None
     normalize_advantage: bool
     ent_coef: float
+    has_log_barrier: bool
     vf_coef: float
     target_kl: float | None
     bfloat16: bool
@@ -158,6 +160,9 @@ class PPOUpdate:
         cost_loss = (cost_weights * (cost_values - cost_returns) ** 2).mean()
 
         loss = policy_loss + settings.ent_coef * entropy_loss + settings.vf_coef * value_loss
+        if settings.has_log_barrier and isinstance(distribution, CategoricalDistribution):
+            # The entropy's pull vanishes with an action's probability, and this one's does not.
+            loss = loss - settings.ent_coef * distribution.distribution.logits.mean()
         if settings.widens_clip:
             # After a rare collision a few samples have huge advantages, and no clip holds the others in place.
             loss = loss + (_divergence(log_ratio) - self._free_divergence).relu()

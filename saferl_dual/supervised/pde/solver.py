@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from saferl_dual.dual import PGD, Augmented, Rule
+from saferl_dual.dual import PGD, Rule
+from saferl_dual.dual.rules import Fading
 from saferl_dual.errors import InputError, check_amount, check_choice, check_count
 from saferl_dual.soap import Soap
 from saferl_dual.supervised.pde.sines import Domain, corners
@@ -20,7 +21,7 @@ from saferl_dual.supervised.trainer import seeded, train
 # Of the solution at some points, [N], and of those points, [N, dimensions]: N numbers that should be 0.
 Residual = Callable[[Tensor, Tensor], Tensor]
 FORMS = ("pointwise", "weak")
-RULE = Augmented(3.0, share=0.05)
+RULE = Fading(5.0, share=0.05)
 _FACE_POINTS = 128
 _MAX_POINTS = 10**7
 _MEASURED_PAIRS = 8
@@ -101,6 +102,11 @@ def solve_pde(
     reach = (high - low) * min(0.25, points ** (-1 / len(low))) * (form == "weak")
     inside = (low + reach).lerp(high - reach, torch.quasirandom.SobolEngine(len(low), True, seed).draw(points))
     signed = partial(_weak, residual, reach) if form == "weak" else partial(_evaluated, residual)
+    training = {"steps": 15_000, "batch_size": 512} | training
+    if isinstance(rule, Fading):
+        updates = training["steps"] * min(1, (training["batch_size"] or points) / points)
+        # With a target or resilience, the optimum has its prices.
+        rule = replace(rule, updates=updates, tolerance=0.0 if target or relax else bound / 2)
     options: dict[str, Any] = {"data": [inside], "pointwise": True, "rule": rule, "relax": relax}
     if target:
         requirement = Require(lambda *batch: signed(*batch).abs(), bound, target=target, **options)
@@ -125,13 +131,7 @@ def solve_pde(
         )
 
     optimizer = partial(Soap, lr=training.pop("learning_rate", 5e-3))
-    usual: dict[str, Any] = {
-        "steps": 15_000,
-        "batch_size": 512,
-        "optimizer": optimizer,
-        "keep_best": False,
-        "seed": seed,
-    }
+    usual: dict[str, Any] = {"optimizer": optimizer, "keep_best": False, "seed": seed}
     return train(model, boundary_error, faces, {"residual": requirement}, _restate=as_a_bound, **usual | training)
 
 

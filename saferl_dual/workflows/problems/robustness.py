@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from saferl_dual.dual import PGD
 from saferl_dual.errors import InputError
 from saferl_dual.recipes.schema import among, within
-from saferl_dual.supervised.robustness import UNLIMITED, attack, train_robust
+from saferl_dual.supervised.robustness import MEASURES, UNLIMITED, attack, train_robust
 from saferl_dual.supervised.worst_case import mistakes
 from saferl_dual.viz.figures import figure
 from saferl_dual.workflows.problems.common import Common, Outcome, Progress, draw_checks, held_out
@@ -32,7 +32,7 @@ class Settings(Common):
     bound: float = within(0.3, 0, 1000)
     target: float | None = within(None, 0, 1000)
     bounded: str = among("adversarial", ("adversarial", "clean"))
-    measure: str = among("error", ("loss", "error"))
+    measure: str = among("error", MEASURES)
     attack_steps: int = within(5, 1, 1000)
     temperature: float = within(0.0, 0, 1000)
     steps: int = within(2000, 1, 10**8)
