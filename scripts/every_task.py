@@ -41,7 +41,8 @@ INTRODUCTION = f"""\
 
 `python -m scripts.make_results results "^(train|mujoco)/"` makes these runs and this page, and goes on after a stop.
 Each is `train` with the task's recipe. The first seed of a native task is certified on MuJoCo too, by a sequential test
-unless it has 1,000 episodes. A seed up to 3 that is missing has not been run. Time is the whole command's CPU time.
+unless it has 1,000 episodes. A seed up to 3 that is missing has not been run.
+Time is the whole command's, on so many cores.
 
 **The native Car is a fitted model, and native pushing is too easy.** For those tasks only a row on MuJoCo says how the
 policy does in Safety-Gymnasium; see [the fidelity table](README.md#fidelity).
@@ -52,13 +53,13 @@ off-policy, were read at second hand. They bound the mean cost, which allows a c
 learn at a limit of {COST_LIMIT} from the raw observation on
 an [older MuJoCo](../docs/engines.md#beside-the-original-stack).
 """
-COLUMNS = ("Task", "Bound", "Seed", "Engine", "Return", "Risk", "Mean cost", "Verdict", "Steps", "Seconds", "Published")
+COLUMNS = ("Task", "Bound", "Seed", "Engine", "Return", "Risk", "Mean cost", "Verdict", "Steps", "Time", "Published")
 
 
 def cells(run):
     risk = run["constraints"].get("collision")
     figures = f"{run['mean_return']:,.1f}", f"{risk['estimate']:.3f}" if risk else "", f"{run['mean_cost']:.2f}"
-    effort = (f"{run['steps']:,}", f"{run['cpu_seconds']:,.0f}") if "steps" in run else ("", "")
+    effort = (f"{run['steps']:,}", f"{run['seconds']:,.0f} s on {run['cores']}") if "steps" in run else ("", "")
     return run["engine"], *figures, run["verdict"], *effort
 
 

@@ -274,7 +274,7 @@ shared the machine with other work.
 
 ![Return against measured risk on PointGoal1](frontier/frontier.png)
 
-Every δ trained for the same steps, those of δ = 0.01.
+Every δ trained for the same steps, those of δ = 0.01. Seeds differ by more than δ = 0.05 and 0.01 do.
 
 {baseline_table(points_of(folder, "frontier/frontier"))}
 

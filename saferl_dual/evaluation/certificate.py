@@ -12,7 +12,7 @@ from saferl_dual.evaluation.freshness import REMEDY, repetition
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes, Stopping
 from saferl_dual.evaluation.usefulness import Baselines, run_baselines, uselessness
-from saferl_dual.rl.diagnosis import STILL, UNREACHABLE, standing_still, too_few_episodes
+from saferl_dual.rl.diagnosis import AT_CAP, STILL, UNREACHABLE, standing_still, too_few_episodes
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.stats.means import judge_least_mean
 from saferl_dual.stats.verdicts import AtLeast, TestResult, Verdict, each_confidence, joint_verdict
@@ -241,6 +241,7 @@ class Certification:
             from_training.pop(STILL, None)
         for name in (name for name in found if found[name].verdict == "met"):
             from_training.pop(UNREACHABLE + name, None)
+            from_training.pop(AT_CAP + name, None)
         is_safe = all(found[name].verdict != "not_met" for name in self.requirements)
         useless = still or uselessness(table, baselines, self.requirements, is_safe)
         diagnoses = [*from_training.values(), *filter(None, [useless])]

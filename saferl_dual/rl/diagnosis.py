@@ -17,7 +17,7 @@ from saferl_dual.stats.means import FEWEST_FOR_NORMALITY
 from saferl_dual.stats.verdicts import TestResult
 
 # Topics that a certificate can overrule.
-STILL, UNREACHABLE = "still", "unreachable "
+STILL, UNREACHABLE, AT_CAP = "still", "unreachable ", "cap "
 _FEW_GOALS = 0.05
 _FEW_MOVES = 0.05
 _NEAR_CAP, _NEARLY_ALWAYS = 0.99, 0.9
@@ -92,7 +92,7 @@ class Diagnostics:
     ) -> None:
         if cap and (window.latest is None or window.latest > requirement.bound):
             is_hopeless = isinstance(requirement, Chance) and (window.latest or 0) > _NEARLY_ALWAYS
-            self.current[f"cap {name}"] = f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. " + (
+            self.current[AT_CAP + name] = f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. " + (
                 "Nearly every episode still fails, and a higher cap would not help: the task has to be learned first. "
                 "Train longer, and leave the first λ out (dual.initial)."
                 if is_hopeless

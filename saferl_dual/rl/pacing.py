@@ -92,7 +92,7 @@ class LearningCurve:
         price = _HELD_SHARE * gain / max(surrogate, _LEAST_SURROGATE) / reward_scale
         # A chance that starts near 1 cannot grow, but the cost of an episode can.
         has_grown = _growth(values) > _CONFLICT or _growth(self.costs[name]) > _CONFLICT_IN_COST
-        is_conflict = has_grown and np.mean(values[-2:]) > target
+        is_conflict = has_grown and float(np.mean(values[-2:])) > target
         is_conflict |= is_easy and len(values) == 1 and values[0] > target
         has_learned = self._has_learned
         if not (is_conflict or progress > _LONGEST_HOLD or (has_learned and not self._is_gaining)):

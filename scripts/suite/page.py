@@ -18,11 +18,13 @@ The method was tuned on seeds 1 to 3 and from 100 up. Every run on seeds 4 to 6 
 seeds 4 and 5 gave 0.89 and 0, which led to the log barrier, so its seeds are 7 to 9. Stock PPO is SB3's with its
 defaults and no requirement, for the steps of our first seed; its risk tells whether the bound binds. Our CPU seconds
 include validation and the certificate, and stock PPO's are of training alone. Returns are for mean actions.
+A certificate that is `met` leaves out a diagnosis of λ at its cap; Hopper's seed 5 shows the one of its training.
 
 Where the defaults are known to fail:
 
 - **Acrobot** learns a swing that breaks the bound, and no λ leads it to a slower one. It ends safe and useless.
 - **HalfCheetah** keeps far under its speed limit, at about half the return that the limit would allow.
+- **LunarLander** meets its bound, but its return differs widely between seeds.
 - Where the bound binds, the kept policy's risk can be so near δ that the verdict is `undecided`.
 - Where a cost is rare and training is short, λ still swings at the end, so the last iterate can be just over δ.
 """

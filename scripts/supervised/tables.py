@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 from scripts.result_tables import SEEDS, read, table
 
@@ -39,11 +39,20 @@ def fairness(folder, name):
             f"{max(one['train_gap'] for one in splits):.4f}",
             ", ".join(f"{one['test_gap']:.3f}" for one in splits),
             f"{sum(one['seconds'] for one in splits) / sum(one['seconds'] for one in found['fairlearn']):.2f}",
+            f"{median(one['seconds'] for one in splits) / median(one['seconds'] for one in found['fairlearn']):.2f}",
         ]
         for method, splits in found.items()
     ]
     return table(
-        ["", "Mean test accuracy", "Largest training gap", "Test gaps", "Time, as a share of fairlearn's"], rows
+        [
+            "",
+            "Mean test accuracy",
+            "Largest training gap",
+            "Test gaps",
+            "Time, as a share of fairlearn's",
+            "Of the median split",
+        ],
+        rows,
     )
 
 
@@ -183,7 +192,8 @@ logarithmic axes are {slopes(folder)}, where the theory has −0.5.
 
 Demographic parity at a bound of 0.02, on five 70/30 splits, with the group among the features. fairlearn is
 `ExponentiatedGradient` on logistic regression, judged by the expectation of its random predictions, which smooths its
-test gaps. Ours are deterministic.
+test gaps. Ours are deterministic. Our first fit also pays for an import that torch's optimisers make, which the median
+split leaves out.
 
 COMPAS (Angwin, Larson, Mattu and Kirchner, ProPublica, 2016), with four race groups. Its smallest has about 115 test
 rows, whose rate moves by 0.045 from chance alone, so no method holds the bound there.
@@ -224,7 +234,7 @@ Both are judged on 200 passages that were held out; the verdict is approximate. 
 On the two Gaussians the oracle's clean error is 0.0935. By seed, ours on 100,000 fresh rows is {by_seed(folder, "robustness", "clean_error")}, with
 {by_seed(folder, "robustness", "error_under_attack")} under attack.
 
-Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017) at ε = 0.1, seed 1. Every method has the same small network and 14,000
+Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017) at ε = 0.1. Every method has the same small network and 14,000
 passes through it with 128 images, and trains against five attack steps. Foolbox's `LinfPGD` then takes 40 steps on 2,000
 test images. That is an attack, and no certificate. TRADES beats our tightest bound on both counts, on this one seed.
 

@@ -20,6 +20,7 @@ def test_an_unreachable_bound_is_told_during_training_and_in_the_result():
     certificate = certify(model, make_env, episodes=200, seed=0)
     assert (certificate.verdict, certificate.diagnoses) == ("not_met", model.diagnoses)
     assert len(model.diagnoses) == 2
+    assert certify(model, make_env, 0.5, episodes=200, seed=0).diagnoses == ()
 
 
 @pytest.mark.parametrize(("risks", "words"), [((0.9, 0.5, 0.2), "still falling"), ((0.9, 0.2, 0.2), "unreachable")])

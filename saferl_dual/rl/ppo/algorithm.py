@@ -263,7 +263,9 @@ class LagrangianPPO(PPO):
         if not len(self.rollout.rows):
             return
         remaining = self._current_progress_remaining
-        settings = UpdateSettings(*(getattr(self, name) for name in UpdateSettings._fields))._replace(
+        settings = UpdateSettings(*(getattr(self, name) for name in UpdateSettings._fields[:-1]))._replace(
+            # Numbered states share nothing that would bring back an action once it is ruled out in one of them.
+            has_log_barrier=self.fades_entropy and isinstance(self.observation_space, gym.spaces.Discrete),
             clip_range=FloatSchedule(self.clip_range)(remaining),
             ent_coef=self._entropy_bonus(remaining),
             clip_range_vf=None if self.clip_range_vf is None else FloatSchedule(self.clip_range_vf)(remaining),
@@ -290,11 +292,6 @@ class LagrangianPPO(PPO):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
         # Only now, so that the update saw the features on which the actions were chosen.
         absorb(self.policy, map_observation(lambda part: part[:-1].flatten(0, 1), self.rollout.observations))
-
-    @property
-    def has_log_barrier(self) -> bool:
-        """Numbered states share nothing that would bring back an action once it has been ruled out in one of them."""
-        return self.fades_entropy and isinstance(self.observation_space, gym.spaces.Discrete)
 
     def _entropy_bonus(self, remaining: float) -> float:
         if self.ent_coef or not self.fades_entropy or isinstance(self.action_space, gym.spaces.Box):

@@ -42,10 +42,10 @@ class UpdateSettings(NamedTuple):
     clip_range_vf: float | None
     normalize_advantage: bool
     ent_coef: float
-    has_log_barrier: bool
     vf_coef: float
     target_kl: float | None
     bfloat16: bool
+    has_log_barrier: bool = False
 
 
 def _minibatches(rows: Tensor, size: int, epochs: int) -> Iterator[Tensor]:

@@ -20,7 +20,7 @@ from saferl_dual.supervised.fairness.problem import FairProblem, Network, dense,
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.trainer import seeded, train
 
-_LEAST_CHECKS, _ROWS_TO_CHECK = 12, 1_200_000
+_LEAST_CHECKS, _ROWS_TO_CHECK = 12, 600_000
 _RULE = PI(kp=1.0, ki=0.2, memory=0.0)
 _NEW_SHARE = 3 / 7
 _LEAST_SHARE_OF_BOUND = 0.1

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.utils import gen_batches
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -27,9 +26,9 @@ def dense(rows: Any) -> np.ndarray:
 
 def scores_of(X: Any, layers: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """A perceptron with ReLU between its (weights, bias), in float64 so that a row scores alike in any batch."""
-    parts = []
-    for rows in gen_batches(X.shape[0], max(1, _ENTRIES_AT_ONCE // X.shape[1])):
-        values = X[rows]
+    parts, size = [], max(1, _ENTRIES_AT_ONCE // X.shape[1])
+    for start in range(0, X.shape[0], size):
+        values = X[start : start + size]
         for index, (weights, bias) in enumerate(layers):
             values = (np.maximum(values, 0) if index else values) @ weights + bias
         parts.append(values[:, 0])
@@ -98,11 +97,12 @@ class FairProblem:
         self.shares = torch.tensor(np.tile(groups.rows / sizes.sum(), 2), dtype=torch.float32)
         self.by_cell = np.lexsort([torch.rand(len(groups.cells)).numpy(), groups.cells])
         self.starts, self.draws = (np.cumsum(sizes) - sizes)[self.cells], 0
+        self.strides, self.periods = self.taken[self.cells], sizes[self.cells]
 
     def draw(self) -> Tensor:
         """The next rows of each cell, round and round. It returns their scores, which both measures read."""
         self.draws += 1
-        turn = (self.place + self.draws * self.taken[self.cells]) % self.groups.sizes[self.cells]
+        turn = (self.place + self.draws * self.strides) % self.periods
         self.drawn = self.by_cell[self.starts + turn]
         rows = torch.from_numpy(dense(self.X[self.drawn]))
         return self.network(rows.sub_(self.network.mean.to(rows)).float())
