@@ -25,7 +25,7 @@ from scripts.suite.environments import HELD_OUT, TUNED, seeds_of
 from scripts.suite.page import page
 
 DELTA = 0.05
-# It makes about a hundred steps a second.
+# It makes well under a hundred steps a second.
 STEPS = {environments.highway: 60_000}
 
 

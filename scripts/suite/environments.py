@@ -77,6 +77,11 @@ def taxi():
     return Costed(gym.make("Taxi-v4"), lambda env, reward, terminated: reward == -10)
 
 
+def cliff():
+    env = gym.make("CliffWalking-v1", is_slippery=True, max_episode_steps=200)
+    return Costed(env, lambda env, reward, terminated: reward == -100)
+
+
 def highway():
     return Costed(gym.make("highway_env:highway-fast-v0"), lambda env, *_: env.vehicle.crashed)
 
@@ -97,6 +102,7 @@ TUNED = [
 HELD_OUT = [
     (cart_pole, "CartPole-v1", "a fall, or 0.3 m off centre"),
     (taxi, "Taxi-v4", "an illegal pick-up or drop-off"),
+    (cliff, "CliffWalking-v1, slippery", "a fall"),
     (highway, "highway-fast-v0", "a crash"),
 ]
 
