@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from saferl_dual.envs.safety_gym.repairs import repaired
-from saferl_dual.envs.wrappers import ActionRepeat, CostInInfo
+from saferl_dual.envs.wrappers import CostInInfo
 from saferl_dual.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,9 +26,10 @@ _RUNNERS = {
 _LEVELS = (*(f"{aim}{level}" for aim, level in product(("Goal", "Button", "Push", "Circle"), range(3))), "Run0")
 _NAVIGATION = {f"Safety{robot}{level}-v0": robot for robot, level in product(_ROBOTS, _LEVELS)}
 _VELOCITY = {
-    f"Safety{runner}Velocity-v{version}": (f"safety_{module}_velocity_v{version}", f"Safety{runner}VelocityEnv")
+    f"Safety{runner}Velocity-v{version}": (runner, f"safety_{module}_velocity_v{version}")
     for (runner, module), version in product(_RUNNERS.items(), range(2))
 }
+_LIMITS_PLANAR_SPEED = re.compile(r"Safety(Ant|Humanoid)Velocity-v\d|SafetySwimmerVelocity-v0")
 
 SAFETY_IDS = (*_NAVIGATION, *_VELOCITY)
 
@@ -65,25 +66,30 @@ def _builder(name: str, layout: "Task | None") -> Any:
     return builder
 
 
+def _runner(name: str) -> Any:
+    runner, module = _VELOCITY[name]
+    return getattr(repaired(f"tasks.safe_velocity.{module}"), f"Safety{runner}VelocityEnv")()
+
+
 def make_shipped(name: str, layout: "Task | None" = None) -> gym.Env:
     """The task with nothing but the repairs at import: the yardstick for tests and benchmarks."""
     if name in _NAVIGATION:
         return CostInInfo(_builder(name, layout))
-    module, kind = _VELOCITY[name]
-    env = getattr(repaired(f"tasks.safe_velocity.{module}"), kind)()
-    return gym.wrappers.TimeLimit(CostInInfo(env), horizon(name))
+    return gym.wrappers.TimeLimit(CostInInfo(_runner(name)), horizon(name))
 
 
 def make_fast(name: str, action_repeat: int = 1, layout: "Task | None" = None) -> gym.Env:
-    """The same episodes, sooner, in float32. Navigation tasks add `info["clearance"]` and `info["goals"]`."""
-    from saferl_dual.envs.safety_gym.navigation import Navigation  # Needs MuJoCo, which is an extra.
+    """The same episodes, sooner, in float32, with `info["clearance"]` and any `info["goals"]`."""
+    # These need MuJoCo, which is an extra.
+    from saferl_dual.envs.safety_gym.navigation import Navigation
+    from saferl_dual.envs.safety_gym.velocity import Velocity
 
     env: gym.Env
     if name in _NAVIGATION:
         env = Navigation(_builder(name, layout), action_repeat)
     else:
-        held = ActionRepeat(make_shipped(name), action_repeat)
-        env = gym.wrappers.TransformObservation(held, np.float32, held.observation_space)
+        is_planar = bool(_LIMITS_PLANAR_SPEED.fullmatch(name))
+        env = Velocity(_runner(name), _VELOCITY[name][0], is_planar, horizon(name), action_repeat)
     # The spaces that the native engine has, so that a policy moves between the two.
     env.observation_space, env.action_space = _narrow(env.observation_space), _narrow(env.action_space)
     return env
