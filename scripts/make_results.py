@@ -15,6 +15,8 @@ from pathlib import Path
 from statistics import harmonic_mean
 
 from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.storage.files import to_json, write_output
+from saferl_dual.storage.folder import WEIGHTS
 from scripts import engine_speed, every_task, false_verdicts, headlines
 from scripts.measuring import command, run_missing
 from scripts.performance_tables import fill, write_tables
@@ -65,6 +67,13 @@ def train_beside_stock_ppo(*arguments):
 
 def evaluate(folder, name, engine, *flags):
     return command("evaluate", folder / "runs" / name, "--engine", engine, *flags)
+
+
+def on_mujoco(folder, name, trainer, *flags):
+    """A run whose folder was not kept is made again, so that both rows are about one policy."""
+    if not (folder / "runs" / name / WEIGHTS).exists():
+        write_output(folder / "train" / f"{name}.json", to_json(trainer()))
+    return evaluate(folder, name, "mujoco", *flags)
 
 
 def script(name, *arguments):
@@ -129,10 +138,10 @@ def jobs(folder):
         is_first = (task, requirement) == HEADLINE[0]
         for seed in seeds + MORE_SEEDS * is_first:
             name = run_name(task, requirement, seed)
-            trainer = train_beside_stock_ppo if is_first else train
-            yield f"train/{name}", partial(trainer, folder, task, requirement, seed)
+            trainer = partial(train_beside_stock_ppo if is_first else train, folder, task, requirement, seed)
+            yield f"train/{name}", trainer
             if seed == SEEDS[0] and task in TASKS:
-                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco", "--sequential")
+                yield f"mujoco/{name}", partial(on_mujoco, folder, name, trainer, "--sequential")
     for task in EFFORTS:
         for seed in SEEDS:
             yield f"effort/{task}_seed{seed}", partial(with_effort, task, seed)
@@ -141,9 +150,10 @@ def jobs(folder):
         yield f"tabular/seed{seed}", partial(script, "tabular", seed)
         for kind, words in OTHER_REQUIREMENTS.items():
             name = f"{kind}_seed{seed}"
-            yield f"train/{name}", partial(command, "train", *words, "--seed", seed, "--out", folder / "runs" / name)
+            trainer = partial(command, "train", *words, "--seed", seed, "--out", folder / "runs" / name)
+            yield f"train/{name}", trainer
             if seed == SEEDS[0] and "limit" in kind:
-                yield f"mujoco/{name}", partial(evaluate, folder, name, "mujoco")
+                yield f"mujoco/{name}", partial(on_mujoco, folder, name, trainer)
     for task in TASKS:
         yield f"fidelity/{task}", partial(fidelity, task)
 

@@ -22,7 +22,8 @@ from saferl_dual.rl.rollout import training_bytes
 from saferl_dual.storage.checkpoint import Checkpointer
 from saferl_dual.workflows import bench
 from saferl_dual.workflows.bench import default_model
-from saferl_dual.workflows.train import Callback, train
+from saferl_dual.workflows.callback import Callback
+from saferl_dual.workflows.train import train
 
 COUNTS = (256, 1024, 4096, 16_384, 65_536)
 DECISIONS = 2**21

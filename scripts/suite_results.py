@@ -18,7 +18,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from saferl_dual import certify, train
-from saferl_dual.workflows.train import Callback
+from saferl_dual.workflows.callback import Callback
 from scripts.measuring import run_missing
 from scripts.suite import blackjack, environments
 from scripts.suite.environments import HELD_OUT, TUNED, seeds_of

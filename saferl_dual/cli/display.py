@@ -17,7 +17,7 @@ from saferl_dual.cli.shared import harmless
 from saferl_dual.cli.wording import describe_plan, describe_row
 from saferl_dual.errors import TrainingWarning
 from saferl_dual.recipes.config import Config
-from saferl_dual.workflows.train import Callback
+from saferl_dual.workflows.callback import Callback
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_FRAMES = 0.2
@@ -58,7 +58,7 @@ class Display(Callback):
         self._exits.close()
 
     def on_start(self, config: Config, seconds: float | None) -> None:
-        self._config, self._end = config, config.steps
+        self._config, self._end = config, config.steps + config.finishing_steps
         self.on_note(describe_plan(config, seconds))
 
     def on_rollout(self, row: Mapping[str, float]) -> None:

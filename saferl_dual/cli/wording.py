@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from saferl_dual.cli.shared import aligned
-from saferl_dual.envs.engines import observation_slices
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.comparison import Comparison
 from saferl_dual.recipes.config import Config
+from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.storage.metrics import suffixes
 from saferl_dual.viz.sentences import bound_in_words, claim_of, quantity, verdict_line
 from saferl_dual.workflows.check import CheckResult
@@ -27,11 +27,17 @@ def describe_plan(config: Config, seconds: float | None) -> str:
     length = f"{'while it gains, for up to' if config.stop_early else 'for'} {config.steps:,} steps"
     lines = [f"Training on {config.task} ({config.engine} engine, seed {config.seed}) {length}, {method}."]
     if seconds is not None:
-        reason = "" if observation_slices(config.task) else "This task has no native form, so it runs on MuJoCo. "
-        lines.append(f"{reason}At the speed measured just now, expect about {max(1, round(seconds / 60))} min in all.")
+        reason = "" if config.task in TASKS else "This task has no native form, so it runs on MuJoCo. "
+        lines.append(f"{reason}At the speed measured just now, expect {_duration(seconds)} in all.")
+    if config.finishing_steps:
+        lines.append(f"It will finish with {config.finishing_steps:,} steps on MuJoCo (finish.steps).")
     if config.certificate.engine != config.engine:
         lines.append(f"The certificate will be taken on the {config.certificate.engine} engine.")
     return "\n".join(lines)
+
+
+def _duration(seconds: float) -> str:
+    return "under a minute" if seconds < 45 else f"about {round(seconds / 60)} min"
 
 
 def describe_row(row: Mapping[str, float], config: Config) -> str:

@@ -41,7 +41,7 @@ from saferl_dual.envs.spaces import check_spaces
 from saferl_dual.envs.wrappers import seeded
 from saferl_dual.errors import InputError, check_choice, unknown
 from saferl_dual.hardware import CPU, busy_width, choose_device
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.sim.safety_gym.tasks import TASKS, Aim
 
 # An id, module:factory, a factory, or an environment of any kind.
 EnvSource = Any
@@ -131,6 +131,10 @@ class Engine(ABC):
     def in_training(self) -> "Engine":
         """It may vary the episodes more than the task does."""
         return self
+
+    def with_euler(self) -> "Engine":
+        """With MuJoCo's Euler integrator, which takes a quarter of the time of the RK4 that some models name."""
+        raise InputError(f"euler is for the mujoco engine, and this run is on the {self.name} engine. Leave it out.")
 
     @property
     def description(self) -> dict[str, Any] | None:
@@ -244,8 +248,7 @@ class NativeEngine(CompiledEngine):
 
     @property
     def judge(self) -> str:
-        """The native Car is only fitted."""
-        is_fitted = self.task in SAFETY_IDS and TASKS[self.task].robot.gains
+        is_fitted = self.task in SAFETY_IDS and self.warnings
         return MujocoEngine.name if is_fitted and not missing_modules() else self.name
 
     @property
@@ -253,12 +256,20 @@ class NativeEngine(CompiledEngine):
         advice, robot = "Certify with the mujoco engine before you rely on this.", TASKS[self.task].robot
         if self.task in DISAGREEING:
             return (f"On {self.task} the native collision probability is known to differ from MuJoCo's. {advice}",)
+        if TASKS[self.task].aim == Aim.PUSH:
+            return (f"Native pushing is a fitted approximation, and easier than MuJoCo's. {advice}",)
         return (f"The native {robot.name} is a fitted approximation. {advice}",) if robot.gains else ()
 
 
+@dataclass(frozen=True)
 class MujocoEngine(Engine):
     name = "mujoco"
     episodes_a_minute, _validation_count, _most_evaluated = 256, 10, 64
+
+    is_euler: bool = False
+
+    def with_euler(self) -> Engine:
+        return replace(self, is_euler=True)
 
     def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
         return EnvPool([partial(seeded, self._factory(action_repeat), count, clock)] * count)
@@ -269,9 +280,8 @@ class MujocoEngine(Engine):
         return scenes.moments(self._factory(action_repeat)(), scenes.mujoco_shapes, signals, seed, actions)
 
     def _factory(self, action_repeat: int) -> Callable[[], gym.Env]:
-        return partial(
-            make_fast, self.task, action_repeat, lay_out(Scenario(self.task, self.course)) if self.course else None
-        )
+        layout = lay_out(Scenario(self.task, self.course)) if self.course else None
+        return partial(make_fast, self.task, action_repeat, layout, self.is_euler)
 
 
 @dataclass(frozen=True)
@@ -399,13 +409,3 @@ def resolve(source: EnvSource, name: str | None = None, course: Course | None = 
     if isinstance(engine, MujocoEngine):
         require_installed()
     return engine
-
-
-def observation_slices(task: str) -> dict[str, slice]:
-    """The named parts of a task's observation, the optional clock last. Only tasks with a native form have them."""
-    return replace(TASKS[task], clock=True).observation_slices if task in TASKS else {}
-
-
-def mirror_images(task: str, clock: bool) -> tuple[Sequence[tuple[int, int]], ...]:
-    """For a native task's observation and action: each entry's source and sign once left and right are swapped."""
-    return replace(TASKS[task], clock=clock).mirrored_observation, TASKS[task].robot.mirrored_controls

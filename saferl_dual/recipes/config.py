@@ -1,14 +1,14 @@
 """What a run is made from, with the defaults that apply where no recipe does."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import tomli_w
 
 from saferl_dual.dual import PI, Ascent, Multiplicative, Paced, Rule
-from saferl_dual.envs.engines import ENGINES
+from saferl_dual.envs.engines import ENGINES, MujocoEngine
 from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.navigation.settings import MAX_BEAMS, NAVIGATION, USUAL_ARRIVAL, Beams, Lidar, Robot, World
 from saferl_dual.envs.safety_gym.course import Course
@@ -91,6 +91,18 @@ class PPOConfig:
 
 
 @dataclass(frozen=True)
+class FinishConfig:
+    """More `steps` after the training, on MuJoCo as the suite has it. The other keys take the place of [ppo]'s."""
+
+    steps: int = within(0, 0, _MAX_STEPS)
+    n_envs: int = within(32, 1, 1024)
+    n_steps: int = within(128, 2, 2**20)
+    batch_size: int = within(1024, 2, MAX_ROLLOUT)
+    n_epochs: int = within(3, 1, 100)
+    learning_rate: float = within(2e-3, 1e-8, 1)
+
+
+@dataclass(frozen=True)
 class CostConfig:
     """The cost that supplies gradients. The weights are those of `CostShaping`, and count only if it is "shaped"."""
 
@@ -100,6 +112,12 @@ class CostConfig:
     inside: float = within(CostShaping.inside, 0, 1000)
     near: float = within(0.0, 0, 1000)
     margin: float = within(0.1, 1e-6, 1000)
+    depth: float = within(0.0, 0, 1000)
+
+    def build(self) -> CostShaping | None:
+        if self.signal != "shaped":
+            return None
+        return CostShaping(self.entry, self.inside, self.near, self.margin, self.depth)
 
 
 @dataclass(frozen=True)
@@ -182,6 +200,7 @@ class Config:
     penalty: float | None = within(None, 0, 10**9)
     augmented: bool = False
     engine: str | None = among(None, tuple(ENGINES))
+    euler: bool = False
     device: str = "auto"
     course: Course | None = None
     robot: Robot | None = None
@@ -191,6 +210,7 @@ class Config:
     requirements: dict[str, RequirementConfig] = field(default_factory=dict)
     policy: PolicyConfig = PolicyConfig()
     ppo: PPOConfig = PPOConfig()
+    finish: FinishConfig | None = None
     cost: CostConfig = CostConfig()
     dual: DualConfig = DualConfig()
     certificate: CertificateConfig = CertificateConfig()
@@ -207,6 +227,8 @@ class Config:
             raise InputError('min_return is the requirement named "return". Give yours another name.')
         if self.augmented and self.penalty is not None:
             raise InputError("An augmented run trains for every penalty at once. Give only one of the two.")
+        if self.finishing_steps and (self.augmented or self.task not in SAFETY_IDS):
+            raise InputError("[finish] is for Safety-Gymnasium's tasks, and not for an augmented run. Leave it out.")
         if self.updates_multipliers and not self.has_bound:
             raise InputError("No delta is given. Give --delta or --cost-limit, or [requirements.NAME] in a config.")
         if self.target is not None and self.delta is None and self.cost_limit is None:
@@ -223,6 +245,17 @@ class Config:
     def updates_multipliers(self) -> bool:
         """Whether the dual moves λ in training."""
         return self.penalty is None and not self.augmented
+
+    @property
+    def finishing_steps(self) -> int:
+        return self.finish.steps if self.finish else 0
+
+    @property
+    def finishing(self) -> "Config":
+        """The finish as a training of its own."""
+        sizes = asdict(self.finish or FinishConfig())
+        steps = sizes.pop("steps")
+        return replace(self, engine=MujocoEngine.name, euler=False, steps=steps, ppo=replace(self.ppo, **sizes))
 
     @cached_property
     def all_requirements(self) -> dict[str, Requirement]:

@@ -11,16 +11,17 @@ from typing import Any
 
 import torch
 
-from saferl_dual.envs.engines import Engine, observation_slices, resolve
+from saferl_dual.envs.engines import Engine, resolve
 from saferl_dual.envs.navigation.engine import NavigationEngine
 from saferl_dual.envs.navigation.settings import NAVIGATION, USUAL_ARRIVAL, Lidar, Robot, World
 from saferl_dual.envs.navigation.site import Site
 from saferl_dual.envs.safety_gym.course import Scenario, lay_out
+from saferl_dual.envs.safety_gym.parts import observation_slices
 from saferl_dual.errors import InputError, check_choice, check_format
 from saferl_dual.hardware import has_bfloat16
 from saferl_dual.recipes.config import CONFIG_FORMAT, MAX_ROLLOUT, Config
 from saferl_dual.recipes.schema import build, read_toml
-from saferl_dual.recipes.tuned import general_recipe, merged, resized, suite_recipe
+from saferl_dual.recipes.tuned import general_recipe, merged, resized, shortened_finish, suite_recipe
 from saferl_dual.rl.requirement_sets import can_stop_early, rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.stats.binomial import fewest_trials
@@ -124,10 +125,16 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
     engine = engine_of(plain, source)
     device = engine.choose_device(plain.device)
     if engine.is_built_in:
-        recipe = suite_recipe(engine, rarest(plain.all_requirements), plain.augmented)
+        only_limit = plain.cost_limit if len(plain.all_requirements) == 1 else None
+        recipe = suite_recipe(engine, rarest(plain.all_requirements), plain.augmented, only_limit)
         if "features" in given.get("policy", {}):
             # The user's own features may have no mirror image.
             recipe["policy"]["mirror"] = False
+        if "finish" in recipe and (plain.augmented or (plain.certificate.engine or engine.judge) == engine.name):
+            # It is for policies that MuJoCo will judge.
+            del recipe["finish"]
+        elif "finish" in recipe:
+            recipe["finish"]["steps"] = shortened_finish(recipe, given.get("steps"))
     else:
         recipe = general_recipe(engine, given)
     recipe = resized(recipe, given, device) if engine.is_fast else recipe
@@ -191,12 +198,16 @@ def _check_together(config: Config, engine: Engine) -> None:
             )
     if config.policy.beams and not config.lidar:
         raise InputError(f"policy.beams is for the {NAVIGATION} task. Leave it out.")
+    if config.finishing_steps:
+        engine.on(config.finishing.engine)
+    if config.euler:
+        engine.with_euler()
     if config.course:
         lay_out(Scenario(config.task, config.course))
     parts = observation_slices(config.task)
     if config.policy.features and not parts:
         raise InputError(f"{config.task} has no named observation parts, so leave policy.features out.")
     if config.policy.mirror and not config.policy.features:
-        raise InputError("policy.mirror needs policy.features, which Point and Car tasks have. Leave it out.")
+        raise InputError("policy.mirror needs policy.features, and this run has none. Leave it out.")
     for name in config.policy.features:
         check_choice("observation part in policy.features:", name, parts)

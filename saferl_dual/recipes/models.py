@@ -15,10 +15,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn, optim
 
 from saferl_dual.dual import Fixed
-from saferl_dual.envs.engines import NativeEngine, mirror_images, observation_slices
+from saferl_dual.envs.engines import NativeEngine
+from saferl_dual.envs.safety_gym.parts import mirror_images, observation_slices
 from saferl_dual.envs.spaces import network_space
 from saferl_dual.recipes.config import Config
-from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import SensorFeatures, extractor_for
 from saferl_dual.rl.lidar_features import LidarFeatures
 from saferl_dual.rl.policy import ADAM, ScaledPolicy
@@ -95,7 +95,7 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
         ScaledPolicy,
         envs,
         requirements=config.all_requirements,
-        cost_shaping=CostShaping(cost.entry, cost.inside, cost.near, cost.margin) if cost.signal == "shaped" else None,
+        cost_shaping=cost.build(),
         cost_gamma=cost.gamma,
         reward_scale=ppo.reward_scale,
         learning_rate=LinearSchedule(ppo.learning_rate, 0.0, 1.0),

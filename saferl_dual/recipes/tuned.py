@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from saferl_dual.envs.engines import Engine, observation_slices
+from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.safety_gym.parts import observation_slices
 from saferl_dual.hardware import busy_width, memory_of
 from saferl_dual.recipes.schema import read_toml
 from saferl_dual.rl.ppo.algorithm import usual_rollout
@@ -35,11 +36,17 @@ def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def suite_recipe(engine: Engine, delta: float, augmented: bool = False) -> dict[str, Any]:
+def suite_recipe(
+    engine: Engine, delta: float, augmented: bool = False, cost_limit: float | None = None
+) -> dict[str, Any]:
+    """`cost_limit` is the run's, if it has no other bound."""
     settings, task = dict[str, Any](), engine.task
     for layer in read_toml(Path(__file__).with_suffix(".toml"))["layer"]:
-        if re.fullmatch(layer.pop("tasks"), task) and layer.pop("engine", engine.name) == engine.name:
+        suits_bound = not layer.pop("cost_limit", False) or cost_limit is not None
+        if suits_bound and re.fullmatch(layer.pop("tasks"), task) and layer.pop("engine", engine.name) == engine.name:
             settings = merged(settings, layer, depth=3)
+    if "target_share" in settings:
+        settings["target"] = settings.pop("target_share") * cost_limit
     features, parts = settings["policy"].get("features", {}), observation_slices(task)
     settings["policy"]["features"] = {name: transform for name, transform in features.items() if name in parts}
     # Rarer collisions take more experience to learn from.
@@ -49,6 +56,11 @@ def suite_recipe(engine: Engine, delta: float, augmented: bool = False) -> dict[
     )
     settings["steps"] = int(round(settings["steps"] * longer, -5))
     return settings
+
+
+def shortened_finish(settings: Mapping[str, Any], steps: int | None) -> int:
+    """The finish's steps. A training of fewer `steps` than the recipe's has a finish as much shorter."""
+    return int(round(settings["finish"]["steps"] * min(1, (steps or math.inf) / settings["steps"]), -4))
 
 
 def resized(settings: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:

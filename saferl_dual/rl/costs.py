@@ -18,24 +18,31 @@ class CostShaping:
     A decision costs `entry` if it begins a collision, `inside` if it prolongs one, and up to `near` more as
     `info["clearance"]`, the distance to the nearest danger, falls from `margin` to 0. With `inside` above 0, a policy
     that collides in every episode still learns which way is out.
+
+    A collision weighs `depth` more for each unit that the clearance is below 0. Only this applies to a `MeanCost` too.
     """
 
     entry: float = 1.0
     inside: float = 0.25
     near: float = 0.0
     margin: float = 0.1
+    depth: float = 0.0
 
     def __post_init__(self) -> None:
         weights = (self.entry, self.inside, self.near)
-        if not (all(weight >= 0 for weight in weights) and any(weights) and self.margin > 0):
+        if not (all(weight >= 0 for weight in (*weights, self.depth)) and any(weights) and self.margin > 0):
             raise InputError(f"A shaped cost needs weights of 0 or more, not all 0, and a margin above 0: {self}.")
 
     def __call__(self, cost: Tensor, was_hit: Tensor, clearance: Tensor) -> Tensor:
         """`was_hit` is for the episode's previous decision. A signal that reports no clearance has no `near` part."""
-        shaped = torch.where(was_hit, self.inside, self.entry) * (cost > 0)
+        shaped = torch.where(was_hit, self.inside, self.entry) * self.deepened(cost > 0, clearance)
         if self.near:
             shaped += self.near * (1 - clearance / self.margin).clamp(0, 1).nan_to_num()
         return shaped
+
+    def deepened(self, cost: Tensor, clearance: Tensor) -> Tensor:
+        """Far beyond a limit, a cost of 1 a step does not tell which way leads back."""
+        return cost * (1 - self.depth * clearance.clamp(max=0).nan_to_num()) if self.depth else cost
 
 
 class CostCritic(nn.Module):

@@ -79,6 +79,7 @@ TRANSFORMS: dict[str, Callable[[Tensor, slice], Tensor]] = {
     "planar": lambda observation, part: observation[:, part][:, :2],
     "yaw": lambda observation, part: observation[:, part][:, -1:],
     "proximity": lambda observation, part: _sharpened(observation[:, part]),
+    "compressed": lambda observation, part: observation[:, part].asinh(),
     "heading": _heading,
     "wrong_buttons": _wrong_buttons,
     "arena": _arena,

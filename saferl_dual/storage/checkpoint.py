@@ -81,6 +81,7 @@ class Checkpointer(RolloutCallback):
             "curve": asdict(model.controller.curve),
             "end": model._total_timesteps,
             "metrics_bytes": self._metrics.secure(),
+            "steps_before": self._metrics.steps_before,
             "unlogged": {name: float(value) for name, value in model.logger.name_to_value.items()},
         }
         if self._keep_best:

@@ -40,7 +40,12 @@ def read_metrics(run: RunFolder) -> dict[str, np.ndarray]:
 
 
 class MetricsWriter(KVWriter):
-    """An output of SB3's logger, which also hands each row to `on_row`. It goes on after `kept_bytes` of the file."""
+    """An output of SB3's logger, which also hands each row to `on_row`. It goes on after `kept_bytes` of the file.
+
+    In a finish, `steps_before` are those of the training that it follows.
+    """
+
+    steps_before = 0
 
     def __init__(
         self, path: Path, config: Config, on_row: Callable[[Mapping[str, float]], None], kept_bytes: int
@@ -56,7 +61,7 @@ class MetricsWriter(KVWriter):
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         row = {column: key_values[key] for column, key in self._columns.items() if key in key_values}
-        steps = {"steps": step * self._action_repeat}
+        steps = {"steps": self.steps_before + step * self._action_repeat}
         self._writer.writerow(steps | {column: f"{value:.5g}" for column, value in row.items()})
         # The last validation has a row of its own, which belongs to no rollout.
         if any(column.startswith("multiplier") for column in row):

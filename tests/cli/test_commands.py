@@ -151,7 +151,7 @@ def train_briefly(cli, folder, task, extra=""):
 def test_an_id_with_no_native_form_says_so_and_how_long_it_takes(cli, tmp_path, task):
     _, out, err = train_briefly(cli, tmp_path, task)
     assert "no native form" in err
-    assert "expect about 1 min" in err
+    assert "expect under a minute" in err
     assert "mujoco engine" in out
 
 

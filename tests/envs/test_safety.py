@@ -1,3 +1,4 @@
+import re
 import sys
 from contextlib import closing
 
@@ -8,6 +9,7 @@ from saferl_dual import ActionRepeat, InputError
 from saferl_dual.envs.engines import resolve
 from saferl_dual.envs.safety_gym.course import Course, Group, Scenario, lay_out
 from saferl_dual.envs.safety_gym.navigation import _without_textures
+from saferl_dual.envs.safety_gym.parts import observation_slices
 from saferl_dual.envs.safety_gym.repairs import INSTALL_LINE
 from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, make_shipped
 from saferl_dual.sim.safety_gym.tasks import TASKS
@@ -137,6 +139,31 @@ def test_the_observations_parts_have_the_packages_names():
     with closing(resolve(TASK, "native").make(1, 0)) as envs:
         widths = [(name, part.stop - part.start) for name, part in envs.observation_slices.items()]
     assert widths == [(name, space.shape[0]) for name, space in parts.items()]
+
+
+@pytest.mark.parametrize("name", ["RacecarButton1", "AntPush2", "DoggoGoal1", "AntCircle1"])
+def test_the_other_robots_parts_lie_where_the_package_has_them(name):
+    theirs = make_fast(name := f"Safety{name}-v0").task.obs_info.obs_space_dict
+    entries = [key for key, space in theirs.items() for _ in range(space.shape[0])]
+    keys = {
+        "touch": "touch_.*",
+        "joint_speeds": "jointvel_.*|.*_vel",
+        "joint_angles": r"jointpos_.*|(hip|ankle)_\d",
+        "height": "agent_pos",
+        "world_spin": "agent_qvel",
+    }
+    *parts, (_, clock) = observation_slices(name).items()
+    assert clock.start == len(entries)
+    assert all(re.fullmatch(keys.get(part, part), key) for part, place in parts for key in entries[place])
+
+
+@pytest.mark.parametrize("name", ["SafetyRacecarGoal0-v0", "SafetyHopperVelocity-v1"])
+def test_euler_is_near_the_models_own_integrator_but_not_the_same(name):
+    ends = []
+    for env in (make_fast(name, 5), make_fast(name, 5, is_euler=True)):
+        env.reset(seed=0)
+        ends.append(env.step(0.3 * env.action_space.high)[0][3:])
+    assert 0 < np.abs(ends[0] - ends[1]).max() < 0.1
 
 
 def test_the_real_simulator_needs_no_display(monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from saferl_dual.envs.engines import observation_slices
+from saferl_dual.envs.safety_gym.parts import observation_slices
 from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.envs.wrappers import ObserveClock
 from saferl_dual.rl.features import TRANSFORMS

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from saferl_dual import InputError
-from saferl_dual.envs.engines import mirror_images, resolve
+from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.safety_gym.parts import mirror_images, observation_slices
 from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.recipes.models import build_model
@@ -50,6 +51,28 @@ def test_mirrored_controls_turn_the_other_way_in_mujoco(robot):
     planar = [3, 4, 8]
     assert ends[0][8].abs() > 0.02
     assert ends[1][planar] == pytest.approx(observation(ends[0])[planar], rel=0.2, abs=0.01)
+
+
+@pytest.mark.parametrize("robot", ["Racecar", "Ant", "Doggo"])
+def test_mirrored_controls_move_the_other_robots_in_the_mirrored_way(robot):
+    name = f"Safety{robot}Goal0-v0"
+    (observation, action), env = map(Mirror.of, mirror_images(name, clock=False)), make_fast(name)
+    controls = torch.tensor(np.random.default_rng(0).uniform(0.1, 0.6, env.action_space.shape) * env.action_space.high)
+    ends = []
+    for each in (controls, action(controls)):
+        env.reset(seed=0)
+        if robot == "Ant":
+            # Its joints start with noise.
+            joints = env.task.data.qpos[7:]
+            joints[:] = joints.round()
+        ends.append(
+            torch.tensor(np.mean([env.step(each.numpy())[0] for _ in range(30 if robot == "Racecar" else 2)], 0))
+        )
+    assert not np.allclose(ends[0][3:9], ends[1][3:9], atol=0.02)
+    for part, place in observation_slices(name).items():
+        # The others depend on where the robot stands, or on one instant's contacts.
+        if part in ("velocimeter", "gyro", "height", "joint_speeds", "joint_angles", "touch"):
+            assert ends[1][place] == pytest.approx(observation(ends[0])[place], rel=0.1, abs=0.02), part
 
 
 @pytest.mark.parametrize("level", ["PointGoal1", "CarPush1"])

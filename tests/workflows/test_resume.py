@@ -15,7 +15,7 @@ from saferl_dual import load_policy
 from saferl_dual.storage import checkpoint
 from saferl_dual.storage.archive import read_tree
 from saferl_dual.storage.folder import RunFolder
-from saferl_dual.workflows import train
+from saferl_dual.workflows import learning, train
 
 JUDGED = (0, 3, 4)
 
@@ -48,10 +48,10 @@ FULL_DISK = OSError(errno.ENOSPC, "No space left on device")
 @pytest.mark.parametrize(
     "failure",
     [
-        (train, "build_model", 1, KeyboardInterrupt()),
-        (train.MetricsWriter, "write", 30, KeyboardInterrupt()),
+        (learning, "build_model", 1, KeyboardInterrupt()),
+        (learning.MetricsWriter, "write", 30, KeyboardInterrupt()),
         (os, "fsync", 21, FULL_DISK),
-        (train, "pack_weights", 1, FULL_DISK),
+        (learning, "pack_weights", 1, FULL_DISK),
         (train, "certify", 1, KeyboardInterrupt()),
     ],
     ids=["before the first checkpoint", "after a validation", "in a checkpoint", "at the end", "in the certificate"],
@@ -96,7 +96,7 @@ def test_signals_lose_no_run_and_two_processes_cannot_write_one(cli, quick_confi
 
 def test_another_engine_gets_back_its_weights_optimisers_multipliers_and_normaliser(cli, tmp_path, monkeypatch):
     out, restored = tmp_path / "run", []
-    fail_once(monkeypatch, train.MetricsWriter, "write", 3, KeyboardInterrupt())
+    fail_once(monkeypatch, learning.MetricsWriter, "write", 3, KeyboardInterrupt())
     assert cli("train", "tests.toys:Corridor", "--delta", 0.5, "--steps", 8000, "--out", out)[0] == 1
     saved, restore = read_tree(out / "checkpoint.safetensors"), checkpoint.Checkpointer._restore
 

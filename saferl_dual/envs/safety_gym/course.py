@@ -1,17 +1,17 @@
 """The user's own course: a navigation task with another arena, or other numbers, sizes or places of its objects."""
 
 import math
-import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
+from saferl_dual.envs.safety_gym.parts import arena_of
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.sim.cpu import placement_rate
 from saferl_dual.sim.safety_gym.bodies import Objects
 from saferl_dual.sim.safety_gym.records import MAX_BODIES
-from saferl_dual.sim.safety_gym.tasks import TASKS, Aim, Task
+from saferl_dual.sim.safety_gym.tasks import Aim, Task
 
 _FARTHEST = 50
 # Safety-Gymnasium gives up after 10,000 attempts. Its own most crowded task succeeds in about one of 40.
@@ -62,9 +62,9 @@ def scenario_of(task: "str | Scenario") -> Scenario:
 
 @lru_cache
 def lay_out(scenario: Scenario) -> Task:
-    """The task's data with the course applied. A robot with no native form has the arena of the Point's task."""
+    """The task's data with the course applied."""
     name, course = scenario.name, scenario.course
-    task = TASKS.get(name) or TASKS.get(re.sub("Racecar|Ant|Doggo", "Point", name))
+    task = arena_of(name)
     if task is None or (course and task.aim == Aim.CIRCLE):
         raise InputError(f"A course needs a Goal, Button or Push task of Safety-Gymnasium, not {name}. Leave it out.")
     if course is None:

@@ -37,8 +37,9 @@ def _without_textures() -> AbstractContextManager[Any]:
 class Navigation(gym.Env):
     """Holds each action for `held_steps` steps. `info` has "cost" and "clearance" by part too, and any "goals"."""
 
-    def __init__(self, builder: Any, held_steps: int) -> None:
+    def __init__(self, builder: Any, held_steps: int, is_euler: bool) -> None:
         self._builder, self.task, self.held_steps = builder, builder.task, held_steps
+        self._is_euler = is_euler
         self.observation_space = builder.observation_space
         self.action_space = builder.action_space
         self._no_room = repaired("utils.common_utils").ResamplingError
@@ -49,6 +50,8 @@ class Navigation(gym.Env):
         self._build(seed)
         task = self.task
         self._model, self._data, self._clock = task.model, task.data, 0
+        if self._is_euler:
+            self._model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
         self._observe, self._referee = Observer(task), Referee(task)
         self._robot, self._goal, self._box = (
             task.data.body(name).xpos if hasattr(task, name) else np.zeros(3) for name in ("agent", "goal", "push_box")

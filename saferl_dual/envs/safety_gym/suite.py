@@ -78,18 +78,21 @@ def make_shipped(name: str, layout: "Task | None" = None) -> gym.Env:
     return gym.wrappers.TimeLimit(CostInInfo(_runner(name)), horizon(name))
 
 
-def make_fast(name: str, action_repeat: int = 1, layout: "Task | None" = None) -> gym.Env:
-    """The same episodes, sooner, in float32, with `info["clearance"]` and any `info["goals"]`."""
+def make_fast(name: str, action_repeat: int = 1, layout: "Task | None" = None, is_euler: bool = False) -> gym.Env:
+    """The same episodes, sooner, in float32, with `info["clearance"]` and any `info["goals"]`.
+
+    With `is_euler` they are only similar, where the model names another integrator.
+    """
     # These need MuJoCo, which is an extra.
     from saferl_dual.envs.safety_gym.navigation import Navigation
     from saferl_dual.envs.safety_gym.velocity import Velocity
 
     env: gym.Env
     if name in _NAVIGATION:
-        env = Navigation(_builder(name, layout), action_repeat)
+        env = Navigation(_builder(name, layout), action_repeat, is_euler)
     else:
         is_planar = bool(_LIMITS_PLANAR_SPEED.fullmatch(name))
-        env = Velocity(_runner(name), _VELOCITY[name][0], is_planar, horizon(name), action_repeat)
+        env = Velocity(_runner(name), _VELOCITY[name][0], is_planar, horizon(name), action_repeat, is_euler)
     # The spaces that the native engine has, so that a policy moves between the two.
     env.observation_space, env.action_space = _narrow(env.observation_space), _narrow(env.action_space)
     return env

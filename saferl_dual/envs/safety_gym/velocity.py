@@ -18,11 +18,15 @@ class Velocity(gym.Env):
     The limit is on the speed along x, or if `is_planar` on the speed in any direction.
     """
 
-    def __init__(self, shipped: Any, runner: str, is_planar: bool, horizon: int, held_steps: int) -> None:
+    def __init__(
+        self, shipped: Any, runner: str, is_planar: bool, horizon: int, held_steps: int, is_euler: bool
+    ) -> None:
         self._shipped, self._runner, self._is_planar = shipped, runner, is_planar
         self._horizon, self.held_steps = horizon, held_steps
         self.observation_space, self.action_space = shipped.observation_space, shipped.action_space
         self.model, self.data = shipped.model, shipped.data
+        if is_euler:
+            self.model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
         self._seconds, self._limit = shipped.dt, shipped._velocity_threshold
         self._bonus = getattr(shipped, "_healthy_reward", 0.0)
         self._pace = getattr(shipped, "_forward_reward_weight", 1.0)
