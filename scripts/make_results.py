@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
 
+from saferl_dual.recipes.loading import load_config
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.storage.files import to_json, write_output
 from saferl_dual.storage.folder import WEIGHTS
@@ -42,8 +43,11 @@ from scripts.result_tables import (
 def train(folder, task, requirement, seed):
     """A run that was stopped goes on. Its folder is not committed, unless the docs use it."""
     out = folder / "runs" / run_name(task, requirement, seed)
-    result = command("train", "--resume", out) if out.exists() else trained_into(out, task, requirement, seed)
-    return result | {"steps": tomllib.loads((out / "config.toml").read_text())["steps"]}
+    # A native certificate would leave out the finish, and the first seed goes on to MuJoCo.
+    finish = load_config(task, delta=0.05).finishing_steps if seed == SEEDS[0] else 0
+    flags = ["--set", f"finish.steps={finish}"] * bool(finish)
+    result = command("train", "--resume", out) if out.exists() else trained_into(out, task, requirement, seed, *flags)
+    return result | {"steps": tomllib.loads((out / "config.toml").read_text())["steps"], "finishing_steps": finish}
 
 
 def trained_into(out, task, requirement, seed, *flags):
