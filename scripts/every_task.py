@@ -41,11 +41,12 @@ INTRODUCTION = f"""\
 
 `python -m scripts.make_results results "^(train|mujoco)/"` makes these runs and this page, and goes on after a stop.
 Each is `train` with the task's recipe. The first seed of a native task is certified on MuJoCo too, by a sequential test
-unless it has 1,000 episodes. A seed up to 3 that is missing has not been run.
-Time is the whole command's, on so many cores.
+unless it has 1,000 episodes. HumanoidVelocity and the last three tasks have one seed each. Elsewhere, a seed up to 3 that
+is missing has not been run. Time is the whole command's, on so many cores; a run on one shared the machine with another.
 
 **The native Car is a fitted model, and native pushing is too easy.** For those tasks only a row on MuJoCo says how the
-policy does in Safety-Gymnasium; see [the fidelity table](README.md#fidelity).
+policy does in Safety-Gymnasium; see [the fidelity table](README.md#fidelity). Steps after a plus are
+[a finish on MuJoCo](../docs/engines.md#the-finish-on-mujoco), which the seeds that are only certified natively do not have.
 
 Published figures are return / mean cost. TRPO-Lag's and PPO-Lag's are from OmniSafe's on-policy benchmark
 (PKU-Alignment/omnisafe, benchmarks/on-policy/README.md), after 10 million steps. SafePO's, and that of CVPO, which is
@@ -59,7 +60,8 @@ COLUMNS = ("Task", "Bound", "Seed", "Engine", "Return", "Risk", "Mean cost", "Ve
 def cells(run):
     risk = run["constraints"].get("collision")
     figures = f"{run['mean_return']:,.1f}", f"{risk['estimate']:.3f}" if risk else "", f"{run['mean_cost']:.2f}"
-    effort = (f"{run['steps']:,}", f"{run['seconds']:,.0f} s on {run['cores']}") if "steps" in run else ("", "")
+    finish = f" + {run['finishing_steps']:,}" if run.get("finishing_steps") else ""
+    effort = (f"{run['steps']:,}{finish}", f"{run['seconds']:,.0f} s on {run['cores']}") if "steps" in run else ("", "")
     return run["engine"], *figures, run["verdict"], *effort
 
 
