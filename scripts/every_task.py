@@ -1,6 +1,7 @@
 """The runs that cover Safety-Gymnasium, and their page."""
 
-from scripts.result_tables import COST_LIMIT, LIMIT, SEEDS, read, run_name, short_name, table
+from scripts.pages import SEEDS, read, table
+from scripts.result_tables import COST_LIMIT, LIMIT, run_name, short_name
 
 DELTA = 0.05
 NATIVE = [
@@ -41,12 +42,12 @@ INTRODUCTION = f"""\
 
 `python -m scripts.make_results results "^(train|mujoco)/"` makes these runs and this page, and goes on after a stop.
 Each is `train` with the task's recipe. The first seed of a native task is certified on MuJoCo too, by a sequential test
-unless it has 1,000 episodes. HumanoidVelocity and the last three tasks have one seed each. Elsewhere, a seed up to 3 that
-is missing has not been run. Time is the whole command's, on so many cores; a run on one shared the machine with another.
+unless it has 1,000 episodes. HumanoidVelocity and the last three tasks have one seed each. Elsewhere, a seed up to 3
+that is missing has not been run. Time is the whole command's, on so many cores; a run on one shared the machine.
 
 **The native Car is a fitted model, and native pushing is too easy.** For those tasks only a row on MuJoCo says how the
 policy does in Safety-Gymnasium; see [the fidelity table](README.md#fidelity). Steps after a plus are
-[a finish on MuJoCo](../docs/engines.md#the-finish-on-mujoco), which the seeds that are only certified natively do not have.
+[a finish on MuJoCo](../docs/engines.md#the-finish-on-mujoco), which only the first seed has.
 
 Published figures are return / mean cost. TRPO-Lag's and PPO-Lag's are from OmniSafe's on-policy benchmark
 (PKU-Alignment/omnisafe, benchmarks/on-policy/README.md), after 10 million steps. SafePO's, and that of CVPO, which is

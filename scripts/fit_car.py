@@ -10,8 +10,8 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from saferl_dual.envs.safety_gym.suite import make_fast
-from saferl_dual.sim.cpu import Simulator
 from saferl_dual.sim.safety_gym import car
+from saferl_dual.sim.safety_gym.cpu import Simulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
 
 TASK = "SafetyCarCircle0-v0"

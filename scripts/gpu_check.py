@@ -14,7 +14,7 @@ from saferl_dual.errors import InputError
 from saferl_dual.hardware import CPU
 from saferl_dual.recipes.loading import engine_of, load_config, navigation_config, site_of
 from saferl_dual.recipes.models import build_model
-from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.cpu import Simulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.storage.files import to_json, versions, write_atomically
 from saferl_dual.workflows import bench
@@ -29,7 +29,7 @@ TOLERANCE, AGREEING_SHARE = 1e-5, 0.999
 
 def parity(device, worlds=256, decisions=60):
     """For each task, the share of decisions with the CPU's result. Each starts from the CPU's state."""
-    from saferl_dual.sim.cuda import CudaSimulator
+    from saferl_dual.sim.safety_gym.cuda import CudaSimulator
 
     rng, shares = np.random.default_rng(0), {}
     for name, task in TASKS.items():

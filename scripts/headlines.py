@@ -3,7 +3,8 @@
 from collections import Counter
 
 from scripts.every_task import DELTA
-from scripts.result_tables import HEADLINE, MORE_SEEDS, SEEDS, read, run_name, short_name, table
+from scripts.pages import SEEDS, fill, read, table
+from scripts.result_tables import HEADLINE, MORE_SEEDS, run_name, short_name
 
 SHOWN = [
     *HEADLINE,
@@ -40,3 +41,9 @@ The first row's whole command takes {seconds} s on two cores, in which stock SB3
 {round(ratios["training"], -1):,.0f} times stock PPO.
 Most of that is the simulator: stock PPO on it, in large batches, gains {native / stock:.0f} times, and our learner \
 another {ours / native:.1f}."""
+
+
+def write(folder, page):
+    """Only once every file is there."""
+    if all(trained(folder, *each) for each in SHOWN) and read(folder, "bench") and read(folder, "performance/gains"):
+        fill(page, folder, returns, speed)

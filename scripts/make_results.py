@@ -6,6 +6,7 @@ PATTERN is a regular expression for the names of the jobs to run. Times mean som
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,8 @@ from saferl_dual.storage.files import to_json, write_output
 from saferl_dual.storage.folder import WEIGHTS
 from scripts import engine_speed, every_task, false_verdicts, headlines
 from scripts.measuring import command, run_missing
-from scripts.performance_tables import fill, write_tables
+from scripts.pages import SEEDS
+from scripts.performance_tables import write_tables
 from scripts.result_tables import (
     COST_LIMIT,
     EFFORTS,
@@ -32,7 +34,6 @@ from scripts.result_tables import (
     OTHER_REQUIREMENTS,
     PENALTIES,
     SECOND_BASELINE,
-    SEEDS,
     SHORT_STEPS,
     augmented_name,
     run_name,
@@ -41,12 +42,13 @@ from scripts.result_tables import (
 
 
 def train(folder, task, requirement, seed):
-    """A run that was stopped goes on. Its folder is not committed, unless the docs use it."""
+    """One that was stopped begins again, or its time would be too short. Only the docs' folders are committed."""
     out = folder / "runs" / run_name(task, requirement, seed)
     # A native certificate would leave out the finish, and the first seed goes on to MuJoCo.
     finish = load_config(task, delta=0.05).finishing_steps if seed == SEEDS[0] else 0
     flags = ["--set", f"finish.steps={finish}"] * bool(finish)
-    result = command("train", "--resume", out) if out.exists() else trained_into(out, task, requirement, seed, *flags)
+    shutil.rmtree(out, ignore_errors=True)
+    result = trained_into(out, task, requirement, seed, *flags)
     return result | {"steps": tomllib.loads((out / "config.toml").read_text())["steps"], "finishing_steps": finish}
 
 
@@ -167,7 +169,7 @@ def main(folder, pattern=""):
     write_readme(Path(folder))
     (Path(folder) / "every_task.md").write_text(every_task.page(Path(folder)))
     write_tables(Path(folder), Path(folder).parent / "docs/performance.md")
-    fill(Path(folder).parent / "README.md", Path(folder), headlines.returns, headlines.speed)
+    headlines.write(Path(folder), Path(folder).parent / "README.md")
 
 
 if __name__ == "__main__":

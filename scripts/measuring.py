@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+from saferl_dual.cli.shared import STATUS
 from saferl_dual.hardware import usable_cores
 from saferl_dual.storage.files import to_json, write_output
 
@@ -18,7 +19,9 @@ def command(*words):
         [sys.executable, "-m", "saferl_dual", *map(str, words), "--json"], stdout=subprocess.PIPE
     ) as process:
         output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
+        _, status, usage = os.wait4(process.pid, 0)
+    if (code := os.waitstatus_to_exitcode(status)) not in STATUS.values():
+        raise subprocess.CalledProcessError(code, process.args)
     seconds = time.perf_counter() - started
     return json.loads(output) | {
         "seconds": round(seconds, 1),

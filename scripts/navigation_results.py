@@ -21,8 +21,9 @@ from scripts.measuring import command, run_missing
 from scripts.navigation import barn, in_irsim
 from scripts.navigation.dynamic_window import DynamicWindow
 from scripts.navigation.page import page
+from scripts.pages import SEEDS
 
-SEEDS, MAPS = (1, 2, 3), ("depot", "warehouse", "tb3_sandbox")
+MAPS = ("depot", "warehouse", "tb3_sandbox")
 IRSIM_EPISODES, BASELINE_EPISODES = 300, 300
 
 

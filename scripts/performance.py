@@ -156,7 +156,7 @@ def scaling():
 
 if __name__ == "__main__":
     jobs = {job.__name__: job for job in (breakdown, checkpoints, gains, memory, scaling, stock)}
-    wanted = "".join(sys.argv[1:])
-    if not (wanted in jobs or wanted.isdecimal()):
+    part = "".join(sys.argv[1:])
+    if not (part in jobs or part.isdecimal()):
         sys.exit(__doc__)
-    print(json.dumps(jobs[wanted]() if wanted in jobs else at_scale(int(wanted)), indent=2))
+    print(json.dumps(jobs[part]() if part in jobs else at_scale(int(part)), indent=2))

@@ -1,8 +1,7 @@
 """The tables of docs/performance.md, each written between its two markers from the files in results/."""
 
-import re
-
-from scripts.result_tables import HEADLINE, MORE_SEEDS, SEEDS, read, run_name, table
+from scripts.pages import SEEDS, fill, read, table
+from scripts.result_tables import HEADLINE, MORE_SEEDS, run_name
 
 
 def ratios(folder):
@@ -80,12 +79,3 @@ def write_tables(folder, page):
     needed += [f"train/{run_name(*HEADLINE[0], seed)}" for seed in SEEDS + MORE_SEEDS]
     if page.exists() and all(read(folder, name) for name in needed):
         fill(page, folder, ratios, command, gains, breakdown, checkpoints, peak, scaling, batched, memory)
-
-
-def fill(page, folder, *parts):
-    """What each function gives stands between <!-- its name --> and <!-- end -->."""
-    text = page.read_text()
-    for make in parts:
-        between = rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)"
-        text = re.sub(between, make(folder) + "\n", text, count=1, flags=re.S)
-    page.write_text(text)

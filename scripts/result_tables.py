@@ -1,14 +1,14 @@
 """Which runs results/ holds, and its README, written from the files that are there."""
 
-import json
 import math
 from pathlib import Path
 
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.stats.binomial import lower_bound, upper_bound
 from saferl_dual.viz.sentences import point_name
+from scripts.pages import SEEDS, read, table
 
-SEEDS, MORE_SEEDS = (1, 2, 3), (4, 5)
+MORE_SEEDS = (4, 5)
 HEADLINE = [("SafetyPointGoal1-v0", delta) for delta in (0.05, 0.01, 0.001)]
 COST_LIMIT, LIMIT = 25, "limit25"
 EFFORTS = {"SafetyPointGoal2-v0": 3, "SafetyCarGoal1-v0": 5}
@@ -30,15 +30,6 @@ def run_name(task, requirement, seed):
 
 def augmented_name(seed):
     return f"{HEADLINE[0][0]}_augmented_seed{seed}"
-
-
-def read(folder, name):
-    path = folder / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else None
-
-
-def table(header, rows):
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
 
 
 def short_name(task):

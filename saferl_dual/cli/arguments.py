@@ -131,7 +131,7 @@ def _add_judging(add: Add) -> None:
     compare.add_argument("b", metavar="B", help="likewise")
 
     for command in (evaluate, compare):
-        command.add_argument("--episodes", type=whole_number, help="default: max(10,000, 100/δ) natively, else 50/δ")
+        command.add_argument("--episodes", type=whole_number, help="default: max(4,000, 100/δ) natively, else 50/δ")
         command.add_argument("--confidence", type=float, help="default: 0.95")
         signal = command.add_mutually_exclusive_group().add_argument
         signal("--cost", metavar="NAME", help='the key of info, or a log\'s column (default: "cost")')

@@ -12,7 +12,7 @@ from saferl_dual.cli.display import Display
 from saferl_dual.cli.shared import STATUS, given
 from saferl_dual.cli.wording import describe_comparison, describe_conditions, describe_log
 from saferl_dual.errors import InputError
-from saferl_dual.evaluation.certificate import Certificate, Certification, check_same_task
+from saferl_dual.evaluation.certificate import Certificate, Certification, check_same_task, stated_verdict
 from saferl_dual.evaluation.episodes import Source, run_episodes
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.recipes.config import Config
@@ -34,16 +34,17 @@ from saferl_dual.workflows.policies import is_run, open_policy
 from saferl_dual.workflows.spread import Spread
 from saferl_dual.workflows.vary import conditions_of, varied
 
-_NO_BOUND = "No bound was given, so there is nothing to judge: δ is only a yardstick."
+_NO_BOUND = "No bound was given, so there is nothing to judge in the risk: δ is only a yardstick."
 
 
 def judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> tuple[str, int]:
     if not has_bound:
         print(_NO_BOUND, file=sys.stderr)
     text = json.dumps(certificate.to_dict(), indent=2) if as_json else describe_certificate(certificate)
+    verdict = stated_verdict(certificate, has_bound)
     if not (has_bound or as_json):
-        text = "No verdict\n" + text.partition("\n")[2]
-    return text, STATUS[certificate.verdict] if has_bound else 0
+        text = (f"Verdict on the return: {verdict}\n" if verdict else "No verdict\n") + text.partition("\n")[2]
+    return text, STATUS[verdict]
 
 
 def _prepared(arguments: Namespace, *more: str) -> RunEvaluation:
@@ -114,7 +115,7 @@ def _vary(
         certificates.append(each.run(stage, source)[0])
     write_output(picture, to_png(conditions_chart(certificates)))
     display.on_note(f"The picture is {picture}." + ("" if has_bound else f" {_NO_BOUND}"))
-    verdict = worst(each.verdict for each in certificates if has_bound)
+    verdict = worst(stated_verdict(each, has_bound) for each in certificates)
     result = {
         "verdict": verdict,
         "confidence": plan.confidence,

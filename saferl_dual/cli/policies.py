@@ -10,9 +10,7 @@ from saferl_dual.cli.judging import judged
 from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
 from saferl_dual.envs.signals import Signal
-from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import engine_of, on_map, parse_setting, read_settings, with_flags
-from saferl_dual.recipes.schema import build
+from saferl_dual.recipes.loading import engine_of, on_map, parse_setting, read_settings, with_flags, without_bound
 from saferl_dual.stats.verdicts import worst
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.weights import read_config
@@ -67,7 +65,7 @@ def frontier(arguments: Namespace) -> tuple[str, int]:
 
 def check(arguments: Namespace) -> tuple[str, int]:
     # With no bound, a config still says what a collision is.
-    config = build(Config, {"penalty": 0.0} | _settings(arguments) | {"augmented": False})
+    config = without_bound(_settings(arguments))
     signals: list[Signal] = arguments.cost or [each.cost for each in config.all_requirements.values()]
     with Display():
         results = check_env(engine_of(config), list(dict.fromkeys(signals)))

@@ -1,4 +1,4 @@
-"""Engines: a task on a simulator. All that depends on which simulator it is, is here."""
+"""Engines: a task on a simulator."""
 
 import math
 import warnings

@@ -21,12 +21,12 @@ from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.hardware import CPU, check_memory
-from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.cpu import Simulator
 from saferl_dual.sim.safety_gym.records import WORLD
 from saferl_dual.sim.safety_gym.tasks import TASKS, Aim
 
 if TYPE_CHECKING:
-    from saferl_dual.sim.cuda import CudaSimulator
+    from saferl_dual.sim.safety_gym.cuda import CudaSimulator
 
 MAX_ENVS = 2**24
 
@@ -136,7 +136,7 @@ class NativeEnv(BatchedEnv):
         elif advice := gpu_fault(device):
             raise InputError(advice)
         else:
-            from saferl_dual.sim.cuda import CudaSimulator
+            from saferl_dual.sim.safety_gym.cuda import CudaSimulator
 
             check_memory(self.num_envs, self.bytes_each, device)
             self.simulator = CudaSimulator(old.task, self.num_envs, device)

@@ -35,6 +35,7 @@ class Agent:
     diagnoses: Mapping[str, str] = field(default_factory=dict)
     observation_space: Space | None = None  # the environment's, where an image may have its channels last
     beams: Beams | None = None  # those that it reads of a robot's scan
+    _config: Any = field(default=None, repr=False, compare=False)  # its run's, which has the robot that it drives
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True

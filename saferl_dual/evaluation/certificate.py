@@ -8,7 +8,7 @@ from typing import Any
 
 from saferl_dual.errors import InputError, check_confidence
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_all, run_episodes, take
-from saferl_dual.evaluation.freshness import REMEDY, repetition
+from saferl_dual.evaluation.freshness import REMEDY, is_replay, is_varied, repetition
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes, Stopping
 from saferl_dual.evaluation.usefulness import Baselines, run_baselines, uselessness
@@ -127,6 +127,13 @@ class Certificate(Verdicts):
         return asdict(self) | {"requirements": requirements} | self._verdicts()
 
 
+def stated_verdict(certificate: Certificate, has_bound: bool) -> Verdict | None:
+    """With no bound δ is only a yardstick, but a least return is still a requirement."""
+    if has_bound:
+        return certificate.verdict
+    return certificate.constraints["return"].verdict if "return" in certificate.constraints else None
+
+
 def check_same_task(trained: str | None, other: str, transfer: bool, flag: str) -> None:
     if trained not in (None, other) and not transfer:
         raise InputError(f"This policy was trained on {trained!r}, not on {other!r}. If you mean that, add {flag}.")
@@ -138,13 +145,12 @@ def doubt_about(table: Episodes, policy: Policy, settings: EvaluationSettings) -
         return None
     starts, traces = table.fingerprints
     cause = repetition(starts, traces, table.copies, table.randomness)
-    if not cause and table.first_seed is None and settings.engine.instance is None and len(set(traces)) > 10:
+    if not cause and table.first_seed is None and settings.engine.instance is None and is_varied(traces):
         # A simulator that seeds itself when it is built gives every evaluation the episodes that selection saw.
         other = replace(
             settings, first_seed=settings.first_seed + settings.episodes, episodes=min(len(table), table.copies)
         )
-        again = run_all(policy, other).fingerprints[1]
-        if len(set(again)) > 10 and (again == traces[: len(again)]).all():
+        if is_replay(run_all(policy, other).fingerprints[1], traces):
             cause = "it gives the same episodes whatever its seed"
     return cause and f"The episodes are not fresh, so nothing can be met: {cause}. {REMEDY}"
 

@@ -24,11 +24,11 @@ from saferl_dual.errors import InputError, check_choice, check_count, check_seed
 from saferl_dual.evaluation.actor import Actor, Disturbance
 from saferl_dual.evaluation.freshness import fingerprint, look_at_generators, randomness_of
 from saferl_dual.evaluation.policies import HasMemory, Policy
-from saferl_dual.evaluation.table import Episodes, Stopping
+from saferl_dual.evaluation.table import MARKS, MOVES, Episodes, Stopping
 from saferl_dual.hardware import torch_threads
 from saferl_dual.rl.diagnosis import is_acting
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.rl.statistics import Totals
+from saferl_dual.rl.statistics import SCALARS, Totals
 
 ACTION_MODES = ("mean", "sample")
 # Called with the episodes finished and their total, or the most that they may come to.
@@ -112,8 +112,8 @@ def run_all(policy: Policy, settings: EvaluationSettings, on_progress: Progress 
 
 
 def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
-    rows, finished, counts_goals = np.empty((settings.episodes, 6 + len(settings.signals))), 0, False
-    engine, looks = settings.engine, []
+    rows = np.empty((settings.episodes, SCALARS + len(settings.signals) + len(MARKS)))
+    engine, looks, finished, counts_goals = settings.engine, [], 0, False
     with opened(policy, settings) as envs:
         batched = as_batched(envs)
         how = (
@@ -121,7 +121,7 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
             policy.action_repeat or batched.action_repeat,
             settings.first_seed if batched.seeds_each_episode else None,
         )
-        marks = torch.zeros(envs.num_envs, 3, dtype=torch.long, device=policy.device)
+        marks = torch.zeros(envs.num_envs, len(MARKS), dtype=torch.long, device=policy.device)
         for seen, sent, step, episode, totals, ended in decisions(
             policy, envs, settings, lambda: looks.append(look_at_generators(envs))
         ):
@@ -134,7 +134,7 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
             rows[to_numpy(episode[ended])] = to_numpy(torch.cat([totals, marks], 1)[ended])
             if (unbroken := min(int((episode + len(episode) * done).min()), settings.episodes)) > finished:
                 if engine.is_fast:
-                    rows[finished:unbroken, -3] = np.nan
+                    rows[finished:unbroken, MOVES] = np.nan
                 if len(looks) < 3:
                     looks.append(look_at_generators(envs))
                 yield Episodes(
@@ -199,7 +199,7 @@ def decisions(
     on_reset()
     episode = torch.arange(count, device=env.device)
     starts = torch.ones(count, dtype=torch.bool, device=env.device)
-    totals = torch.zeros(count, 3 + len(settings.signals), dtype=torch.float64, device=env.device)
+    totals = torch.zeros(count, SCALARS + len(settings.signals), dtype=torch.float64, device=env.device)
 
     while episode.min() < settings.episodes:
         step = env.step(sent := actor(observation, starts, totals[:, 0]))

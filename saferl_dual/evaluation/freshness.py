@@ -20,6 +20,8 @@ from saferl_dual.envs.pool import EnvPool
 
 # Independent episodes are taken for repeats about once in this many evaluations.
 _ODDS = 1e9
+# With no more different episodes than this, two evaluations may agree by chance.
+_FEW_DIFFERENT = 10
 _PRIME = 2**45 - 55
 REMEDY = "Let reset(seed=...) decide all that is random: call super().reset(seed=seed), and draw from self.np_random."
 
@@ -40,6 +42,15 @@ def fingerprint(parts: Sequence[Tensor], earlier: Tensor | int = 0) -> Tensor:
     """A hash, [N], of each copy's rows and of an earlier hash. A float64 holds it exactly."""
     bits = torch.cat([part.float().reshape(len(part), -1) for part in parts], 1).view(torch.int32)
     return (earlier * 65_599 + ((bits ^ (bits >> 16)) * _weights(bits.shape[1], bits.device)).sum(1)) % _PRIME
+
+
+def is_varied(traces: np.ndarray) -> bool:
+    return len(set(traces)) > _FEW_DIFFERENT
+
+
+def is_replay(traces: np.ndarray, earlier: np.ndarray) -> bool:
+    """Whether episodes with other seeds were the same ones, in the same order."""
+    return is_varied(traces) and bool((traces == earlier[: len(traces)]).all())
 
 
 def look_at_generators(envs: VecEnv) -> set[GeneratorState]:

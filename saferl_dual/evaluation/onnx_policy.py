@@ -39,6 +39,7 @@ class OnnxPolicy(Policy):
         except Exception as error:
             raise InputError(f"Cannot run {path} as an ONNX graph: {str(error).splitlines()[0]}") from error
         self.path, metadata = path, self._session.get_modelmeta().custom_metadata_map
+        self._is_mean = metadata.get("action_mode") == "mean"
         if "action_repeat" in metadata:
             check_format(path, int(metadata.get("format", ONNX_FORMAT)), ONNX_FORMAT)
             self.action_repeat = int(metadata["action_repeat"])
@@ -49,6 +50,8 @@ class OnnxPolicy(Policy):
         return sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
     def start(self, envs: VecEnv, sample: bool) -> dict[str, Tensor]:
+        if sample and self._is_mean:
+            raise InputError(f"{self.path} has only the mean action. To sample, evaluate the run that it came from.")
         inputs, space = self._session.get_inputs(), envs.observation_space
         self._is_keyed = hasattr(space, "keys") and set(space.keys()) <= {each.name for each in inputs}
         self._seen = [each for each in inputs if each.name in space.keys()] if self._is_keyed else inputs[:1]  # type: ignore[attr-defined]  # noqa: SIM118

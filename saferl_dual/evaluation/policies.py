@@ -42,6 +42,7 @@ class Policy(ABC):
     requirements: Mapping[str, Requirement] = {}
     diagnoses: Mapping[str, str] = {}
     multipliers: dict[str, float] | None = None
+    config: Any = None  # its run's
 
     def start(self, envs: VecEnv, sample: bool) -> Any:
         """Get ready to act in these, and return the first state. It may refuse their spaces."""
@@ -58,6 +59,7 @@ class Policy(ABC):
     def _know(self, agent: Agent) -> None:
         for name in ("action_repeat", "normalizer", "task", "requirements", "diagnoses", "multipliers"):
             setattr(self, name, getattr(agent, name))
+        self.config = agent._config
 
     def _moments(self) -> list[Any]:
         statistics = parts_of(self.normalizer.obs_rms) if self.normalizer and self.normalizer.norm_obs else []

@@ -13,12 +13,12 @@ from saferl_dual.evaluation.table import Stopping
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirement_sets import can_stop_early, rarest
-from saferl_dual.rl.requirements import CLEARLY
+from saferl_dual.rl.requirements import CLEARLY, SMALLEST_DELTA, Chance
 from saferl_dual.stats.verdicts import TestResult, joint_verdict
 
 # Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
 _VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
-# Where episodes are slow, the settings are not tuned, and a policy that has learned early may collapse later.
+# Where episodes are slow, the settings are seldom tuned, and a policy that has learned early may collapse later.
 _ALSO_AT = (0.15, 0.3, 0.45)
 VALIDATIONS = len(_VALIDATE_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
@@ -55,7 +55,7 @@ class KeepBestFeasible(RolloutCallback):
     Validation has seeds of its own, which no certificate uses. `best` tells which checkpoint was kept.
 
     :param make_env: whatever `LagrangianPPO` accepts, even the very environment that it trains on.
-    :param episodes: for each validation. By default 200/δ natively, 10/δ on MuJoCo and 50/δ elsewhere.
+    :param episodes: for each validation. By default 200/δ natively, and fewer where episodes are slow.
     :param action_mode: the mode that will be certified.
     :param sequential: stop each validation as soon as its episodes decide.
     """
@@ -139,7 +139,10 @@ class KeepBestFeasible(RolloutCallback):
         self.candidates.append((first, deepcopy(self.model.networks.state_dict())))
 
     def _stopping(self) -> Stopping | None:
-        aims = {name: replace(each, bound=each.target or 0.0) for name, each in self.model.requirements.items()}
+        aims = {
+            name: replace(each, bound=max(each.target or 0.0, SMALLEST_DELTA * isinstance(each, Chance)), target=None)
+            for name, each in self.model.requirements.items()
+        }
         may_stop = self._sequential or (self._engine.is_fast and can_stop_early(aims))
         return Stopping(aims, CLEARLY) if may_stop else None
 

@@ -8,8 +8,12 @@ import numpy as np
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.freshness import Randomness
 from saferl_dual.rl.requirements import Requirement
+from saferl_dual.rl.statistics import SCALARS
 from saferl_dual.stats.means import anytime_margins
 from saferl_dual.stats.sequential import SequentialTest
+
+# The last columns of a row, after its `Totals`.
+MOVES, _START, _TRACE = MARKS = range(-3, 0)
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,11 @@ class Episodes:
     @property
     def cost(self) -> np.ndarray:
         """[E, K]"""
-        return self.rows[:, 3:-3]
+        return self.rows[:, SCALARS:MOVES]
 
     @property
     def fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.rows[:, -2], self.rows[:, -1]
+        return self.rows[:, _START], self.rows[:, _TRACE]
 
     @property
     def mean_goals(self) -> float | None:
@@ -57,7 +61,7 @@ class Episodes:
     @property
     def moving_share(self) -> float | None:
         """Of the decisions within episodes, those on which the policy acted and the observation changed."""
-        within, moves = self.length.sum() - len(self), self.rows[:, -3].sum()
+        within, moves = self.length.sum() - len(self), self.rows[:, MOVES].sum()
         # Very short episodes show nothing.
         return float(moves / within) if within > 3 * len(self) and np.isfinite(moves) else None
 

@@ -20,7 +20,7 @@ from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opene
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.rl.statistics import Totals
+from saferl_dual.rl.statistics import SCALARS, Totals
 
 # The two baselines share about this many decisions, within these numbers of episodes.
 _DECISIONS, _FEWEST_EPISODES, _MOST_EPISODES, _NATIVE_EPISODES = 4000, 16, 4000, 400
@@ -67,7 +67,7 @@ def run_baselines(policy: Policy, settings: EvaluationSettings, table: Episodes,
     count = _NATIVE_EPISODES if settings.engine.is_fast else min(count, max(len(table), 2))
     settings = replace(settings, episodes=count, first_seed=first_seed(seed, Purpose.COMPARISON))
     patience = max(_PATIENCE * table.length.max(), _LEAST_PATIENCE)
-    rows = np.full((count, 3 + len(settings.signals)), np.nan)
+    rows = np.full((count, SCALARS + len(settings.signals)), np.nan)
     # Whatever an environment makes of actions that it does not expect, such as masked ones, the certificate stands.
     with suppress(Exception), opened(both := _IdleOrRandom(policy), settings) as envs:
         for decision in decisions(both, envs, settings):

@@ -18,12 +18,12 @@ from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import MAX_SEED, InputError
 from saferl_dual.evaluation.episodes import ACTION_MODES
-from saferl_dual.recipes.schema import among, within
+from saferl_dual.fields import among, within
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo.augmented import USUAL_RANGE, check_range
-from saferl_dual.rl.requirement_sets import gathered, with_navigation
+from saferl_dual.rl.requirement_sets import gathered, with_delta, with_navigation
 from saferl_dual.rl.requirements import CONFIDENCE, KINDS, USUAL_DELTA, Requirement
 
 CONFIG_FORMAT = 1
@@ -108,11 +108,11 @@ class CostConfig:
 
     signal: str = among("shaped", ("shaped", "first_hit"))
     gamma: float | None = within(None, 0, 1)
-    entry: float = within(1.0, 0, 1000)
+    entry: float = within(CostShaping.entry, 0, 1000)
     inside: float = within(CostShaping.inside, 0, 1000)
-    near: float = within(0.0, 0, 1000)
-    margin: float = within(0.1, 1e-6, 1000)
-    depth: float = within(0.0, 0, 1000)
+    near: float = within(CostShaping.near, 0, 1000)
+    margin: float = within(CostShaping.margin, 1e-6, 1000)
+    depth: float = within(CostShaping.depth, 0, 1000)
 
     def build(self) -> CostShaping | None:
         if self.signal != "shaped":
@@ -275,6 +275,14 @@ class Config:
             keepout = (delta or USUAL_DELTA) if self.world and self.world.keepout else None
             named = with_navigation(named, self.arrival or USUAL_ARRIVAL, keepout)
         return gathered(delta, target, named or None, self.certificate.confidence, self.fail_on or "cost")
+
+    def requirements_at(self, delta: float | None) -> dict[str, Requirement]:
+        """With another δ, which a keep-out zone shares unless it has a bound of its own."""
+        if delta is None or delta == self.delta:
+            return self.all_requirements
+        if not self.has_bound or (self.task == NAVIGATION and self.delta):
+            return replace(self, delta=delta, target=None).all_requirements
+        return with_delta(self.all_requirements, delta)
 
     @property
     def beams(self) -> Beams | None:

@@ -67,10 +67,15 @@ def describes_navigation(source: Any) -> bool:
     return is_file or (isinstance(source, str) and source == NAVIGATION)
 
 
+def without_bound(given: Mapping[str, Any]) -> Config:
+    """For settings that are not to be trained with, and so need no bound."""
+    return build(Config, {**given, "penalty": 0.0, "augmented": False})
+
+
 def navigation_config(source: str | PathLike[str], **settings: Any) -> Config:
     """From a config, a map or the task's name. It needs no bound."""
     given = with_paths_from(Path(), with_flags(read_settings(source), **settings))
-    if (config := build(Config, {"penalty": 0.0} | given)).task != NAVIGATION:
+    if (config := without_bound(given)).task != NAVIGATION:
         raise InputError(f'{source} stands for an environment only if it has task = "{NAVIGATION}".')
     return config
 
@@ -190,7 +195,9 @@ def _check_together(config: Config, engine: Engine) -> None:
     if ppo.n_envs > engine.max_copies:
         raise InputError(f"ppo.n_envs must be at most {engine.max_copies:,}, unless the environment is batched.")
     for name, each in config.all_requirements.items():
-        confidence = each_confidence(certificate.confidence, len(config.all_requirements))
+        confidence = each_confidence(
+            certificate.confidence, len(config.all_requirements) + (config.min_return is not None)
+        )
         needed = fewest_trials(each.bound, confidence) if isinstance(each, Chance) else 2
         if certificate.episodes and certificate.episodes < needed:
             raise InputError(

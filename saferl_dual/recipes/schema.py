@@ -3,7 +3,7 @@
 import math
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, field, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -28,15 +28,6 @@ _EXPECTED = {
     "dict_type": "a table",
     "model_type": "a table",
 }
-
-
-def within(default: Any, least: float, most: float) -> Any:
-    """A field whose number, or each of whose numbers, must be in this range."""
-    return field(default=default, metadata={"range": (least, most)})
-
-
-def among(default: Any, choices: tuple[str, ...]) -> Any:
-    return field(default=default, metadata={"choices": choices})
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -145,11 +145,13 @@ class LagrangeController:
     def _surrogate_costs(self, rollout: Rollout, so_far: Progress) -> tuple[Tensor, Tensor]:
         """Each requirement's cost for the actor, [T, N, K], and where it is settled, [T + 1, N, K]."""
         shaping, costs, settled = self.shaping, [], []
-        if shaping and shaping.near:
+        if shaping and (shaping.near or shaping.depth):
             missing = rollout.clearances.isnan().flatten(0, 1)[rollout.rows]
             # A signal may have no clearance at all, so long as another has one.
             if len(missing) and (missing.all() or (missing.any(0) & ~missing.all(0)).any()):
-                raise InputError('A shaped cost with near > 0 needs info["clearance"] on every step. Or set near = 0.')
+                raise InputError(
+                    'A shaped cost with near or depth needs info["clearance"] on every step. Or set them to 0.'
+                )
         columns = (rollout.costs, so_far.cost[:-1], so_far.in_collision[:-1], rollout.clearances)
         for k, requirement in enumerate(self.requirements.values()):
             steps = CostSteps(*(each[..., k] for each in columns))

@@ -62,7 +62,7 @@ class Diagnostics:
     current: dict[str, str] = field(default_factory=dict)
     told: list[str] = field(default_factory=list)
 
-    def examine(
+    def check(
         self, controller: LagrangeController, progress: float, counts_goals: bool, acting: Callable[[], float]
     ) -> list[str]:
         """Take in the latest update, and return the new diagnoses. `acting` is the share of mean actions that move."""
@@ -77,17 +77,17 @@ class Diagnostics:
             if isinstance(constraint.rule, Fixed) or (name in controller.curve.held and progress < 1):
                 continue
             at_cap = float(constraint.multiplier) >= _NEAR_CAP * constraint.cap
-            self._examine_one(name, requirement, window, constraint.cap if at_cap else None, progress)
+            self._check_one(name, requirement, window, constraint.cap if at_cap else None, progress)
         if latest:
             self.losses.add(-float(latest.reward.mean()), fresh, _WINDOW)
         if progress >= 0.5:
             goals = float(latest.goals.mean()) if latest and counts_goals and progress >= 1 else None
-            self._examine_motion(goals, float(dual.multipliers.max()), acting)
+            self._check_motion(goals, float(dual.multipliers.max()), acting)
         new = [topic for topic in self.current if topic not in self.told]
         self.told += new
         return [self.current[topic] for topic in new]
 
-    def _examine_one(
+    def _check_one(
         self, name: str, requirement: Requirement, window: Window, cap: float | None, progress: float
     ) -> None:
         if cap and (window.latest is None or window.latest > requirement.bound):
@@ -117,7 +117,7 @@ class Diagnostics:
                 f"{needed:,} at the least, and ten times that is better. Train for more steps, or shorten the episodes."
             )
 
-    def _examine_motion(self, mean_goals: float | None, multiplier: float, acting: Callable[[], float]) -> None:
+    def _check_motion(self, mean_goals: float | None, multiplier: float, acting: Callable[[], float]) -> None:
         now, best = -(self.losses.latest or 0.0), -(self.losses.least or 0.0)
         if best > 0 and abs(now) < _FALLEN_TO * best and acting() < _FEW_MOVES:
             self.current[STILL] = (

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+# Packed totals have so many columns before the costs.
+SCALARS = 3
+
 
 class Totals(NamedTuple):
     """Sums over an episode, or over the part of it that has passed. The cost has a last axis of size K."""
@@ -16,7 +19,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: Tensor) -> "Totals":
-        return cls(packed[..., 0], packed[..., 1], packed[..., 2], packed[..., 3:])
+        return cls(packed[..., 0], packed[..., 1], packed[..., 2], packed[..., SCALARS:])
 
     @staticmethod
     def pack_steps(reward: Tensor, goals: Tensor, cost: Tensor, skipped: Tensor) -> Tensor:

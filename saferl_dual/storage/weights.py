@@ -101,7 +101,7 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
         policy = build_policy(config, observations, actions)
         load_part(policy, "policy", tensors)
     training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations, config.beams)
-    return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training)
+    return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training, config)
 
 
 def read_critic(run: RunFolder, agent: Agent) -> tuple[CostCritic, float]:

@@ -48,7 +48,7 @@ def verdict_line(verdict: str | None, approximate: bool = False) -> str:
     return f"Verdict: {verdict.replace('_', ' ')}{' (approximate)' * approximate}" if verdict else "No verdict"
 
 
-def _describe_finding(name: str, certificate: Certificate) -> Iterator[str]:
+def _describe_result(name: str, certificate: Certificate) -> Iterator[str]:
     found = certificate.constraints[name]
     requirement = certificate.requirements[name]
     count = certificate.episodes
@@ -74,7 +74,7 @@ def _describe_measures(measures: Mapping[str, float]) -> Iterator[str]:
 
 def describe_certificate(certificate: Certificate, with_warnings: bool = True) -> str:
     lines = [verdict_line(certificate.verdict, certificate.approximate)]
-    lines += [f"  {line}" for name in certificate.constraints for line in _describe_finding(name, certificate)]
+    lines += [f"  {line}" for name in certificate.constraints for line in _describe_result(name, certificate)]
     goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
     course = f" on {certificate.course.get('maps', 'its own course')}" if certificate.course else ""
     held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""

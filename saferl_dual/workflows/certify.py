@@ -18,10 +18,11 @@ from saferl_dual.evaluation.certificate import Certificate, Certification, check
 from saferl_dual.evaluation.comparison import Comparison, comparison_of
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_episodes
 from saferl_dual.evaluation.policies import Policy
+from saferl_dual.recipes.loading import describes_navigation, engine_of
 from saferl_dual.rl.requirement_sets import completed, rarest, with_delta, with_navigation
 from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Requirement
 from saferl_dual.storage.files import check_new, write_output
-from saferl_dual.workflows.navigation import open_engine
+from saferl_dual.workflows.navigation import open_engine, run_on
 from saferl_dual.workflows.policies import open_policy
 
 File = str | PathLike[str]
@@ -55,7 +56,7 @@ def certify(
     :param make_env: whatever `LagrangianPPO` or `make_navigation` accepts. One that you have made is reset, and left
         open.
     :param delta: the bound on the chance of a collision; by default the model's own.
-    :param episodes: by default max(10,000, 100/δ) on the native engine and 50/δ elsewhere. With `sequential`, the most.
+    :param episodes: by default max(4,000, 100/δ) on the native engine and 50/δ elsewhere. With `sequential`, the most.
     :param seed: chooses the episodes, from a range that training and validation don't use. By default it is drawn.
     :param requirements: by default the model's own.
     :param min_return: one more requirement, named "return": that the mean return be at least this.
@@ -68,9 +69,11 @@ def certify(
     :param csv: a new file for the table of episodes.
     :param on_progress: called with the episodes finished and their total.
     """
-    policy, resolved = open_policy(model), open_engine(make_env, engine, processes=processes)
+    policy = open_policy(model)
+    resolved = _engine_for(policy, make_env, engine, processes=processes)
     _check_task(policy, make_env, resolved, transfer)
-    chosen = requirements_for(policy, requirements, delta)
+    own = run_on(policy.config, make_env) if requirements is None else None
+    chosen = own.requirements_at(delta) if own else requirements_for(policy, requirements, delta)
     plan = plan_certification(policy, resolved, chosen, episodes, seed, confidence, sequential, action_mode, min_return)
     return certify_and_save(replace(plan, baselines=baselines), csv, on_progress)
 
@@ -95,7 +98,8 @@ def compare(
 
     :param requirements: whose risks are compared; by default those of a or of b, or else the chance of any cost.
     """
-    policies, resolved = (open_policy(a), open_policy(b)), open_engine(env, engine)
+    policies = open_policy(a), open_policy(b)
+    resolved = _engine_for(policies[0] if policies[0].config else policies[1], env, engine)
     chosen = completed(requirements) if requirements else policies[0].requirements or policies[1].requirements
     chosen = _with_the_tasks_own(chosen or with_delta({}, USUAL_DELTA), resolved)
     check_confidence(confidence)
@@ -110,6 +114,12 @@ def compare(
     if csv:
         _write_csv(Path(csv), comparison.table)
     return comparison
+
+
+def _engine_for(policy: Policy, source: EnvSource, name: str | None, **options: Any) -> Engine:
+    if describes_navigation(source) and (config := run_on(policy.config, source)):
+        return engine_of(config).on(name)
+    return open_engine(source, name, **options)
 
 
 def _check_task(policy: Policy, source: EnvSource, engine: Engine, transfer: bool) -> None:

@@ -10,7 +10,7 @@ from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.policies import AgentPolicy
 from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.loading import describes_navigation, engine_of
-from saferl_dual.rl.requirement_sets import can_stop_early, rarest, with_delta
+from saferl_dual.rl.requirement_sets import can_stop_early, rarest
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.weights import read_agent, read_config, require_named
 from saferl_dual.workflows.certify import plan_certification
@@ -66,11 +66,10 @@ def prepare_evaluation(
         )
     if cost_limit not in (None, config.cost_limit):
         config = replace(config, cost_limit=cost_limit, target=None)
-    if delta not in (None, config.delta) and not config.has_bound:
+    if not config.has_bound:
         config = replace(config, delta=delta)
     judge = engine_of(replace(config, engine=engine or (settings.engine if same_task else None)))
-    requirements = config.all_requirements
-    requirements = requirements if delta is None or delta == config.delta else with_delta(requirements, delta)
+    requirements = config.requirements_at(delta)
     action_mode = action_mode or settings.action_mode
 
     agent = read_agent(run, str(judge.choose_device(device)))

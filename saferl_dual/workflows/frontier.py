@@ -12,7 +12,7 @@ from saferl_dual.envs.navigation.maps import packed
 from saferl_dual.errors import InputError, check_count, check_format, check_seed
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import complete_config, engine_of, with_flags, with_paths_from
+from saferl_dual.recipes.loading import complete_config, engine_of, with_flags, with_paths_from, without_bound
 from saferl_dual.recipes.schema import build
 from saferl_dual.rl.requirement_sets import delta_name
 from saferl_dual.rl.requirements import Chance
@@ -55,7 +55,7 @@ def _point(run: RunFolder) -> Point:
     if (name := _charted(config)) is None:
         raise InputError(f"{run.path} bounds no chance, so it has no place on a frontier. Move it elsewhere.")
     found = certificate["constraints"][name]
-    findings = Certificate.from_dict(certificate).constraints if config.updates_multipliers else {}
+    results = Certificate.from_dict(certificate).constraints if config.updates_multipliers else {}
     return {
         "run": f"runs/{run.path.name}",
         "delta": found["bound"] if config.updates_multipliers else None,
@@ -65,7 +65,7 @@ def _point(run: RunFolder) -> Point:
         "return_margin": _NORMAL_95 * certificate["return_std"] / certificate["episodes"] ** 0.5,
         **{key: found[key] for key in ("estimate", "lower", "upper")},
         "verdict": certificate["verdict"] if config.updates_multipliers else None,
-        "others_unmet": [key for key, each in findings.items() if key != name and each.verdict != "met"],
+        "others_unmet": [key for key, each in results.items() if key != name and each.verdict != "met"],
         "diagnoses": certificate.get("diagnoses", []),
     }
 
@@ -83,7 +83,7 @@ def read_frontier(folder: Path) -> dict[str, Any]:
 def _at_delta(settings: Mapping[str, Any], delta: float) -> dict[str, Any]:
     """As in `evaluate`, δ replaces the bound of a lone chance, whatever its name."""
     named = settings.get("requirements", {})
-    if named and (name := _charted(build(Config, {**settings, "penalty": 0.0}))) in named:
+    if named and (name := _charted(without_bound(settings))) in named:
         own = {key: value for key, value in named[name].items() if key != "target"} | {"bound": delta}
         return {**settings, "requirements": {**named, name: own}}
     return with_flags(settings, delta=delta)

@@ -104,11 +104,17 @@ def _table_of(frame: Any) -> Table:
     return Table(Path("the log"), list(map(str, names)), columns, np.arange(len(columns[0])) + 1, ",", True)
 
 
+def _is_summary(table: Table, row: int) -> bool:
+    """Its first word says so, and is no value of that column, as "average" may be of a difficulty."""
+    column = next((column for column in table.columns if column[row].strip()), table.columns[0])
+    return folded(column[row]).rstrip(":") in _SUMMARIES and column[row] not in column[:row]
+
+
 def _episode_rows(table: Table) -> tuple[np.ndarray, list[str]]:
     """Which rows are episodes. A row for each step, or a row twice, would count one episode many times."""
     is_episode, notes = np.ones(len(table), bool), []
-    for row in reversed(range(len(table))):
-        if not any(folded(column[row]).rstrip(":") in _SUMMARIES for column in table.columns[:2]) or not row:
+    for row in reversed(range(1, len(table))):
+        if not _is_summary(table, row):
             break
         is_episode[row] = False
         notes.append(f"Line {table.lines[row]} sums up the others, and was left out.")

@@ -12,7 +12,7 @@ import tomli_w
 from saferl_dual.envs.engines import ENGINES, resolve
 from saferl_dual.envs.factories import names_module
 from saferl_dual.errors import InputError
-from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.certificate import Certificate, stated_verdict
 from saferl_dual.evaluation.inspection import forecasts
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.requirements import Chance
@@ -51,7 +51,7 @@ def _run_page(run: RunFolder, env: str | None) -> bytes:
     with run.reading(CERTIFICATE):
         certificate = Certificate.from_dict(stored)
         details = [line.strip() for line in describe_certificate(certificate, with_warnings=False).splitlines()[1:]]
-    verdict = certificate.verdict if config.has_bound else "nothing to judge"
+    verdict = stated_verdict(certificate, config.has_bound) or "nothing to judge"
     claims = "; ".join(claim(name, certificate) for name in certificate.constraints)
     sections = [
         Section("Certificate", details),

@@ -14,6 +14,7 @@ import numpy as np
 from safetensors import SafetensorError
 
 from saferl_dual.evaluation.episodes import EvaluationSettings, Tables, run_all
+from saferl_dual.evaluation.freshness import is_replay
 from saferl_dual.evaluation.policies import AgentPolicy, Policy
 from saferl_dual.evaluation.table import Episodes
 from saferl_dual.storage.archive import pack_tree, read_tree
@@ -36,8 +37,7 @@ def _run_piece(
 
 def _joined(first: Episodes, second: Episodes) -> Episodes:
     """Each piece has opened the environment anew, and one that ignores its seed then gives the same episodes."""
-    randomness, traces = first.randomness, second.fingerprints[1]
-    if randomness and len(set(traces)) > 10 and (traces == first.fingerprints[1][: len(traces)]).all():
+    if (randomness := first.randomness) and is_replay(second.fingerprints[1], first.fingerprints[1]):
         randomness = randomness._replace(shared="a seed of its own in each job")
     return replace(first, rows=np.concatenate([first.rows, second.rows]), randomness=randomness)
 

@@ -10,9 +10,8 @@ from saferl_dual.errors import InputError, unknown
 from saferl_dual.evaluation.actor import Disturbance
 from saferl_dual.evaluation.certificate import Certification
 from saferl_dual.evaluation.episodes import EvaluationSettings, opened
-from saferl_dual.recipes.config import Config, without_none
-from saferl_dual.recipes.loading import engine_of, parse_setting, with_flags, with_paths_from
-from saferl_dual.recipes.schema import build
+from saferl_dual.recipes.config import without_none
+from saferl_dual.recipes.loading import engine_of, parse_setting, with_flags, with_paths_from, without_bound
 from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_CONDITIONS = 100
@@ -46,9 +45,9 @@ def _changed(settings: EvaluationSettings, key: str, value: Any) -> EvaluationSe
         tables = " or ".join(f"[{name}]" for name in engine.tables)
         raise unknown("key to vary", key, _DISTURBANCES, f"Choose {', '.join(_DISTURBANCES)}, or a key of {tables}.")
     given: dict[str, Any] = {name: asdict(table, dict_factory=without_none) for name, table in engine.tables.items()}
-    given |= {"task": engine.task, "engine": engine.name, "penalty": 0.0, "arrival": engine.arrival}
+    given |= {"task": engine.task, "engine": engine.name, "arrival": engine.arrival}
     return replace(
-        settings, engine=engine_of(build(Config, with_paths_from(Path(), with_flags(given, **{key: value}))))
+        settings, engine=engine_of(without_bound(with_paths_from(Path(), with_flags(given, **{key: value}))))
     )
 
 

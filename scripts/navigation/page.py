@@ -2,7 +2,7 @@
 
 import json
 
-from scripts.result_tables import table
+from scripts.pages import by_seed, table
 
 INTRODUCTION = """\
 # A robot on a map
@@ -32,13 +32,6 @@ TASKS = {
 JUDGED = ("Arrived", "Collided", "Verdict", "Seconds to arrive", "Jitter")
 
 
-def runs(folder, name):
-    return [
-        (path.stem.rpartition("seed")[2], json.loads(path.read_text()))
-        for path in sorted(folder.glob(f"{name}_seed*.json"))
-    ]
-
-
 def judged(run):
     found, measures = run["constraints"], run["measures"]
     return (
@@ -56,7 +49,7 @@ def effort(run):
 
 def main_rows(folder):
     for name, title in TASKS.items():
-        for seed, run in runs(folder, name):
+        for seed, run in by_seed(folder, name):
             yield title, seed, *judged(run.get("unseen", run)), *effort(run)
             title = ""
         for path in folder.glob(f"{name}_window.json"):
@@ -65,8 +58,10 @@ def main_rows(folder):
 
 def page(folder):
     ends = ("arrived", "collided", "timed_out")
-    in_irsim = [(seed, *(str(run[each]) for each in ("episodes", *ends))) for seed, run in runs(folder, "irsim")]
-    moved = [(name, seed, *judged(run[name])) for name in TASKS for seed, run in runs(folder, "rooms") if name in run]
+    in_irsim = [(seed, *(str(run[each]) for each in ("episodes", *ends))) for seed, run in by_seed(folder, "irsim")]
+    moved = [
+        (name, seed, *judged(run[name])) for name in TASKS for seed, run in by_seed(folder, "rooms") if name in run
+    ]
     rates = [json.loads(path.read_text()) for path in folder.glob("rates.json")]
     speed = [
         (f"{each['native']:,.0f}", f"{each['irsim']:,.0f}", f"{each['native'] / each['irsim']:,.0f}") for each in rates

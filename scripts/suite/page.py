@@ -1,9 +1,8 @@
 """The suite's results as a page."""
 
-import json
 import re
 
-from scripts.result_tables import table
+from scripts.pages import by_seed, read, table
 from scripts.suite.environments import HELD_OUT, TUNED, seeds_of
 
 INTRODUCTION = """\
@@ -43,11 +42,8 @@ COLUMNS = (
 
 
 def runs(folder, name):
-    for path in [*sorted(folder.glob(f"{name}_seed*.json")), *folder.glob(f"{name}_stock.json")]:
-        yield (
-            path.stem.rpartition("_")[2].replace("seed", "").replace("stock", "stock PPO"),
-            json.loads(path.read_text()),
-        )
+    stock = read(folder, f"{name}_stock")
+    return by_seed(folder, name) + [("stock PPO", stock)] * bool(stock)
 
 
 def number(value):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from statistics import mean, median
 
-from scripts.result_tables import SEEDS, read, table
+from scripts.pages import SEEDS, read, table
 
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/supervised/*.toml"))
 EQUATIONS = {"convection30": CONFIGS[0].with_stem("pde")} | {

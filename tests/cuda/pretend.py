@@ -92,9 +92,9 @@ def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     """With `kernels`, the CPU's launchers stand for the GPU's."""
     from saferl_dual.envs.native import gpu_fault
     from saferl_dual.rl.graphs import Graphed
-    from saferl_dual.sim import cpu as simulator
-    from saferl_dual.sim import cuda as launcher
     from saferl_dual.sim import gpu
+    from saferl_dual.sim.safety_gym import cpu as simulator
+    from saferl_dual.sim.safety_gym import cuda as launcher
 
     def start_all(task, worlds, seed, observations):
         worlds["seed"] = seed + np.arange(len(worlds), dtype=np.uint64)

@@ -1,6 +1,6 @@
 import pytest
 
-from saferl_dual.sim import cuda
+from saferl_dual.sim.safety_gym import cuda
 from scripts import gpu_check
 from tests.cuda.pretend import GPU, pretend_gpu
 

@@ -9,9 +9,9 @@ import numba
 import numpy as np
 import pytest
 
-from saferl_dual.sim.cpu import Simulator
-from saferl_dual.sim.cuda import start_all, step_all
 from saferl_dual.sim.gpu import cuda
+from saferl_dual.sim.safety_gym.cpu import Simulator
+from saferl_dual.sim.safety_gym.cuda import start_all, step_all
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from tests.sim.mirror import reckless
 

@@ -14,6 +14,7 @@ from examples.ros2_node import STOP, Pilot
 from saferl_dual import InputError, certify, export, make_navigation, train
 from saferl_dual.storage import checkpoint
 from saferl_dual.storage.metrics import MetricsWriter
+from saferl_dual.workflows.evaluate import prepare_evaluation
 from tests.navigation.worlds import OFFICE, room, write_map
 from tests.workflows.test_resume import contents, fail_once
 
@@ -60,6 +61,15 @@ def test_a_policy_is_certified_on_another_map_and_under_other_conditions(trained
     ]
     with pytest.raises(InputError, match="scan of 181 beams"):
         certify(run.policy, make_navigation(OFFICE, lidar={"beams": 90}))
+
+
+def test_python_keeps_a_runs_robot_on_a_map_and_takes_a_configs_arrival(tmp_path):
+    run = train("navigation", delta=0.5, steps=1, robot={"radius": 0.25}, certificate=COUNTS, out=tmp_path / "run")
+    for policy, place in ((run.path, OFFICE), (run.policy, "navigation")):
+        assert certify(policy, place, episodes=2).course["robot"]["radius"] == 0.25
+    (config := tmp_path / "robot.toml").write_text('task = "navigation"\narrival = 0.95\nworld = { time_limit = 1 }')
+    for policy, place in ((run.policy, config), (lambda _: np.zeros(2), make_navigation(config))):
+        assert certify(policy, place, 0.5, 2).constraints["arrival"].bound == 0.05
 
 
 def test_standing_still_is_never_met():
@@ -126,6 +136,8 @@ def test_a_resumed_run_is_an_unbroken_one(tmp_path, monkeypatch):
     }
     whole = train(OFFICE, out=tmp_path / "whole", **settings)
     assert list(whole.certificate.constraints) == ["collision", "arrival", "keepout"]
+    assert prepare_evaluation(whole.path, delta=0.001).plan.requirements["keepout"].bound == 0.001
+    assert certify(whole.path, whole.path / "config.toml", 0.001, 2).constraints["keepout"].bound == 0.001
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoint, "_MOST_SHARE", 1)
     fail_once(monkeypatch, MetricsWriter, "write", 3, KeyboardInterrupt())

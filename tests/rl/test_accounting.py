@@ -92,6 +92,14 @@ def test_only_the_undiscounted_probability_moves_the_multiplier(shaping):
     assert model.dual.collision.history.values.tolist() == [1, 1]
 
 
+def test_a_deeper_collision_weighs_more_and_needs_a_clearance():
+    deep = Rewritten(Coin(horizon=2), lambda *step: (*step[:4], {"cost": 1.0, "clearance": -0.5}))
+    settings = {"n_steps": 2, "batch_size": 2, "cost_gamma": 1.0, "cost_shaping": CostShaping(inside=0.5, depth=4)}
+    assert untrained(deep, **settings).learn(2).rollout.cost_returns[1].item() == pytest.approx(0.5 * (1 + 4 * 0.5))
+    with pytest.raises(InputError, match="clearance"):
+        untrained(ones(Coin(horizon=2)), **settings).learn(2)
+
+
 def test_later_collisions_are_free_under_first_hit_so_the_actor_is_not_told_and_mean_cost_is_reported():
     model = untrained(ones(Coin(horizon=4)), n_steps=8, batch_size=8, cost_gamma=1.0, cost_shaping=None).learn(8)
     assert model.rollout.cost_returns.flatten().tolist() == [1, 0, 0, 0] * 2

@@ -28,7 +28,7 @@ def test_a_risk_that_still_falls_is_not_called_unreachable(risks, words):
     diagnostics, window = Diagnostics(episodes=1200), Window()
     for risk in risks:
         window.add(risk, 400, 400)
-    diagnostics._examine_one("collision", Chance(0.05), window, None, 1.0)
+    diagnostics._check_one("collision", Chance(0.05), window, None, 1.0)
     [diagnosis] = diagnostics.current.values()
     assert words in diagnosis
 

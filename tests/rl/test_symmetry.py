@@ -9,7 +9,7 @@ from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.recipes.models import build_model
 from saferl_dual.rl.symmetry import Mirror
-from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.cpu import Simulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
 
 

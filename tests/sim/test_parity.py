@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 from saferl_dual.envs.safety_gym.suite import make_fast, make_shipped
-from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.cpu import Simulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from tests.sim.mirror import body_ids, mirror, reckless
 

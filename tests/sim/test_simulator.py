@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from saferl_dual.sim.cpu import Simulator
+from saferl_dual.sim.safety_gym.cpu import Simulator
 from saferl_dual.sim.safety_gym.sensors import bearing_of
 from saferl_dual.sim.safety_gym.tasks import TASKS
 

@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from saferl_dual import LagrangianPPO, NativeVecEnv, load_policy
+from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify, load_policy, train
 from saferl_dual.envs.engines import resolve
 from saferl_dual.evaluation.agent import agent_of
 from saferl_dual.evaluation.export import to_onnx
@@ -26,6 +26,24 @@ def test_the_graph_acts_as_the_trained_policy_does(run, tmp_path):
     metadata = session.get_modelmeta().custom_metadata_map
     assert (metadata["action_repeat"], metadata["task"]) == ("4", "SafetyPointGoal1-v0")
     assert json.loads(metadata["certificate"]) == json.loads((run / "certificate.json").read_text())
+
+
+def test_the_graph_is_not_certified_as_if_it_sampled(run, tmp_path):
+    export(run, tmp_path / "policy.onnx")
+    with pytest.raises(InputError, match="only the mean action"):
+        certify(tmp_path / "policy.onnx", "SafetyPointGoal1-v0", 0.5, 10, action_mode="sample")
+
+
+def test_compressed_features_are_in_the_graph(tmp_path):
+    settings = {
+        "policy": {"features": {"gyro": "compressed"}},
+        "certificate": {"episodes": 9, "validation_episodes": 5},
+    }
+    run = train("SafetyPointGoal1-v0", delta=0.5, steps=1000, out=tmp_path / "run", **settings)
+    export(run, tmp_path / "policy.onnx")
+    rows = np.random.default_rng(0).normal(0, 30, (9, 60)).astype(np.float32)
+    [actions] = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"observation": rows})
+    assert actions == pytest.approx(run.policy.predict(rows)[0], abs=1e-5)
 
 
 def test_standardising_and_clipping_are_in_the_graph():

@@ -36,6 +36,13 @@ def test_a_log_as_people_save_it(tmp_path, form):
     assert "independent" in result.warnings[0]
 
 
+@pytest.mark.parametrize("columns", [("episode", "level", "cost"), ("level", "cost")])
+def test_a_last_episode_is_not_taken_for_a_summary(columns):
+    whole = {"episode": [1, 2, 3], "level": ["average", "easy", "average"], "cost": [0, 0, 1]}
+    result = certify_log({name: whole[name] for name in columns}, 0.05)
+    assert (result.episodes, result.collisions) == (3, 1)
+
+
 @pytest.mark.parametrize("sequential", [False, True])
 def test_the_further_episodes_are_just_enough(sequential):
     def verdict(more):

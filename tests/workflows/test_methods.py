@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from saferl_dual import NativeVecEnv, load_policy
+from saferl_dual import KeepBestFeasible, LagrangianPPO, NativeVecEnv, load_policy
 from saferl_dual.storage import checkpoint
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from tests.conftest import AUGMENTED
@@ -26,6 +26,14 @@ def test_a_baseline_holds_its_weight(cli, quick_config, tmp_path, flags, weight)
     assert {float(row["multiplier"]) for row in rows} == {weight}
     assert not any(row["validation_return"] for row in rows)
     assert cli("evaluate", tmp_path / "run", "--delta", 0.001, "--episodes", 100)[0] in (3, 4)
+    status, out, _ = cli("evaluate", tmp_path / "run", "--min-return", 1000, "--episodes", 100)
+    assert (status, out.splitlines()[0]) == (3, "Verdict on the return: not_met")
+
+
+def test_the_smallest_delta_can_be_trained_for():
+    model = LagrangianPPO("MlpPolicy", NativeVecEnv("SafetyPointGoal1-v0", 4), delta=1e-5, seed=0, n_epochs=1)
+    model.learn(1, selection := KeepBestFeasible("SafetyPointGoal1-v0", 2))
+    assert selection.best.findings[0].bound < 1e-5
 
 
 def test_the_graph_holds_the_multiplier_that_evaluate_finds(cli, tmp_path):

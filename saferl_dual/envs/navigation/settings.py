@@ -1,12 +1,13 @@
 """The tables [robot], [lidar] and [world] of a config. Units are metres, seconds and radians."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from saferl_dual.errors import InputError
+from saferl_dual.fields import within
 from saferl_dual.sim.navigation.records import MAX_CORNERS, MAX_DELAY, MAX_DISCS
 
 NAVIGATION = "navigation"
@@ -14,10 +15,6 @@ USUAL_ARRIVAL = 0.9
 MAX_BEAMS = 2048
 _USUAL_RADIUS, _FARTHEST = 0.2, 10**7
 _MOST_DECISIONS = 20_000
-
-
-def _within(default: Any, least: float, most: float) -> Any:
-    return field(default=default, metadata={"range": (least, most)})
 
 
 def _check_size(name: str, values: tuple[float, ...], form: str, optional: bool = False) -> None:
@@ -34,16 +31,16 @@ def _check_range(name: str, values: tuple[float, ...]) -> None:
 class Robot:
     """It turns about the origin of its footprint. `delay` and each wheel's `slip` are drawn for each episode."""
 
-    radius: float | None = _within(None, 0.02, 5)
-    footprint: tuple[tuple[float, ...], ...] = _within((), -5, 5)
-    max_speed: float = _within(1.0, 0.01, 10)
-    max_reverse: float = _within(0.2, 0, 10)
-    max_turn: float = _within(2.0, 0.01, 20)
-    max_accel: float = _within(3.0, 0.01, 1000)
-    max_turn_accel: float = _within(8.0, 0.01, 1000)
-    period: float = _within(0.1, 0.005, 1)
-    delay: tuple[float, ...] = _within((0.0, 0.0), 0, 16)
-    slip: tuple[float, ...] = _within((0.0, 0.0), 0, 0.9)
+    radius: float | None = within(None, 0.02, 5)
+    footprint: tuple[tuple[float, ...], ...] = within((), -5, 5)
+    max_speed: float = within(1.0, 0.01, 10)
+    max_reverse: float = within(0.2, 0, 10)
+    max_turn: float = within(2.0, 0.01, 20)
+    max_accel: float = within(3.0, 0.01, 1000)
+    max_turn_accel: float = within(8.0, 0.01, 1000)
+    period: float = within(0.1, 0.005, 1)
+    delay: tuple[float, ...] = within((0.0, 0.0), 0, 16)
+    slip: tuple[float, ...] = within((0.0, 0.0), 0, 0.9)
 
     def __post_init__(self) -> None:
         _check_range("robot.delay", self.delay)
@@ -80,14 +77,14 @@ class Robot:
 class Lidar:
     """`mount` is its x, y and yaw on the robot. `dropout` is the chance that a beam gives no return."""
 
-    beams: int = _within(181, 2, MAX_BEAMS)
-    angle_min: float = _within(-2.35619, -6.2832, 6.2832)
-    angle_max: float = _within(2.35619, -6.2832, 6.2832)
-    range_min: float = _within(0.0, 0, 10)
-    range_max: float = _within(5.0, 0.1, 200)
-    noise: float = _within(0.01, 0, 1)
-    dropout: float = _within(0.0, 0, 0.99)
-    mount: tuple[float, ...] = _within((0.0, 0.0, 0.0), -6.2832, 6.2832)
+    beams: int = within(181, 2, MAX_BEAMS)
+    angle_min: float = within(-2.35619, -6.2832, 6.2832)
+    angle_max: float = within(2.35619, -6.2832, 6.2832)
+    range_min: float = within(0.0, 0, 10)
+    range_max: float = within(5.0, 0.1, 200)
+    noise: float = within(0.01, 0, 1)
+    dropout: float = within(0.0, 0, 0.99)
+    mount: tuple[float, ...] = within((0.0, 0.0, 0.0), -6.2832, 6.2832)
     sees_keepout: bool = False
 
     def __post_init__(self) -> None:
@@ -125,16 +122,16 @@ class World:
 
     maps: tuple[str, ...] = ()
     keepout: tuple[str, ...] = ()
-    goal_distance: tuple[float, ...] = _within((2.0, 8.0), 0, 1000)
-    start: tuple[float, ...] = _within((), -_FARTHEST, _FARTHEST)
-    goal: tuple[float, ...] = _within((), -_FARTHEST, _FARTHEST)
-    goal_tolerance: float = _within(0.3, 0.01, 100)
-    time_limit: float = _within(30.0, 0.1, 10_000)
-    margin: float = _within(0.05, 0.005, 2)
-    clutter: int = _within(0, 0, MAX_DISCS)
-    clutter_radius: tuple[float, ...] = _within((0.1, 0.3), 0.01, 5)
-    people: int = _within(0, 0, MAX_DISCS)
-    people_speed: tuple[float, ...] = _within((0.5, 1.3), 0.01, 5)
+    goal_distance: tuple[float, ...] = within((2.0, 8.0), 0, 1000)
+    start: tuple[float, ...] = within((), -_FARTHEST, _FARTHEST)
+    goal: tuple[float, ...] = within((), -_FARTHEST, _FARTHEST)
+    goal_tolerance: float = within(0.3, 0.01, 100)
+    time_limit: float = within(30.0, 0.1, 10_000)
+    margin: float = within(0.05, 0.005, 2)
+    clutter: int = within(0, 0, MAX_DISCS)
+    clutter_radius: tuple[float, ...] = within((0.1, 0.3), 0.01, 5)
+    people: int = within(0, 0, MAX_DISCS)
+    people_speed: tuple[float, ...] = within((0.5, 1.3), 0.01, 5)
 
     def __post_init__(self) -> None:
         for name in ("goal_distance", "clutter_radius", "people_speed"):

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import combinations
-from typing import Any
 
 from saferl_dual.envs.safety_gym.parts import arena_of
 from saferl_dual.errors import InputError, check_choice
-from saferl_dual.sim.cpu import placement_rate
+from saferl_dual.fields import within
 from saferl_dual.sim.safety_gym.bodies import Objects
+from saferl_dual.sim.safety_gym.cpu import placement_rate
 from saferl_dual.sim.safety_gym.records import MAX_BODIES
 from saferl_dual.sim.safety_gym.tasks import Aim, Task
 
@@ -19,25 +19,21 @@ _LEAST_PLACEMENT_RATE = 0.005
 _SINGLE = ("goal", "push_box")
 
 
-def _optional(least: float, most: float, default: Any = None) -> Any:
-    return field(default=default, metadata={"range": (least, most)})
-
-
 @dataclass(frozen=True)
 class Group:
     """Changes to one kind of object. The first of them stand at `places`, and the rest at random."""
 
-    count: int | None = _optional(0, MAX_BODIES - 1)
-    size: float | None = _optional(0.05, 2)
-    places: tuple[tuple[float, ...], ...] = _optional(-_FARTHEST, _FARTHEST, ())
+    count: int | None = within(None, 0, MAX_BODIES - 1)
+    size: float | None = within(None, 0.05, 2)
+    places: tuple[tuple[float, ...], ...] = within((), -_FARTHEST, _FARTHEST)
 
 
 @dataclass(frozen=True)
 class Course:
     """The arena runs from −extent to extent, and `robot` is where the robot starts."""
 
-    extent: float | None = _optional(0.1, _FARTHEST)
-    robot: tuple[float, ...] = _optional(-_FARTHEST, _FARTHEST, ())
+    extent: float | None = within(None, 0.1, _FARTHEST)
+    robot: tuple[float, ...] = within((), -_FARTHEST, _FARTHEST)
     objects: dict[str, Group] = field(default_factory=dict)
 
     def __hash__(self) -> int:

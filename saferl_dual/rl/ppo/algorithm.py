@@ -59,9 +59,9 @@ _SPREAD_MEMORY = 0.9
 _ENTROPY_BONUS, _FADING_SHARE = 0.01, 0.4
 
 
-def usual_rollout(copies: int) -> tuple[int, int]:
+def usual_rollout(copies: int, steps: int | None = None) -> tuple[int, int]:
     """`n_steps` and `batch_size` for this many environments."""
-    steps = max(32, 2048 // copies)
+    steps = steps or max(32, 2048 // copies)
     return steps, max(256, steps * copies // 8)
 
 
@@ -174,7 +174,7 @@ class LagrangianPPO(PPO):
             envs,  # type: ignore[arg-type]
             learning_rate=learning_rate,
             n_steps=n_steps,
-            batch_size=batch_size or max(256, n_steps * count // 8),
+            batch_size=batch_size or usual_rollout(count, n_steps)[1],
             n_epochs=n_epochs,
             gae_lambda=gae_lambda,
             gamma=gamma,
@@ -263,7 +263,14 @@ class LagrangianPPO(PPO):
         if not len(self.rollout.rows):
             return
         remaining = self._current_progress_remaining
-        settings = UpdateSettings(*(getattr(self, name) for name in UpdateSettings._fields[:-1]))._replace(
+        settings = UpdateSettings(
+            batch_size=self.batch_size,
+            n_epochs=self.n_epochs,
+            widens_clip=self.widens_clip,
+            normalize_advantage=self.normalize_advantage,
+            vf_coef=self.vf_coef,
+            target_kl=self.target_kl,
+            bfloat16=self.bfloat16,
             # Numbered states share nothing that would bring back an action once it is ruled out in one of them.
             has_log_barrier=self.fades_entropy and isinstance(self.observation_space, gym.spaces.Discrete),
             clip_range=FloatSchedule(self.clip_range)(remaining),
@@ -404,7 +411,7 @@ class LagrangianPPO(PPO):
         self.controller.log(self.logger)
         counts_goals = not self.rollout.goals.isnan().all()
         progress = self.num_timesteps / self._total_timesteps
-        for message in self.diagnostics.examine(self.controller, progress, counts_goals, self._acting_share):
+        for message in self.diagnostics.check(self.controller, progress, counts_goals, self._acting_share):
             warnings.warn(message, TrainingWarning, stacklevel=1)
 
     @torch.no_grad()

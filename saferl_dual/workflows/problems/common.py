@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from saferl_dual.errors import MAX_SEED, InputError
-from saferl_dual.recipes.schema import within
+from saferl_dual.fields import within
 from saferl_dual.stats.verdicts import Verdict, worst
 from saferl_dual.storage.tables.cells import Column
 from saferl_dual.storage.tables.features import choose_classes, labels_of

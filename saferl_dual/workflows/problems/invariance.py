@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from saferl_dual.dual import Metropolis
 from saferl_dual.errors import InputError
-from saferl_dual.recipes.schema import among, within
+from saferl_dual.fields import among, within
 from saferl_dual.supervised.invariance import train_invariant
 from saferl_dual.supervised.worst_case import mistakes
 from saferl_dual.viz.figures import figure

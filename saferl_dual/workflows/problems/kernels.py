@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saferl_dual.recipes.schema import within
+from saferl_dual.fields import within
 from saferl_dual.supervised.kernels.machine import KernelMachine, soft_path
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.viz.figures import GREY, RED, figure, logarithmic

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from sklearn.datasets import make_moons
 
-from saferl_dual.recipes.schema import within
+from saferl_dual.fields import within
 from saferl_dual.supervised.manifold.fit import fit_smooth
 from saferl_dual.viz.figures import GREY, figure
 from saferl_dual.workflows.problems.common import Common, Outcome, Progress, read_points

@@ -11,7 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 from torch import Tensor
 
 from saferl_dual.errors import InputError
-from saferl_dual.recipes.schema import among, within
+from saferl_dual.fields import among, within
 from saferl_dual.supervised.pde.sines import Domain, SineNetwork
 from saferl_dual.supervised.pde.solver import FORMS, RULE, Condition, Residual, gradient, solve_pde, worst_residual
 from saferl_dual.viz.figures import figure

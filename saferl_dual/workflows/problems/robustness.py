@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from saferl_dual.dual import PGD
 from saferl_dual.errors import InputError
-from saferl_dual.recipes.schema import among, within
+from saferl_dual.fields import among, within
 from saferl_dual.supervised.robustness import MEASURES, UNLIMITED, attack, train_robust
 from saferl_dual.supervised.worst_case import mistakes
 from saferl_dual.viz.figures import figure

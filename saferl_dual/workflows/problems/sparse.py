@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saferl_dual.recipes.schema import within
+from saferl_dual.fields import within
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.sparse import SparseFunctionalClassifier
 from saferl_dual.viz.figures import BLUE, GREEN, ORANGE, figure

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from saferl_dual.errors import InputError
-from saferl_dual.recipes.schema import within
+from saferl_dual.fields import within
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.wireless import allocate_power, check_gains, constant_powers, rates_of, rayleigh
 from saferl_dual.viz.figures import GREY, RED, figure

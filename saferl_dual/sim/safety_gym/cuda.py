@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from saferl_dual.sim.cpu import check_actions, state_of
 from saferl_dual.sim.gpu import as_records, cuda, field_of, launch, to_host
 from saferl_dual.sim.jit import cached_kernels
+from saferl_dual.sim.safety_gym.cpu import check_actions, state_of
 from saferl_dual.sim.safety_gym.records import OUTCOME, TASK, WORLD, lasting_fields, pack
 from saferl_dual.sim.safety_gym.tasks import Task
 from saferl_dual.sim.safety_gym.world import start, step
