@@ -63,7 +63,8 @@ def members(name, kind):
                 yield from arguments(f"{name}.{key}", getattr(kind, key))
             elif isinstance(value, property | cached_property) and not key.startswith("_"):
                 yield f"{name}.{key}"
-    yield from (f"{name}.{each.name}" for each in (fields(kind) if is_dataclass(kind) else ()))
+    own = fields(kind) if is_dataclass(kind) else ()
+    yield from (f"{name}.{each.name}" for each in own if not each.name.startswith("_"))
     yield from (f"{name}.{each}" for each in getattr(kind, "_fields", ()))
 
 

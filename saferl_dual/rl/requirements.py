@@ -270,7 +270,7 @@ class MeanCost(Requirement):
         return totals.mean()
 
     def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
-        return (shaping.deepened(steps.cost, steps.clearance) if shaping else steps.cost) / self.unit
+        return (shaping._deepened(steps.cost, steps.clearance) if shaping else steps.cost) / self.unit
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         return self._judged(

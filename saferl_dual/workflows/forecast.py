@@ -28,7 +28,7 @@ def forecast_seconds(config: Config, engine: Engine, envs: VecEnv, steps_done: i
     on_mujoco = _MUJOCO_STEP_SECONDS / usable_cores() if engine.is_fast else own
     training = (_NATIVE_SHARE if engine.is_fast else _MUJOCO_SHARE) * own * (config.steps - steps_done)
     finishing = _MUJOCO_SHARE * on_mujoco * config.finishing_steps
-    validated = VALIDATIONS * (settings.validation_episodes or 0)
+    validated: float = VALIDATIONS * (settings.validation_episodes or 0)
     validated *= _VALIDATION_SHARE if settings.sequential_validation or engine.is_fast else 1
     certified = (settings.episodes or 0) * (_SEQUENTIAL_SHARE if settings.sequential else 1)
     episodes = validated * own + certified * (own if settings.engine == engine.name else on_mujoco)

@@ -117,7 +117,7 @@ def test_a_held_out_verdict():
     )
     assert solution.judge({"mean": group(3, [0, 2], 500)}).verdict == "not_met"
     assert solution.judge({"share": group(3, [0, 1], 5)}).verdict == "undecided"
-    twice = tuple(part[[error(solution.model, *fresh).argmin()] * 2] for part in fresh)
+    twice = tuple(part[error(solution.model, *fresh).argmin().repeat(2)] for part in fresh)
     assert solution.judge({"mean": twice}).verdict == "undecided"
 
 
