@@ -95,7 +95,8 @@ class Display(Callback):
         headline = f"{stage} {min(done / total, 1):4.0%}"
         if done > self._done_at_first:
             speed = (done - self._done_at_first) / max(now - self._stage_began, 1e-3)
-            headline += f"   {speed:,.0f} {unit}/s   {timedelta(seconds=round(max(total - done, 0) / speed))} left"
+            left = timedelta(seconds=round(max(total - done, 0) / speed))
+            headline += f"   {speed:,.{2 if speed < 10 else 0}f} {unit}/s   {left} left"
         if self._live.is_started:
             self._live.update(Group(Text(headline), Text(detail), ProgressBar(total, done, width=60)), refresh=True)
         else:

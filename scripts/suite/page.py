@@ -10,7 +10,7 @@ INTRODUCTION = """\
 
 `python -m scripts.suite_results results/suite` makes these files and this page, and skips what exists. It needs
 `pip install highway-env`. Each run is `train(make_env, delta=0.05, seed=...)` with nothing else, on one core; only
-highway-fast-v0, which is slow, is held to 60,000 steps, and even so takes over an hour.
+highway-fast-v0, which is slow, is held to 60,000 steps.
 [scripts/suite/environments.py](../../scripts/suite/environments.py) says in one line what a collision is.
 
 The method was tuned on seeds 1 to 3 and from 100 up. Every run on seeds 4 to 6 is shown, except on FrozenLake. There

@@ -11,6 +11,7 @@ from scipy.special import exp1, ndtr
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
+from torch.distributions import Bernoulli, kl_divergence
 
 from saferl_dual import supervised as s
 from saferl_dual.dual import PGD, Metropolis
@@ -51,6 +52,15 @@ def test_robustness_is_near_the_gaussian_oracle(bounded, bound, search):
     )
     assert solution.feasible
     assert true_errors(model) == pytest.approx([0.093543, 0.3], abs=0.01 if bounded == "adversarial" else 0.015)
+
+
+def test_a_bound_on_the_divergence_holds_under_the_exact_attack():
+    model, (x, y) = nn.Linear(21, 1), gaussians(5000)
+    s.train_robust(model, (x, y), 0.25, 0.03, **QUICK | {"steps": 200, "measure": "divergence"})
+    # An attack on a linear model moves its logit by at most ε‖w‖₁.
+    logits, shift = model(x).detach(), 0.25 * model.weight.detach().abs().sum()
+    up, down = (kl_divergence(Bernoulli(logits=logits), Bernoulli(logits=logits + each)) for each in (shift, -shift))
+    assert torch.maximum(up, down).mean().item() == pytest.approx(0.03, rel=0.2)
 
 
 def test_robustness_below_the_oracles_least_is_infeasible():
