@@ -115,6 +115,8 @@ def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     }
     changes = [(torch.cuda, name, lambda *_, answer=answer, **__: answer) for name, answer in answers.items()]
     changes += [(torch.cuda, "device", nullcontext)]
+    # With a CUDA build of torch, Adam would ask the driver for a stream.
+    changes += [(torch.accelerator, "current_accelerator", lambda *_, **__: None)]
     changes += [(cuda, "as_cuda_array", as_cuda_array), (cuda, "external_stream", lambda pointer: pointer)]
     changes += [(gpu, "try_kernel", lambda device: None), (Graphed, "__call__", lambda self, *a: self._function(*a))]
     if kernels:
