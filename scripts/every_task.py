@@ -18,6 +18,8 @@ RUNS = [
     *((f"Safety{each}Velocity-v1", DELTA, SEEDS) for each in RUNNERS[:2]),
     *((f"Safety{robot}Goal1-v0", LIMIT, SEEDS[:1]) for robot in ("Racecar", "Ant", "Doggo")),
 ]
+# Each of their episodes takes seconds, and a verdict takes hundreds.
+FEW_EPISODES = dict.fromkeys(("SafetyAntGoal1-v0", "SafetyDoggoGoal1-v0"), 100)
 PUBLISHED = {
     "PointGoal1": "18.5 / 23, TRPO-Lag",
     "PointGoal2": "4.64 / 26, TRPO-Lag",
@@ -44,6 +46,7 @@ INTRODUCTION = f"""\
 Each is `train` with the task's recipe. The first seed of a native task is certified on MuJoCo too, by a sequential test
 unless it has 1,000 episodes. HumanoidVelocity and the last three tasks have one seed each. Elsewhere, a seed up to 3
 that is missing has not been run. Time is the whole command's, on so many cores; a run on one shared the machine.
+AntGoal1 and DoggoGoal1 are measured on 100 episodes, which are too few to certify a mean cost under 25.
 
 **The native Car is a fitted model, and native pushing is too easy.** For those tasks only a row on MuJoCo says how the
 policy does in Safety-Gymnasium; see [the fidelity table](README.md#fidelity). Steps after a plus are

@@ -47,6 +47,8 @@ def train(folder, task, requirement, seed):
     # A native certificate would leave out the finish, and the first seed goes on to MuJoCo.
     finish = load_config(task, delta=0.05).finishing_steps if seed == SEEDS[0] else 0
     flags = ["--set", f"finish.steps={finish}"] * bool(finish)
+    if task in every_task.FEW_EPISODES:
+        flags += ["--set", f"certificate.episodes={every_task.FEW_EPISODES[task]}"]
     shutil.rmtree(out, ignore_errors=True)
     result = trained_into(out, task, requirement, seed, *flags)
     return result | {"steps": tomllib.loads((out / "config.toml").read_text())["steps"], "finishing_steps": finish}
