@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ FILES = ["certificate.json", "config.toml", "metrics.csv", "run.json", "weights.
 def test_what_a_run_holds(run):
     assert sorted(path.name for path in run.iterdir()) == FILES
     manifest = json.loads((run / "run.json").read_text())
-    assert (manifest["format"], manifest["seed"], manifest["versions"]["torch"]) == (1, 0, torch.__version__)
+    assert (manifest["format"], manifest["seed"], manifest["versions"]["torch"]) == (1, 0, version("torch"))
     rows = list(csv.DictReader((run / "metrics.csv").read_text().splitlines()))
     assert int(rows[-1]["steps"]) >= 200_000
     assert rows[-1]["validation_risk"]

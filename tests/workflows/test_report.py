@@ -57,10 +57,10 @@ def test_the_page_of_a_run(cli, visit, tmp_path):
 
 
 def test_the_page_of_a_frontier(cli, visit, tmp_path):
-    assert cli("report", ROOT / "results/frontier", "--out", tmp_path / "page.html")[0] == 0
+    assert cli("report", ROOT / "tests/fixtures/format1/frontier", "--out", tmp_path / "page.html")[0] == 0
     page = visit(tmp_path / "page.html")
-    assert "of 9 runs met their requirements" in page.inner_text("#verdict")
-    assert page.locator("table").first.locator("tr").count() == 13
+    assert "of 1 runs met their requirements" in page.inner_text("#verdict")
+    assert page.locator("table").first.locator("tr").count() == 2
 
 
 def test_a_critic_of_probabilities_is_shown_to_be_calibrated(cli, visit, tmp_path):
