@@ -246,8 +246,8 @@ def write_readme(folder):
     text = f"""# Results
 
 `python -m scripts.make_results results` makes these files and this page, and skips what exists. All runs have default
-settings unless stated. Settings were tuned on seeds from 100 up, and every run on seeds 1 to 5 is shown. Bounds are
-one-sided at 95%, for mean actions. `runs/` keeps the policies that the docs use.
+settings unless stated. Settings were tuned on seeds from 100 up, and every run on seeds 1 to 5 is shown, except as
+[every_task.md](every_task.md) says. Bounds are one-sided at 95%, for mean actions. `runs/` keeps the policies that the docs use.
 A seed repeats only on one machine with the same number of threads, so two tables may differ on it. Runs on one core
 shared the machine with other work.
 
