@@ -1,6 +1,7 @@
 site_name: saferl_dual
 use_directory_urls: false
 hooks: [scripts/manual.py]
+extra_css: [docs/manual.css]
 validation:
   omitted_files: warn
   unrecognized_links: warn

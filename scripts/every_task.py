@@ -48,8 +48,8 @@ unless it has 1,000 episodes. HumanoidVelocity and the last three tasks have one
 that is missing has not been run. Time is the whole command's, on so many cores; a run on one shared the machine.
 AntGoal1 and DoggoGoal1 are measured on 100 episodes, which are too few to certify a mean cost under 25.
 
-Four recipes were changed in answer to a run on seed 1, so for them that seed is no longer untouched by tuning: Circle
-(CarCircle2 was `not_met`), HalfCheetah (2,919 in half the steps), Walker2d (2,911 in 3,000,000) and the legged robots'
+Three recipes were changed in answer to a run on seed 1, so for them that seed is no longer untouched by tuning: Circle
+(CarCircle2 was `not_met`), HalfCheetah (2,919 in half the steps) and the legged robots'
 λ (AntGoal1 returned 1, and then 46 at a cost of 44; DoggoGoal1 stayed near a cost of 60).
 
 **The native Car is a fitted model, and native pushing is too easy.** For those tasks only a row on MuJoCo says how the

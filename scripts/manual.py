@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 INCLUDED = (
     "README.md",
     "docs/**/*.md",
+    "docs/manual.css",
     "results/**/*.md",
     "results/**/*.png",
     "results/**/*.gif",
