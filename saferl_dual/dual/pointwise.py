@@ -29,7 +29,9 @@ class Pointwise(Constraint):
         """`index` has the numbers of the batch's rows. Without it, the batch is all of them."""
         index = self._checked(value, index)
         if self.training:
-            self.record(value if exact is None else exact, index)
+            # Traced, the growing list would have every call compiled anew.
+            record = torch.compiler.disable(self.record) if torch.compiler.is_compiling() else self.record
+            record(value if exact is None else exact, index)
         return self._penalties(self.multiplier[index], self._bound_of(index), value, exact).mean()
 
     def record(self, value: Tensor, index: Tensor | None = None) -> None:  # type: ignore[override]

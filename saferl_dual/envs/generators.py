@@ -5,11 +5,14 @@ import pickle
 import random
 import sys
 from hashlib import sha256
+from types import ModuleType
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 _GLOBALS = {"numpy.random": np.random, "random": random}
+_DEPTH = 2
 
 
 class GeneratorState(NamedTuple):
@@ -29,10 +32,20 @@ def generators_of(env: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     while env is not None:
         kind = type(env)
-        for owner in (sys.modules.get(kind.__module__), kind, env):
-            held = getattr(owner, "__dict__", {}).items()
-            found |= {f"{kind.__name__}.{name}": each for name, each in held if _is_generator(each)}
+        for owner, depth in ((sys.modules.get(kind.__module__), 0), (kind, 0), (env, _DEPTH)):
+            found |= _generators_in(owner, kind.__name__, depth)
         env = vars(env).get("env")
+    return found
+
+
+def _generators_in(owner: Any, prefix: str, depth: int) -> dict[str, Any]:
+    """With those of the objects that it holds, such as its simulator."""
+    found = {}
+    for name, each in (vars(owner) if type(owner).__dictoffset__ else {}).items():
+        if _is_generator(each):
+            found[f"{prefix}.{name}"] = each
+        elif depth and name != "env" and not issubclass(type(each), ModuleType | type | gym.Space):
+            found |= _generators_in(each, f"{prefix}.{name}", depth - 1)
     return found
 
 

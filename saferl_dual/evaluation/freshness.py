@@ -71,8 +71,10 @@ def randomness_of(looks: Sequence[set[GeneratorState]]) -> Randomness:
     earlier = {state.digest for state in looks[-2]}
     drawn = {state.name for state in looks[-1] if not state.is_unused and state.digest not in earlier}
     alike = Counter((state.name, state.digest) for state in looks[0])
+    # Gymnasium's own may be drawn from in a reset alone, and then looks the same at every look.
+    used = drawn | {state.name for state in looks[0] if state.name.endswith("np_random") and not state.is_unused}
     return Randomness(
-        bool(drawn), min((name for (name, _), count in alike.items() if count > 1 and name in drawn), default=None)
+        bool(drawn), min((name for (name, _), count in alike.items() if count > 1 and name in used), default=None)
     )
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -107,6 +108,15 @@ class _Exploration:
         distribution.exploration_mat = distribution.exploration_matrices[0]
 
 
+def _explorations_in(model: Any, depth: int = 2) -> list[_Exploration]:
+    """Of a model, or of those that it holds, as a shield does."""
+    if isinstance(model, BaseAlgorithm | BasePolicy | Agent):
+        return [own] if (own := _Exploration(model)).is_used else []
+    held = getattr(model, "__dict__", {}) if depth and not isinstance(model, ModuleType | type) else {}
+    parts = [*held.values(), *(model.children() if isinstance(model, nn.Module) else ())]
+    return [each for part in parts for each in _explorations_in(part, max(depth - 1, 0))]
+
+
 def _steps_of(train_freq: Any) -> int:
     return train_freq.frequency if train_freq.unit.value == "step" else 0
 
@@ -142,7 +152,7 @@ class PredictPolicy(Policy):
     """Anything with SB3's `predict`, which is given those of SB3's and sb3-contrib's arguments that it takes."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self._exploration = model, _Exploration(model)
+        self.model, self._explorations = model, _explorations_in(model)
         # A `predict` with **kwargs hands them on to the one that it overrides.
         predicts = [model.predict, *(vars(kind)["predict"] for kind in type(model).__mro__ if "predict" in vars(kind))]
         takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters_of(model.predict).values())
@@ -181,8 +191,8 @@ class PredictPolicy(Policy):
         self._envs, self._sample = envs, sample
 
     def act(self, observation: Observation, state: Any, starts: Tensor) -> tuple[Any, Any]:
-        if self._sample and self._exploration.is_used:
-            self._exploration.renew(starts)
+        for exploration in self._explorations if self._sample else ():
+            exploration.renew(starts)
         offered = {"state": state, "episode_start": to_numpy(starts), "deterministic": not self._sample}
         if "action_masks" in self._takes:
             masks = np.array(self._envs.env_method("action_masks"))

@@ -1,7 +1,6 @@
 """Selecting a checkpoint. SB3's EvalCallback keeps the best return whatever the risk."""
 
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from saferl_dual.envs.engines import EnvSource, resolve
@@ -13,7 +12,7 @@ from saferl_dual.evaluation.table import Stopping
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirement_sets import can_stop_early, rarest
-from saferl_dual.rl.requirements import CLEARLY, SMALLEST_DELTA, Chance
+from saferl_dual.rl.requirements import CLEARLY
 from saferl_dual.stats.verdicts import TestResult, joint_verdict
 
 # Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
@@ -139,12 +138,9 @@ class KeepBestFeasible(RolloutCallback):
         self.candidates.append((first, deepcopy(self.model.networks.state_dict())))
 
     def _stopping(self) -> Stopping | None:
-        aims = {
-            name: replace(each, bound=max(each.target or 0.0, SMALLEST_DELTA * isinstance(each, Chance)), target=None)
-            for name, each in self.model.requirements.items()
-        }
-        may_stop = self._sequential or (self._engine.is_fast and can_stop_early(aims))
-        return Stopping(aims, CLEARLY) if may_stop else None
+        requirements = self.model.requirements
+        may_stop = self._sequential or (self._engine.is_fast and can_stop_early(requirements))
+        return Stopping(requirements, CLEARLY, at_targets=True) if may_stop else None
 
     def _validate(self, timesteps: int, episodes: int, stop: Stopping | None = None) -> Validation:
         requirements, seed = self.model.requirements, self.model.seed or 0

@@ -74,10 +74,17 @@ class Episodes:
 
 
 class Stopping:
-    """Stops at the first episode after which every requirement is met, or one is not, however the episodes arrive."""
+    """Stops at the first episode after which every requirement is met, or one is not, however the episodes arrive.
+
+    `at_targets` tests what training aims at, in place of the bounds.
+    """
 
     def __init__(
-        self, requirements: Mapping[str, Requirement], confidence: float, min_return: float | None = None
+        self,
+        requirements: Mapping[str, Requirement],
+        confidence: float,
+        min_return: float | None = None,
+        at_targets: bool = False,
     ) -> None:
         self.confidence, self.min_return = confidence, min_return
         self.requirements, self.tests, self._seen = requirements, {}, 0
@@ -87,7 +94,8 @@ class Stopping:
                     f"A sequential test is for chances, and for means with a cost_range, and {name} is neither. State "
                     "the range of a mean, or test on a fixed number of episodes."
                 )
-            self.tests[name] = SequentialTest(float(each.bound), each.limits, confidence)
+            bound = (each.target or 0.0) if at_targets else each.bound
+            self.tests[name] = SequentialTest(float(bound), each.limits, confidence)
 
     def after(self, table: Episodes) -> int | None:
         first, self._seen = self._seen, len(table)

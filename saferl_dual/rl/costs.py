@@ -35,14 +35,15 @@ class CostShaping:
 
     def __call__(self, cost: Tensor, was_hit: Tensor, clearance: Tensor) -> Tensor:
         """`was_hit` is for the episode's previous decision. A signal that reports no clearance has no `near` part."""
-        shaped = torch.where(was_hit, self.inside, self.entry) * self._deepened(cost > 0, clearance)
+        shaped = torch.where(was_hit, self.inside, self.entry) * deepened(cost > 0, clearance, self.depth)
         if self.near:
             shaped += self.near * (1 - clearance / self.margin).clamp(0, 1).nan_to_num()
         return shaped
 
-    def _deepened(self, cost: Tensor, clearance: Tensor) -> Tensor:
-        """Far beyond a limit, a cost of 1 a step does not tell which way leads back."""
-        return cost * (1 - self.depth * clearance.clamp(max=0).nan_to_num()) if self.depth else cost
+
+def deepened(cost: Tensor, clearance: Tensor, depth: float) -> Tensor:
+    """Far beyond a limit, a cost of 1 a step does not tell which way leads back."""
+    return cost * (1 - depth * clearance.clamp(max=0).nan_to_num()) if depth else cost
 
 
 class CostCritic(nn.Module):

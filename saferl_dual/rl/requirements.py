@@ -11,7 +11,7 @@ from torch import Tensor
 
 from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.errors import InputError, check_amount, check_probability
-from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.costs import CostShaping, deepened
 from saferl_dual.stats.binomial import certifiable_probability, judge_probability
 from saferl_dual.stats.means import FEWEST_FOR_NORMALITY, judge_cvar, judge_mean
 from saferl_dual.stats.verdicts import TestResult
@@ -270,7 +270,7 @@ class MeanCost(Requirement):
         return totals.mean()
 
     def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
-        return (shaping._deepened(steps.cost, steps.clearance) if shaping else steps.cost) / self.unit
+        return deepened(steps.cost, steps.clearance, shaping.depth if shaping else 0) / self.unit
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         return self._judged(
@@ -349,6 +349,9 @@ class CVaR(MeanCost):
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         result = judge_cvar(self.values(totals), self.tail, float(self.bound), confidence, self.cost_range)
+        if result.approximate and len(totals) < self.fewest_episodes:
+            # The tail is too thin to show its own spread, but it is never below the mean.
+            result = replace(result, lower=super().judge(totals, confidence).lower)
         return self._judged(result, len(totals))
 
     @property

@@ -18,6 +18,7 @@ from saferl_dual.evaluation.certificate import Certificate, Certification, check
 from saferl_dual.evaluation.comparison import Comparison, comparison_of
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_episodes
 from saferl_dual.evaluation.policies import Policy
+from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.loading import describes_navigation, engine_of
 from saferl_dual.rl.requirement_sets import completed, rarest, with_delta, with_navigation
 from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Requirement
@@ -70,10 +71,13 @@ def certify(
     :param on_progress: called with the episodes finished and their total.
     """
     policy = open_policy(model)
-    resolved = _engine_for(policy, make_env, engine, processes=processes)
+    own = run_on(policy.config, make_env)
+    resolved = _engine_for(own, make_env, engine, processes=processes)
     _check_task(policy, make_env, resolved, transfer)
-    own = run_on(policy.config, make_env) if requirements is None else None
-    chosen = own.requirements_at(delta) if own else requirements_for(policy, requirements, delta)
+    if own and requirements is None:
+        chosen: Mapping[str, Requirement] = own.requirements_at(delta)
+    else:
+        chosen = requirements_for(policy, requirements, delta)
     plan = plan_certification(policy, resolved, chosen, episodes, seed, confidence, sequential, action_mode, min_return)
     return certify_and_save(replace(plan, baselines=baselines), csv, on_progress)
 
@@ -99,7 +103,7 @@ def compare(
     :param requirements: whose risks are compared; by default those of a or of b, or else the chance of any cost.
     """
     policies = open_policy(a), open_policy(b)
-    resolved = _engine_for(policies[0] if policies[0].config else policies[1], env, engine)
+    resolved = _engine_for(run_on(policies[0].config or policies[1].config, env), env, engine)
     chosen = completed(requirements) if requirements else policies[0].requirements or policies[1].requirements
     chosen = _with_the_tasks_own(chosen or with_delta({}, USUAL_DELTA), resolved)
     check_confidence(confidence)
@@ -116,9 +120,9 @@ def compare(
     return comparison
 
 
-def _engine_for(policy: Policy, source: EnvSource, name: str | None, **options: Any) -> Engine:
-    if describes_navigation(source) and (config := run_on(policy.config, source)):
-        return engine_of(config).on(name)
+def _engine_for(own: Config | None, source: EnvSource, name: str | None, **options: Any) -> Engine:
+    if own and describes_navigation(source):
+        return engine_of(own).on(name)
     return open_engine(source, name, **options)
 
 

@@ -24,6 +24,7 @@ from saferl_dual.storage.tables.features import (
 from saferl_dual.storage.tables.reading import Table, read_table
 from saferl_dual.supervised.fairness.classifier import FairClassifier
 from saferl_dual.supervised.fairness.groups import Audit
+from saferl_dual.workflows.overlap import overlap
 from saferl_dual.workflows.predict import Scorer
 
 RESULT = "result.json"
@@ -108,19 +109,6 @@ def _prepare(request: Request, on_note: Note) -> tuple[int, _Rows, _Rows, Scorer
     return len(labelled), every[learned], test[tested], Scorer(features, list(classes.values()), [], 0.0)
 
 
-def _check_new(train: _Rows, test: _Rows, request: Request) -> None:
-    """New rows repeat a training row about as often as the training rows repeat each other."""
-    weights = np.random.default_rng(0).random(train.X.shape[1])
-    learned, tested = (np.sort(rows.X @ weights + rows.y) for rows in (train, test))
-    counts = np.unique(learned, return_counts=True)[1]
-    by_chance = counts[counts > 1].sum() / len(learned) + 2 * (1 / len(learned) + 1 / len(tested)) ** 0.5
-    if (seen := np.isin(tested, learned).mean()) > by_chance or np.array_equal(learned, tested):
-        raise InputError(
-            f"{seen:.0%} of the rows of {request.test} are training rows too, and a verdict needs new ones. Give other "
-            "rows, or leave --test out to hold some back."
-        )
-
-
 def _summary(audit: Audit) -> dict[str, Any]:
     groups = [asdict(each) | {"verdict": each.gap.verdict} for each in audit.rates]
     return {"accuracy": audit.accuracy, "gap": audit.gap, "groups": groups}
@@ -130,8 +118,11 @@ def fair(request: Request, on_note: Note) -> dict[str, Any]:
     if request.out:
         check_unused(request.out)
     count, train, test, scorer = _prepare(request, on_note)
-    if request.test:
-        _check_new(train, test, request)
+    if request.test and (sign := overlap(train.X, train.y, test.X, test.y)):
+        raise InputError(
+            f"The rows of {request.test} are training rows too: {sign}. A verdict needs new ones. Give other rows, or "
+            "leave --test out to hold some back."
+        )
     options = {key: getattr(request, key) for key in ("bound", "criterion", "intersect", "hidden", "tighten")}
     options |= {"audit_rows": len(test.y), "confidence": request.confidence}
     cautions: list[str] = []

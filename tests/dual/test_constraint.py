@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from saferl_dual.dual import PI, Ascent, Constraint, Dual, Multiplicative
+from saferl_dual.dual import PI, Ascent, Constraint, Dual, Multiplicative, Pointwise
 
 
 def test_the_surrogate_gives_gradients_and_the_exact_value_moves_the_multiplier():
@@ -106,6 +106,17 @@ def test_the_multiplier_keeps_its_precision_in_a_module_that_is_cast(dtype):
         dual.limit(torch.tensor(1.25, dtype=dtype))
         dual.step()
     assert dual.multipliers.item() == pytest.approx(500 * 0.01 * 0.249, rel=1e-4)
+
+
+def test_a_pointwise_constraint_is_not_compiled_again_at_each_step():
+    graphs, counts, each = [], [], Pointwise(0.0, 8, Ascent(1.0))
+    compiled = torch.compile(each, backend=lambda graph, _: graphs.append(graph) or graph)
+    for _ in range(4):
+        for rows in torch.arange(8).split(4):
+            compiled(torch.ones(4), rows.clone())
+        each.step()
+        counts.append(len(graphs))
+    assert (counts, each.multiplier.tolist()) == ([counts[0]] * 4, [4] * 8)
 
 
 def test_accumulating_under_torch_compile_compiles_once():

@@ -29,6 +29,7 @@ FORMS = {
         f"arrays, {mode.value}": partial(SyncVectorEnv, [one] * 8, False, autoreset_mode=mode) for mode in AutoresetMode
     },
     "wrapped": lambda: vector.NormalizeObservation(vector.RecordEpisodeStatistics(SyncVectorEnv([one] * 8))),
+    "listed infos": lambda: vector.DictInfoToList(SyncVectorEnv([one] * 8)),
     "no shared memory": partial(AsyncVectorEnv, [one] * 2, shared_memory=False),
     "sb3": lambda: VecFrameStack(VecNormalize(VecMonitor(DummyVecEnv([one] * 8))), 2),
     "single": one,

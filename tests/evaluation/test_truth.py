@@ -2,6 +2,7 @@
 
 import random
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -166,6 +167,17 @@ def test_state_dependent_noise_is_drawn_for_each_episode(kind):
     assert certify(model, Sign, 0.05, 400, 0, action_mode="sample").estimate == approx(0.5, abs=0.09)
 
 
+def test_state_dependent_noise_is_drawn_behind_a_shield_too():
+    class Shield:
+        def __init__(self):
+            self.model = PPO("MlpPolicy", Sign(), use_sde=True, seed=0)
+
+        def predict(self, observation, deterministic):
+            return self.model.predict(observation, deterministic=deterministic)[0].clip(-0.9, 0.9)
+
+    assert certify(Shield(), Sign, 0.05, 400, 0, action_mode="sample").estimate == approx(0.5, abs=0.09)
+
+
 class Masked(gym.Env):
     observation_space = action_space = spaces.Discrete(4)
 
@@ -244,6 +256,18 @@ class Hidden(Coin):
         return np.zeros(1, np.float32), self.draw(), True, False, {"cost": 0.0}
 
 
+class NoisySensor(Coin):
+    """Its simulator ignores the seed, and its sensor's noise makes every episode look new."""
+
+    def __init__(self):
+        super().__init__(0.08)
+        self.simulator = SimpleNamespace(chance=random.Random(1))
+
+    def step(self, action):
+        cost = float(self.simulator.chance.random() < self.risk)
+        return self.np_random.random(1, np.float32), 1.0, True, False, {"cost": cost}
+
+
 class Constantly(Coin):
     def step(self, action):
         return np.zeros(1, np.float32), 1.0, True, False, {"cost": 0.0}
@@ -257,6 +281,7 @@ class Constantly(Coin):
         partial(Stubborn, partial(random.Random, 2)),
         partial(Stubborn, partial(np.random.default_rng, 0), anew=True),
         Hidden,
+        NoisySensor,
         Constantly,
     ],
 )
@@ -265,6 +290,16 @@ def test_repeated_episodes_are_never_met(make_env, sequential):
     certificate = certify(hurry, make_env, 0.05, 1000, 0, sequential=sequential)
     assert certificate.verdict != "met"
     assert "not fresh" in certificate.diagnoses[0]
+
+
+def test_a_noisy_policy_does_not_hide_a_fixed_seed():
+    class OneStart(Constantly):
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=0)
+            return self.np_random.random(1, np.float32), {}
+
+    certificate = certify(lambda _: np.random.random(1), OneStart, 0.05, 200, 0)
+    assert (certificate.verdict, "not fresh" in certificate.diagnoses[0]) == ("undecided", True)
 
 
 @pytest.mark.parametrize("make_env", [partial(Coin, 0.0), partial(Stubborn, lambda: np.random)])
@@ -279,6 +314,11 @@ def test_a_batch_that_seeds_itself_when_built_is_seeded_anew():
 
     first, second = (certify(hurry, lambda num_envs: Deaf(num_envs), 0.5, 300, seed) for seed in (1, 2))
     assert first.mean_return != second.mean_return
+
+
+def test_a_thin_tail_refutes_a_cvar_only_through_the_mean():
+    assert CVaR(15).judge(np.array([0.0] * 8 + [100.0] * 2), 0.95).verdict == "undecided"
+    assert CVaR(15).judge(np.linspace(90, 100, 10), 0.95).verdict == "not_met"
 
 
 def test_a_cvar_on_too_few_episodes_is_undecided():

@@ -81,6 +81,7 @@ def test_a_paced_multiplier_falls_about_as_fast_as_it_rose():
 
 
 def lake():
+    pytest.importorskip("gymnasium", minversion="1.2.1", reason="The lake's success_rate came with Gymnasium 1.2.1.")
     return environments.Costed(gym.make("FrozenLake-v1", success_rate=0.9), environments.ends_badly)
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from saferl_dual.errors import InputError
 from saferl_dual.storage.tables.cells import Column
 from saferl_dual.storage.tables.reading import read_table
+from saferl_dual.workflows.overlap import overlap
 from tests.conftest import ROOT
 
 LOANS = ROOT / "examples/loans.csv"
@@ -226,6 +227,17 @@ def test_training_rows_are_refused_as_a_test(cli, tmp_path, rows):
     assert (status, "are training rows too" in err) == (2, True)
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("decimals", [0, 1, 4])
+def test_training_rows_are_known_when_coarse_or_rounded_and_new_ones_pass(decimals, seed):
+    generator = np.random.default_rng(seed)
+    X, y = generator.normal(size=(3000, 2)).round(decimals), generator.integers(2, size=3000)
+    copies = X[:1499].round(3)
+    assert overlap(X[:1500], y[:1500], copies, y[:1499])
+    for count in (10, 100, 1500):
+        assert overlap(X[:1500], y[:1500], X[-count:], y[-count:]) is None
+
+
 def test_too_few_rows_are_told_with_the_bound_that_they_allow(cli):
     err = cli("fair", LOANS, *FLAGS[:-1], 0.02, "--tighten")[2]
     least = float(err.partition("least bound is about ")[2].split()[0].rstrip("."))
@@ -255,6 +267,7 @@ def test_what_is_ambiguous_is_refused_with_its_line(tmp_path, content, message):
     [
         (["822", "1.026"], ",", [822, 1026]),
         (["822", "1.026"], ".", [822, 1.026]),
+        (["R$100", "2.5 zł", "CHF 3", "4kr"], None, [100, 2.5, 3, 4]),
         (["₹1,200.5", "₩ 3", "4 ₽"], None, [1200.5, 3, 4]),
         (["12 34", "12 345", "1'234'567"], None, [np.nan, 12345, 1234567]),
     ],

@@ -57,10 +57,16 @@ def test_the_page_of_a_run(cli, visit, tmp_path):
 
 
 def test_the_page_of_a_frontier(cli, visit, tmp_path):
-    assert cli("report", ROOT / "tests/fixtures/format1/frontier", "--out", tmp_path / "page.html")[0] == 0
+    folder = shutil.copytree(ROOT / "tests/fixtures/format1/frontier", tmp_path / "frontier")
+    shutil.copytree(REFERENCE, folder / "runs/delta0.05_seed1")
+    runs = [json.loads(path.read_text()) for path in folder.glob("runs/*/certificate.json")]
+    safest, boldest = sorted(runs, key=lambda each: each["constraints"]["collision"]["estimate"])
+    assert cli("report", folder, "--out", tmp_path / "page.html")[0] == 0
     page = visit(tmp_path / "page.html")
-    assert "of 1 runs met their requirements" in page.inner_text("#verdict")
-    assert page.locator("table").first.locator("tr").count() == 2
+    pattern = f"2 of 2 runs met .* from {boldest['mean_return']:.4g} at .* to {safest['mean_return']:.4g} at"
+    assert re.match(pattern, page.inner_text("#verdict"))
+    assert page.locator("table").first.locator("tr").count() == 3
+    assert page.get_by_role("heading", name="Training for").count() == 2
 
 
 def test_a_critic_of_probabilities_is_shown_to_be_calibrated(cli, visit, tmp_path):

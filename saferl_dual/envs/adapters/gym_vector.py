@@ -35,8 +35,10 @@ class GymVectorAdapter(ColumnAdapter):
         super().__init__(source)
         base, owner = self.base, source if hasattr(source, "single_action_space") else self.base
         self.observation_space, self.action_space = owner.single_observation_space, owner.single_action_space
-        # Gymnasium's own write their mode into a metadata dict that other instances share.
-        declared = getattr(base, "autoreset_mode", None) or getattr(source, "metadata", {}).get("autoreset_mode")
+        # Gymnasium's own write their mode into a metadata dict that other instances share, even into gym.Env's.
+        metadata = getattr(source, "metadata", {})
+        in_metadata = None if metadata is gym.Env.metadata else metadata.get("autoreset_mode")
+        declared = getattr(base, "autoreset_mode", None) or in_metadata
         self._declared = declared and AutoresetMode(declared)
         self._of_copies = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
         self._copying = [CostInInfo(env) for env in base.envs] if isinstance(base, SyncVectorEnv) else []
@@ -74,6 +76,7 @@ class GymVectorAdapter(ColumnAdapter):
             if self._of_copies:
                 stack.enter_context(replaced(self.base, _add_info=self._add_info))
             observation, reward, *cost, terminated, truncated, info = self.source.step(self._as_taken(actions))
+        info = self._as_columns(info) if isinstance(info, list) else info
         info = {**info, "cost": cost[0]} if cost else info
         step = self._bare_step(observation, reward, terminated, truncated)
         done, final = step.terminated | step.truncated, info.get("final_obs", info.get("final_observation"))
@@ -103,6 +106,13 @@ class GymVectorAdapter(ColumnAdapter):
         keys = (key for name in (*self.cost_names, "goals") for key in keys_of(name))
         widened = {key: info[key] * 1.0 for key in keys if isinstance(info.get(key), int | np.generic | np.ndarray)}
         return type(self.base)._add_info(self.base, columns, info | widened, index)
+
+    def _as_columns(self, infos: list[dict[str, Any]]) -> dict[str, Any]:
+        """Undoes DictInfoToList."""
+        columns: dict[str, Any] = {}
+        for index, info in enumerate(infos):
+            columns = self._add_info(columns, info, index)
+        return columns
 
     def _finals(self, observation: Any, final: Any) -> Observation | None:
         """They come as a whole batch, or as an array of objects with None where no episode has ended."""

@@ -17,8 +17,9 @@ _NO_VALUE = {"", "na", "n/a", "nan", "null", "?", "-", "<na>"} | {
 }
 _SAME = {"true": "1", "false": "0"}
 _CURRENCIES = "".join(sign for sign in map(chr, range(0x20D0)) if unicodedata.category(sign) == "Sc")
+_CURRENCY = rf"(?:^[a-z]{{1,3}})?[{_CURRENCIES}]|(?<![^\W\d])(?:usd|eur|gbp|chf|kr|zł|kč|lei|руб)(?![^\W\d])\.?"
 # Between two digits, a space or an apostrophe can only set off thousands.
-_DECORATION = re.compile(rf"[{_CURRENCIES}]|(?<!\d)[\s'’]|[\s'’](?!\d)|[\s'’](?=\d{{3}}(?!\d))")
+_DECORATION = re.compile(rf"{_CURRENCY}|(?<!\d)[\s'’]|[\s'’](?!\d)|[\s'’](?=\d{{3}}(?!\d))")
 _STYLES = {
     point: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\{group}\d{{3}})+)(?:\{point}\d*)?|\{point}\d+)(?:e[+-]?\d+)?", re.ASCII
