@@ -130,8 +130,8 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
     engine = engine_of(plain, source)
     device = engine.choose_device(plain.device)
     if engine.is_built_in:
-        only_limit = plain.cost_limit if len(plain.all_requirements) == 1 else None
-        recipe = suite_recipe(engine, rarest(plain.all_requirements), plain.augmented, only_limit)
+        lone = {"delta": plain.delta, "cost_limit": plain.cost_limit} if len(plain.all_requirements) == 1 else {}
+        recipe = suite_recipe(engine, rarest(plain.all_requirements), plain.augmented, lone)
         if "features" in given.get("policy", {}):
             # The user's own features may have no mirror image.
             recipe["policy"]["mirror"] = False

@@ -36,17 +36,16 @@ def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def suite_recipe(
-    engine: Engine, delta: float, augmented: bool = False, cost_limit: float | None = None
-) -> dict[str, Any]:
-    """`cost_limit` is the run's, if it has no other bound."""
+def suite_recipe(engine: Engine, delta: float, augmented: bool, lone: Mapping[str, float | None]) -> dict[str, Any]:
+    """`lone` has the run's `delta` or `cost_limit`, if it has no other bound."""
     settings, task = dict[str, Any](), engine.task
     for layer in read_toml(Path(__file__).with_suffix(".toml"))["layer"]:
-        suits_bound = not layer.pop("cost_limit", False) or cost_limit is not None
-        if suits_bound and re.fullmatch(layer.pop("tasks"), task) and layer.pop("engine", engine.name) == engine.name:
+        if "bound" in layer:
+            if (bound := lone.get(layer.pop("bound"))) is None:
+                continue
+            layer["target"] = layer.pop("target_share") * bound
+        if re.fullmatch(layer.pop("tasks"), task) and layer.pop("engine", engine.name) == engine.name:
             settings = merged(settings, layer, depth=3)
-    if "target_share" in settings:
-        settings["target"] = settings.pop("target_share") * cost_limit
     features, parts = settings["policy"].get("features", {}), observation_slices(task)
     settings["policy"]["features"] = {name: transform for name, transform in features.items() if name in parts}
     # Rarer collisions take more experience to learn from.
