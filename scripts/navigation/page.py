@@ -10,8 +10,7 @@ INTRODUCTION = """\
 `python -m scripts.navigation_results results/navigation DATA` makes these files and this page. Each run is the whole
 `train` command with the defaults and a warm cache. Stock steps are those that SB3's PPO makes on SafetyPointGoal1-v0
 in the same time, measured right after.
-Only runs on two cores had a quiet machine. On one core, stock PPO is as fast as
-on two and we are not, so those rows count more steps. Settings were
+Only runs on two cores had a quiet machine, and rows on one core are not comparable with them. Settings were
 tuned on seeds from 100 up, and every other run is shown. A seed up to 3 that is missing has not been run.
 Jitter is the mean change in the commanded speed and turn rate from one decision to the next.
 

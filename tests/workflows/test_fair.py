@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from saferl_dual.errors import InputError
 from saferl_dual.storage.tables.cells import Column
+from saferl_dual.storage.tables.features import Feature
 from saferl_dual.storage.tables.reading import read_table
 from saferl_dual.workflows.overlap import overlap
 from tests.conftest import ROOT
@@ -236,6 +237,12 @@ def test_training_rows_are_known_when_coarse_or_rounded_and_new_ones_pass(decima
     assert overlap(X[:1500], y[:1500], copies, y[:1499])
     for count in (10, 100, 1500):
         assert overlap(X[:1500], y[:1500], X[-count:], y[-count:]) is None
+
+
+def test_a_stored_category_that_is_now_a_number_is_still_known(tmp_path):
+    table = read_table(saved(tmp_path, [["price", "n"], ["R$7", 1], ["R$5", 2]]))
+    encoded = Feature("price", categories=["r$5", "r$7"]).encoded(Column.of(table, "price"), pytest.fail)
+    assert encoded.toarray().tolist() == [[0, 1], [1, 0]]
 
 
 def test_too_few_rows_are_told_with_the_bound_that_they_allow(cli):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from saferl_dual.errors import InputError, unknown
 from saferl_dual.storage.tables.cells import Column
-from saferl_dual.storage.tables.reading import Table, folded
+from saferl_dual.storage.tables.reading import Table, folded, folded
 from saferl_dual.supervised.fairness.groups import MISSING
 
 MAX_FEATURES = 5000
@@ -46,7 +46,9 @@ class Feature:
 
     def _categories(self, column: Column, on_note: Note) -> sparse.csr_array:
         known = {key: k for k, key in enumerate(self.categories)}
-        places = np.array([known.get(key, -1) for key in column.keys], np.int32)[column.codes]
+        # A stored classifier may know as text, such as "r$5", what is now read as a number.
+        pairs = zip(column.keys, map(folded, column.cells), strict=True)
+        places = np.array([known.get(key, known.get(text, -1)) for key, text in pairs], np.int32)[column.codes]
         if not (seen := places >= 0).all():
             on_note(
                 f"{(~seen).sum():,} cell(s) have a value too rare in training to count, such as {column.where(~seen)}."
