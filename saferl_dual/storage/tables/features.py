@@ -10,7 +10,7 @@ from scipy import sparse
 
 from saferl_dual.errors import InputError, unknown
 from saferl_dual.storage.tables.cells import Column
-from saferl_dual.storage.tables.reading import Table, folded, folded
+from saferl_dual.storage.tables.reading import Table, folded
 from saferl_dual.supervised.fairness.groups import MISSING
 
 MAX_FEATURES = 5000
