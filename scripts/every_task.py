@@ -48,9 +48,23 @@ unless it has 1,000 episodes. HumanoidVelocity and the last three tasks have one
 that is missing has not been run. Time is the whole command's, on so many cores; a run on one shared the machine.
 AntGoal1 and DoggoGoal1 are measured on 100 episodes, which are too few to certify a mean cost under 25.
 
-Three recipes were changed in answer to a run on seed 1, so for them that seed is no longer untouched by tuning: Circle
-(CarCircle2 was `not_met`), HalfCheetah (2,919 in half the steps) and the legged robots'
-λ (AntGoal1 returned 1, and then 46 at a cost of 44; DoggoGoal1 stayed near a cost of 60).
+These recipes were changed in answer to a run on seed 1, or for Swimmer on seed 2. That seed is then no longer untouched by
+tuning, and the row below is its last attempt.
+
+| Recipe | With other settings that seed gave, as return / mean cost |
+| --- | --- |
+| Circle | `not_met` on CarCircle2 |
+| CarPush2 | `undecided` on MuJoCo, at a risk of 0.052 |
+| HalfCheetahVelocity | 2,919, `met` |
+| Walker2dVelocity | 2,911 / 9 |
+| SwimmerVelocity | 38 / 0, where seeds 1 and 3 gave 114 and 111 |
+| AntVelocity | 2,694 / 33 and 3,161 / 27, both `not_met` |
+| HumanoidVelocity | 4,128 / 4 |
+| AntGoal1 | a return of 1; 46 / 44; 38 / 32; 29 / 49; and about 9 / 15 in validation |
+| DoggoGoal1 | about 17 / 55 in training, half way |
+
+**AntGoal1 and DoggoGoal1 learn to reach goals, but not to keep to the limit.** Under a higher λ, or a cost that looks
+further ahead, the Ant stops walking before it learns to steer round hazards.
 
 **The native Car is a fitted model, and native pushing is too easy.** For those tasks only a row on MuJoCo says how the
 policy does in Safety-Gymnasium; see [the fidelity table](README.md#fidelity). Steps after a plus are

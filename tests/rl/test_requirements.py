@@ -26,7 +26,7 @@ def work(model):
     [
         (MeanCost(3, cost="fuel"), 3),
         (CVaR(4, cost="fuel", tail=0.2), 4 / 1.8),
-        (Chance(0.3, cost="fuel", budget=4), 4 / 1.4),
+        pytest.param(Chance(0.3, cost="fuel", budget=4), 4 / 1.4, marks=pytest.mark.slow),
     ],
     ids=["mean", "cvar", "budget"],
 )
