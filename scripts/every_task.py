@@ -48,8 +48,8 @@ unless it has 1,000 episodes. HumanoidVelocity and the last three tasks have one
 that is missing has not been run. Time is the whole command's, on so many cores; a run on one shared the machine.
 AntGoal1 and DoggoGoal1 are measured on 100 episodes, which are too few to certify a mean cost under 25.
 
-These recipes were changed in answer to a run on seed 1, or for Swimmer on seed 2. That seed is then no longer untouched by
-tuning, and the row below is its last attempt.
+These recipes were changed in answer to a run on seed 1, or for Swimmer on seed 2. That seed is then no longer
+untouched by tuning, and its row is the last attempt.
 
 | Recipe | With other settings that seed gave, as return / mean cost |
 | --- | --- |
