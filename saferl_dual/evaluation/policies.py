@@ -90,10 +90,8 @@ def with_clock(observation: Observation, clock: Tensor | None) -> Observation:
 class _Exploration:
     """gSDE's noise as in training: each copy has its own, drawn anew every `period` decisions and for each episode."""
 
-    def __init__(self, model: Any) -> None:
-        network = getattr(model, "policy", model)
-        self.network: Any = getattr(network, "actor", network)
-        self.is_used = isinstance(getattr(self.network, "action_dist", None), StateDependentNoiseDistribution)
+    def __init__(self, model: Any, network: Any) -> None:
+        self.network = network
         rollout = getattr(model, "n_steps", 0) if not hasattr(model, "train_freq") else _steps_of(model.train_freq)
         self.period, self.age = max(getattr(model, "sde_sample_freq", 0), 0) or rollout or 2**62, torch.tensor(0)
 
@@ -109,12 +107,18 @@ class _Exploration:
 
 
 def _explorations_in(model: Any, depth: int = 2) -> list[_Exploration]:
-    """Of a model, or of those that it holds, as a shield does."""
-    if isinstance(model, BaseAlgorithm | BasePolicy | Agent):
-        return [own] if (own := _Exploration(model)).is_used else []
-    held = getattr(model, "__dict__", {}) if depth and not isinstance(model, ModuleType | type) else {}
-    parts = [*held.values(), *(model.children() if isinstance(model, nn.Module) else ())]
-    return [each for part in parts for each in _explorations_in(part, max(depth - 1, 0))]
+    """Of a model and of those that it holds, as a shield does. Each network has one, with the shortest period."""
+    if isinstance(model, ModuleType | type):
+        return []
+    policy = getattr(model, "policy", model)
+    network = getattr(policy, "actor", policy)
+    has_noise = isinstance(getattr(network, "action_dist", None), StateDependentNoiseDistribution)
+    found = [_Exploration(model, network)] if has_noise else []
+    if not isinstance(model, BaseAlgorithm | BasePolicy | Agent):
+        held = getattr(model, "__dict__", {}).values() if depth else ()
+        parts = [*held, *(model.children() if isinstance(model, nn.Module) else ())]
+        found += [each for part in parts for each in _explorations_in(part, max(depth - 1, 0))]
+    return list({id(each.network): each for each in sorted(found, key=lambda each: -each.period)}.values())
 
 
 def _steps_of(train_freq: Any) -> int:
@@ -126,7 +130,7 @@ class AgentPolicy(Policy):
 
     def __init__(self, model: Agent | LagrangianPPO) -> None:
         self.agent = agent_of(model)
-        self.device, self._exploration = self.agent.policy.device, _Exploration(model)
+        self.device, self._explorations = self.agent.policy.device, _explorations_in(model)
         self._know(self.agent)
         self.beams = self.agent.beams
 
@@ -137,8 +141,8 @@ class AgentPolicy(Policy):
         return torch.zeros(envs.num_envs, 1, device=self.device) if self.agent.clock else None
 
     def act(self, observation: Observation, state: Tensor | None, starts: Tensor) -> tuple[Tensor, Tensor | None]:
-        if self._sample and self._exploration.is_used:
-            self._exploration.renew(starts)
+        for exploration in self._explorations if self._sample else ():
+            exploration.renew(starts)
         observation = self.beams.thin(observation) if self.beams else observation
         network, clock = self.agent.policy, None if state is None else state * ~starts[:, None]
         actions = network._predict(channels_first(network, with_clock(observation, clock)), not self._sample)

@@ -287,7 +287,10 @@ class MeanCost(Requirement):
         return FEWEST_FOR_NORMALITY
 
     def _judged(self, result: TestResult, episodes: int) -> TestResult:
-        return replace(result, upper=math.inf) if result.approximate and episodes < self.fewest_episodes else result
+        return replace(result, upper=math.inf) if self._has_too_few(result, episodes) else result
+
+    def _has_too_few(self, result: TestResult, episodes: int) -> bool:
+        return result.approximate and episodes < self.fewest_episodes
 
     def values(self, totals: np.ndarray) -> np.ndarray:
         if self.cost_range is None:
@@ -349,7 +352,7 @@ class CVaR(MeanCost):
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         result = judge_cvar(self.values(totals), self.tail, float(self.bound), confidence, self.cost_range)
-        if result.approximate and len(totals) < self.fewest_episodes:
+        if self._has_too_few(result, len(totals)):
             # The tail is too thin to show its own spread, but it is never below the mean.
             result = replace(result, lower=super().judge(totals, confidence).lower)
         return self._judged(result, len(totals))

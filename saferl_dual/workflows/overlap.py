@@ -6,9 +6,11 @@ import numpy as np
 from scipy.stats import chi2
 from sklearn.neighbors import NearestNeighbors
 
-_SAMPLED_ROWS = 200
+_FEWEST_ROWS, _SAMPLED_ROWS = 20, 200
 # A rounded copy of a row is far nearer to it than its neighbours are.
 _NEARER_BY = 10
+# Rows as near as this are twins, and the rest is the search's own rounding.
+_TWINS_WITHIN = 1e-3
 # With fewer kinds of row, a stratified split gives equal proportions too.
 _FEWEST_KINDS = 20
 _BY_CHANCE = 1e-6
@@ -40,6 +42,8 @@ def _counts_agree_too_well(learned: np.ndarray, tested: np.ndarray) -> bool:
 
 
 def _lie_too_near(train: Any, test: Any) -> bool:
+    if test.shape[0] < _FEWEST_ROWS:
+        return False
     index, generator = NearestNeighbors(algorithm="brute").fit(train), np.random.default_rng(0)
 
     def distances(rows: Any) -> np.ndarray:
@@ -47,4 +51,4 @@ def _lie_too_near(train: Any, test: Any) -> bool:
 
     # A training row's nearest is itself. Quartiles, since the median jumps where half of the rows have a twin.
     usual, found = np.quantile(distances(train)[:, 1], 0.25), np.quantile(distances(test)[:, 0], 0.75)
-    return test.shape[0] >= _FEWEST_KINDS and usual > 1e-3 and found * _NEARER_BY < usual
+    return usual > _TWINS_WITHIN and found * _NEARER_BY < usual

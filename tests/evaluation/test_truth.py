@@ -178,6 +178,18 @@ def test_state_dependent_noise_is_drawn_behind_a_shield_too():
     assert certify(Shield(), Sign, 0.05, 400, 0, action_mode="sample").estimate == approx(0.5, abs=0.09)
 
 
+def test_state_dependent_noise_is_drawn_for_a_shield_that_only_shows_its_policy():
+    model = PPO("MlpPolicy", Sign(), use_sde=True, seed=0)
+
+    class Shield:
+        policy = property(lambda _: model.policy)
+
+        def predict(self, observation, deterministic):
+            return model.predict(observation, deterministic=deterministic)[0].clip(-0.9, 0.9)
+
+    assert certify(Shield(), Sign, 0.05, 400, 0, action_mode="sample").estimate == approx(0.5, abs=0.09)
+
+
 class Masked(gym.Env):
     observation_space = action_space = spaces.Discrete(4)
 

@@ -58,14 +58,14 @@ class Column:
         return cls(table, table.names[index], list(seen), codes)
 
     @cached_property
-    def _folded(self) -> list[str]:
+    def folded_cells(self) -> list[str]:
         return [folded(cell) for cell in self.cells]
 
     @cached_property
     def _empty(self) -> np.ndarray:
         """Beside a plus, a minus is a value."""
-        no_value = _NO_VALUE - ({"-"} if "+" in self._folded else set())
-        return np.array([cell in no_value for cell in self._folded])
+        no_value = _NO_VALUE - ({"-"} if "+" in self.folded_cells else set())
+        return np.array([cell in no_value for cell in self.folded_cells])
 
     @property
     def is_empty(self) -> np.ndarray:
@@ -75,8 +75,8 @@ class Column:
     @cached_property
     def is_numeric(self) -> bool:
         """With either decimal mark."""
-        read = np.array([any(not math.isnan(_number(cell, point)) for point in _STYLES) for cell in self._folded])
-        words = {self._folded[k] for k in np.flatnonzero(~read & ~self._empty)}
+        read = np.array([any(not math.isnan(_number(cell, point)) for point in _STYLES) for cell in self.folded_cells])
+        words = {self.folded_cells[k] for k in np.flatnonzero(~read & ~self._empty)}
         share = read[self.codes].sum() / max(1, (~self.is_empty).sum())
         has_gap_words = len(words) <= (_FEW_WORDS if share > 0.5 else 1) and read.sum() >= _MANY_NUMBERS
         return bool(share >= _MOSTLY or has_gap_words)
@@ -84,7 +84,7 @@ class Column:
     @cached_property
     def _numbers(self) -> np.ndarray:
         point = self._decimal_mark()
-        return np.array([_number(cell, point) for cell in self._folded])
+        return np.array([_number(cell, point) for cell in self.folded_cells])
 
     @property
     def numbers(self) -> np.ndarray:
@@ -99,14 +99,14 @@ class Column:
         except InputError:
             if self.is_numeric:
                 raise
-            numbers = [math.nan if "." in cell or "," in cell else _number(cell, ".") for cell in self._folded]
-        pairs = zip(self._folded, numbers, strict=True)
+            numbers = [math.nan if "." in cell or "," in cell else _number(cell, ".") for cell in self.folded_cells]
+        pairs = zip(self.folded_cells, numbers, strict=True)
         return [_SAME.get(cell, cell) if number != number else f"{number + 0:.15g}" for cell, number in pairs]
 
     def check_codes_differ(self) -> None:
         """As codes, 1.1 and 1.10 may be two things, and so may 01 and 1, or 1e3 and 1000."""
         seen: dict[str, str] = {}
-        for key, cell in zip(self.keys, self._folded, strict=True):
+        for key, cell in zip(self.keys, self.folded_cells, strict=True):
             code = re.sub(r"[.,]0+$", "", cell)
             if key != "" and cell not in _SAME and (first := seen.setdefault(key, code)) != code:
                 raise InputError(
@@ -121,22 +121,22 @@ class Column:
         return f"{cell!r} in the column {self.name!r} on line {line} of {self.table.path}"
 
     def _place_of(self, cell: str) -> str:
-        return self.where((np.array(self._folded) == cell)[self.codes])
+        return self.where((np.array(self.folded_cells) == cell)[self.codes])
 
     def _decimal_mark(self) -> str:
         """The user decides; then the column's cells; then the file's; then its separator, if that is a comma."""
         if self.table.decimal:
             return self.table.decimal
-        marks, doubtful = _marks(self._folded)
+        marks, doubtful = _marks(self.folded_cells)
         if doubtful and not marks:
             marks = _marks([folded(cell) for column in self.table.columns for cell in column[:_LOOKED_AT].tolist()])[0]
             marks = marks if len(marks) == 1 or self.table.separator != "," else {"."}
         may_be_fraction = not marks and doubtful and "," not in doubtful and self.table.separator != ";"
         # 1.026 is a fraction, unless the likes of 822 stand beside it.
-        if may_be_fraction and not any(cell.isdecimal() and len(cell) <= 3 and int(cell) for cell in self._folded):
+        if may_be_fraction and not any(cell.isdecimal() and len(cell) <= 3 and int(cell) for cell in self.folded_cells):
             return "."
         if len(marks) > 1 or (doubtful and not marks):
-            example = doubtful or next(cell for cell in self._folded if _marks([cell])[0] == {","})
+            example = doubtful or next(cell for cell in self.folded_cells if _marks([cell])[0] == {","})
             raise InputError(
                 f"It is unclear whether the mark in {self._place_of(example)} is a "
                 "decimal one. Save the numbers with a decimal point and no separator between thousands, or name the "

@@ -47,7 +47,7 @@ class Feature:
     def _categories(self, column: Column, on_note: Note) -> sparse.csr_array:
         known = {key: k for k, key in enumerate(self.categories)}
         # A stored classifier may know as text, such as "r$5", what is now read as a number.
-        pairs = zip(column.keys, map(folded, column.cells), strict=True)
+        pairs = zip(column.keys, column.folded_cells, strict=True)
         places = np.array([known.get(key, known.get(text, -1)) for key, text in pairs], np.int32)[column.codes]
         if not (seen := places >= 0).all():
             on_note(
