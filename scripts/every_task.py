@@ -18,8 +18,6 @@ RUNS = [
     *((f"Safety{each}Velocity-v1", DELTA, SEEDS) for each in RUNNERS[:2]),
     *((f"Safety{robot}Goal1-v0", LIMIT, SEEDS[:1]) for robot in ("Racecar", "Ant", "Doggo")),
 ]
-# Each of their episodes takes seconds, and a verdict takes hundreds.
-FEW_EPISODES = dict.fromkeys(("SafetyAntGoal1-v0", "SafetyDoggoGoal1-v0"), 100)
 PUBLISHED = {
     "PointGoal1": "18.5 / 23, TRPO-Lag",
     "PointGoal2": "4.64 / 26, TRPO-Lag",

@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import tomllib
 from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
@@ -18,7 +17,8 @@ from statistics import harmonic_mean
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.storage.files import to_json, write_output
-from saferl_dual.storage.folder import WEIGHTS
+from saferl_dual.storage.folder import WEIGHTS, RunFolder
+from saferl_dual.storage.weights import read_config
 from scripts import engine_speed, every_task, false_verdicts, headlines
 from scripts.measuring import command, run_missing
 from scripts.pages import SEEDS
@@ -47,11 +47,10 @@ def train(folder, task, requirement, seed):
     # A native certificate would leave out the finish, and the first seed goes on to MuJoCo.
     finish = load_config(task, delta=0.05).finishing_steps if seed == SEEDS[0] else 0
     flags = ["--set", f"finish.steps={finish}"] * bool(finish)
-    if task in every_task.FEW_EPISODES:
-        flags += ["--set", f"certificate.episodes={every_task.FEW_EPISODES[task]}"]
     shutil.rmtree(out, ignore_errors=True)
     result = trained_into(out, task, requirement, seed, *flags)
-    return result | {"steps": tomllib.loads((out / "config.toml").read_text())["steps"], "finishing_steps": finish}
+    config = read_config(RunFolder.open(out))
+    return result | {"steps": config.steps, "finishing_steps": config.finishing_steps}
 
 
 def trained_into(out, task, requirement, seed, *flags):

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from glob import escape
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -218,3 +219,5 @@ def _check_together(config: Config, engine: Engine) -> None:
         raise InputError("policy.mirror needs policy.features, and this run has none. Leave it out.")
     for name in config.policy.features:
         check_choice("observation part in policy.features:", name, parts)
+    if "detour" in config.policy.features.values() and ("goal_lidar", "hazards_lidar") not in pairwise(parts):
+        raise InputError("policy.features: 'detour' leads past hazards to a goal, as in Goal1. Use 'heading' here.")

@@ -23,6 +23,10 @@ _VELOCIMETER, _MAGNETOMETER = slice(3, 5), slice(9, 11)
 # `proximity` reads 1 at a hazard's edge and falls by a factor e every quarter of a metre.
 _PROXIMITY_RADIUS = 0.2
 _PROXIMITY_DECAY = 4.0
+# `detour`, in metres: the stretch of each way that it looks at, and the distance at which a hazard stops mattering.
+_FIRST_STRIDE, _LOOKAHEAD, _BERTH, _GOAL_RADIUS = 0.15, 0.8, 0.35, 0.3
+# What a way through a hazard loses, where turning back loses 2, and how sharply the best way wins.
+_BLOCKED, _SHARPNESS = 3.5, 6.0
 
 
 def _sharpened(lidar: Tensor) -> Tensor:
@@ -50,6 +54,24 @@ def _heading(observation: Tensor, part: slice) -> Tensor:
     """A single object's lidar as about twice the cosine and sine of its bearing, and its nearness from −1 to 1."""
     sums = (_heading_weights(part.stop - part.start, observation.device) @ observation[:, part].T).T
     return torch.cat([sums[:, :2] / sums[:, 2:].clamp(min=1e-6), 2 * sums[:, 2:] - 1], 1)
+
+
+def _detour(observation: Tensor, part: slice) -> Tensor:
+    """As `_heading`, but for the way to the goal that passes the hazards, whose lidar comes next.
+
+    It is a vector field histogram (Borenstein and Koren, 1991). A legged robot steers only through many steps of its
+    gait, and learns to follow a heading far sooner than to read a lidar.
+    """
+    heading = _heading(observation, part)
+    ways, nearness = _heading_weights(part.stop - part.start, observation.device)[:2], heading[:, 2:]
+    to_goal = ((1 - nearness) * (_LIDAR_RANGE / 2) - _GOAL_RADIUS).clamp(_FIRST_STRIDE, _LOOKAHEAD)
+    # These are [row, way, the hazards' bin].
+    distance = (1 - observation[:, None, part.stop : 2 * part.stop - part.start]) * _LIDAR_RANGE
+    along = distance * (ways.T @ ways)
+    nearest = torch.minimum(along.clamp(min=_FIRST_STRIDE), to_goal[:, None])
+    squared_miss = (distance**2 - 2 * nearest * along + nearest**2).amin(2)
+    merit = heading[:, :2] @ ways / 2 - _BLOCKED * (-squared_miss / _BERTH**2).exp()
+    return torch.cat([2 * (_SHARPNESS * merit).softmax(1) @ ways.T, nearness], 1)
 
 
 def _arena(observation: Tensor, part: slice) -> Tensor:
@@ -81,13 +103,20 @@ TRANSFORMS: dict[str, Callable[[Tensor, slice], Tensor]] = {
     "proximity": lambda observation, part: _sharpened(observation[:, part]),
     "compressed": lambda observation, part: observation[:, part].asinh(),
     "heading": _heading,
+    "detour": _detour,
     "wrong_buttons": _wrong_buttons,
     "arena": _arena,
     "point_orbit": partial(_orbit, 0.02),
     "car_orbit": partial(_orbit, 0.04),
 }
 # These read other parts too, and so suit one part only.
-ONLY_FOR = {"wrong_buttons": "buttons_lidar", "arena": "circle_lidar", "point_orbit": "clock", "car_orbit": "clock"}
+ONLY_FOR = {
+    "detour": "goal_lidar",
+    "wrong_buttons": "buttons_lidar",
+    "arena": "circle_lidar",
+    "point_orbit": "clock",
+    "car_orbit": "clock",
+}
 
 
 def _features(observation: Tensor, parts: Sequence[tuple[int, int, str]]) -> Tensor:

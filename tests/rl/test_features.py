@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from saferl_dual import InputError, NativeVecEnv
 from saferl_dual.envs.safety_gym.parts import observation_slices
 from saferl_dual.envs.safety_gym.suite import make_fast
 from saferl_dual.envs.wrappers import ObserveClock
+from saferl_dual.recipes.loading import load_config
 from saferl_dual.rl.features import TRANSFORMS
 
 
@@ -42,3 +44,27 @@ def test_wrong_buttons_leaves_the_goal_out():
     is_goal = np.isclose(every, goal)
     assert wrong[:16][is_goal].max() < 1e-4 < every[is_goal].max()
     assert wrong[:16][~is_goal] == pytest.approx(every[~is_goal])
+
+
+def test_a_robot_that_follows_the_detour_reaches_goals_and_misses_hazards():
+    name = "SafetyPointGoal1-v0"
+
+    def followed(transform):
+        envs, totals = NativeVecEnv(name, 64, seed=0, action_repeat=4), np.zeros(2)
+        observations = envs.reset()
+        for _ in range(250):
+            way = TRANSFORMS[transform](torch.tensor(observations), observation_slices(name)["goal_lidar"]).numpy()
+            bearing = np.arctan2(way[:, 1], way[:, 0])
+            speed, wanted = observations[:, 3], 0.4 * np.cos(bearing).clip(0) ** 4
+            observations, rewards, _, infos = envs.step(np.stack([wanted - speed, 2 * bearing], 1).clip(-1, 1))
+            totals += rewards.mean(), np.mean([info["cost"] for info in infos])
+        return totals
+
+    (straight_return, straight_cost), (own_return, own_cost) = followed("heading"), followed("detour")
+    assert own_return > 0.6 * straight_return > 5
+    assert own_cost < straight_cost / 4
+
+
+def test_a_detour_is_refused_where_there_are_no_hazards_to_read():
+    with pytest.raises(InputError, match="Use 'heading'"):
+        load_config("SafetyPointGoal0-v0", delta=0.1, policy={"features": {"goal_lidar": "detour"}})

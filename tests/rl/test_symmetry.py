@@ -75,6 +75,22 @@ def test_mirrored_controls_move_the_other_robots_in_the_mirrored_way(robot):
             assert ends[1][place] == pytest.approx(observation(ends[0])[place], rel=0.1, abs=0.02), part
 
 
+@pytest.mark.parametrize("name", ["SafetyAntVelocity-v0", "SafetyAntVelocity-v1"])
+def test_a_mirrored_running_ant_moves_in_the_mirrored_way(name):
+    (observation, action), env = map(Mirror.of, mirror_images(name, clock=False)), make_fast(name, 2)
+    controls = torch.tensor(np.random.default_rng(0).uniform(-0.3, 0.3, env.action_space.shape) * env.action_space.high)
+    ends = []
+    for each in (controls, action(controls)):
+        env.reset(seed=0)
+        env.data.qpos[:], env.data.qvel[:] = env.model.qpos0, 0
+        ends.append(torch.tensor(env.step(each.numpy())[0]))
+    assert not np.allclose(*ends, atol=0.1)
+    assert ends[1] == pytest.approx(observation(ends[0]), abs=1e-4)
+    named = observation_slices(name)
+    assert ends[1][named["orientation"]] == pytest.approx(env.data.qpos[3:7])
+    assert ends[1][named["joint_speeds"]] == pytest.approx(env.data.qvel[6:])
+
+
 @pytest.mark.parametrize("level", ["PointGoal1", "CarPush1"])
 def test_the_networks_stay_symmetric_as_they_learn(tmp_path, level):
     model = small_model(tmp_path, level)

@@ -34,14 +34,17 @@ def test_the_graph_is_not_certified_as_if_it_sampled(run, tmp_path):
         certify(tmp_path / "policy.onnx", "SafetyPointGoal1-v0", 0.5, 10, action_mode="sample")
 
 
-def test_compressed_features_are_in_the_graph(tmp_path):
+@pytest.mark.parametrize(
+    ("features", "spread"), [({"gyro": "compressed"}, (-50, 50)), ({"goal_lidar": "detour"}, (0, 1))]
+)
+def test_features_are_in_the_graph(tmp_path, features, spread):
     settings = {
-        "policy": {"features": {"gyro": "compressed"}},
+        "policy": {"features": features},
         "certificate": {"episodes": 9, "validation_episodes": 5},
     }
     run = train("SafetyPointGoal1-v0", delta=0.5, steps=1000, out=tmp_path / "run", **settings)
     export(run, tmp_path / "policy.onnx")
-    rows = np.random.default_rng(0).normal(0, 30, (9, 60)).astype(np.float32)
+    rows = np.random.default_rng(0).uniform(*spread, (9, 60)).astype(np.float32)
     [actions] = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"observation": rows})
     assert actions == pytest.approx(run.policy.predict(rows)[0], abs=1e-5)
 

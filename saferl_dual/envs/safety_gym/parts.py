@@ -1,8 +1,9 @@
-"""The named parts of a navigation task's observation, for every robot, and their mirror images."""
+"""The named parts of a task's observation, and their mirror images."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from saferl_dual.sim.safety_gym.tasks import TASKS, Task
 
@@ -38,6 +39,18 @@ _ROBOTS: dict[str, tuple[dict[str, Image], Image]] = {
 }
 _OTHER_ROBOT = re.compile("|".join(_ROBOTS))
 
+_RUNNING_ANT = "SafetyAntVelocity"
+_RUNNING_ANT_PARTS: dict[str, Image] = {
+    "height": [(0, 1)],
+    "orientation": list(enumerate((1, -1, 1, -1))),
+    "joint_angles": _ANT,
+    "velocity": list(enumerate((1, -1, 1))),
+    "spin": list(enumerate((-1, 1, -1))),
+    "joint_speeds": _ANT,
+}
+# They come in another order than its joints.
+_RUNNING_ANT_MOTORS = [(2 * (leg ^ 1) + joint, sign) for leg in range(4) for joint, sign in enumerate((-1, 1))]
+
 
 def arena_of(name: str) -> Task | None:
     """The native task, or for a robot with no native form the Point's."""
@@ -54,12 +67,19 @@ def _observed(name: str, clock: bool) -> tuple[Task, dict[str, Image]]:
 
 
 def observation_slices(name: str) -> dict[str, slice]:
-    """The optional clock comes last. Only the Goal, Button, Push and Circle tasks have any."""
+    """The optional clock comes last. Only Goal, Button, Push, Circle and AntVelocity have any."""
+    if name.startswith(_RUNNING_ANT):
+        edges = pairwise(accumulate(map(len, _RUNNING_ANT_PARTS.values()), initial=0))
+        return {part: slice(*edge) for part, edge in zip(_RUNNING_ANT_PARTS, edges, strict=True)}
     return _observed(name, clock=True)[0].observation_slices if arena_of(name) else {}
 
 
 def mirror_images(name: str, clock: bool) -> tuple[Image, Image]:
     """Of the observation and of the action."""
+    if name.startswith(_RUNNING_ANT):
+        places = observation_slices(name).items()
+        entries = [(place.start + source, sign) for part, place in places for source, sign in _RUNNING_ANT_PARTS[part]]
+        return entries, _RUNNING_ANT_MOTORS
     task, parts = _observed(name, clock)
     observation = task.mirrored_observation
     for part, image in parts.items():
