@@ -44,9 +44,8 @@ INTRODUCTION = f"""\
 Each is `train` with the task's recipe. The first seed of a native task is certified on MuJoCo too, by a sequential test
 unless it has 1,000 episodes. HumanoidVelocity and the last three tasks have one seed each. Elsewhere, a seed up to 3
 that is missing has not been run. Time is the whole command's, on so many cores; a run on one shared the machine.
-AntGoal1 and DoggoGoal1 are measured on 100 episodes, which are too few to certify a mean cost under 25.
 
-These recipes were changed in answer to a run on seed 1, or for Swimmer on seed 2. That seed is then no longer
+These recipes were changed in answer to a run on seed 1, or where it says so on seed 2. That seed is then no longer
 untouched by tuning, and its row is the last attempt.
 
 | Recipe | With other settings that seed gave, as return / mean cost |
@@ -55,14 +54,15 @@ untouched by tuning, and its row is the last attempt.
 | CarPush2 | `undecided` on MuJoCo, at a risk of 0.052 |
 | HalfCheetahVelocity | 2,919, `met` |
 | Walker2dVelocity | 2,911 / 9 |
-| SwimmerVelocity | 38 / 0, where seeds 1 and 3 gave 114 and 111 |
-| AntVelocity | 2,694 / 33 and 3,161 / 27, both `not_met` |
-| HumanoidVelocity | 4,128 / 4 |
-| AntGoal1 | a return of 1; 46 / 44; 38 / 32; 29 / 49; and about 9 / 15 in validation |
-| DoggoGoal1 | about 17 / 55 in training, half way |
+| SwimmerVelocity | on seed 2, 38 / 0, where seeds 1 and 3 gave 114 and 111 |
+| AntVelocity | 2,694 / 33 and 3,161 / 27, both `not_met`; 3,160 / 1; and on seed 2, 3,230 / 2 |
+| HumanoidVelocity | 4,128 / 4; 6,074 / 2; 5,585 / 0 |
+| AntGoal1 | a return of 1; 46 / 44; 38 / 32; 29 / 49; 29 / 33; about 9 / 15 in validation, and 17 / 2 in training |
+| DoggoGoal1 | about 17 / 55 in training, half way; 7.5 / 63 |
 
-**AntGoal1 and DoggoGoal1 learn to reach goals, but not to keep to the limit.** Under a higher λ, or a cost that looks
-further ahead, the Ant stops walking before it learns to steer round hazards.
+**On AntGoal1 and DoggoGoal1, most of the steering is not learned.** The policy computes from its two lidars a heading
+that leads round the hazards ([`detour`](../docs/commands.md#features)), and learns to walk along it; λ ends near 0. The
+published policies have no such help. Without it, no setting that was tried here both walked and kept to the limit.
 
 **The native Car is a fitted model, and native pushing is too easy.** For those tasks only a row on MuJoCo says how the
 policy does in Safety-Gymnasium; see [the fidelity table](README.md#fidelity). Steps after a plus are

@@ -30,7 +30,7 @@ def describe_plan(config: Config, seconds: float | None) -> str:
         reason = "" if config.task in TASKS else "This task has no native form, so it runs on MuJoCo. "
         lines.append(f"{reason}At the speed measured just now, expect {_duration(seconds)} in all.")
     if config.finishing_steps:
-        lines.append(f"It will finish with {config.finishing_steps:,} steps on MuJoCo (finish.steps).")
+        lines.append(f"It will finish with {config.finish_in_words} (finish.steps).")
     if config.certificate.engine != config.engine:
         lines.append(f"The certificate will be taken on the {config.certificate.engine} engine.")
     return "\n".join(lines)

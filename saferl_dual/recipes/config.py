@@ -251,6 +251,11 @@ class Config:
         return self.finish.steps if self.finish else 0
 
     @property
+    def finish_in_words(self) -> str:
+        physics = "under the model's own integrator" if self.euler else "on MuJoCo"
+        return f"{self.finishing_steps:,} steps {physics}"
+
+    @property
     def finishing(self) -> "Config":
         """The finish as a training of its own."""
         sizes = asdict(self.finish or FinishConfig())

@@ -136,8 +136,9 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
         if "features" in given.get("policy", {}):
             # The user's own features may have no mirror image.
             recipe["policy"]["mirror"] = False
-        if "finish" in recipe and (plain.augmented or (plain.certificate.engine or engine.judge) == engine.name):
-            # It is for policies that MuJoCo will judge.
+        is_judged_elsewhere = (plain.certificate.engine or engine.judge) != engine.name
+        if "finish" in recipe and (plain.augmented or not (is_judged_elsewhere or (recipe | given).get("euler"))):
+            # It is for policies that are judged under other physics than they learn under.
             del recipe["finish"]
         elif "finish" in recipe:
             recipe["finish"]["steps"] = shortened_finish(recipe, given.get("steps"))

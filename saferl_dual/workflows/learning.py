@@ -143,8 +143,8 @@ def _finish(
     saved: State | None = None,
 ) -> LagrangianPPO:
     """Goes on from the `trained` model, or from a `saved` finish. Selecting would take longer than it does itself."""
+    callback.on_note(f"Finishing with {config.finish_in_words}.")
     config = config.finishing
-    callback.on_note(f"Finishing with {config.steps:,} steps on MuJoCo.")
     with _model_on(engine.on(config.engine), config, callback, metrics, saved) as (model, _):
         if trained:
             model.networks.load_state_dict(trained.networks.state_dict())

@@ -10,7 +10,7 @@ from saferl_dual.storage import checkpoint
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.metrics import MetricsWriter, read_metrics
 
-PUSH = "SafetyPointPush1-v0"
+PUSH, ANT = "SafetyPointPush1-v0", "SafetyAntVelocity-v1"
 SMALL = {
     "delta": 0.9,
     "steps": 2048,
@@ -76,6 +76,15 @@ def test_a_recipe_has_a_finish_where_the_engines_differ_and_mujoco_will_judge():
     assert steps("SafetyCarCircle1-v0") > 0
     assert steps("SafetyPointGoal1-v0") == steps(engine="mujoco") == steps(augmented=True) == 0
     assert steps(certificate={"engine": "native"}) == steps(finish={"steps": 0}) == 0
+
+
+def test_a_recipe_that_trains_with_euler_may_finish_with_the_model_s_own_integrator(tmp_path, opened):
+    assert load_config(ANT, cost_limit=25).finishing_steps > 0
+    assert load_config(ANT, cost_limit=25, euler=False).finishing_steps == 0
+    settings = {"ppo": {"n_envs": 1, "n_steps": 8}, "certificate": {"episodes": 2, "validation_episodes": 1}}
+    run = train(ANT, out=tmp_path / "run", cost_limit=25, steps=8, finish=FINISH, **settings)
+    assert sum(opened) == 1
+    assert read_metrics(RunFolder.open(run.path))["steps"][-1] == 8 + FINISH["steps"]
 
 
 @pytest.mark.parametrize(
