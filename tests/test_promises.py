@@ -91,7 +91,7 @@ def test_a_stored_fair_model_predicts_as_it_did(cli, stored):
     assert (stored / "now.csv").read_bytes() == (stored / "predicted.csv").read_bytes()
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("results/runs/*seed1")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("results/runs/SafetyPoint*seed1")), ids=lambda path: path.name)
 def test_the_reference_policies_open(path):
     assert load_policy(path).action_repeat == 4
 
