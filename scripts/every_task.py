@@ -51,6 +51,7 @@ untouched by tuning, and its row is the last attempt.
 | Recipe | With other settings that seed gave, as return / mean cost |
 | --- | --- |
 | Circle | `not_met` on CarCircle2 |
+| PointPush1 | 11.8 / 0.9 and 11.8 / 0.6 on MuJoCo, both `met` |
 | CarPush2 | `undecided` on MuJoCo, at a risk of 0.052 |
 | HalfCheetahVelocity | 2,919, `met` |
 | Walker2dVelocity | 2,911 / 9 |
