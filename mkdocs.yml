@@ -40,6 +40,7 @@ nav:
       - My environment: docs/own_environment.md
       - My map: docs/navigation.md
       - My controller: docs/own_controller.md
+      - My log: docs/logs.md
       - My PyTorch loop: docs/dual.md
       - The price of safety: docs/price_of_safety.md
       - From SB3 or OmniSafe: docs/from_other_libraries.md

@@ -121,7 +121,12 @@ def _add_judging(add: Add) -> None:
     evaluate.add_argument("--sequential", action="store_true", help="stop as soon as the episodes decide")
     evaluate.add_argument("--vary", action="append", metavar="KEY=V,V", help="such as action_noise=0,0.1,0.2")
     evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="with --vary (default: vary-1.png)")
-    evaluate.add_argument("--log", type=Path, metavar="FILE.csv", help="judge these episodes, a row for each")
+    evaluate.add_argument("--log", type=Path, metavar="FILE.csv", help="judge the episodes in this file")
+    evaluate.add_argument(
+        "--group-by", action="append", metavar="COLUMN", help="the log's rows are steps of the episode this names"
+    )
+    evaluate.add_argument("--done", action="append", metavar="COLUMN", help="marks an episode's last step in the log")
+    evaluate.add_argument("--row-per-episode", action="store_true", help="each row of the log is a whole episode")
     evaluate.add_argument("--encoding", metavar="NAME", help="the log's (default: UTF-8, UTF-16 or cp1252)")
     evaluate.add_argument("--keep", type=Path, metavar="DIR", help="keep finished pieces here, for a rerun to skip")
     evaluate.add_workers()
@@ -247,6 +252,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if check := {"train": _check_train, "evaluate": _check_evaluate}.get(arguments.command):
         given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
         check(commands[arguments.command], given - {"command", "home", "json"})
+    if arguments.command == "evaluate" and arguments.log:
+        arguments.home = "logs"
     return arguments
 
 
@@ -269,12 +276,27 @@ def _check_train(parser: _Parser, given: set[str]) -> None:
     _check_needs(parser, given, env="resume", multipliers="init_from", transfer="init_from")
 
 
+_LOG_OPTIONS = {
+    "log",
+    "cost",
+    "delta",
+    "confidence",
+    "sequential",
+    "episodes",
+    "encoding",
+    "group_by",
+    "done",
+    "row_per_episode",
+}
+
+
 def _check_evaluate(parser: _Parser, given: set[str]) -> None:
     if "log" in given:
-        for name in sorted(given - {"log", "cost", "delta", "confidence", "sequential", "encoding"}):
+        for name in sorted(given - _LOG_OPTIONS):
             parser.error(f"a log's episodes have been run already, so leave {_flag(name)} out")
     elif "run" not in given:
         parser.error("give POLICY, or --log FILE.csv")
     if {"vary", "csv"} <= given:
         parser.error("a table holds the episodes of one condition, so give --csv or --vary")
     _check_needs(parser, given, log="delta", encoding="log", plot="vary")
+    _check_needs(parser, given, group_by="log", done="log", row_per_episode="log")

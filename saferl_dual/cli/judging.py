@@ -1,4 +1,4 @@
-"""The commands that run episodes, or read a log of them. Each returns what to print and the exit status."""
+"""The commands that run episodes. Each returns what to print and the exit status."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from saferl_dual.cli.display import Display
 from saferl_dual.cli.shared import STATUS, given
-from saferl_dual.cli.wording import describe_comparison, describe_conditions, describe_log
+from saferl_dual.cli.wording import describe_comparison, describe_conditions
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import Certificate, Certification, check_same_task, stated_verdict
 from saferl_dual.evaluation.episodes import Source, run_episodes
@@ -28,7 +28,6 @@ from saferl_dual.workflows.certify import certify_and_save, plan_certification, 
 from saferl_dual.workflows.certify import compare as compare_policies
 from saferl_dual.workflows.evaluate import RunEvaluation, prepare_evaluation
 from saferl_dual.workflows.jobs import Workers
-from saferl_dual.workflows.log import certify_log
 from saferl_dual.workflows.navigation import moved, open_engine
 from saferl_dual.workflows.policies import is_run, open_policy
 from saferl_dual.workflows.spread import Spread
@@ -79,10 +78,6 @@ def _plan_elsewhere(arguments: Namespace) -> Certification:
 
 
 def evaluate(arguments: Namespace) -> tuple[str, int]:
-    if arguments.log:
-        options = given(arguments, "cost", "confidence", "sequential", "encoding")
-        log = certify_log(arguments.log, arguments.delta, **options)
-        return json.dumps(log.to_dict(), indent=2) if arguments.json else describe_log(log), STATUS[log.verdict]
     conditions, workers = conditions_of(arguments.vary or []), Workers(arguments.ray, arguments.jobs)
     with Display() as display:
         source: Source = run_episodes

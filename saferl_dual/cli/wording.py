@@ -9,9 +9,8 @@ from saferl_dual.evaluation.comparison import Comparison
 from saferl_dual.recipes.config import Config
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.storage.metrics import suffixes
-from saferl_dual.viz.sentences import bound_in_words, claim_of, quantity, verdict_line
+from saferl_dual.viz.sentences import bound_in_words, quantity, verdict_line
 from saferl_dual.workflows.check import CheckResult
-from saferl_dual.workflows.log import LogCertificate
 
 
 def describe_plan(config: Config, seconds: float | None) -> str:
@@ -51,16 +50,6 @@ def describe_row(row: Mapping[str, float], config: Config) -> str:
         if config.updates_multipliers:
             parts.append(f"λ {row[f'multiplier{suffix}']:.3g}")
     return "   ".join(parts)
-
-
-def describe_log(log: LogCertificate) -> str:
-    lines = [
-        f"{claim_of('P(collision in an episode)', 'chance', log.constraints['collision'], log.confidence)}.",
-        f"Seen in {log.collisions:,} of {log.episodes:,} episodes ({log.estimate:.3g}).",
-        *[f"It would be met after {log.more_episodes:,} more episodes with no collision."] * bool(log.more_episodes),
-        *log.warnings,
-    ]
-    return "\n  ".join([verdict_line(log.verdict), *lines])
 
 
 def describe_comparison(comparison: Comparison) -> str:

@@ -82,4 +82,4 @@ def test_the_command(tmp_path, cli):
     status, out, _ = cli(*words, 0.1, "--json")
     assert (status, json.loads(out)["verdict"]) == (0, "met")
     assert cli(*words, 0.001)[0] == 3
-    assert cli(*words[:-1])[0] == cli(*words, 0.1, "--episodes", 5)[0] == 2
+    assert cli(*words[:-1])[0] == cli(*words, 0.1, "--seed", 5)[0] == 2
