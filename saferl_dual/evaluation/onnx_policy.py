@@ -38,11 +38,12 @@ class OnnxPolicy(Policy):
             self._session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         except Exception as error:
             raise InputError(f"Cannot run {path} as an ONNX graph: {str(error).splitlines()[0]}") from error
-        self.path, metadata = path, self._session.get_modelmeta().custom_metadata_map
-        self._is_mean = metadata.get("action_mode") == "mean"
-        if "action_repeat" in metadata:
-            check_format(path, int(metadata.get("format", ONNX_FORMAT)), ONNX_FORMAT)
-            self.action_repeat = int(metadata["action_repeat"])
+        self.path = path
+        self.metadata: dict[str, str] = dict(self._session.get_modelmeta().custom_metadata_map)
+        self._is_mean = self.metadata.get("action_mode") == "mean"
+        if "action_repeat" in self.metadata:
+            check_format(path, int(self.metadata.get("format", ONNX_FORMAT)), ONNX_FORMAT)
+            self.action_repeat = int(self.metadata["action_repeat"])
 
     def identity(self) -> str:
         """The file's own, with any weights that torch has put beside it."""

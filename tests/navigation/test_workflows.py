@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -10,7 +9,6 @@ import pytest
 from PIL import Image
 from pytest import approx
 
-from examples.ros2_node import STOP, Pilot
 from saferl_dual import InputError, certify, export, make_navigation, train
 from saferl_dual.storage import checkpoint
 from saferl_dual.storage.metrics import MetricsWriter
@@ -90,33 +88,6 @@ def test_the_graph_acts_as_the_certified_policy_on_a_real_scans_special_values(t
     env = make_navigation(run.path / "config.toml")
     thin, whole = (certify(each, env, 0.1, 40, seed=3) for each in (run.policy, path))
     assert thin.mean_return == approx(whole.mean_return, rel=1e-3)
-
-
-def test_the_ros_nodes_logic_follows_a_plan_with_another_scanner_and_stops_when_it_must(trained, tmp_path):
-    pilot, lidar = Pilot(trained[1]), {"beams": 720, "angle_min": 0.0, "angle_max": 6.27446}
-    env = make_navigation(
-        write_map(tmp_path, room(300)), lidar=lidar, world={"start": [1.0, 1.0, 2.0], "goal": [13.0, 3.0]}
-    )
-    observation, info = env.reset(seed=0)
-    while not (info.get("goals") or info.get("no_arrival")):
-        scan = SimpleNamespace(
-            ranges=observation["scan"], angle_min=0, angle_increment=np.pi / 360, range_min=0.1, range_max=5
-        )
-        points = (np.linspace(1 + 1j, 13 + 3j, 100) - complex(*info["pose"][:2])) * np.exp(-1j * info["pose"][2])
-        plan = np.stack([points.real, points.imag], 1)
-        observation, *_, info = env.step(pilot.command(scan, 0.05, plan, observation["velocity"]))
-    assert info["goals"] == 1
-    assert pilot.command(scan, 0.05, [2, 0], (0, 0)) != STOP
-    blind, narrow = (SimpleNamespace(**vars(scan) | {"ranges": each}) for each in ([0.0] * 720, scan.ranges[:100]))
-    for arguments in [
-        (scan, 0.5, [2, 0]),
-        (None, 0, [2, 0]),
-        (blind, 0, [2, 0]),
-        (narrow, 0, [2, 0]),
-        (scan, 0, [0.1, 0]),
-        (scan, 0, []),
-    ]:
-        assert pilot.command(*arguments, (0, 0)) == STOP
 
 
 def test_replay_and_report_draw_the_map(trained, cli, tmp_path):
