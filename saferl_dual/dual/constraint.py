@@ -9,7 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from saferl_dual.dual.prices import Price, grows_without_end
-from saferl_dual.dual.rules import Ascent, Augmented, Fixed, Measurement, Multiplicative, Rule, steadied
+from saferl_dual.dual.rules import (
+    Ascent,
+    Augmented,
+    Fixed,
+    Measurement,
+    Multiplicative,
+    Rule,
+    TwoSided,
+    steadied,
+    takes_least,
+)
 from saferl_dual.dual.sharing import has_peers, summed
 
 # Steps in a row without a finite measurement, and without any, after which the user is told.
@@ -70,6 +80,8 @@ class Constraint(nn.Module):
         if equality and isinstance(rule, Multiplicative):
             raise ValueError("An equality's λ may change its sign, which Multiplicative cannot. Use Augmented.")
         self.rule = steadied(rule or Ascent(), relax)
+        if equality and not takes_least(self.rule):
+            self.rule = TwoSided(self.rule)
         self.equality = equality
         self.relax = relax
         self.shared = shared
@@ -140,9 +152,11 @@ class Constraint(nn.Module):
     def _penalties(self, multiplier: Tensor, bound: Tensor, value: Tensor, exact: Tensor | float | None) -> Tensor:
         if self.relax:
             bound = bound + self.relax * multiplier
-        if not (isinstance(self.rule, Augmented) and self.rule.rate):
+        rule = self.rule.rule if isinstance(self.rule, TwoSided) else self.rule
+        if not (isinstance(rule, Augmented) and rule.rate):
             return multiplier * (value - bound)
-        rate, violation = self.rule.rate, value - bound
+        rate = rule.rate
+        violation = value - bound
         if exact is not None:
             # The true value decides how hard to push, and the surrogate which way.
             violation = violation + (self._like_bound(exact) - value.detach()).nan_to_num(0)
@@ -153,7 +167,8 @@ class Constraint(nn.Module):
     def _update(self, multiplier: Tensor, state: Tensor, bound: Tensor, value: Tensor, weight: Tensor) -> None:
         """In place. Masks stand for branches, so that a step never waits for the device."""
         measured = Measurement(value, bound + self.relax * multiplier if self.relax else bound, weight)
-        next_multiplier, next_state = self.rule.update(state, measured, self.cap, *[self.least] * self.equality)
+        limits = (self.cap, self.least) if self.equality else (self.cap,)
+        next_multiplier, next_state = self.rule.update(state, measured, *limits)
         usable = value.abs() < math.inf
         torch.where(usable, next_multiplier, multiplier, out=multiplier)
         torch.where(usable, next_state, state, out=state)

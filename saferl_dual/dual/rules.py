@@ -1,5 +1,6 @@
 """How λ moves. A rule is a frozen setting with two pure functions; the constraint keeps the state."""
 
+import inspect
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
@@ -22,7 +23,10 @@ class Rule(Protocol):
         ...
 
     def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
-        """The next λ, in [0, cap], and the next state. For an equality, the least λ comes as a fourth argument."""
+        """The next λ, in [0, cap], and the next state.
+
+        For an equality, a rule that takes a fourth argument gets the least λ there. Any other is made `TwoSided`.
+        """
         ...
 
 
@@ -191,6 +195,36 @@ class Paced(Multiplicative):
         )
         multiplier = integral * recent.clamp(min=1 / _DAMPING_SPAN) ** self.kp
         return multiplier.clamp(self.floor, cap), torch.stack([integral, recent])
+
+
+@dataclass(frozen=True)
+class TwoSided:
+    """An equality as two inequalities, for a rule whose λ is never negative: λ = λ⁺ − λ⁻.
+
+    λ⁺ follows the value, and λ⁻ the value's mirror image about the bound. The state stacks those of the two.
+    """
+
+    rule: Rule
+
+    def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
+        upper_state = self.rule.start(multiplier.clamp(min=0), bound)
+        lower_state = self.rule.start((-multiplier).clamp(min=0), bound)
+        return torch.stack([upper_state, lower_state])
+
+    def update(self, state: Tensor, measured: Measurement, cap: float, least: float = 0) -> tuple[Tensor, Tensor]:
+        mirrored = measured._replace(value=2 * measured.bound - measured.value)
+        upper, upper_state = self.rule.update(state[0], measured, cap)
+        lower, lower_state = self.rule.update(state[1], mirrored, -least)
+        return upper - lower, torch.stack([upper_state, lower_state])
+
+
+def takes_least(rule: Rule) -> bool:
+    """Whether its `update` has a fourth argument, for the least λ."""
+    try:
+        inspect.signature(rule.update).bind("state", "measured", "cap", "least")
+    except TypeError:
+        return False
+    return True
 
 
 # The proportional term follows value / bound this far in either direction; beyond it only the integral acts.
