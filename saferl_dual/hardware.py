@@ -29,6 +29,14 @@ def choose_device(device: torch.device | str) -> torch.device:
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
 
 
+def stored_device_or_auto(stored: str) -> str:
+    """The device that a run was trained on, or `auto` if that is a GPU which this machine lacks."""
+    kind, _, index = stored.partition(":")
+    if kind == "cuda" and index not in map(str, range(torch.cuda.device_count())):
+        return "auto"
+    return stored
+
+
 def gpus_for(device: str) -> list[int]:
     """Those that jobs on this device may be spread over."""
     if (chosen := choose_device(device)) == CPU:

@@ -39,7 +39,8 @@ class BatchedEnv(ABC):
     cost_names: Sequence[str] = ("cost",)
     action_repeat: int = 1  # for how many steps of the simulator `step` holds an action
     seeds_each_episode: bool = False  # whether seed + i + j·N alone decides episode j of copy i
-    is_capturable: bool = False  # whether a CUDA graph may replay `step`, which must give `final_observation`
+    # Whether a CUDA graph may replay `step`. It must give `final_observation`, and `load_state_dict` work in place.
+    is_capturable: bool = False
     episodes_read: int | None = None  # set before a reset, if only the episodes with i + j·N under this will count
 
     @abstractmethod

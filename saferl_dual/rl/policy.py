@@ -189,6 +189,28 @@ def absorb(policy: BasePolicy, observations: Observation) -> None:
             )
 
 
+def release_autograd_graph(policy: ActorCriticPolicy) -> None:
+    """Detach the tensors that the policy's action distribution keeps from the last forward pass.
+
+    They hold the weights' autograd nodes alive. A node stays on the CUDA stream where it was made, and a node of
+    another stream invalidates the capture of a CUDA graph.
+    """
+    _detached(policy.action_dist)
+
+
+def _detached(value: Any) -> Any:
+    """A distribution, of SB3 or of torch, is detached in place."""
+    if isinstance(value, Tensor) and value.grad_fn is not None:
+        return value.detach()
+    if isinstance(value, list):
+        return [_detached(each) for each in value]
+    if isinstance(value, Distribution | torch.distributions.Distribution):
+        attributes = vars(value)
+        for name, each in attributes.items():
+            attributes[name] = _detached(each)
+    return value
+
+
 # An SB3 actor-critic's forward pass in pieces, so that none runs more often than it must.
 
 

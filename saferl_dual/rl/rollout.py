@@ -76,6 +76,13 @@ class Rollout:
         rows = torch.arange(self.skipped.numel(), device=self.skipped.device).view_as(self.skipped)
         self.rows = rows.T[~self.skipped.T]
 
+    def collected(self) -> dict[str, Observation]:
+        """What `see` and `add` have stored. Final observations are given only where an episode ended."""
+        names = ("observations", "inputs", "actions", "log_probs", *self._STEP_FIELDS)
+        fields = {name: getattr(self, name) for name in names}
+        fields["final_observations"] = map_observation(lambda part: part[self.done], self.final_observations)
+        return fields
+
     @property
     def done(self) -> Tensor:
         return self.terminated | self.truncated

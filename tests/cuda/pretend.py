@@ -1,10 +1,12 @@
 """A pretend GPU, so that the CUDA path can run with real numbers on a machine that has none.
 
 Its tensors are the CPU's, marked as being on cuda:0. Like a real GPU it refuses to mix them with the host's, and it
-notes each call that would copy between the two or wait for a result.
+notes each call that would copy between the two or wait for a result. It has a random generator of its own, and
+the streams and graphs of recording.py.
 """
 
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -15,11 +17,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from saferl_dual.sim.gpu import cuda
+from tests.cuda.recording import Driver
 
 GPU = torch.device("cuda", 0)
 WAITS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "masked_select", "normal"}
 INDEXING = {"__getitem__", "__setitem__"}
 FROM_HOST_DATA = {"tensor", "as_tensor", "new_tensor"}
+DRAWS = {"rand", "randn", "randint", "randperm"}
 MAY_MIX = {"copy_", "view_as", "_has_compatible_shallow_copy_type", "__set__"}
 
 
@@ -35,6 +39,8 @@ class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.crossings = []
+        self.generator = torch.Generator()
+        self.driver = Driver(self.generator)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, leaves = function.__name__, tree_leaves((args, kwargs or {}))
@@ -51,6 +57,9 @@ class PretendGpu(TorchFunctionMode):
         to_host = name == "cpu" or any(isinstance(leaf, str | torch.device) and str(leaf) == "cpu" for leaf in leaves)
         ends_there = any(map(names_gpu, leaves)) or (was_there and not to_host)
         args, kwargs = tree_map(lambda leaf: "cpu" if names_gpu(leaf) else leaf, (args, kwargs or {}))
+        if name in DRAWS and ends_there:
+            self.driver.check_draw()
+            kwargs.setdefault("generator", self.generator)
         result = function(*args, **kwargs)
         if name in MAY_MIX:
             return result
@@ -84,14 +93,14 @@ class OnTheCpu:
         self.function = function
 
     def __getitem__(self, launch):
-        return self.function
+        _, _, stream = launch
+        return partial(stream.launch, self.function)
 
 
 @contextmanager
 def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     """With `kernels`, the CPU's launchers stand for the GPU's."""
     from saferl_dual.envs.native import gpu_fault
-    from saferl_dual.rl.graphs import Graphed
     from saferl_dual.sim import gpu
     from saferl_dual.sim.safety_gym import cpu as simulator
     from saferl_dual.sim.safety_gym import cuda as launcher
@@ -100,29 +109,29 @@ def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
         worlds["seed"] = seed + np.arange(len(worlds), dtype=np.uint64)
         simulator._start_all(task, worlds, observations)
 
+    pretended = PretendGpu()
     answers = {
         "is_available": True,
+        "is_initialized": True,
         "is_bf16_supported": True,
         "is_current_stream_capturing": False,
         "device_count": 1,
         "current_device": 0,
-        "current_stream": SimpleNamespace(cuda_stream=0),
         "get_device_properties": SimpleNamespace(multi_processor_count=multiprocessors, total_memory=memory),
         "get_device_name": "a pretend GPU",
-        "get_rng_state": None,
-        "set_rng_state": None,
         "synchronize": None,
     }
     changes = [(torch.cuda, name, lambda *_, answer=answer, **__: answer) for name, answer in answers.items()]
     changes += [(torch.cuda, "device", nullcontext)]
+    changes += pretended.driver.patches()
     # With a CUDA build of torch, Adam would ask the driver for a stream.
     changes += [(torch.accelerator, "current_accelerator", lambda *_, **__: None)]
     changes += [(cuda, "as_cuda_array", as_cuda_array), (cuda, "external_stream", lambda pointer: pointer)]
-    changes += [(gpu, "try_kernel", lambda device: None), (Graphed, "__call__", lambda self, *a: self._function(*a))]
+    changes += [(gpu, "try_kernel", lambda device: None)]
     if kernels:
         changes += [(launcher, "start_all", OnTheCpu(start_all)), (launcher, "step_all", OnTheCpu(simulator._step_all))]
     with ExitStack() as stack:
         stack.callback(gpu_fault.cache_clear)
         for change in changes:
             stack.enter_context(patch.object(*change, create=True))
-        yield stack.enter_context(PretendGpu())
+        yield stack.enter_context(pretended)

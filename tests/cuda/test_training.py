@@ -1,4 +1,5 @@
 import json
+import math
 import tomllib
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify
 from saferl_dual.envs.engines import resolve
+from saferl_dual.hardware import stored_device_or_auto
 from saferl_dual.recipes.loading import load_config
 from saferl_dual.recipes.models import build_model
 from saferl_dual.rl.ppo.update import PPOUpdate
@@ -34,6 +36,8 @@ def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatc
     (tmp_path / "small.toml").write_text(
         f'task = "Safety{level}-v0"\ndelta = 0.1\nppo = {{ n_envs = 8, batch_size = 64, optimizer = "adam" }}'
     )
+    # The check of a graph reads its answer on the host, so every call stays a warm-up.
+    monkeypatch.setattr("saferl_dual.rl.graphs.WARM_UP_CALLS", math.inf)
     calls = []
 
     def watch(owner, name):
@@ -77,6 +81,14 @@ def test_a_run_from_one_device_opens_on_the_other(cli, quick_config, trained_run
     assert tomllib.loads((tmp_path / "run/config.toml").read_text())["device"] == "cuda:0"
     for run, found in ((trained_run, from_cpu), (tmp_path / "run", evaluate(tmp_path / "run", "auto"))):
         assert found["mean_return"] == json.loads((run / "certificate.json").read_text())["mean_return"]
+
+
+def test_a_stored_gpu_is_kept_only_where_it_exists(monkeypatch):
+    stored = ["cpu", "cuda:0", "cuda:1"]
+    with pretend_gpu():
+        assert [stored_device_or_auto(each) for each in stored] == ["cpu", "cuda:0", "auto"]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert [stored_device_or_auto(each) for each in stored] == ["cpu", "auto", "auto"]
 
 
 @pytest.mark.parametrize(("policy", "make_env"), [("MlpPolicy", Corridor), ("MultiInputPolicy", Doors)])

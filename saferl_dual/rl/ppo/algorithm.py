@@ -34,7 +34,7 @@ from saferl_dual.rl.callbacks import reads_steps, step_locals
 from saferl_dual.rl.controller import LagrangeController, constraint_for, cost_critic_for
 from saferl_dual.rl.costs import CostCritic, CostShaping
 from saferl_dual.rl.diagnosis import Diagnostics, is_acting
-from saferl_dual.rl.graphs import Graphed
+from saferl_dual.rl.graphs import Graphed, GraphSwitch
 from saferl_dual.rl.pacing import paced_rule
 from saferl_dual.rl.policy import (
     ScaledCnnPolicy,
@@ -51,6 +51,7 @@ from saferl_dual.rl.ppo.update import Descent, PPOUpdate, UpdateSettings
 from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, training_bytes
+from saferl_dual.rl.rollout_effects import RolloutEffects
 from saferl_dual.rl.symmetry import Mirror
 
 _SMALLEST_PIECE = 4096
@@ -114,6 +115,7 @@ class LagrangianPPO(PPO):
     # Torch's, while it learns.
     _threads: int | None = None
     _update: PPOUpdate | None
+    _graphed_rollout: Graphed | None
 
     def __init__(
         self,
@@ -283,8 +285,8 @@ class LagrangianPPO(PPO):
                 Descent(each, self.max_grad_norm, mirror)
                 for each, mirror in zip(optimizers, self._gradient_mirrors, strict=True)
             ]
-            is_graphed = self._is_graphed and not self._update
-            self._update = PPOUpdate(self.policy, self.cost_critic, descents, settings, is_graphed)
+            graphs = self._graphs if self._is_graphed and not self._update else None
+            self._update = PPOUpdate(self.policy, self.cost_critic, descents, settings, graphs)
         for name, value in self._update(self.rollout, self.controller.are_failures_rare).items():
             self.logger.record(f"train/{name}", number := value.item())
             if not math.isfinite(number):
@@ -317,8 +319,9 @@ class LagrangianPPO(PPO):
         )
         # Should the rollout be broken off, its steps are never counted, so the next `learn` must start new episodes.
         observation, self._last_obs = self._last_obs, None
-        if is_replayed := self._is_graphed and not is_watched:
-            observation = self._graphed_rollout(observation)
+        is_replayed = self._is_graphed and not is_watched
+        if is_replayed:
+            observation = self._roll_out_graphed(observation)
         for t in range(self.n_steps):
             if not is_replayed:
                 sent, step = self._act(t, observation)
@@ -336,6 +339,12 @@ class LagrangianPPO(PPO):
             self._see(self.n_steps, observation)
         self._last_obs = observation
         return True
+
+    def _roll_out_graphed(self, observation: Observation) -> Observation:
+        if self._graphed_rollout is None:
+            effects = RolloutEffects(self._checked_env, self.rollout, self.policy)
+            self._graphed_rollout = Graphed("rollout", self._roll_out, effects, self._graphs)
+        return self._graphed_rollout(observation)
 
     def _roll_out(self, observation: Observation) -> Observation:
         """With no callback between the steps."""
@@ -362,7 +371,7 @@ class LagrangianPPO(PPO):
     @property
     def _is_graphed(self) -> bool:
         """Only this package's own networks are known never to wait for the GPU."""
-        return self._checked_env.is_capturable and is_plain_gaussian(self.policy)
+        return self._graphs.is_on and self._checked_env.is_capturable and is_plain_gaussian(self.policy)
 
     @torch.no_grad()
     def _estimate_advantages(self) -> None:
@@ -442,6 +451,7 @@ class LagrangianPPO(PPO):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        self._graphs = GraphSwitch(self.device)
         # On a side stream of random numbers, so that the policy draws what stock PPO draws.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(torch.randint(2**62, ())))
@@ -502,7 +512,7 @@ class LagrangianPPO(PPO):
             first_seed(np.random.randint(2**31), Purpose.TRAINING) if seed is None else seed
         )
         base._reset_seeds()
-        self._graphed_rollout = Graphed(self._roll_out)
+        self._graphed_rollout = None
         return self._checked_env.stagger()
 
     def _excluded_save_params(self) -> list[str]:
@@ -512,6 +522,7 @@ class LagrangianPPO(PPO):
             "_checked_env",
             "_send",
             "_update",
+            "_graphs",
             "_graphed_rollout",
             "_gradient_mirrors",
             "_last_obs",

@@ -4,7 +4,7 @@ It gives the weights that SB3's update gives, which the tests check. It is here 
 through numpy, repeats the fixed feature transforms, and brings five numbers to the host for each minibatch.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation
 from saferl_dual.rl.costs import CostCritic
-from saferl_dual.rl.graphs import Graphed
-from saferl_dual.rl.policy import ScaledPolicy, distribution_of, features_of, value_of
+from saferl_dual.rl.graphs import ChangedTensors, Graphed, GraphSwitch
+from saferl_dual.rl.policy import ScaledPolicy, distribution_of, features_of, release_autograd_graph, value_of
 from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.symmetry import Mirror
 
@@ -96,7 +96,10 @@ def _divergence(log_ratio: Tensor) -> Tensor:
 
 
 class PPOUpdate:
-    """The epochs on a rollout, for as long as the settings stay the same."""
+    """The epochs on a rollout, for as long as the settings stay the same.
+
+    With `graphs`, the backward pass of a full minibatch is a CUDA graph.
+    """
 
     def __init__(
         self,
@@ -104,15 +107,24 @@ class PPOUpdate:
         cost_critic: CostCritic,
         descents: Sequence[Descent],
         settings: UpdateSettings,
-        is_graphed: bool,
+        graphs: GraphSwitch | None,
     ) -> None:
-        self.policy, self.cost_critic, self.descents, self.settings = policy, cost_critic, descents, settings
-        self._full_backward = Graphed(self._backward) if is_graphed else self._backward
+        self.policy = policy
+        self.cost_critic = cost_critic
+        self.descents = descents
+        self.settings = settings
+        self._full_backward: Callable[..., Any] = self._backward
+        if graphs is not None:
+            gradients = [descent.gradient for descent in descents]
+            effects = ChangedTensors([*gradients, *policy.buffers(), *cost_critic.buffers()])
+            self._full_backward = Graphed("backward pass", self._backward, effects, graphs)
         # A tensor, so that a recorded graph follows it.
         self._free_divergence = torch.zeros((), device=policy.device)
 
     def __call__(self, rollout: Rollout, are_failures_rare: bool) -> dict[str, Tensor]:
         """Returns the statistics of the last minibatch."""
+        # A callback may have run the policy with gradients since the rollout.
+        release_autograd_graph(self.policy)
         self._free_divergence.fill_(_FREE_DIVERGENCE * are_failures_rare)
         settings, inputs = self.settings, map_observation(lambda part: part[:-1].flatten(0, 1), rollout.inputs)
         table = [inputs, *(getattr(rollout, name).flatten(0, 1) for name in _COLUMNS)]
@@ -170,4 +182,5 @@ class PPOUpdate:
             loss = loss + policy.overshoot(distribution)
         # The cost critic shares no weight with the policy, so one backward pass serves both.
         (loss + cost_loss).backward()
+        release_autograd_graph(policy)
         return [each.detach() for each in (policy_loss, value_loss, cost_loss, entropy_loss)], log_ratio.detach(), clip
