@@ -1,6 +1,7 @@
 """The kinds of data that the trainer takes, as one."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,17 @@ def as_tensor(values: Any, like: Tensor) -> Tensor:
 
 def rows_of(batch: Batch) -> int:
     return len(batch[0]) if batch and isinstance(batch[0], Tensor) and batch[0].ndim else 1
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed torch's generators on the CPU and, if CUDA is in use, on the GPUs. Afterwards they go on as before."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(gpus, device_type="cuda"):
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed_all(seed)
+        yield
 
 
 class Batches:
@@ -69,8 +81,7 @@ class Batches:
     def _drawn(self) -> Iterator[Batch]:
         """From fixed seeds, so that they need not be kept."""
         for index in range(self._draws):
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(self._first_seed + index)
+            with _seeded(self._first_seed + index):
                 batch = self._data()
             yield self._placed(batch)
 
