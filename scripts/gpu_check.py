@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 from time import perf_counter
 
@@ -86,8 +87,12 @@ def without_graphs(model):
 
 
 def graphs(device):
-    """The greatest difference in a weight, after the same training with CUDA graphs and without."""
+    """The greatest difference in a weight, after the same training with CUDA graphs and without.
+
+    A model that turned its graphs off trains as one without them, so it does not pass.
+    """
     differences = {}
+    used_graphs = {}
     for name, task in (("safety_gym", bench.TASK), ("navigation", ROBOT)):
         weights = []
         for change in (without_graphs, lambda model: model):
@@ -95,7 +100,9 @@ def graphs(device):
             model.learn(20 * model.n_envs * model.n_steps)
             weights.append(torch.nn.utils.parameters_to_vector(model.networks.parameters()))
         differences[name] = (weights[0] - weights[1]).abs().max().item()
-    return {"passed": max(differences.values()) < TOLERANCE, "differences": differences}
+        used_graphs[name] = model._is_graphed
+    passed = max(differences.values()) < TOLERANCE and all(used_graphs.values())
+    return {"passed": passed, "differences": differences, "used_graphs": used_graphs}
 
 
 def speed(device):
@@ -140,6 +147,19 @@ def navigation_training(device):
     return training(device, ROBOT, least_return=0)
 
 
+CHECKS = (parity, navigation_parity, graphs, speed, safety_gym_training, navigation_training)
+
+
+def result_of(check, device):
+    """A check that raises has failed, and the others still run."""
+    began = perf_counter()
+    try:
+        result = check(device)
+    except Exception:
+        result = {"passed": False, "error": traceback.format_exc()}
+    return result | {"seconds": round(perf_counter() - began, 1)}
+
+
 def main(folder="results"):
     try:
         device = resolve(bench.TASK).choose_device("cuda")
@@ -148,13 +168,11 @@ def main(folder="results"):
     path = Path(folder, "gpu.json")
     path.parent.mkdir(parents=True, exist_ok=True)
     report = {"gpu": torch.cuda.get_device_name(device), "machine": bench.machine(), "versions": versions()}
-    checks = (parity, navigation_parity, graphs, speed, safety_gym_training, navigation_training)
-    for check in checks:
-        began = perf_counter()
-        report[check.__name__] = check(device) | {"seconds": round(perf_counter() - began, 1)}
+    for check in CHECKS:
+        report[check.__name__] = result_of(check, device)
         print(check.__name__, report[check.__name__], flush=True)
         write_atomically(path, to_json(report))
-    return 0 if all(report[check.__name__]["passed"] for check in checks) else 1
+    return 0 if all(report[check.__name__]["passed"] for check in CHECKS) else 1
 
 
 if __name__ == "__main__":

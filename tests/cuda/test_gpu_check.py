@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from saferl_dual.sim.safety_gym import cuda
@@ -20,3 +22,19 @@ def test_without_a_gpu_it_says_so_and_writes_nothing(tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match="no GPU"):
         gpu_check.main(tmp_path)
     assert not any(tmp_path.iterdir())
+
+
+def test_a_check_that_raises_fails_and_the_next_still_runs(tmp_path, monkeypatch):
+    def crashing(device):
+        raise RuntimeError("out of memory")
+
+    def passing(device):
+        return {"passed": True}
+
+    monkeypatch.setattr(gpu_check, "CHECKS", (crashing, passing))
+    with pretend_gpu():
+        assert gpu_check.main(tmp_path) == 1
+    report = json.loads((tmp_path / "gpu.json").read_text())
+    assert not report["crashing"]["passed"]
+    assert "out of memory" in report["crashing"]["error"]
+    assert report["passing"]["passed"]
