@@ -126,6 +126,7 @@ def _add_judging(add: Add) -> None:
         "--group-by", action="append", metavar="COLUMN", help="the log's rows are steps of the episode this names"
     )
     evaluate.add_argument("--done", action="append", metavar="COLUMN", help="marks an episode's last step in the log")
+    evaluate.add_argument("--step", metavar="COLUMN", help="the log's step counter, which restarts with each episode")
     evaluate.add_argument("--row-per-episode", action="store_true", help="each row of the log is a whole episode")
     evaluate.add_argument("--encoding", metavar="NAME", help="the log's (default: UTF-8, UTF-16 or cp1252)")
     evaluate.add_argument("--keep", type=Path, metavar="DIR", help="keep finished pieces here, for a rerun to skip")
@@ -286,6 +287,7 @@ _LOG_OPTIONS = {
     "encoding",
     "group_by",
     "done",
+    "step",
     "row_per_episode",
 }
 
@@ -299,4 +301,4 @@ def _check_evaluate(parser: _Parser, given: set[str]) -> None:
     if {"vary", "csv"} <= given:
         parser.error("a table holds the episodes of one condition, so give --csv or --vary")
     _check_needs(parser, given, log="delta", encoding="log", plot="vary")
-    _check_needs(parser, given, group_by="log", done="log", row_per_episode="log")
+    _check_needs(parser, given, group_by="log", done="log", step="log", row_per_episode="log")

@@ -9,8 +9,9 @@ from saferl_dual.workflows.log import LogCertificate, certify_log
 
 
 def evaluate(arguments: Namespace) -> tuple[str, int]:
-    options = given(arguments, "cost", "confidence", "sequential", "encoding")
-    log = certify_log(arguments.log, arguments.delta, **options)
+    options = given(arguments, "cost", "confidence", "episodes", "sequential", "encoding")
+    layout = given(arguments, "group_by", "done", "step", "row_per_episode")
+    log = certify_log(arguments.log, arguments.delta, **options, **layout)
     text = json.dumps(log.to_dict(), indent=2) if arguments.json else describe_log(log)
     return text, STATUS[log.verdict]
 

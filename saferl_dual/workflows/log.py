@@ -1,31 +1,24 @@
 """A verdict on a log of real episodes."""
 
+import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from saferl_dual.errors import InputError, check_confidence
+from saferl_dual.errors import InputError, check_confidence, check_count, check_probability
 from saferl_dual.evaluation.certificate import Verdicts
-from saferl_dual.rl.requirements import CONFIDENCE, Chance
-from saferl_dual.stats.binomial import judge_probability
+from saferl_dual.rl.requirements import CONFIDENCE
+from saferl_dual.stats.binomial import lower_bound, upper_bound
 from saferl_dual.stats.sequential import SequentialTest
 from saferl_dual.stats.verdicts import TestResult
-from saferl_dual.storage.tables.cells import Column
-from saferl_dual.storage.tables.reading import Table, folded, read_table
+from saferl_dual.storage.logs.reading import Episodes, Layout, read_log
 
 ASSUMPTION = (
     "It assumes that the episodes are independent, that the controller was the same, and that none was left out."
 )
-# As spreadsheets and people write them.
-_YES = ("true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si", "vero", "waar")
-_NO = ("false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "onwaar", "nee")
-_SUMMARIES = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average", "count", "summe", "gesamt"}
-_EPISODE_NAMES = {"episode", "episode id", "episode number", "ep", "trial", "run", "run id"}
-_STEP_NAMES = {"step", "t", "timestep", "time step", "frame", "tick"}
 _MOST_EPISODES = 10**12
 
 
@@ -33,7 +26,8 @@ _MOST_EPISODES = 10**12
 class LogCertificate(Verdicts):
     """What a log shows, with a `Certificate`'s `verdict`, `estimate`, `lower` and `upper`.
 
-    `more_episodes` is how many further episodes with no collision would make it "met".
+    `episodes` counts those whose outcome is known. `more_episodes` is how many further episodes with no collision
+    would make it "met", or None if no number would.
     """
 
     cost: str
@@ -42,7 +36,7 @@ class LogCertificate(Verdicts):
     confidence: float
     sequential: bool
     constraints: dict[str, TestResult]
-    more_episodes: int
+    more_episodes: int | None
     warnings: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
@@ -55,87 +49,131 @@ def certify_log(
     cost: str = "cost",
     *,
     confidence: float = CONFIDENCE,
+    episodes: int | None = None,
     sequential: bool = False,
+    group_by: str | Sequence[str] | None = None,
+    done: str | Sequence[str] | None = None,
+    step: str | None = None,
+    row_per_episode: bool = False,
     encoding: str | None = None,
 ) -> LogCertificate:
     """Test whether P(a collision in an episode) ≤ delta, on episodes that were run elsewhere.
 
-    It assumes that they are independent, and that none was left out.
+    It assumes that they are independent, and that none was left out. The test stays valid however often the log is
+    judged as it grows. A log whose rows look like steps is refused, unless `group_by`, `done` or `step` groups them.
 
-    :param log: the path of a CSV file, a data frame, or a dict of columns, with a row for each episode.
+    :param log: the path of a CSV file, a data frame, a Series, a dict of columns or a list of records.
     :param cost: the column that tells of a collision: TRUE or FALSE, yes or no, or a cost, of which any above 0 is one.
-    :param sequential: a test that stays valid however often the log is judged as it grows. It takes more episodes.
+    :param episodes: the number of episodes, if it was fixed before the first was run. The test is then the exact
+        binomial one, which needs fewer.
+    :param sequential: the test that is valid at any length. It is the default, unless `episodes` is given.
+    :param group_by: the column or columns that name the episode to which a row belongs.
+    :param done: the column or columns that mark an episode's last step.
+    :param step: a step counter or a clock, which falls back to its start with each episode.
+    :param row_per_episode: states that each row is a whole episode of its own, where the data leaves that open.
     :param encoding: the file's, if it is none of UTF-8, UTF-16 and Windows-1252.
     """
-    requirement = Chance(delta)
+    check_probability("delta", delta)
     check_confidence(confidence)
-    table = read_table(Path(log), [cost], encoding) if isinstance(log, str | PathLike) else _table_of(log)
-    is_episode, notes = _episode_rows(table)
-    collided = _collisions(Column.of(table, cost), is_episode)
-    events, count = int(collided.sum()), len(collided)
-
-    def judge(episodes: int) -> TestResult:
+    if episodes is not None:
+        check_count("episodes", episodes, _MOST_EPISODES)
         if sequential:
-            return SequentialTest(delta, (0.0, 1.0), confidence).judge(
-                np.array([1.0, 0.0]), np.array([events, episodes - events])
-            )
-        return judge_probability(events, episodes, float(requirement.bound), confidence)
+            raise InputError("The sequential test has no fixed number of episodes. Give --episodes or --sequential.")
+    for name, value in (("cost", cost), ("step", step or "")):
+        if not isinstance(value, str):
+            raise InputError(f"{name} must be the name of one column, not {value!r}.")
+    layout = Layout(_names("group_by", group_by), _names("done", done), step, row_per_episode)
+    found = read_log(log, cost, layout, encoding)
 
-    more = bisect_left(range(_MOST_EPISODES), True, key=lambda extra: judge(count + extra).verdict == "met")
-    if more and not sequential:
-        notes.append(
-            "Judging a log again and again as it grows voids the confidence. For that, use the sequential test."
-        )
+    count = int(found.is_known.sum())
+    collisions = int(found.collided.sum())
+    notes = [ASSUMPTION, *found.notes]
+    if episodes is None:
+        lower, upper, more = _sequential_test(found, float(delta), confidence)
+    else:
+        lower, upper, more = _fixed_count_test(found, float(delta), confidence, episodes)
+        notes.append(f"The test holds only if the count of {episodes:,} was fixed before the first episode was run.")
+        if count < episodes:
+            notes.append(f"The bounds allow for any outcome of the {episodes - count:,} that are still missing.")
+    if found.may_hide_collisions:
+        upper = 1.0
+        more = None
     return LogCertificate(
-        cost, count, events, float(confidence), sequential, {"collision": judge(count)}, more, (ASSUMPTION, *notes)
+        cost=cost,
+        episodes=count,
+        collisions=collisions,
+        confidence=float(confidence),
+        sequential=episodes is None,
+        constraints={"collision": TestResult(collisions / count, lower, upper, float(delta))},
+        more_episodes=more,
+        warnings=tuple(notes),
     )
 
 
-def _table_of(frame: Any) -> Table:
-    """As text, so that a frame means what its file would."""
-    if not hasattr(frame, "columns") and not hasattr(frame, "keys"):
+def _names(option: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, str):
+        return [value]
+    if not isinstance(value, Sequence) or not all(isinstance(name, str) for name in value):
+        raise InputError(f"{option} must be a column's name or a list of names, not {value!r}.")
+    return list(value)
+
+
+def _sequential_test(found: Episodes, delta: float, confidence: float) -> tuple[float, float, int | None]:
+    """The lower and upper bound, and the further clean episodes that "met" would take.
+
+    The bounds hold for the first n episodes to start, for every n at once. Just leaving out the unfinished ones would
+    favour short episodes. So the upper bound either stops before the first of them, or counts them as collisions.
+    """
+    test = SequentialTest(delta, (0.0, 1.0), confidence)
+
+    def judge(collisions: int, clean: int) -> TestResult:
+        return test.judge(np.array([1.0, 0.0]), np.array([collisions, clean]))
+
+    collisions = int(found.collided.sum())
+    is_clean = found.is_known & ~found.collided
+    clean = int(is_clean.sum())
+    unfinished = np.flatnonzero(~found.is_known[: _last_known(found)])
+    lower = judge(collisions, clean + len(unfinished)).lower
+    upper = judge(collisions + len(unfinished), clean).upper
+    if len(unfinished) and is_clean[: unfinished[0]].any():
+        upper = min(upper, judge(collisions, int(is_clean[: unfinished[0]].sum())).upper)
+    if upper <= delta:
+        return lower, upper, 0
+
+    def is_met_after(extra: int) -> bool:
+        return judge(collisions, clean + extra).upper <= delta
+
+    enough = math.ceil((collisions + 1) / delta)
+    while enough < _MOST_EPISODES and not is_met_after(enough):
+        enough *= 2
+    if enough >= _MOST_EPISODES:
+        return lower, upper, None
+    more = bisect_left(range(enough), True, key=is_met_after)
+    return lower, upper, max(more, len(unfinished))
+
+
+def _fixed_count_test(found: Episodes, delta: float, confidence: float, count: int) -> tuple[float, float, int | None]:
+    """As `_sequential_test`. Each bound of a shorter log is the worst that the whole log could still give."""
+    if _last_known(found) > count:
         raise InputError(
-            f"A log is the path of a CSV file, a data frame or a dict of columns, not a {type(frame).__name__}."
+            f"The log has {_last_known(found):,} episodes, but the count that was fixed is {count:,}. Give only the "
+            f"first {count:,} that were run. If no count was fixed beforehand, leave --episodes out."
         )
-    names = list(frame.columns if hasattr(frame, "columns") else frame)
-    columns = [np.array([str(cell) for cell in frame[name]], np.dtypes.StringDType()) for name in names]
-    if len({len(each) for each in columns}) != 1 or not len(columns[0]):
-        raise InputError("The log needs at least one row, and as many in each of its columns.")
-    return Table(Path("the log"), list(map(str, names)), columns, np.arange(len(columns[0])) + 1, ",", True)
+    collisions = int(found.collided.sum())
+    missing = count - int(found.is_known.sum())
+    lower = lower_bound(collisions, count, confidence)
+    upper = upper_bound(collisions + missing, count, confidence)
+
+    def is_met_after(clean: int) -> bool:
+        return upper_bound(collisions + missing - clean, count, confidence) <= delta
+
+    if not is_met_after(missing):
+        return lower, upper, None
+    return lower, upper, bisect_left(range(missing), True, key=is_met_after)
 
 
-def _is_summary(table: Table, row: int) -> bool:
-    """Its first word says so, and is no value of that column, as "average" may be of a difficulty."""
-    column = next((column for column in table.columns if column[row].strip()), table.columns[0])
-    return folded(column[row]).rstrip(":") in _SUMMARIES and column[row] not in column[:row]
-
-
-def _episode_rows(table: Table) -> tuple[np.ndarray, list[str]]:
-    """Which rows are episodes. A row for each step, or a row twice, would count one episode many times."""
-    is_episode, notes = np.ones(len(table), bool), []
-    for row in reversed(range(1, len(table))):
-        if not _is_summary(table, row):
-            break
-        is_episode[row] = False
-        notes.append(f"Line {table.lines[row]} sums up the others, and was left out.")
-    names = [folded(name.replace("_", " ")) for name in table.names]
-    for index in (index for index, name in enumerate(names) if name in _EPISODE_NAMES):
-        if len(set(table.columns[index][is_episode].tolist())) < is_episode.sum():
-            repeats = f"The column {table.names[index]!r} of {table.path} names an episode more than once"
-            if _STEP_NAMES & set(names) or len(set(table.rows())) < len(table):
-                raise InputError(f"{repeats}. Give one row for each episode, with its total cost, and each row once.")
-            notes.append(f"{repeats}. The verdict holds only if every row is an episode of its own.")
-    return is_episode, notes
-
-
-def _collisions(column: Column, rows: np.ndarray) -> np.ndarray:
-    """A cell that is empty or not understood is an error, never 0."""
-    words = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
-    said = np.array([words.get(folded(cell), np.nan) for cell in column.cells])[column.codes]
-    costs = np.where(np.isnan(said), column.numbers, said)
-    if (bad := rows & ~(costs >= 0)).any():
-        raise InputError(
-            f"Cannot tell whether there was a collision from {column.where(bad)}. Every episode needs TRUE or FALSE, "
-            "yes or no, or a cost of 0 or more."
-        )
-    return costs[rows] > 0
+def _last_known(found: Episodes) -> int:
+    """How many episodes there are up to the last one whose outcome is known."""
+    return int(np.flatnonzero(found.is_known)[-1]) + 1

@@ -10,7 +10,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ _SEPARATORS = ",;\t|"
 _HEAD_ROWS = 200
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 20_000, 2**20
 _FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d.,\s$€£]*(?:[eE][+-]?\d+|%)?\s*$))")
+# Stable-Baselines3's Monitor writes such a line above its header.
+_JSON_COMMENT = re.compile(r'#\s*\{(".*)?\}\s*$')
 _TEXT = np.dtypes.StringDType()
 
 
@@ -40,7 +42,10 @@ def folded(text: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """`lines` has the line of the file on which each row ends."""
+    """`lines` has the line of the file on which each row ends.
+
+    Two kinds of line under the header are not rows: `blank_lines` hold nothing, and `empty_rows` only empty cells.
+    """
 
     path: Path
     names: list[str]
@@ -49,6 +54,8 @@ class Table:
     separator: str
     is_plain_utf8: bool
     decimal: str | None = None
+    blank_lines: tuple[int, ...] = ()
+    empty_rows: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -63,6 +70,9 @@ class Table:
         if len(found) > 1:
             raise InputError(f"{self.path} has {len(found)} columns named {name!r}. Give each a name of its own.")
         return found[0]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return replace(self, columns=[column[rows] for column in self.columns], lines=self.lines[rows])
 
     def rows(self) -> Iterator[Sequence[str]]:
         for start in range(0, len(self), _ROWS_AT_ONCE):
@@ -141,13 +151,17 @@ def read_table(
         raise InputError(f"Unknown encoding {encoding!r}. Give a name such as utf-8, cp1251 or shift_jis.") from error
     reader = csv.reader([])
     try:
-        separator, above = _layout(head := list(islice(text, _HEAD_ROWS)), set(map(folded, expected)))
+        content_lines = ("\n" if _JSON_COMMENT.match(line) else line for line in text)
+        head = list(islice(content_lines, _HEAD_ROWS))
+        separator, above = _layout(head, set(map(folded, expected)))
         # Spaces in front of a cell are kept, unless they would hide its quotes.
         is_spaced = bool(re.search(re.escape(separator.encode()) + rb'\0?(?: \0?)+"', content))
-        reader = csv.reader(chain(head, text), delimiter=separator, skipinitialspace=is_spaced, strict=True)
+        reader = csv.reader(chain(head, content_lines), delimiter=separator, skipinitialspace=is_spaced, strict=True)
         header = [cell.strip() for cell in next(islice(reader, above, None), [])]
         _check_size(path, content, separator, len(header))
-        records = _records(path, reader, header)
+        blank_lines: list[int] = []
+        empty_rows: list[int] = []
+        records = _records(path, reader, header, blank_lines, empty_rows)
         blocks, lines = [], list[int]()
         while block := list(islice(records, _ROWS_AT_ONCE)):
             lines += [line for line, _ in block]
@@ -170,7 +184,9 @@ def read_table(
             names.append(name)
             columns.append(column)
     is_plain = is_utf8 and not content.startswith(codecs.BOM_UTF8)
-    return Table(path, names, columns, np.array(lines), separator, is_plain, decimal)
+    return Table(
+        path, names, columns, np.array(lines), separator, is_plain, decimal, tuple(blank_lines), tuple(empty_rows)
+    )
 
 
 def _check_size(path: Path, content: bytes, separator: str, width: int) -> None:
@@ -186,8 +202,10 @@ def _too_many_cells(path: Path) -> InputError:
     return InputError(f"{path} has over {MAX_CELLS:,} cells, which is the limit. Give a sample of its rows.")
 
 
-def _records(path: Path, reader: Any, header: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each row with its last line, as wide as the header.
+def _records(
+    path: Path, reader: Any, header: list[str], blank_lines: list[int], empty_rows: list[int]
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row with its last line, as wide as the header. The lines that hold no text are added to the two lists.
 
     Some programs leave out the empty cells at a row's end. They do so always, so any other short row has lost a cell.
     """
@@ -195,7 +213,13 @@ def _records(path: Path, reader: Any, header: list[str]) -> Iterator[tuple[int, 
     has_tabs = reader.dialect.delimiter == "\t"
     for row in reader:
         first, line = line + 1, reader.line_num
-        if not "".join(row).strip() or ([row[0].strip()] == header[:1] and [cell.strip() for cell in row] == header):
+        if not row or (len(row) == 1 and row[0].isspace()):
+            blank_lines.append(line)
+            continue
+        if not "".join(row).strip():
+            empty_rows.append(line)
+            continue
+        if [row[0].strip()] == header[:1] and [cell.strip() for cell in row] == header:
             continue
         # Programs that write tabs seldom quote, so a cell may just begin with one.
         if line > first and has_tabs and "".join(row).count("\t") >= max(width - 1, 2) * (line - first):
