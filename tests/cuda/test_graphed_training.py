@@ -13,6 +13,7 @@ from saferl_dual.errors import TrainingWarning
 from saferl_dual.rl.graphs import CHECKED_CALLS, WARM_UP_CALLS
 from saferl_dual.rl.ppo import update
 from saferl_dual.rl.ppo.augmented import AugmentedPPO
+from saferl_dual.rl.rollout_effects import RolloutEffects
 from saferl_dual.sim.navigation import cpu as navigation
 from saferl_dual.sim.navigation import cuda as navigation_launcher
 from scripts import gpu_check
@@ -166,6 +167,20 @@ def test_training_goes_on_unharmed_when_autograd_nodes_invalidate_the_capture():
     assert len(messages) == 1
     assert "backward pass could not be captured" in messages[0]
     assert replays == 0
+
+
+def test_undoing_a_rollout_restores_the_episode_counters():
+    model = LagrangianPPO("MlpPolicy", Drift("cpu"), device="cpu", **SIZES).learn(1)
+    env = model._checked_env
+
+    def counters():
+        return [env._ages.tolist(), env._total.tolist(), env._observation.tolist()]
+
+    before = counters()
+    with RolloutEffects(env, model.rollout, model.policy).undone():
+        model._roll_out(model._last_obs)
+        assert all(now != then for now, then in zip(counters(), before, strict=True))
+    assert counters() == before
 
 
 def weights_with_a_live_node(module):
