@@ -87,7 +87,7 @@ def describe_conditions(certificates: Sequence[Certificate], verdict: str | None
             ]
         )
     said = dict.fromkeys(text for each in certificates for text in (*each.diagnoses, *each.warnings))
-    head = verdict_line(verdict, any(each.approximate for each in certificates))
+    head = verdict_line(verdict)
     together = f"The upper bounds hold together at {100 * confidence:g}% confidence."
     return "\n".join([head, aligned(rows), together, *(f"Warning: {each}" for each in said)])
 

@@ -9,12 +9,12 @@ from typing import Any
 from saferl_dual.errors import InputError, check_confidence
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_all, run_episodes, take
 from saferl_dual.evaluation.freshness import REMEDY, is_replay, is_varied, repetition
+from saferl_dual.evaluation.min_return import MinReturn
 from saferl_dual.evaluation.policies import Policy
-from saferl_dual.evaluation.table import Episodes, Stopping
+from saferl_dual.evaluation.table import Episodes, Stopping, sequential_test
 from saferl_dual.evaluation.usefulness import Baselines, run_baselines, uselessness
 from saferl_dual.rl.diagnosis import AT_CAP, STILL, UNREACHABLE, standing_still, too_few_episodes
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.stats.means import judge_least_mean
 from saferl_dual.stats.verdicts import AtLeast, TestResult, Verdict, each_confidence, joint_verdict
 
 _MEASURED_EPISODES = 500
@@ -31,11 +31,6 @@ class Verdicts:
     @property
     def verdict(self) -> Verdict:
         return joint_verdict(self.constraints.values()) or "undecided"
-
-    @property
-    def approximate(self) -> bool:
-        """Whether a mean or a CVaR was judged with no cost range."""
-        return any(found.approximate for found in self.constraints.values())
 
     @property
     def estimate(self) -> float:
@@ -62,7 +57,7 @@ class Verdicts:
             }
             for name, found in self.constraints.items()
         }
-        return {"constraints": constraints, "approximate": self.approximate, "verdict": self.verdict}
+        return {"constraints": constraints, "verdict": self.verdict}
 
 
 @dataclass(frozen=True)
@@ -113,18 +108,13 @@ class Certificate(Verdicts):
                 sign * math.inf if each[key] is None else each[key] for key, sign in (("lower", -1), ("upper", 1))
             )
             kind = AtLeast if requirements[name]["kind"] == MIN_RETURN else TestResult
-            found[name] = kind(
-                each["estimate"], lower, upper, each["bound"], requirements[name].get("approximate", False)
-            )
+            found[name] = kind(each["estimate"], lower, upper, each["bound"])
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
         known |= {"constraints": found, "requirements": requirements}
         return cls(**known)
 
     def to_dict(self) -> dict[str, Any]:
-        requirements = {
-            name: each | {"approximate": self.constraints[name].approximate} for name, each in self.requirements.items()
-        }
-        return asdict(self) | {"requirements": requirements} | self._verdicts()
+        return asdict(self) | self._verdicts()
 
 
 def stated_verdict(certificate: Certificate, has_bound: bool) -> Verdict | None:
@@ -183,15 +173,27 @@ class Certification:
         return each_confidence(self.confidence, len(self.requirements) + (self.min_return is not None))
 
     def _stopping(self) -> Stopping | None:
-        return Stopping(self.requirements, self._each_confidence, self.min_return) if self.sequential else None
+        return (
+            Stopping(
+                self.requirements,
+                self._each_confidence,
+                None if self.min_return is None else MinReturn(self.min_return),
+            )
+            if self.sequential
+            else None
+        )
 
     def _results(self, table: Episodes, stop: Stopping | None, is_doubted: bool) -> dict[str, TestResult]:
         found: dict[str, TestResult] = {}
         for (name, each), costs in zip(self.requirements.items(), table.cost.T, strict=True):
-            result = stop.tests[name].judge(each.values(costs)) if stop else each.judge(costs, self._each_confidence)
+            result = (
+                sequential_test(name, each, each.bound, self._each_confidence).judge(each.values(costs))
+                if stop
+                else each.judge(costs, self._each_confidence)
+            )
             found[name] = replace(result, upper=each.limits[1] if each.limits else math.inf) if is_doubted else result
         if self.min_return is not None:
-            result = judge_least_mean(table.reward, float(self.min_return), self._each_confidence, self.sequential)
+            result = MinReturn(self.min_return).judge(table.reward, self._each_confidence, self.sequential)
             found["return"] = replace(result, lower=-math.inf) if is_doubted else result
         return found
 
@@ -253,7 +255,9 @@ class Certification:
         diagnoses = [*from_training.values(), *filter(None, [useless])]
         # A sequential test ends at the first requirement that is not met, whatever the others still need.
         if len(table) == self.settings.episodes:
-            for name in (name for name in found if found[name].verdict == "undecided"):
+            for name in (
+                name for name in found if found[name].verdict == "undecided" and math.isfinite(found[name].upper)
+            ):
                 diagnoses.append(
                     too_few_episodes(name, self.requirements.get(name), found[name], len(table), self._each_confidence)
                 )

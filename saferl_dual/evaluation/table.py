@@ -1,5 +1,6 @@
 """The table of episodes that every verdict reads, and the rule that says when it is long enough."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -7,13 +8,15 @@ import numpy as np
 
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.freshness import Randomness
+from saferl_dual.evaluation.min_return import MinReturn
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import SCALARS
-from saferl_dual.stats.means import anytime_margins
 from saferl_dual.stats.sequential import SequentialTest
 
 # The last columns of a row, after its `Totals`.
 MOVES, _START, _TRACE = MARKS = range(-3, 0)
+# A requirement with no range can never be met. A sequential test still takes this many episodes, for its estimate.
+_EPISODES_FOR_AN_ESTIMATE = 100
 
 
 @dataclass(frozen=True)
@@ -83,29 +86,41 @@ class Stopping:
         self,
         requirements: Mapping[str, Requirement],
         confidence: float,
-        min_return: float | None = None,
+        min_return: MinReturn | None = None,
         at_targets: bool = False,
     ) -> None:
-        self.confidence, self.min_return = confidence, min_return
-        self.requirements, self.tests, self._seen = requirements, {}, 0
+        self._requirements = requirements
+        self._min_return = min_return
+        self._seen = 0
+        self._tests = []
         for name, each in requirements.items():
-            if each.limits is None:
-                raise InputError(
-                    f"A sequential test is for chances, and for means with a cost_range, and {name} is neither. State "
-                    "the range of a mean, or test on a fixed number of episodes."
-                )
             bound = (each.target or 0.0) if at_targets else each.bound
-            self.tests[name] = SequentialTest(float(bound), each.limits, confidence)
+            self._tests.append(sequential_test(name, each, bound, confidence))
+        if min_return:
+            self._tests.append(min_return.sequential_test(confidence))
 
     def after(self, table: Episodes) -> int | None:
-        first, self._seen = self._seen, len(table)
-        columns = zip(self.requirements.items(), table.cost[first:].T, strict=True)
-        met, refuted = zip(
-            *(self.tests[name].extend(each.values(costs)) for (name, each), costs in columns), strict=True
-        )
-        if self.min_return is not None:
-            gains = (table.reward.cumsum() / np.arange(1, len(table) + 1) - self.min_return)[first:]
-            margins = anytime_margins(table.reward, self.confidence)[first:]
-            met, refuted = (*met, gains >= margins), (*refuted, gains < -margins)
-        decided = np.flatnonzero(np.all(met, 0) | np.any(refuted, 0))
-        return first + int(decided[0]) + 1 if len(decided) else None
+        """The number of episodes at which the test ends, if the table has reached it."""
+        first = self._seen
+        self._seen = len(table)
+        costs = table.cost[first:].T
+        columns = [each.values(column) for each, column in zip(self._requirements.values(), costs, strict=True)]
+        if self._min_return:
+            columns.append(self._min_return.losses(table.reward[first:]))
+
+        counts = np.arange(first, len(table)) + 1
+        all_settled = np.ones(len(counts), bool)
+        any_refuted = np.zeros(len(counts), bool)
+        for test, column in zip(self._tests, columns, strict=True):
+            met, refuted = test.extend(column)
+            can_be_met = math.isfinite(test.limits[1])
+            all_settled &= met if can_be_met else counts >= _EPISODES_FOR_AN_ESTIMATE
+            any_refuted |= refuted
+        decided = counts[all_settled | any_refuted]
+        return int(decided[0]) if len(decided) else None
+
+
+def sequential_test(name: str, requirement: Requirement, bound: float, confidence: float) -> SequentialTest:
+    if requirement.limits is None:
+        raise InputError(f"A sequential test is for chances and means, and {name} is a CVaR. Test it on a fixed count.")
+    return SequentialTest(float(bound), requirement.limits, confidence)

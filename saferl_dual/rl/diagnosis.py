@@ -1,6 +1,5 @@
 """What went wrong, in plain words, and what to try."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -11,9 +10,8 @@ from torch import Tensor
 from saferl_dual.dual import Fixed
 from saferl_dual.errors import TrainingWarning as TrainingWarning
 from saferl_dual.rl.controller import LagrangeController
-from saferl_dual.rl.requirements import Chance, MeanCost, Requirement
+from saferl_dual.rl.requirements import Chance, Requirement
 from saferl_dual.stats.binomial import trials_to_decide
-from saferl_dual.stats.means import FEWEST_FOR_NORMALITY
 from saferl_dual.stats.verdicts import TestResult
 
 # Topics that a certificate can overrule.
@@ -153,8 +151,6 @@ def too_few_episodes(
     gap = abs(found.bound - found.estimate)
     if isinstance(requirement, Chance):
         needed = trials_to_decide(found.estimate, found.bound, confidence)
-    elif math.isinf(found.upper):
-        needed = requirement.fewest_episodes if isinstance(requirement, MeanCost) else FEWEST_FOR_NORMALITY
     else:
         margin = found.upper - found.estimate if found.estimate < found.bound else found.estimate - found.lower
         needed = round(episodes * (margin / gap) ** 2) + 1 if gap > 1e-3 * margin else None

@@ -88,5 +88,5 @@ def with_delta(requirements: Mapping[str, Requirement], delta: float) -> dict[st
 
 
 def can_stop_early(requirements: Mapping[str, Requirement]) -> bool:
-    """Whether a sequential test can judge them all."""
-    return all(each.limits for each in requirements.values())
+    """Whether a sequential test can show that they are all met."""
+    return all(each.limits and not each.needs_range for each in requirements.values())

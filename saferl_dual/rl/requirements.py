@@ -13,7 +13,8 @@ from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.errors import InputError, check_amount, check_probability
 from saferl_dual.rl.costs import CostShaping, deepened
 from saferl_dual.stats.binomial import certifiable_probability, judge_probability
-from saferl_dual.stats.means import FEWEST_FOR_NORMALITY, judge_cvar, judge_mean
+from saferl_dual.stats.means import Range, excess, judge_cvar, judge_mean, tail_start
+from saferl_dual.stats.planning import student_margin
 from saferl_dual.stats.verdicts import TestResult
 
 SMALLEST_DELTA = 1e-5
@@ -29,6 +30,8 @@ _FULL_EVIDENCE = 4.0
 # or for a mean, once there are this many of them.
 _EPISODES_FOR_A_MEAN = 8
 _EPISODES_IN_TAIL = 20
+# On fewer episodes, Student's t is too poor a guide even for choosing a policy.
+_FEWEST_FOR_STUDENT = 30
 # λ is the return that a unit of risk buys, which is seldom above return / risk. Far beyond that it only winds up.
 _CAP_TIMES_TARGET = 10.0
 _CAP_OF_A_MEAN = 300.0
@@ -119,9 +122,14 @@ class Requirement(ABC):
         """What is judged of each episode."""
 
     @property
-    def limits(self) -> tuple[float, float] | None:
-        """Of the `values`, if it is their mean that is bounded. A sequential test needs them."""
+    def limits(self) -> Range | None:
+        """The range of the `values`, if it is their mean that is bounded. A sequential test needs it."""
         return None
+
+    @property
+    def needs_range(self) -> bool:
+        """Whether no test can show that it is met, since the most that an episode can cost is not known."""
+        return False
 
     def against_target(self, totals: np.ndarray) -> TestResult:
         """For choosing a policy. A choice promises nothing, so narrow bounds serve it better than valid ones."""
@@ -212,7 +220,7 @@ class Chance(Requirement):
         return self._passed(totals).astype(float)
 
     @property
-    def limits(self) -> tuple[float, float] | None:
+    def limits(self) -> Range | None:
         return 0.0, 1.0
 
 
@@ -221,7 +229,7 @@ class MeanCost(Requirement):
     """The expected total cost of an episode ≤ `bound`.
 
     :param cost: a key of `info`, or a function of (observation, action, next_observation, info).
-    :param cost_range: the least and the most that an episode can cost. Without it the verdict is approximate.
+    :param cost_range: the least and the most that an episode can cost. Without it the verdict is never "met".
     :param target: the mean that training aims at; by default 0.8 of the bound.
     """
 
@@ -244,6 +252,7 @@ class MeanCost(Requirement):
                 check_amount("Each end of cost_range", end)
             if self.cost_range[0] >= self.cost_range[1]:
                 raise InputError(f"cost_range must have its smaller end first, not {self.cost_range!r}.")
+            object.__setattr__(self, "cost_range", tuple(map(float, self.cost_range)))
 
     @property
     def rarity(self) -> float:
@@ -264,7 +273,9 @@ class MeanCost(Requirement):
         return _EPISODES_FOR_A_MEAN
 
     def against_target(self, totals: np.ndarray) -> TestResult:
-        return Requirement.against_target(replace(self, cost_range=None) if len(totals) > 1 else self, totals)
+        margin = student_margin(totals, CLEARLY) if len(totals) >= _FEWEST_FOR_STUDENT else math.inf
+        mean = float(totals.mean())
+        return TestResult(mean, mean - margin, mean + margin, self.target or 0.0)
 
     def measure(self, totals: Tensor, threshold: float) -> Tensor:
         return totals.mean()
@@ -273,35 +284,28 @@ class MeanCost(Requirement):
         return deepened(steps.cost, steps.clearance, shaping.depth if shaping else 0) / self.unit
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
-        return self._judged(
-            judge_mean(self.values(totals), float(self.bound), confidence, self.cost_range), len(totals)
-        )
+        return judge_mean(self.values(totals), float(self.bound), confidence, self._range)
 
     @property
-    def limits(self) -> tuple[float, float] | None:
-        return self.cost_range
+    def _range(self) -> Range:
+        """A cost is never negative."""
+        return self.cost_range or (0.0, math.inf)
 
     @property
-    def fewest_episodes(self) -> int:
-        """For a normal approximation. On fewer, the costly ones are often missed, and the interval has no width."""
-        return FEWEST_FOR_NORMALITY
+    def limits(self) -> Range | None:
+        return self._range
 
-    def _judged(self, result: TestResult, episodes: int) -> TestResult:
-        return replace(result, upper=math.inf) if self._has_too_few(result, episodes) else result
-
-    def _has_too_few(self, result: TestResult, episodes: int) -> bool:
-        return result.approximate and episodes < self.fewest_episodes
+    @property
+    def needs_range(self) -> bool:
+        return self.cost_range is None
 
     def values(self, totals: np.ndarray) -> np.ndarray:
-        if self.cost_range is None:
-            if len(totals) < 2:
-                raise InputError("Without a cost_range, a bound on a mean or a CVaR takes at least 2 episodes.")
-            return totals
-        low, high = self.cost_range
-        if len(outside := totals[(totals < low / _ROUNDING) | (totals > high * _ROUNDING)]):
+        low, high = self._range
+        outside = totals[(totals < low / _ROUNDING) | (totals > high * _ROUNDING)]
+        if len(outside):
             raise InputError(
                 f"An episode's {signal_name(self.cost)} came to {outside[0]:g}, outside the cost_range from {low:g} to "
-                f"{high:g}. No bound would be valid. State the range of a whole episode's cost."
+                f"{high:g}. No bound would be valid. State the most that a whole episode can cost (--worst-cost)."
             )
         return totals.clip(low, high)
 
@@ -351,19 +355,19 @@ class CVaR(MeanCost):
         return exact + shaping.inside * steps.cost / self.unit if shaping else exact
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
-        result = judge_cvar(self.values(totals), self.tail, float(self.bound), confidence, self.cost_range)
-        if self._has_too_few(result, len(totals)):
-            # The tail is too thin to show its own spread, but it is never below the mean.
-            result = replace(result, lower=super().judge(totals, confidence).lower)
-        return self._judged(result, len(totals))
+        return judge_cvar(self.values(totals), self.tail, float(self.bound), confidence, self._range)
+
+    def against_target(self, totals: np.ndarray) -> TestResult:
+        start = tail_start(totals, self.tail)
+        beyond = excess(totals, start, self.tail)
+        has_enough = len(totals) >= max(self.threshold_episodes, _FEWEST_FOR_STUDENT)
+        margin = student_margin(beyond, CLEARLY) if has_enough else math.inf
+        cvar = start + float(beyond.mean())
+        return TestResult(cvar, cvar - margin, cvar + margin, self.target or 0.0)
 
     @property
     def limits(self) -> None:
         return None
-
-    @property
-    def fewest_episodes(self) -> int:
-        return max(self.threshold_episodes, FEWEST_FOR_NORMALITY)
 
 
 KINDS: dict[str, type[Requirement]] = {kind.kind: kind for kind in (Chance, MeanCost, CVaR)}

@@ -1,20 +1,22 @@
-"""Bounds on a mean and on a CVaR: valid if the values' range is known, and otherwise approximate.
+"""Confidence bounds on a mean and on a CVaR, valid for any distribution within a known range.
 
-The valid ones test by betting (Waudby-Smith and Ramdas, 2024). If the mean of x ≥ 0 is at most m, then a gambler who
-multiplies their wealth by 1 + stake·(x/m − 1) for each x expects no gain, and so seldom wins much.
+They test by betting (Waudby-Smith and Ramdas, 2024). If the mean of x ≥ 0 is at most m, then a gambler who multiplies
+their wealth by 1 + stake·(x/m − 1) for each x expects no gain, and so seldom wins much.
+
+An upper bound needs the greatest possible value, and a lower bound the least. Where that end of the range is infinite,
+so is the bound: a rare enough extreme is never seen, and can move the mean by any amount.
 """
 
 import heapq
 import math
 
 import numpy as np
-from scipy.special import logsumexp, stdtrit
+from scipy.special import logsumexp
 
-from saferl_dual.stats.verdicts import AtLeast, TestResult
+from saferl_dual.stats.verdicts import TestResult
 
 Range = tuple[float, float]
-FEWEST_FOR_NORMALITY = 30
-_MIXTURE_COUNT = 30
+UNBOUNDED: Range = (-math.inf, math.inf)
 _HALVINGS = 40
 _REFINEMENTS = 60
 
@@ -37,22 +39,25 @@ def betting_bound(
     return refuted
 
 
-def _normal_margin(values: np.ndarray, confidence: float) -> float:
-    if len(values) < 2:
-        raise ValueError("Without a range, a bound takes at least 2 values.")
-    return float(stdtrit(len(values) - 1, confidence) * values.std(ddof=1) / math.sqrt(len(values)))
+def mean_lower_bound(
+    values: np.ndarray,
+    least: float,
+    confidence: float,
+    stakes: np.ndarray | None = None,
+    counts: np.ndarray | None = None,
+) -> float:
+    """For values that are never below `least`. The other arguments are those of `betting_bound`."""
+    if math.isinf(least):
+        return -math.inf
+    return least + betting_bound(values - least, confidence, stakes, counts)
 
 
-def judge_mean(values: np.ndarray, bound: float, confidence: float, limits: Range | None) -> TestResult:
+def judge_mean(values: np.ndarray, bound: float, confidence: float, limits: Range | None = None) -> TestResult:
     """The values are independent, and their number was fixed beforehand."""
-    mean = float(values.mean())
-    if limits is None:
-        margin = _normal_margin(values, confidence)
-        return TestResult(mean, mean - margin, mean + margin, bound, approximate=True)
-    low, high = limits
-    return TestResult(
-        mean, low + betting_bound(values - low, confidence), high - betting_bound(high - values, confidence), bound
-    )
+    low, high = limits or UNBOUNDED
+    lower = mean_lower_bound(values, low, confidence)
+    upper = -mean_lower_bound(-values, -high, confidence)
+    return TestResult(float(values.mean()), lower, upper, bound)
 
 
 def tail_start(values: np.ndarray, tail: float) -> float:
@@ -60,7 +65,7 @@ def tail_start(values: np.ndarray, tail: float) -> float:
     return float(np.quantile(values, 1 - tail, method="inverted_cdf"))
 
 
-def _excess(values: np.ndarray, start: float, tail: float) -> np.ndarray:
+def excess(values: np.ndarray, start: float, tail: float) -> np.ndarray:
     """start + the mean of this is at least the CVaR, and equal at the value at risk (Rockafellar and Uryasev, 2000)."""
     return np.maximum(values - start, 0) / tail
 
@@ -69,7 +74,7 @@ def _cvar_lower_bound(values: np.ndarray, tail: float, confidence: float, low: f
     """The least lower bound over every start. Only that of the true value at risk need hold, so looks are free."""
 
     def span(first: float, last: float) -> tuple[float, float, float]:
-        return first + betting_bound(_excess(values, last, tail), confidence), first, last
+        return first + betting_bound(excess(values, last, tail), confidence), first, last
 
     spans = [span(low, float(values.max()))]
     for _ in range(_REFINEMENTS):
@@ -79,36 +84,21 @@ def _cvar_lower_bound(values: np.ndarray, tail: float, confidence: float, low: f
     return spans[0][0]
 
 
-def judge_cvar(values: np.ndarray, tail: float, bound: float, confidence: float, limits: Range | None) -> TestResult:
-    """For the mean of the worst share `tail` of the values."""
-    start = tail_start(values, tail)
-    estimate = start + float(_excess(values, start, tail).mean())
-    if limits is None:
-        margin = _normal_margin(_excess(values, start, tail), confidence)
-        return TestResult(estimate, estimate - margin, estimate + margin, bound, approximate=True)
+def _cvar_upper_bound(values: np.ndarray, tail: float, confidence: float, limits: Range) -> float:
     low, high = limits
-    # The upper bound's start must not depend on the values that it is applied to.
+    if math.isinf(high):
+        return math.inf
+    # The tail's start must not depend on the values that it is applied to.
     pilot, rest = np.split(values, [len(values) // 5])
     start = tail_start(pilot, tail) if len(pilot) else low
-    upper = start + judge_mean(_excess(rest, start, tail), bound, confidence, (0, (high - start) / tail)).upper
-    return TestResult(
-        estimate, _cvar_lower_bound(values, tail, confidence, low), min(max(upper, estimate), high), bound
-    )
+    return start - mean_lower_bound(-excess(rest, start, tail), -(high - start) / tail, confidence)
 
 
-def judge_least_mean(values: np.ndarray, least: float, confidence: float, anytime: bool) -> AtLeast:
-    """For values of no known range, and so approximate. `anytime` bounds hold wherever the sampling has stopped."""
-    mean, count = float(values.mean()), len(values)
-    if count < FEWEST_FOR_NORMALITY:
-        return AtLeast(mean, -math.inf, math.inf, least, approximate=True)
-    margin = float(anytime_margins(values, confidence)[-1]) if anytime else _normal_margin(values, confidence)
-    return AtLeast(mean, mean - margin, mean + margin, least, approximate=True)
-
-
-def anytime_margins(values: np.ndarray, confidence: float) -> np.ndarray:
-    """For the mean of the first 1, 2, ... values: a normal mixture's one-sided bound, tightest at a few hundred."""
-    count, centred = np.arange(1, len(values) + 1), values - values[0]
-    variance = ((centred**2).cumsum() - centred.cumsum() ** 2 / count).clip(0) / (count - 1).clip(1)
-    spread = count + _MIXTURE_COUNT
-    squares = 2 * variance * spread * np.log1p(np.sqrt(spread / _MIXTURE_COUNT) / (2 * (1 - confidence)))
-    return np.where(count < FEWEST_FOR_NORMALITY, np.inf, np.sqrt(squares) / count)
+def judge_cvar(values: np.ndarray, tail: float, bound: float, confidence: float, limits: Range) -> TestResult:
+    """For the mean of the worst share `tail` of the values. The lower end of `limits` is finite."""
+    low, high = limits
+    start = tail_start(values, tail)
+    estimate = start + float(excess(values, start, tail).mean())
+    lower = _cvar_lower_bound(values, tail, confidence, low)
+    upper = _cvar_upper_bound(values, tail, confidence, limits)
+    return TestResult(estimate, lower, min(max(upper, estimate), high), bound)

@@ -10,38 +10,64 @@ import math
 import numpy as np
 from scipy.special import logsumexp
 
-from saferl_dual.stats.means import Range, betting_bound
+from saferl_dual.stats.means import Range, mean_lower_bound
 from saferl_dual.stats.verdicts import TestResult
 
 # A stake s on "under the bound" is the best one where the true chance is 1 − s times the bound.
 _UNDER = np.array([0.99, 0.85, 0.7, 0.55, 0.4, 0.25, 0.12])
 _LEAST_ROOM = 1e-12
+# Where the range has no end, the stakes are those for a bound at this share of it.
+_UNBOUNDED_SHARE = 0.01
+
+
+class _Gambler:
+    """Bets that distances from one end of the range are greater, on average, than the bound's distance `room`."""
+
+    def __init__(self, room: float, stakes: np.ndarray, confidence: float) -> None:
+        self._room = max(room, _LEAST_ROOM)
+        self._stakes = stakes
+        self._log_wealth = np.zeros(len(stakes))
+        self._needed = math.log(len(stakes) / (1 - confidence))
+
+    def extend(self, distances: np.ndarray) -> np.ndarray:
+        """Returns after which of the distances the gambler has won. With an infinite end there is no bet."""
+        if math.isinf(self._room):
+            return np.zeros(len(distances), bool)
+        gains = np.log1p(self._stakes * (distances[:, None] / self._room - 1))
+        log_wealth = self._log_wealth + gains.cumsum(0)
+        self._log_wealth = log_wealth[-1]
+        return logsumexp(log_wealth, 1) >= self._needed
+
+
+def _stakes_down_to(share: float) -> np.ndarray:
+    """Each is half of the one before. A rare extreme, at a `share` of the range, calls for a stake about as small."""
+    return 0.999 * 0.5 ** np.arange(max(math.log2(8 / max(share, 1e-6)), 1))
 
 
 class SequentialTest:
-    """Of "the mean is at most `bound`", for independent values within the `limits`, in an order fixed beforehand."""
+    """Of "the mean is at most `bound`", for independent values within the `limits`, in an order fixed beforehand.
+
+    An end of `limits` may be infinite. The test then gives no bound on that side.
+    """
 
     def __init__(self, bound: float, limits: Range, confidence: float) -> None:
-        self.bound, self.limits, self.confidence = bound, limits, confidence
-        share = max((bound - limits[0]) / (limits[1] - limits[0]), 1e-6)
-        # A small chance that is a little over its bound calls for a stake as small.
-        self._over = 0.999 * 0.5 ** np.arange(max(math.log2(8 / share), 1))
-        self._log_wealth = [np.zeros(len(_UNDER)), np.zeros(len(self._over))]
+        self.bound = bound
+        self.limits = limits
+        self.confidence = confidence
+        low, high = limits
+        is_bounded = math.isfinite(high - low)
+        self._over = _stakes_down_to((bound - low) / (high - low) if is_bounded else _UNBOUNDED_SHARE)
+        self._for_met = _Gambler(high - bound, _UNDER, confidence)
+        self._for_not_met = _Gambler(bound - low, self._over, confidence)
 
     def extend(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Take in further values. Returns after which of them the bound is met, and after which it is not."""
-        (low, high), wins = self.limits, []
-        sides = (high - values, high - self.bound, _UNDER), (values - low, self.bound - low, self._over)
-        for side, (distances, room, stakes) in enumerate(sides):
-            gains = np.log1p(stakes * (distances[:, None] / max(room, _LEAST_ROOM) - 1))
-            log_wealth = self._log_wealth[side] + gains.cumsum(0)
-            self._log_wealth[side] = log_wealth[-1]
-            wins.append(logsumexp(log_wealth, 1) >= math.log(len(stakes) / (1 - self.confidence)))
-        return wins[0], wins[1]
+        low, high = self.limits
+        return self._for_met.extend(high - values), self._for_not_met.extend(values - low)
 
     def judge(self, values: np.ndarray, counts: np.ndarray | None = None) -> TestResult:
         """On all the values so far, each seen `counts` times or else once."""
         low, high = self.limits
-        lower = low + betting_bound(values - low, self.confidence, self._over, counts)
-        upper = high - betting_bound(high - values, self.confidence, _UNDER, counts)
+        lower = mean_lower_bound(values, low, self.confidence, self._over, counts)
+        upper = -mean_lower_bound(-values, -high, self.confidence, _UNDER, counts)
         return TestResult(float(np.average(values, weights=counts)), lower, upper, self.bound)

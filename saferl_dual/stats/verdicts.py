@@ -10,10 +10,7 @@ _WORST_FIRST: tuple[Verdict, ...] = ("not_met", "undecided", "met")
 
 @dataclass(frozen=True)
 class TestResult:
-    """The requirement "at most `bound`", measured. `lower` and `upper` are one-sided confidence bounds.
-
-    They are `approximate` if they rest on a normal approximation, which a rare large value would defeat.
-    """
+    """The requirement "at most `bound`", measured. `lower` and `upper` are one-sided confidence bounds."""
 
     # For pytest, which would take the name for a test's.
     __test__ = False
@@ -22,7 +19,6 @@ class TestResult:
     lower: float
     upper: float
     bound: float
-    approximate: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -33,7 +29,7 @@ class TestResult:
     def distance(self, allowed: float) -> "TestResult":
         """Of the requirement that the quantity be within `allowed` of the bound, on either side."""
         below, estimate, above = (each - self.bound for each in (self.lower, self.estimate, self.upper))
-        return TestResult(abs(estimate), max(below, -above, 0.0), max(above, -below), allowed, self.approximate)
+        return TestResult(abs(estimate), max(below, -above, 0.0), max(above, -below), allowed)
 
 
 class AtLeast(TestResult):

@@ -1,8 +1,7 @@
 """What a training came to, and the test of it on rows that it never saw."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from torch import nn
@@ -10,7 +9,7 @@ from torch import nn
 from saferl_dual.dual import Constraint
 from saferl_dual.errors import InputError, check_choice, check_confidence
 from saferl_dual.stats.binomial import judge_probability
-from saferl_dual.stats.means import FEWEST_FOR_NORMALITY, judge_mean
+from saferl_dual.stats.means import judge_mean
 from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
 from saferl_dual.supervised.batches import Batches, Data
 from saferl_dual.supervised.problem import measured
@@ -118,6 +117,4 @@ def _judge_entry(name: str, requirement: Require, values: np.ndarray, bound: flo
         found = judge_probability(int(values.sum()), len(values), bound, confidence)
     else:
         found = judge_mean(values, bound, confidence, limits)
-    if found.approximate and len(values) < FEWEST_FOR_NORMALITY:
-        found = replace(found, lower=-math.inf, upper=math.inf)
     return found.distance(requirement.allowance(bound)) if requirement.equality else found

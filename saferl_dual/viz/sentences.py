@@ -44,8 +44,8 @@ def claim(name: str, certificate: Certificate) -> str:
     )
 
 
-def verdict_line(verdict: str | None, approximate: bool = False) -> str:
-    return f"Verdict: {verdict.replace('_', ' ')}{' (approximate)' * approximate}" if verdict else "No verdict"
+def verdict_line(verdict: str | None) -> str:
+    return f"Verdict: {verdict.replace('_', ' ')}" if verdict else "No verdict"
 
 
 def _describe_result(name: str, certificate: Certificate) -> Iterator[str]:
@@ -57,10 +57,6 @@ def _describe_result(name: str, certificate: Certificate) -> Iterator[str]:
         yield f"Seen in {round(found.estimate * count):,} of {count:,} episodes ({found.estimate:.3g})."
     else:
         yield f"Estimated at {found.estimate:.3g} from {count:,} episodes."
-    if requirement["kind"] == MIN_RETURN:
-        yield "That bound is approximate: a rare, very low return would defeat it."
-    elif found.approximate:
-        yield "That bound is approximate: a rare, large cost would defeat it. State a cost_range to make it valid."
 
 
 def _describe_measures(measures: Mapping[str, float]) -> Iterator[str]:
@@ -73,7 +69,7 @@ def _describe_measures(measures: Mapping[str, float]) -> Iterator[str]:
 
 
 def describe_certificate(certificate: Certificate, with_warnings: bool = True) -> str:
-    lines = [verdict_line(certificate.verdict, certificate.approximate)]
+    lines = [verdict_line(certificate.verdict)]
     lines += [f"  {line}" for name in certificate.constraints for line in _describe_result(name, certificate)]
     goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
     course = f" on {certificate.course.get('maps', 'its own course')}" if certificate.course else ""

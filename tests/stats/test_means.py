@@ -4,6 +4,7 @@ from scipy import stats
 
 from saferl_dual.stats.binomial import judge_probability, trials_to_decide
 from saferl_dual.stats.means import judge_cvar, judge_mean
+from saferl_dual.stats.planning import student_margin
 
 # Values, and their chances. The first has the rare large cost that defeats a normal approximation.
 SKEWED = np.array([0.0, 1.0, 100.0]), np.array([0.5, 0.49, 0.01])
@@ -29,14 +30,20 @@ def test_bounds_with_a_range_cover_the_truth(distribution):
     assert max(misses(lambda x: judge_cvar(x, 0.2, 1, 0.8, (0, 100)), cvar, *distribution, 8)) <= 0.25
 
 
-def test_without_a_range_the_bound_is_students_and_says_that_it_is_approximate():
+def test_an_end_of_the_range_that_is_not_known_gives_no_bound_on_its_side():
+    values = np.random.default_rng(0).exponential(size=500)
+    unknown = judge_mean(values, 2, 0.95)
+    assert (unknown.lower, unknown.upper, unknown.verdict) == (-np.inf, np.inf, "undecided")
+    for found in (judge_mean(values, 5, 0.95, (0, np.inf)), judge_cvar(values, 0.5, 5, 0.95, (0, np.inf))):
+        assert 0.8 * found.estimate < found.lower < found.estimate
+        assert (found.upper, found.verdict) == (np.inf, "undecided")
+
+
+def test_the_planning_margin_is_students():
     values = np.random.default_rng(0).exponential(size=50)
-    found = judge_mean(values, 1, 0.95, None)
-    assert (found.lower, found.upper) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(0.9))
-    assert found.approximate
-    assert judge_cvar(values, 0.1, 1, 0.95, None).approximate
-    assert not judge_mean(values, 1, 0.95, (0, 20)).approximate
-    assert misses(lambda x: judge_mean(x, 1, 0.95, None), SKEWED[0] @ SKEWED[1], *SKEWED, 200)[0] > 0.2
+    margin = student_margin(values, 0.95)
+    interval = stats.ttest_1samp(values, 0).confidence_interval(0.9)
+    assert (values.mean() - margin, values.mean() + margin) == pytest.approx(interval)
 
 
 def test_the_bounds_close_in_on_the_closed_form():
