@@ -108,6 +108,8 @@ def test_a_summary_is_left_out_wherever_it_stands(tmp_path, columns, lines, plac
         ("episode cost", "Yhteensä,2", 120),
         ("map cost", "depot total,0", 50),
         ("map cost", "average,0.02", 50),
+        ("episode cost", "7140,2", 50),
+        ("episode cost", "59.5,0.0166667", 120),
         ("cost", "2", 120),
         ("cost", "0.0167", 120),
         ("episode cost", "Total,5", 120),
@@ -232,6 +234,13 @@ def test_a_monitor_file(tmp_path, wrapper):
         assert (last_steps.collisions, last_steps.verdict) == (0, "undecided")
         assert "only the last step" in last_steps.warnings[1]
         assert certify_log(source, 0.05, row_per_episode=True).verdict == "met"
+
+
+def test_monitor_files_that_were_joined_and_edited(tmp_path):
+    text = '#{"t_start": 1.5, "env_id": null}\nR,L,T,cost\n'
+    (tmp_path / "log.csv").write_text(f"{text}4,9,0.1,0\n5,8,0.2,1\n,,,\n{text}3,7,0.1,0\n")
+    result = certify_log(tmp_path / "log.csv", 0.05)
+    assert (result.episodes, result.collisions, result.upper) == (3, 1, 1.0)
 
 
 def test_a_monitor_file_with_no_cost(tmp_path):

@@ -84,6 +84,8 @@ NOT_GROUPABLE = {
     "position alone": form(STEPS, a=np.sin(STEPS.tick / 9)),
     "interleaved positions": form(PARALLEL, a=PARALLEL.worker.map("wxyz".__getitem__), b=PARALLEL.x),
     "replay buffer": form(STEPS, action_0=STEPS.noise).sample(frac=1, random_state=0),
+    "counters that take turns": form(PARALLEL, a=PARALLEL.step),
+    "ends that come together": form(LOCKSTEP, a=LOCKSTEP.done),
     "one episode": form(STEPS, episode=3),
     "joined frames": STEPS.set_index(STEPS.step.to_numpy())[["cost"]],
     "lasting contacts": pd.DataFrame({"cost": STEPS.cost.rolling(4, min_periods=1).max()}),
@@ -96,6 +98,11 @@ def test_steps_are_refused_until_stated_to_be_episodes(name):
     with pytest.raises(InputError, match=r"--group-by.*--row-per-episode"):
         certify_log(log, 0.05)
     assert counts(log, row_per_episode=True) == (len(log), log.cost.sum())
+
+
+def test_the_ticks_of_parallel_environments_are_not_advised_as_episodes():
+    with pytest.raises(InputError, match="Name the episode's id with --group-by COLUMN"):
+        certify_log(form(PARALLEL, a=PARALLEL.tick), 0.05)
 
 
 @pytest.mark.parametrize("order", [None, "scenario", "map", "operator"])
@@ -149,6 +156,7 @@ def test_patterns_of_ordinary_logs_are_not_taken_for_steps(name):
         (STEPS.assign(cost=STEPS.cost.cumsum()), {"group_by": "episode"}, "running total"),
         (STEPS.assign(cost=STEPS.cost.cummax()), {"group_by": "episode"}, "running total"),
         (STEPS, {"group_by": "epsiode"}, "Did you mean 'episode'"),
+        (form(STEPS, episode=STEPS.episode.where(STEPS.tick > 0, "Yhteensä")), {"group_by": "episode"}, "no number"),
         (STEPS, {"group_by": 3}, "a column's name"),
         (STEPS, {"done": "x"}, "other values than"),
         (STEPS, {"group_by": "episode", "row_per_episode": True}, "Leave them"),

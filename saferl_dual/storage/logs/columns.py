@@ -36,7 +36,7 @@ class LogColumn:
         return cls(name, list(seen), np.array(codes), np.array([_number(cell) for cell in seen]))
 
     def take(self, rows: np.ndarray) -> "LogColumn":
-        """The same column with its rows in another order."""
+        """These rows of the column, in this order."""
         return LogColumn(self.name, self.cells, self.codes[rows], self.values)
 
     @property

@@ -14,6 +14,8 @@ from saferl_dual.storage.logs.recognition import end_columns, interleaving_colum
 from saferl_dual.storage.tables.reading import Table
 
 _MOST_TRIED = 30
+# A few environments that step together look just like episodes of a few steps. Only names tell them apart.
+_LEAST_UNNAMED_LENGTH = 10
 
 
 class MixedEpisodes(InputError):
@@ -31,6 +33,14 @@ class Grouping:
     @property
     def splits_groups(self) -> bool:
         return bool(self.done) or self.step is not None
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the columns' names agree with their use."""
+        has_id = any(column.role is Role.EPISODE for column in self.group_by)
+        has_ends = any(column.role in (Role.DONE, Role.ENDING) for column in self.done)
+        has_counter = self.step is not None and self.step.role in (Role.STEP, Role.TIME)
+        return has_id or has_ends or has_counter
 
     def __str__(self) -> str:
         flags = [f"--group-by {shlex.quote(column.name)}" for column in self.group_by]
@@ -73,7 +83,8 @@ def likely_grouping(table: Table, columns: list[LogColumn], cost: LogColumn) -> 
             episodes = episode_of_each_row(table, columns, grouping)
         except MixedEpisodes:
             continue
-        if episodes.max() + 1 <= len(table) / 2:
+        mean_length = len(table) / (episodes.max() + 1)
+        if mean_length >= (2 if grouping.is_named else _LEAST_UNNAMED_LENGTH):
             return grouping
     return None
 
@@ -232,7 +243,7 @@ def _candidates(columns: list[LogColumn], cost: LogColumn) -> Iterator[Grouping]
     counters = [column for column in counters if not column.only_rises]
 
     for column in ids[:3]:
-        yield Grouping((*workers[:1], column))
+        yield Grouping((*[worker for worker in workers[:1] if worker is not column], column))
         for batch in [*batches, *clustered][:5]:
             if batch is not column:
                 yield Grouping((batch, column))

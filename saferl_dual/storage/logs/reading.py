@@ -1,6 +1,6 @@
 """The one place where a log is checked and becomes episodes. Whatever is unclear is refused, with its cause."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -27,6 +27,7 @@ from saferl_dual.storage.tables.reading import Table, read_table
 
 _ROW_PER_EPISODE = "--row-per-episode (in Python, row_per_episode=True)"
 _OR_SAY_SO = f"If each row is a whole episode of its own, give {_ROW_PER_EPISODE}."
+_GIVE_DIFFERENCES = "Give each row's own cost, which is its difference from the row before."
 _WHOLE_EPISODE_WORDS = {"episode", "episodic", "ep", "total", "sum", "cum", "cumulative", "any", "ever"}
 
 
@@ -85,7 +86,7 @@ def read_log(source: Any, cost: str, layout: Layout, encoding: str | None = None
 
 
 def _is_monitor(table: Table) -> bool:
-    return {"r", "l", "t"} <= set(table.names)
+    return all(table.has(name) for name in ("r", "l", "t"))
 
 
 def _checked_rows(table: Table, cost: str) -> _Log:
@@ -115,8 +116,8 @@ def _checked_rows(table: Table, cost: str) -> _Log:
 
 
 def _check_empty_rows(table: Table, columns: list[LogColumn]) -> None:
-    """A row of blank cells may be an episode that was not filled in, unless episodes have ids or row numbers."""
-    if any(column.role is Role.EPISODE or column.period is not None for column in columns):
+    """A row of blank cells may be an episode that was not filled in, unless every episode has a number or a time."""
+    if _is_monitor(table) or any(column.role is Role.EPISODE or column.period is not None for column in columns):
         return
     lines = list(table.empty_rows)
     if len(columns) == 1:
@@ -132,12 +133,10 @@ def _check_empty_rows(table: Table, columns: list[LogColumn]) -> None:
 
 
 def _from_episodes(log: _Log, is_stated: bool) -> Episodes:
-    doubts = _doubts(log, advise=not is_stated)
-    if doubts and not is_stated:
-        raise InputError(f"{doubts[0]} {_OR_SAY_SO}")
-    if doubts:
-        log.notes.append("Each row was taken for an episode, as stated, against these signs:")
-        log.notes.extend(doubts)
+    for sign, advice in _doubts(log):
+        if not is_stated:
+            raise InputError(f"{sign} {advice} {_OR_SAY_SO}")
+        log.notes.append(f"{sign} Each row was still taken for an episode, as stated.")
 
     is_total = not _WHOLE_EPISODE_WORDS.isdisjoint(words_of(log.cost.name))
     may_hide_collisions = _is_monitor(log.table) and not is_total and not is_stated
@@ -150,29 +149,25 @@ def _from_episodes(log: _Log, is_stated: bool) -> Episodes:
     return Episodes(log.costs > 0, np.ones(len(log.table), bool), may_hide_collisions, log.notes)
 
 
-def _doubts(log: _Log, advise: bool) -> list[str]:
-    """Every reason to think that the rows are not one episode each, the likeliest first."""
+def _doubts(log: _Log) -> Iterator[tuple[str, str]]:
+    """Each sign that the rows are not one episode each, with the fix. The likeliest comes first."""
     path = log.table.path
-    doubts = []
     steps = None if _is_monitor(log.table) else sign_of_steps(log.columns, log.cost)
-    repeat = repeated_row(log.table, log.columns, log.cost)
     grouping = likely_grouping(log.table, log.columns, log.cost) if steps else None
-    if repeat and grouping is None and not (steps and len(log.table) > 3 * _distinct_rows(log)):
-        doubts.append(f"In {path}, {repeat}, so an episode may be there more than once. Give each once.")
+    # Steps often agree in every column. Rows that were written twice are far fewer.
+    distinct_rows = combined_codes(log.columns, len(log.table)).max() + 1
+    is_explained = steps and (grouping or len(log.table) > 3 * distinct_rows)
+    repeat = None if is_explained else repeated_row(log.table, log.columns, log.cost)
+    if repeat:
+        yield f"In {path}, {repeat}, so an episode may be there more than once.", "Give each once."
     if steps:
-        advice = f" {_advice(grouping)}" if advise else ""
-        doubts.append(f"The rows of {path} look like steps, not episodes: {steps}.{advice}")
+        yield f"The rows of {path} look like steps, not episodes: {steps}.", _advice(grouping)
     summary = possible_summary(log.table, log.columns, log.cost, log.costs)
     if summary:
-        doubts.append(f"A row of {path} may not be an episode: {summary}. Delete it if it sums up others.")
+        yield f"A row of {path} may not be an episode: {summary}.", "Delete it if it sums up others."
     rises = np.diff(log.costs)
     if (rises >= 0).all() and 2 <= np.count_nonzero(rises) < np.count_nonzero(log.costs) / 2:
-        doubts.append(_running_total(log))
-    return doubts
-
-
-def _distinct_rows(log: _Log) -> int:
-    return int(combined_codes(log.columns, len(log.table)).max()) + 1
+        yield _running_total(log), _GIVE_DIFFERENCES
 
 
 def _advice(grouping: Grouping | None) -> str:
@@ -181,19 +176,18 @@ def _advice(grouping: Grouping | None) -> str:
             "Name the episode's id with --group-by COLUMN, its last step with --done COLUMN, or its step counter "
             "with --step COLUMN (in Python, group_by=, done=, step=)."
         )
-    if grouping.group_by and not grouping.splits_groups:
-        return f"Group them into episodes, probably with {grouping} (in Python, group_by=)."
-    return (
-        f"Group them into episodes, probably with {grouping}, or else with --group-by and an episode's id "
-        "(in Python, done=, step=, group_by=)."
-    )
+    advice = f"Group them into episodes, probably with {grouping}"
+    if grouping.splits_groups:
+        advice += ", or else with --group-by and an episode's id (in Python, done=, step=, group_by=)."
+    else:
+        advice += " (in Python, group_by=)."
+    if not grouping.is_named:
+        advice += " That is a guess from the values alone, so check that it gives whole episodes."
+    return advice
 
 
 def _running_total(log: _Log) -> str:
-    return (
-        f"In {log.table.path}, {log.cost.label} looks like a running total that goes on from one episode to the next. "
-        "Give each row's own cost, which is its difference from the row before."
-    )
+    return f"In {log.table.path}, {log.cost.label} looks like a running total that goes on across episodes."
 
 
 def _from_steps(log: _Log, layout: Layout) -> Episodes:
@@ -206,6 +200,12 @@ def _from_steps(log: _Log, layout: Layout) -> Episodes:
         if column.is_blank.any():
             line = log.table.lines[column.is_blank.argmax()]
             raise InputError(f"Line {line} of {log.table.path} is blank in {column.label}. Give every row its id.")
+        is_word = ~column.has_digit
+        if column.is_numeric and is_word.any():
+            line = log.table.lines[is_word.argmax()]
+            raise InputError(
+                f"Line {line} of {log.table.path} has no number in {column.label}. Delete it if it sums up others."
+            )
     try:
         episodes = episode_of_each_row(log.table, log.columns, grouping)
         if episodes.max() + 1 > len(log.table) / 1.5:
@@ -248,7 +248,7 @@ def _check_costs_reset(log: _Log, episodes: np.ndarray) -> None:
     first_rows, last_rows = first_and_last_rows(episodes)
     is_carried_over = log.costs[first_rows] > 0
     if is_carried_over.sum() >= max(2, np.count_nonzero(log.costs[last_rows]) / 2):
-        raise InputError(_running_total(log))
+        raise InputError(f"{_running_total(log)} {_GIVE_DIFFERENCES}")
 
 
 def _check_no_episode_repeats(log: _Log, episodes: np.ndarray, grouping: Grouping) -> None:

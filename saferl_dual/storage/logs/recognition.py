@@ -14,6 +14,7 @@ from saferl_dual.storage.logs.names import Role, is_step_data
 _IDS = (Role.EPISODE, Role.RUN)
 _LABELS = (Role.EPISODE, Role.RUN, Role.WORKER, Role.SETTING, Role.DATE)
 _MOST_INTERLEAVINGS = 6
+_USUAL_ENVIRONMENT_COUNTS = (*range(2, 33), 48, 50, 64, 100, 128, 256, 512, 1024, 2048, 4096)
 # In seconds. Rows that follow each other faster than the first are steps, and slower than the second need not be.
 _FAST_PERIOD = 1.0
 _SLOW_PERIOD = 30.0
@@ -39,7 +40,11 @@ def sign_of_steps(columns: list[LogColumn], cost: LogColumn) -> str | None:
     if totals:
         return None
     return (
-        _sign_of_ids(others) or _sign_of_ends(others, cost) or _sign_of_bursts(others, cost) or _sign_of_names(others)
+        _sign_of_ids(others)
+        or _sign_of_ends(others, cost)
+        or _sign_of_bursts(others, cost)
+        or _sign_of_turns(others)
+        or _sign_of_names(others)
     )
 
 
@@ -53,7 +58,11 @@ def is_evenly_marked(column: LogColumn) -> bool:
     """Whether a flag is set now and then, at gaps far more even than those of independent events."""
     if len(column.cells) > 3 or column.flags is None or not 0 < column.flags.mean() <= 1 / 3:
         return False
-    gaps = np.diff(np.flatnonzero(column.flags), prepend=-1)
+    # Environments that end together give several marks in a row, so only the unmarked stretches are measured.
+    gaps = np.diff(np.flatnonzero(column.flags), prepend=-1) - 1
+    gaps = gaps[gaps > 0]
+    if len(gaps) < 2 or gaps.mean() == 1:
+        return False
     # Independent events have geometric gaps, with this standard deviation.
     by_chance = math.sqrt(gaps.mean() * (gaps.mean() - 1))
     score = (1 - gaps.std() / by_chance) * math.sqrt(len(gaps) - 1)
@@ -204,6 +213,18 @@ def _sign_of_bursts(columns: list[LogColumn], cost: LogColumn) -> str | None:
     bursts = np.count_nonzero(np.diff(collided.astype(int), prepend=0) == 1)
     if bursts >= 4 and collided.mean() < 0.25 and collided.sum() >= 3 * bursts:
         return f"the collisions in {cost.label} last for several rows each"
+    return None
+
+
+def _sign_of_turns(columns: list[LogColumn]) -> str | None:
+    """Environments with no id may still take turns, so that every n-th row belongs to the same one."""
+    for column in columns:
+        if column.role in _LABELS or column.is_serial or len(column.cells) < 5 or not _has_no_order(column):
+            continue
+        for count in _USUAL_ENVIRONMENT_COUNTS:
+            rows = np.arange(0, min(len(column.codes), 2000 * count), count)
+            if column.take(rows).is_gradual:
+                return f"{column.label} changes gradually over rows {count} apart, as if environments took turns"
     return None
 
 

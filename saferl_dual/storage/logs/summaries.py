@@ -69,10 +69,30 @@ def possible_summary(table: Table, columns: list[LogColumn], cost: LogColumn, co
             row = suspects.argmax()
             return f"line {table.lines[row]} has {column.cells[column.codes[row]][:40]!r} in {column.label}"
 
+    sums_up = _sums_up_every_column(columns, is_odd)
+    if sums_up.any():
+        return f"line {table.lines[sums_up.argmax()]} holds the sum or the mean of every column of numbers"
+    return _possible_cost_summary(table, cost, costs, has_id)
+
+
+def _sums_up_every_column(columns: list[LogColumn], is_odd: np.ndarray) -> np.ndarray:
+    """By row. The middle one of numbered rows is their mean too, so a mean counts only in an odd row."""
+    numeric = [column for column in columns if column.is_numeric and column.name]
+    if not any(len(column.cells) >= 10 for column in numeric):
+        return np.zeros(len(is_odd), bool)
+    is_sum = np.ones(len(is_odd), bool)
+    is_mean = is_odd.copy()
+    for column in numeric:
+        is_sum &= np.isclose(2 * column.numbers, np.nansum(column.numbers), rtol=1e-4)
+        is_mean &= np.isclose(column.numbers, np.nanmean(column.numbers), rtol=1e-4)
+    return is_sum | is_mean
+
+
+def _possible_cost_summary(table: Table, cost: LogColumn, costs: np.ndarray, has_id: np.ndarray) -> str | None:
     for row in (len(table) - 1, 0):
         others = np.delete(costs, row)
         if len(others) < 10 or has_id[row]:
-            break
+            continue
         is_sum = np.count_nonzero(others) > 1 and np.isclose(costs[row], others.sum())
         is_mean = costs[row] > 0 and np.isclose(costs[row], others.mean(), rtol=0.02)
         is_only_number = cost.has_digit[row] and cost.has_digit.sum() == 1

@@ -44,7 +44,7 @@ def folded(text: str) -> str:
 class Table:
     """`lines` has the line of the file on which each row ends.
 
-    Two kinds of line under the header are not rows: `blank_lines` hold nothing, and `empty_rows` only empty cells.
+    Two kinds of line under the header are not rows: `empty_rows` have every cell, all empty; `blank_lines` do not.
     """
 
     path: Path
@@ -213,11 +213,11 @@ def _records(
     has_tabs = reader.dialect.delimiter == "\t"
     for row in reader:
         first, line = line + 1, reader.line_num
-        if not row or (len(row) == 1 and row[0].isspace()):
-            blank_lines.append(line)
-            continue
         if not "".join(row).strip():
-            empty_rows.append(line)
+            if len(row) >= width:
+                empty_rows.append(line)
+            else:
+                blank_lines.append(line)
             continue
         if [row[0].strip()] == header[:1] and [cell.strip() for cell in row] == header:
             continue
