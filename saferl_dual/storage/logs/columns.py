@@ -108,6 +108,11 @@ class LogColumn:
         return differences[differences != 0]
 
     @property
+    def turns(self) -> int:
+        """How often a rise follows a fall, or a fall a rise."""
+        return int(np.count_nonzero(np.diff(np.sign(self.changes))))
+
+    @property
     def only_rises(self) -> bool:
         return self.is_numeric and len(self.changes) > 1 and bool((self.changes > 0).all())
 
@@ -153,10 +158,9 @@ class LogColumn:
         count = len(self.changes) + 1
         if not self.is_numeric or self.is_serial or count < 20:
             return False
-        turns = np.count_nonzero(np.diff(np.sign(self.changes)))
         expected = 2 * (count - 2) / 3
         deviation = math.sqrt((16 * count - 29) / 90)
-        return bool(0 < turns < min(expected - 5 * deviation, 0.85 * expected))
+        return bool(0 < self.turns < min(expected - 5 * deviation, 0.85 * expected))
 
     @property
     def is_clustered(self) -> bool:

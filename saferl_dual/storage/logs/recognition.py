@@ -108,9 +108,8 @@ def _is_episode_total(column: LogColumn) -> bool:
     """A length, a return or a duration that jumps from row to row, as it could not within an episode."""
     if column.role not in (Role.TOTAL, Role.DURATION) or not column.is_numeric:
         return False
-    turns = np.count_nonzero(np.diff(np.sign(column.changes)))
     is_large = np.nanmedian(abs(column.numbers)) > 1
-    return bool(is_large and turns >= 0.3 * len(column.codes) and not column.is_gradual and not column.restarts)
+    return bool(is_large and column.turns >= 0.3 * len(column.codes) and not column.is_gradual and not column.restarts)
 
 
 def _orderings(columns: list[LogColumn]) -> Iterator[list[LogColumn]]:
@@ -125,8 +124,7 @@ def _orderings(columns: list[LogColumn]) -> Iterator[list[LogColumn]]:
 
 
 def _has_no_order(column: LogColumn) -> bool:
-    turns = np.count_nonzero(np.diff(np.sign(column.changes)))
-    return column.is_numeric and turns > 0 and not column.is_gradual and not column.restarts
+    return column.is_numeric and column.turns > 0 and not column.is_gradual and not column.restarts
 
 
 def _strong_sign(column: LogColumn, has_lengths: bool) -> str | None:
