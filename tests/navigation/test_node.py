@@ -1,39 +1,355 @@
 """The ROS node, with stand-ins for ROS."""
 
-from types import SimpleNamespace
+import cmath
+import math
+import signal
+import sys
+from types import SimpleNamespace as Message
 
 import numpy as np
+import pytest
+from pytest import approx
+from scipy.spatial.transform import Rotation
 
-from examples.ros2_node import STOP, Pilot
+from examples import ros2_node
+from examples.ros2_node import STOP, Driver, Halt, Pilot
 from saferl_dual import make_navigation
 from tests.conftest import ROOT
-from tests.navigation.worlds import room, write_map
+from tests.navigation.worlds import OFFICE, room, write_map
 
+# Trained with a radius of 0.2 m, and 181 beams over 270° that reach 5 m.
 GRAPH = ROOT / "results/navigation/depot_seed1.onnx"
+DEGREES = np.arange(-180, 180)
+ALL_AROUND = {"beams": 360, "angle_min": -math.pi, "angle_max": math.radians(179)}
+GOAL = [[2.5, 0.0]]
 
 
-def test_the_ros_nodes_logic_follows_a_plan_with_another_scanner_and_stops_when_it_must(tmp_path):
-    pilot, lidar = Pilot(GRAPH), {"beams": 720, "angle_min": 0.0, "angle_max": 6.27446}
-    env = make_navigation(
-        write_map(tmp_path, room(300)), lidar=lidar, world={"start": [1.0, 1.0, 2.0], "goal": [13.0, 3.0]}
-    )
-    observation, info = env.reset(seed=0)
+@pytest.fixture(scope="module")
+def pilot():
+    return Pilot(GRAPH)
+
+
+def scan_of(ranges, **changes):
+    fields = {"angle_min": -math.pi, "angle_increment": math.radians(1), "range_min": 0.12, "range_max": 12.0}
+    return Message(ranges=ranges, **fields | changes)
+
+
+def hall(value=3.0, first=0, last=0, **changes):
+    """A round hall of radius 3 m, in which the beams from `first` to `last` degrees read `value`."""
+    return scan_of(np.where((first <= DEGREES) & (last >= DEGREES), value, 3.0), **changes)
+
+
+def matrix(x=0.0, y=0.0, roll=0.0, pitch=0.0, yaw=0.0):
+    result = np.eye(4)
+    result[:3, :3] = Rotation.from_euler("xyz", [roll, pitch, yaw]).as_matrix()
+    result[:2, 3] = x, y
+    return result
+
+
+UNTRUSTED_SCANS = {
+    "none": None,
+    "no beams": scan_of([]),
+    "no increment": hall(angle_increment=0.0),
+    "a NaN angle": hall(angle_min=math.nan),
+    "a NaN limit": hall(range_min=math.nan),
+    "under range_min": hall(0.35, -40, 40, range_min=0.55),
+    "clamped to range_min": hall(0.55, -40, 40, range_min=0.55),
+    "one beam too near": hall(-math.inf, 1, 1, range_min=0.55),
+    "too near at the front corner": hall(-math.inf, 60, 65, range_min=0.3),
+    "touching the lidar": hall(-math.inf, 1, 2),
+    "NaN ahead": hall(math.nan, -5, 5),
+    "0 ahead": hall(0, 20, 30),
+    "negative ahead": hall(-1, -5, 5),
+    "blind to the left": hall(math.nan, 60, 120),
+    "mostly invalid": scan_of(np.where(DEGREES % 4, math.nan, 3.0)),
+    "all +Inf": hall(math.inf, -180, 180),
+    "all at range_max": hall(12.0, -180, 180),
+    "all past range_max": hall(65.5, -180, 180),
+    "returns only from its own post": scan_of(np.where(DEGREES == 170, 0.15, math.inf)),
+    "240°": scan_of([3.0] * 241, angle_min=math.radians(-120)),
+    "facing back": scan_of([3.0] * 271, angle_min=math.radians(45)),
+    "coarse": scan_of([3.0] * 12, angle_increment=math.radians(30)),
+}
+TRUSTED_SCANS = {
+    "a hall": hall(),
+    "open ahead": hall(math.inf, -100, 100),
+    "walls beyond the trained range": hall(9.0, -180, 180),
+    "scattered NaN": scan_of(np.where(DEGREES % 3, 3.0, math.nan)),
+    "masked behind": hall(math.nan, 140, 180),
+    "its own post": hall(0.15, 100, 108),
+    "too near behind": hall(-math.inf, 160, 180, range_min=0.3),
+    "clockwise": hall(angle_min=math.pi, angle_increment=math.radians(-1)),
+    "just the trained view": scan_of([3.0] * 271, angle_min=math.radians(-135)),
+}
+
+
+@pytest.mark.parametrize("name", UNTRUSTED_SCANS)
+def test_a_scan_that_cannot_be_trusted_stops_the_robot(pilot, name):
+    assert pilot.command(UNTRUSTED_SCANS[name], 0.02, GOAL, (0.3, 0)) == STOP
+
+
+@pytest.mark.parametrize("name", TRUSTED_SCANS)
+def test_an_ordinary_scan_lets_it_drive(pilot, name):
+    assert pilot.command(TRUSTED_SCANS[name], 0.02, GOAL, (0.3, 0))[0] > 0.5
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"age": 0.5},
+        {"age": -0.5},
+        {"age": math.nan},
+        {"plan": []},
+        {"plan": [[0.1, 0]]},
+        {"plan": [[math.nan, 0], [2, 0]]},
+        {"velocity": (math.inf, 0)},
+        {"mount": matrix(x=0.25)},
+        {"mount": matrix(pitch=0.3)},
+        {"mount": matrix(x=math.nan)},
+    ],
+)
+def test_any_other_input_that_cannot_be_trusted_stops_it(pilot, change):
+    assert pilot.command(**{"scan": hall(), "age": 0, "plan": GOAL, "velocity": (0.3, 0)} | change) == STOP
+
+
+def test_it_does_not_back_into_what_is_too_near(pilot):
+    board = np.where(abs(DEGREES) < 60, 0.27 / np.cos(np.radians(DEGREES)), 3.0)
+    assert pilot.command(scan_of(board, range_min=0.23), 0, GOAL, (0, 0))[0] < 0
+    board[:10] = -math.inf
+    assert pilot.command(scan_of(board, range_min=0.23), 0, GOAL, (0, 0)) == STOP
+
+
+def test_the_trained_lidar_gets_the_graphs_own_command(pilot):
+    env = make_navigation(OFFICE)
+    for seed in range(5):
+        seen, _ = env.reset(seed=seed)
+        [[expected]] = pilot.graph.run(None, {name: value[None] for name, value in seen.items()})
+        scan = scan_of(seen["scan"], angle_min=-2.35619, angle_increment=2.35619 / 90, range_min=0, range_max=5)
+        assert pilot.command(scan, 0, [seen["goal"]], seen["velocity"]) == approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("roll", [0, math.pi])
+def test_a_lidar_that_is_moved_turned_or_upside_down_gives_the_trained_ranges(pilot, tmp_path, roll):
+    path = write_map(tmp_path, room())
+    world = {"start": [1.0, 0.8, 0.3], "goal": [5.0, 3.0]}
+    lidar = ALL_AROUND | {"mount": [-0.08, 0.05, 2.0], "noise": 0.0, "range_max": 12.0}
+    moved = make_navigation(path, world=world, lidar=lidar).reset(seed=0)[0]["scan"]
+    trained = make_navigation(path, world=world, lidar={"noise": 0.0, "range_max": 12.0}).reset(seed=0)[0]["scan"]
+    scan = scan_of(moved[::-1], angle_min=math.radians(-179)) if roll else scan_of(moved)
+    ranges, _ = pilot.reader.read(scan, matrix(-0.08, 0.05, roll=roll, yaw=2.0))
+    assert ranges == approx(trained, rel=0.08)
+    assert np.median(abs(ranges - trained)) < 0.015
+
+
+def header(frame, time):
+    return Message(frame_id=frame, stamp=Message(sec=int(time), nanosec=round(time % 1 * 1e9)))
+
+
+def poses_of(points):
+    return [Message(pose=Message(position=Message(x=each.real, y=each.imag, z=0.0))) for each in points]
+
+
+class Robot:
+    """What a robot publishes: a scan, odometry, and the frames map, odom, base_link and laser."""
+
+    def __init__(self, pilot, mount=(0, 0, 0)):
+        self.now = 1000.0
+        self.pose = (0.0, 0.0, 0.0)
+        self.mount = mount
+        self.transform_age = 0.0
+        self.driver = Driver(pilot, self.lookup)
+
+    def lookup(self, target, source, _):
+        base = matrix(*self.pose[:2], yaw=self.pose[2])
+        laser = base @ matrix(*self.mount[:2], yaw=self.mount[2])
+        frames = {"map": np.eye(4), "odom": matrix(4, -7, yaw=1), "base_link": base, "laser": laser}
+        if source not in frames:
+            raise Halt("unknown frame")
+        move = np.linalg.inv(frames[target]) @ frames[source]
+        rotation = Message(**dict(zip("xyzw", Rotation.from_matrix(move[:3, :3]).as_quat(), strict=True)))
+        translation = Message(**dict(zip("xyz", move[:3, 3], strict=True)))
+        transform = Message(rotation=rotation, translation=translation)
+        return Message(header=header(target, self.now - self.transform_age), transform=transform)
+
+    def send(self, points, frame="map", stamp=None):
+        self.driver.on_plan(header(frame, self.now if stamp is None else stamp), poses_of(points), self.now)
+
+    def messages(self, scan=None, velocity=(0, 0)):
+        twist = Message(twist=Message(linear=Message(x=velocity[0]), angular=Message(z=velocity[1])))
+        odom = Message(header=header("odom", self.now), child_frame_id="base_link", twist=twist)
+        return Message(header=header("laser", self.now), **vars(scan or hall())), odom
+
+    def tick(self, scan=None, velocity=(0, 0), seconds=0.1):
+        self.now += seconds
+        self.driver.scan, self.driver.odom = self.messages(scan, velocity)
+        try:
+            return self.driver.decide(self.now)
+        except Halt:
+            return STOP
+
+
+@pytest.mark.parametrize(
+    ("frame", "lost"), [("map", math.inf), ("map", math.nan), ("map", 0), ("base_link", math.nan), ("laser", math.inf)]
+)
+def test_it_arrives_across_open_space_with_a_turned_lidar_that_loses_beams(pilot, tmp_path, frame, lost):
+    mount = [-0.04, 0.0, math.pi / 2]
+    solid = room(300, 160)
+    solid[70:82, 120:132] = True
+    world = {"start": [2.0, 4.0, 2.0], "goal": [13.0, 4.0]}
+    env = make_navigation(write_map(tmp_path, solid), lidar=ALL_AROUND | {"mount": mount}, world=world)
+    seen, info = env.reset(seed=0)
+    robot = Robot(pilot, mount)
+    robot.pose = info["pose"]
+    in_base = (13 + 4j - (2 + 4j)) * cmath.exp(-2j)
+    plans = {"map": np.linspace(2 + 4j, 13 + 4j, 50), "base_link": [in_base], "laser": [(in_base + 0.04) * -1j]}
+    robot.send(plans[frame], frame)
+
+    rng = np.random.default_rng(0)
+    commands = []
     while not (info.get("goals") or info.get("no_arrival")):
-        scan = SimpleNamespace(
-            ranges=observation["scan"], angle_min=0, angle_increment=np.pi / 360, range_min=0.1, range_max=5
-        )
-        points = (np.linspace(1 + 1j, 13 + 3j, 100) - complex(*info["pose"][:2])) * np.exp(-1j * info["pose"][2])
-        plan = np.stack([points.real, points.imag], 1)
-        observation, *_, info = env.step(pilot.command(scan, 0.05, plan, observation["velocity"]))
+        ranges = np.where(seen["scan"] < 5, seen["scan"], math.inf)
+        ranges[rng.random(360) < 0.2] = lost
+        commands.append(robot.tick(scan_of(ranges, range_max=5.0), seen["velocity"]))
+        seen, *_, info = env.step(commands[-1])
+        robot.pose = info["pose"]
     assert info["goals"] == 1
-    assert pilot.command(scan, 0.05, [2, 0], (0, 0)) != STOP
-    blind, narrow = (SimpleNamespace(**vars(scan) | {"ranges": each}) for each in ([0.0] * 720, scan.ranges[:100]))
-    for arguments in [
-        (scan, 0.5, [2, 0]),
-        (None, 0, [2, 0]),
-        (blind, 0, [2, 0]),
-        (narrow, 0, [2, 0]),
-        (scan, 0, [0.1, 0]),
-        (scan, 0, []),
-    ]:
-        assert pilot.command(*arguments, (0, 0)) == STOP
+    assert commands.count(STOP) < 0.05 * len(commands)
+
+
+def test_a_finished_plan_never_drives_again_and_a_new_one_does(pilot):
+    robot = Robot(pilot)
+    robot.send([2], stamp=1000)
+    assert robot.tick() != STOP
+    robot.pose = (1.9, 0, 0)
+    assert robot.tick() == STOP
+    robot.pose = (0, 0, 0)
+    assert robot.tick() == STOP
+    robot.send([2], stamp=1000)
+    assert robot.tick() == STOP
+    robot.send([2])
+    assert robot.tick() != STOP
+
+
+@pytest.mark.parametrize("plan", [{"stamp": 900}, {"stamp": 1100}, {"points": []}, {"frame": "nowhere"}])
+def test_a_plan_that_is_old_empty_or_in_an_unknown_frame_ends_the_drive(pilot, plan):
+    robot = Robot(pilot)
+    robot.send([2], stamp=0)
+    assert robot.tick() != STOP
+    robot.send(**{"points": [2]} | plan)
+    assert robot.tick() == STOP
+
+
+@pytest.mark.parametrize(("seconds", "resumes"), [(3, True), (12, False)])
+@pytest.mark.parametrize("scan", [hall(), hall(0, -180, 180)], ids=["held", "blind"])
+def test_a_plan_outlasts_only_a_short_halt(pilot, scan, seconds, resumes):
+    robot = Robot(pilot)
+    robot.send([2])
+    for _ in range(seconds):
+        robot.tick(scan, seconds=1)
+    robot.pose = (0.5, 0, 0)
+    assert (robot.tick() != STOP) == resumes
+
+
+def test_a_plan_lasts_as_long_as_the_robot_gains_on_it(pilot):
+    robot = Robot(pilot)
+    robot.send(np.linspace(0, 40, 100))
+    for second in range(60):
+        robot.pose = (0.3 * second, 0, 0)
+        assert robot.tick(seconds=1) != STOP
+    commands = []
+    for second in range(35):
+        robot.pose = (15 + second % 2, 0, 0)
+        commands.append(robot.tick(seconds=1))
+    assert [each == STOP for each in commands] == [False] * 30 + [True] * 5
+
+
+def test_a_stale_transform_or_one_stale_message_stops_it(pilot):
+    robot = Robot(pilot)
+    robot.send([2])
+    robot.transform_age = 2
+    assert robot.tick() == STOP
+    robot.transform_age = 0
+    for name, shift in (("scan", -1), ("odom", -1), ("scan", 1)):
+        assert robot.tick() != STOP
+        getattr(robot.driver, name).header.stamp.sec += shift
+        with pytest.raises(Halt, match="from now"):
+            robot.driver.decide(robot.now)
+
+
+class Ros:
+    """Stands in for rclpy, its node, tf and the message types. It drives for one period, and then calls `end`."""
+
+    PoseStamped = Odometry = Path = LaserScan = qos_profile_sensor_data = None
+    TransformException = LookupError
+    Time = Message
+
+    def __init__(self, robot, end):
+        self.robot = robot
+        self.end = end
+        self.callbacks = {}
+        self.sent = []
+        self.is_up = False
+
+    def init(self):
+        self.is_up = True
+
+    def shutdown(self):
+        self.is_up = False
+
+    def Twist(self):
+        return Message(linear=Message(x=0.0), angular=Message(z=0.0))
+
+    def Buffer(self):
+        return Message(lookup_transform=self.robot.lookup)
+
+    def TransformListener(self, *_):
+        pass
+
+    def create_node(self, _):
+        return self
+
+    def create_publisher(self, *_):
+        return self
+
+    def create_subscription(self, _, topic, callback, __):
+        self.callbacks[topic] = callback
+
+    def create_timer(self, _, callback):
+        self.callbacks["timer"] = callback
+
+    def get_clock(self):
+        return Message(now=lambda: Message(nanoseconds=self.robot.now * 1e9))
+
+    def publish(self, twist):
+        assert self.is_up
+        self.sent.append((twist.linear.x, twist.angular.z))
+
+    def spin_once(self, *_, **__):
+        scan, odom = self.robot.messages()
+        self.callbacks["scan"](scan)
+        self.callbacks["odom"](odom)
+        self.callbacks["goal_pose"](Message(header=header("map", self.robot.now), pose=poses_of([2])[0].pose))
+        self.callbacks["timer"]()
+        self.end()
+
+
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGHUP", "an error"])
+def test_every_exit_sends_a_stop(pilot, monkeypatch, ending):
+    handlers = {}
+    monkeypatch.setattr(signal, "signal", handlers.__setitem__)
+
+    def end():
+        if ending == "an error":
+            raise ZeroDivisionError
+        handlers[signal.Signals[ending]](signal.Signals[ending], None)
+
+    ros = Ros(Robot(pilot), end)
+    for name in ("rclpy", "rclpy.qos", "rclpy.time", "geometry_msgs.msg", "nav_msgs.msg", "sensor_msgs.msg", "tf2_ros"):
+        monkeypatch.setitem(sys.modules, name, ros)
+    if ending == "an error":
+        with pytest.raises(ZeroDivisionError):
+            ros2_node.main(GRAPH)
+    else:
+        ros2_node.main(GRAPH)
+    assert ros.sent[0][0] > 0.3
+    assert ros.sent[-1] == STOP
