@@ -18,7 +18,9 @@ from saferl_dual.errors import InputError, import_extra
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.rl.policy import action_sender, channels_first
 
+# Both load on onnxruntime 1.16, which is the newest on some robots' computers.
 _OPSET = 18
+_IR_VERSION = 8
 
 
 class _MeanAction(nn.Module):
@@ -114,9 +116,11 @@ def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
     module(*examples)
     assert program
     model = program.model_proto
-    for node in model.graph.node:
-        # They hold the paths of this installation.
-        del node.metadata_props[:]
+    model.ir_version = _IR_VERSION
+    # The exporter's notes need IR version 10, and hold the paths of this installation.
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del part.metadata_props[:]
     onnx.helper.set_model_props(model, dict(metadata))
     onnx.checker.check_model(model)
     return model.SerializeToString()

@@ -2,6 +2,7 @@ import json
 from contextlib import closing
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -23,6 +24,9 @@ def test_the_graph_acts_as_the_trained_policy_does(run, tmp_path):
         assert actions == pytest.approx(policy.predict(observations)[0], abs=1e-5)
         observations = envs.step(actions)[0]
     assert actions.std(0).min() > 1e-3
+    # onnxruntime 1.16 refuses an IR version above 9, and an opset above 19.
+    model = onnx.load(tmp_path / "policy.onnx")
+    assert (model.ir_version, [(each.domain, each.version) for each in model.opset_import]) == (8, [("", 18)])
     metadata = session.get_modelmeta().custom_metadata_map
     assert (metadata["action_repeat"], metadata["task"]) == ("4", "SafetyPointGoal1-v0")
     assert json.loads(metadata["certificate"]) == json.loads((run / "certificate.json").read_text())
