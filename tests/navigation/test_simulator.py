@@ -12,6 +12,7 @@ from shapely import affinity
 
 from saferl_dual import make_navigation
 from saferl_dual.envs.navigation.env import NavigationBatch
+from saferl_dual.envs.navigation.maps import Map, packed
 from tests.navigation.worlds import OFFICE, room, write_map
 
 WEDGE = [[0.3, 0.0], [0.0, 0.08], [-0.15, 0.2], [-0.15, -0.2], [0.1, -0.15]]
@@ -20,10 +21,11 @@ EXACT = {"noise": 0.0, "beams": 40, "angle_min": -3.0, "angle_max": 2.5, "mount"
 
 @pytest.fixture(scope="module")
 def speckled(tmp_path_factory):
-    """A turned map with open edges, and its solid cells and its edge in the map's frame."""
+    """A run's turned map with open edges, and its solid cells and its edge in the map's frame."""
     solid = np.random.default_rng(0).random((80, 100)) < 0.004
     solid[30, 20:60] = solid[10:20, 70:75] = True
-    path = write_map(tmp_path_factory.mktemp("map"), solid, origin=[2.0, -3.0, 0.7])
+    path = tmp_path_factory.mktemp("map") / "maps.safetensors"
+    path.write_bytes(packed([Map("floor", solid, 0.05, (2.0, -3.0, 0.7))]))
     cells = shapely.union_all([shapely.box(x, y, x + 1, y + 1) for y, x in np.argwhere(solid)])
     cos, sin = 0.05 * math.cos(0.7), 0.05 * math.sin(0.7)
     return path, *(

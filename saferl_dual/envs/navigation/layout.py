@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.ndimage import find_objects, label
 
+from saferl_dual.envs.navigation.keepout import can_touch
 from saferl_dual.envs.navigation.maps import MAX_CELLS, Map
 from saferl_dual.envs.navigation.settings import Robot, World
 from saferl_dual.errors import InputError
@@ -42,6 +43,8 @@ class Layout:
             self._reach_the_goal()
         else:
             self._spread_hubs(world.goal_distance[1])
+        if mask is not None and mask.solid.any():
+            self._check_mask(mask, robot, world)
 
     def on_grid(self, place: complex) -> complex:
         return self.map.from_corner(place) + self.resolution * (1 + 1j)
@@ -63,6 +66,36 @@ class Layout:
             for each, size in zip((centres.imag, centres.real), mask.solid.shape, strict=True)
         )
         return np.pad(mask.solid, 1)[row, column] & ~self.solid
+
+    def _check_mask(self, mask: Map, robot: Robot, world: World) -> None:
+        assert self.keepout is not None
+        refusal = f"The requirement keepout could not fail on the map {self.map.name}: the mask {mask.name} marks"
+        if not self.keepout.any():
+            raise InputError(
+                f"{refusal} none of its free cells. Its zones lie on walls, in unknown space or outside the map, or "
+                "are thinner than the map's cells. Check the mask's origin and resolution."
+            )
+        blocks = self._blocks_on_routes(world.goal_distance[0])
+        starts = np.array([(self.roadmap.y[block], self.roadmap.x[block]) for block in blocks])
+        # A map with no route at all is refused later, for that reason.
+        if blocks and not can_touch(self.keepout, self.solid, starts, robot, self.resolution):
+            raise InputError(
+                f"{refusal} only places that the robot cannot get to. Check the mask's origin and resolution, or "
+                "leave out world.keepout."
+            )
+
+    def _blocks_on_routes(self, shortest: float) -> list[tuple[int, int]]:
+        """At least one block, as its row and column, in each part of the map where an episode can take place."""
+        for index in (self.start, self.goal):
+            if index >= 0:
+                return [(self.places[index]["row"], self.places[index]["column"])]
+        hubs = []
+        for (rows, columns), field in self.fields:
+            longest = field[field != UNREACHED].max() * self.block_size / STRAIGHT
+            if longest >= shortest:
+                row, column = np.argwhere(field == 0)[0]
+                hubs.append((rows.start + row, columns.start + column))
+        return hubs
 
     def _find_places(self) -> None:
         roadmap, fits = self.roadmap, self.roadmap.links > 0

@@ -5,6 +5,7 @@ import json
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from glob import glob
@@ -18,18 +19,20 @@ from PIL import Image
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from saferl_dual.envs.navigation.greys import is_floor
 from saferl_dual.errors import InputError, check_choice, check_format
 
 MAX_CELLS, MAX_CELLS_IN_ALL = 25_000_000, 100_000_000
 _ARCHIVE_FORMAT = 1
 _MAX_YAML_BYTES = 100_000
-# What map savers write for unknown. Nav2's usual free_thresh would let it pass for free.
-_UNKNOWN_GREY = 205
 
 
 @dataclass(frozen=True, eq=False)
 class Map:
-    """Row 0 of `solid` is the image's bottom row, and `origin` the pose of its corner. Unknown cells are solid."""
+    """Row 0 of `solid` is the image's bottom row, and `origin` the pose of its corner. Unknown cells are solid.
+
+    Only a map that a run has stored can have a yaw.
+    """
 
     name: str
     solid: np.ndarray = field(repr=False)
@@ -76,37 +79,59 @@ def _paths(patterns: Sequence[str]) -> Iterator[Path]:
 
 def _read_ros(path: Path, is_mask: bool) -> Map:
     keys = _read_keys(path)
+    resolution = _number(path, "resolution", keys["resolution"], 0.001, 10)
+    origin = _origin(path, keys["origin"])
+    occupied_thresh = _number(path, "occupied_thresh", keys.get("occupied_thresh", 0.65), 0, 1)
+    free_thresh = _number(path, "free_thresh", keys.get("free_thresh", 0.196), 0, occupied_thresh)
+    is_negated = _number(path, "negate", keys.get("negate", 0), 0, 1)
+    mode = str(keys.get("mode", "trinary")).lower()
+    check_choice(f"mode in {path}:", mode, ("trinary", "scale", "raw"))
 
-    def number(key: str, value: Any, least: float, most: float) -> float:
-        try:
-            if least <= float(value) <= most:
-                return float(value)
-        except (TypeError, ValueError):
-            pass
-        raise InputError(f"In {path}, {key} must be a number from {least:g} to {most:g}, not {value!r}.")
-
-    resolution = number("resolution", keys["resolution"], 0.001, 10)
-    if not isinstance(origin := keys["origin"], list) or len(origin) != 3:
-        raise InputError(f"In {path}, origin must be [x, y, yaw], not {origin!r}.")
-    # Some savers write the yaw of a map that is not turned as nan.
-    origin = [*origin[:2], 0 if str(origin[2]).lower().strip("-+.") == "nan" else origin[2]]
-    occupied_above = number("occupied_thresh", keys.get("occupied_thresh", 0.65), 0, 1)
-    free_below = number("free_thresh", keys.get("free_thresh", 0.196), 0, occupied_above)
-    check_choice(f"mode in {path}:", mode := str(keys.get("mode", "trinary")).lower(), ("trinary", "scale", "raw"))
-    is_negated = bool(number("negate", keys.get("negate", 0), 0, 1))
-
-    grey, is_opaque = _read_image(path, str(keys["image"]))
+    grey, is_known = _read_image(path, str(keys["image"]))
     if mode == "raw":
-        occupancy, is_known = grey / 100, is_opaque & (grey <= 100)
+        occupancy = grey / 100
+        is_known &= grey <= 100
+    elif is_negated:
+        occupancy = grey / 255
+        grey = 255 - grey
     else:
-        occupancy, is_known = (
-            grey / 255 if is_negated else 1 - grey / 255,
-            is_opaque & (is_negated | (grey != _UNKNOWN_GREY)),
+        occupancy = 1 - grey / 255
+
+    if mode == "scale":
+        # Nav2 rounds what lies between the thresholds to whole percents, of which 0 is free and 100 is occupied.
+        half_percent = 0.005 * (occupied_thresh - free_thresh)
+        free_thresh += half_percent
+        occupied_thresh -= half_percent
+    # As in Nav2's map server, both thresholds are inclusive.
+    free = is_known & (occupancy <= free_thresh)
+    occupied = is_known & ~free & (occupancy >= occupied_thresh)
+    if mode != "raw" and not is_mask:
+        free &= is_floor(np.where(is_known, grey, 0).round().astype(np.uint8))
+    solid = occupied if is_mask else ~free
+    return Map(path.stem, solid[::-1], resolution, origin, float((~free & ~occupied).mean()))
+
+
+def _number(path: Path, key: str, value: Any, least: float, most: float) -> float:
+    with suppress(TypeError, ValueError):
+        if least <= float(value) <= most:
+            return float(value)
+    raise InputError(f"In {path}, {key} must be a number from {least:g} to {most:g}, not {value!r}.")
+
+
+def _origin(path: Path, origin: Any) -> tuple[float, float, float]:
+    """Nav2's costmaps ignore the yaw, so places on the robot are those of the map that is not turned."""
+    if not isinstance(origin, list) or len(origin) != 3:
+        raise InputError(f"In {path}, origin must be [x, y, yaw], not {origin!r}.")
+    x, y = (_number(path, "origin", each, -1e7, 1e7) for each in origin[:2])
+    # Some savers write the yaw of a map that is not turned as nan.
+    is_nan = str(origin[2]).lower().strip("-+.") == "nan"
+    if not is_nan and _number(path, "origin", origin[2], -1e7, 1e7) != 0:
+        warnings.warn(
+            f"The origin in {path} has a yaw of {origin[2]}. It is ignored, as Nav2's costmaps ignore it, so x and y "
+            "run along the image's edges. Set it to 0, and turn the image itself if the map should be turned.",
+            stacklevel=1,
         )
-    occupied = is_known & (occupancy > occupied_above)
-    free = is_known & ((occupancy < free_below) | (occupancy == 0))
-    place = tuple(number("origin", each, -1e7, 1e7) for each in origin)
-    return Map(path.stem, (occupied if is_mask else ~free)[::-1], resolution, place, float((~free & ~occupied).mean()))
+    return x, y, 0.0
 
 
 def _read_keys(path: Path) -> dict[str, Any]:

@@ -61,6 +61,9 @@ class Site:
         sizes = [each.solid.size for each in self.maps]
         if unknown := np.average([each.unknown_share for each in self.maps], weights=sizes):
             yield f"{unknown:.1%} of the map is unknown, and is taken as solid."
+        for mask in self.masks:
+            if not mask.solid.any():
+                yield f"The mask {mask.name} is blank, so its map has no keep-out zone."
         worst = min(self.layouts, key=lambda each: each.largest_region)
         if not self.world.goal and worst.largest_region < _WELL_JOINED:
             yield (
@@ -161,6 +164,12 @@ class _Packer:
 
 @lru_cache(maxsize=2)
 def _prepared(site: Site) -> tuple[list[Layout], Atlas]:
+    # Among several maps, a blank mask is how one of them goes without zones.
+    if site.masks and not any(mask.solid.any() for mask in site.masks):
+        raise InputError(
+            f"The requirement keepout could not fail: the mask {site.masks[0].name} marks no cell. Draw its zones in "
+            "black, and check its negate and occupied_thresh, or leave out world.keepout."
+        )
     task, packer, layouts = _task(site), _Packer(), []
     for floor, mask in zip(site.maps, site.masks or [None] * len(site.maps), strict=True):
         layouts.append(Layout(floor, mask, site.robot, site.world))
