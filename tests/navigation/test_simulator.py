@@ -48,7 +48,7 @@ def with_discs(env, shape):
 def test_ranges_are_those_of_exact_geometry(speckled):
     path, cells, _ = speckled
     env = make_navigation(
-        path, lidar=EXACT | {"range_max": 3.0}, world={"goal_distance": [1, 3], "people": 2, "clutter": 2}
+        lidar=EXACT | {"range_max": 3.0}, world={"maps": str(path), "goal_distance": [1, 3], "people": 2, "clutter": 2}
     )
     ranges = []
     for seed in range(12):
@@ -69,7 +69,7 @@ def test_contacts_are_those_of_exact_geometry_at_any_speed(speckled, robot):
     path, cells, edge = speckled
     limits = {"max_speed": 5.0, "max_accel": 1000.0, "max_turn": 10.0, "max_turn_accel": 1000.0, "period": 0.2}
     env = make_navigation(
-        path, robot=robot | limits, world={"goal_distance": [1, 3], "clutter": 2, "goal_tolerance": 0.01}
+        robot=robot | limits, world={"maps": str(path), "goal_distance": [1, 3], "clutter": 2, "goal_tolerance": 0.01}
     )
     outline = shapely.Polygon(WEDGE) if "footprint" in robot else shapely.Point(0, 0).buffer(0.15, 64)
 
