@@ -66,7 +66,6 @@ def compare(new: Tensor, other: Tensor) -> Iterator[dict[str, object]]:
             "method": "dual" if weight is None else f"weight {weight:g}",
             "new_loss": losses(solution.model, new[:HELD_OUT]).mean().item(),
             "rise": found.estimate,
-            "upper": found.upper,
             "verdict": found.verdict,
             "multiplier": solution.constraints["rise"].multiplier,
         }

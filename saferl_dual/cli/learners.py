@@ -51,7 +51,7 @@ def _fairness(result: Mapping[str, Any]) -> Iterator[str]:
     yield {
         "met": "  On new rows like these, every group's gap is within {:g}.",
         "not_met": "  On new rows a group's gap is above {:g}. Try --tighten.",
-        "undecided": "  The test rows are too few to show whether every gap is within {:g} on new rows.",
+        "undecided": "  The test rows do not show whether every gap is within {:g} on new rows.",
     }[result["verdict"]].format(result["bound"])
     yield from (f"  Warning: {each}" for each in result["warnings"])
 
@@ -63,16 +63,18 @@ def predict(arguments: Namespace) -> tuple[str, int]:
 
 def solve(arguments: Namespace) -> tuple[str, int]:
     # Late, so that `fair` does not wait for matplotlib.
+    from saferl_dual.workflows.problems.common import SATISFIED
     from saferl_dual.workflows.solve import solve
 
     out = arguments.out or unused_folder(arguments.config.stem)
     result = solve(arguments.config, out, _note, **given(arguments, "seed"))
     _note(f"The result and its plot are in {out}.")
-    return json.dumps(result, indent=2) if arguments.json else "\n".join(_solution(result)), STATUS[result["verdict"]]
+    text = json.dumps(result, indent=2) if arguments.json else "\n".join(_solution(result))
+    return text, 0 if result["verdict"] == SATISFIED else STATUS[result["verdict"]]
 
 
 def _solution(result: Mapping[str, Any]) -> Iterator[str]:
-    rows = [["Constraint", "Value", "Bound", "Relaxed by", "λ", ""]]
+    rows = [["In training", "Value", "Bound", "Relaxed by", "λ", ""]]
     for name, each in result["constraints"].items():
         remark = (
             "satisfied" if each["satisfied"] else "looks infeasible" if each["looks_infeasible"] else "not satisfied"
@@ -85,7 +87,23 @@ def _solution(result: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(value, float)
     )
     if "held_out" in result:
-        yield f"On held-out data: {_in_words(result['held_out']['verdict'])}"
-    yield f"Verdict: {_in_words(result['verdict'])}"
-    if hopeless := [name for name, each in result["constraints"].items() if each["looks_infeasible"]]:
+        yield from _held_out(result["held_out"])
+    else:
+        yield f"Result: {_in_words(result['verdict'])}"
+        yield "  That is on the points of training. There is no held-out test, so it says nothing of new ones."
+    hopeless = [name for name, each in result["constraints"].items() if each["looks_infeasible"]]
+    if hopeless:
         yield f"  λ grew without end for {', '.join(hopeless)}. Loosen the bound, set relax above 0, or raise steps."
+
+
+def _held_out(found: Mapping[str, Any]) -> Iterator[str]:
+    rows = [["Held out", "Estimate", "At least", "At most", "Bound", ""]]
+    for name, each in found["constraints"].items():
+        numbers = [each[key] for key in ("estimate", "lower", "upper", "bound")]
+        cells = ["unknown" if number is None else f"{number:.4g}" for number in numbers]
+        rows.append([name, *cells, _in_words(each["verdict"])])
+    yield "\n" + aligned(rows) + "\n"
+    yield f"Verdict: {_in_words(found['verdict'])}"
+    yield from (f"  {reason}" for reason in found["reasons"])
+    if found["verdict"] == "undecided" and not found["reasons"]:
+        yield "  The held-out rows do not show that every bound holds. Aim further inside it, or give more rows."

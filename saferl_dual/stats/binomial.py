@@ -51,12 +51,3 @@ def certifiable_probability(bound: float, trials: int, confidence: float, power:
     if allowed < 0:
         raise ValueError(f"{trials} trials cannot meet {bound}; that takes {fewest_trials(bound, confidence)}.")
     return upper_bound(allowed, trials, 1 - power)
-
-
-def difference_bounds(first: tuple[int, int], second: tuple[int, int], confidence: float) -> tuple[float, float]:
-    """One-sided bounds on p₁ − p₂, from (events, trials) of each: their exact margins, added in squares (MOVER)."""
-    shares = [events / trials for events, trials in (first, second)]
-    below = [share - lower_bound(*count, confidence) for share, count in zip(shares, (first, second), strict=True)]
-    above = [upper_bound(*count, confidence) - share for share, count in zip(shares, (first, second), strict=True)]
-    difference = shares[0] - shares[1]
-    return difference - math.hypot(below[0], above[1]), difference + math.hypot(above[0], below[1])

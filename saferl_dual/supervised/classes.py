@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from saferl_dual.errors import InputError
+from saferl_dual.supervised.alignment import check_aligned
 
 
 def two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +36,10 @@ class BinaryClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)
         return expit(np.c_[-scores, scores])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

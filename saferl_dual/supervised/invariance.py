@@ -1,5 +1,6 @@
 """Augmentation as a requirement: the loss must stay low under the worst of a set of transformations."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from saferl_dual.supervised.batches import Data
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.solution import Solution
 from saferl_dual.supervised.trainer import train
-from saferl_dual.supervised.worst_case import Loss, as_deployed, classification_loss
+from saferl_dual.supervised.worst_case import Loss, as_deployed, capped, check_max_loss, classification_loss
 
 Transform = Callable[[Tensor], Tensor]
 # The members of a finite set, or one function that transforms each row at random.
@@ -61,21 +62,28 @@ def train_invariant(
     loss: Loss = classification_loss,
     search: Metropolis = _SEARCH,
     relax: float = 0.0,
+    max_loss: float = math.inf,
     **training: Any,
 ) -> Solution:
     """The least loss on `data`, (inputs, labels), with the mean worst loss under each named set within `bound`.
 
     An invariance that the data has comes cheap, so its λ stays small. One that the data contradicts cannot be met, or
-    with `relax` above 0 receives a large relaxation. `loss` gives a value for each row. The rest goes to `train`.
+    with `relax` above 0 receives a large relaxation. `loss` gives a value for each row. In a requirement it counts
+    as `max_loss` at most; without that limit the held-out verdict is never "met". The rest goes to `train`.
     """
     check_amount("bound", bound)
+    check_max_loss(max_loss, bound)
     if not isinstance(invariances, Mapping) or not invariances or not all(invariances.values()):
         raise InputError('invariances must name at least one set of functions, such as {"flip": [lambda x: -x]}.')
 
-    def worst_loss(transformations: Transformations, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-        return loss(model(worst_transformed(model, x, y, transformations, search, loss)), y)
+    def worst_loss(transformations: Transformations, model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        worst = worst_transformed(model, x, y, transformations, search, loss)
+        return capped(loss(model(worst), y), max_loss)
 
+    # A loss of the user's own may be negative.
+    least_loss = 0.0 if loss is classification_loss else -math.inf
     # The search is random, so two measurements of one model differ a little.
     options: dict[str, Any] = {"target": 0.95 * bound, "relax": relax, "rule": PI(kp=0.5, ki=0.05)}
+    options["value_range"] = (least_loss, max_loss)
     requirements = {name: Require(partial(worst_loss, each), bound, **options) for name, each in invariances.items()}
     return train(model, lambda model, x, y: loss(model(x), y), data, requirements, **training)

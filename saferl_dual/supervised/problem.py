@@ -1,17 +1,50 @@
 """A model, its objective and its requirements with their data: the Lagrangian, and the true values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from saferl_dual.dual import Dual
 from saferl_dual.errors import InputError
+from saferl_dual.supervised.alignment import check_aligned
 from saferl_dual.supervised.batches import Batch, Batches, Data, rows_of
+from saferl_dual.supervised.repeats import fingerprints
 from saferl_dual.supervised.requirements import Measure, Require, Status, both
 
 Drawn = dict[Batches, tuple[Tensor | None, Batch]]
+# Of a function that draws batches, so many are searched for rows that come again.
+_DRAWS_TO_REMEMBER = 16
+
+
+def batches_of(name: str, data: Data, batch_size: int | None, like: Tensor, draws: int = 16) -> Batches:
+    if isinstance(data, tuple | list):
+        check_aligned(data=dict(enumerate(data)))
+    return Batches(name, data, batch_size, like, draws)
+
+
+def row_matrices(batches: Batches, data: Data) -> Iterator[np.ndarray]:
+    """For each batch of the data, its tensors side by side as [rows, entries]."""
+    for batch in islice(batches.whole(), _DRAWS_TO_REMEMBER if callable(data) else None):
+        parts = [each for part in batch for each in (part.values() if isinstance(part, Mapping) else [part])]
+        tensors = [each for each in parts if isinstance(each, Tensor) and each.ndim and each.numel()]
+        columns = [_as_columns(each) for each in tensors if len(each) == len(tensors[0])]
+        if columns:
+            yield torch.cat(columns, 1).numpy()
+
+
+def _as_columns(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach().cpu().to_dense()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    return tensor.reshape(len(tensor), -1).float()
+
+
+def row_fingerprints(batches: Batches, data: Data) -> np.ndarray:
+    return np.concatenate([np.zeros(0, np.uint64), *map(fingerprints, row_matrices(batches, data))])
 
 
 @torch.no_grad()
@@ -52,11 +85,12 @@ class Problem:
         self.objective = objective
         self.requirements = requirements
         self._penalty = penalty
-        self._batches = Batches("the data", data, batch_size, like, draws)
+        self._data = data
+        self._batches = batches_of("the data", data, batch_size, like, draws)
         self._sources = {
             name: self._batches
             if each.data is None
-            else Batches(f"the data of {name}", each.data, batch_size, like, draws)
+            else batches_of(f"the data of {name}", each.data, batch_size, like, draws)
             for name, each in requirements.items()
         }
         self.constraints = {
@@ -98,6 +132,22 @@ class Problem:
                 raise InputError(f"{name} is pointwise, so it needs a value for every row. Give its group as its data.")
             found[name] = rows if each.pointwise else self._shaped(name, _mean(rows, shares))
         return float(_mean(losses, weights).mean()), found
+
+    def fingerprints(self) -> tuple[np.ndarray, ...]:
+        """The hashes of the rows of each set of data."""
+        data = {self._sources[name]: each.data for name, each in self.requirements.items() if each.data is not None}
+        data[self._batches] = self._data
+        return tuple(row_fingerprints(batches, each) for batches, each in data.items())
+
+    def without_range(self) -> list[str]:
+        """The requirements on a mean over rows that no held-out data could show to be met."""
+        names = []
+        for name, each in self.requirements.items():
+            data = self._data if each.data is None else each.data
+            has_no_rows = isinstance(data, tuple | list) and not data
+            if not each.can_be_met and not has_no_rows:
+                names.append(name)
+        return names
 
     def tighten_targets(self, statuses: Mapping[str, Status]) -> None:
         """Aim lower by what is still missed, and back by half of what is to spare.

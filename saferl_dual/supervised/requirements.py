@@ -1,7 +1,9 @@
 """A requirement on a model, as the trainer takes it, and how it stands."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from saferl_dual.supervised.batches import Data
 
 # Of (model, *batch): a value for each row, or a pair of them, (smooth, exact).
 Measure = Callable[..., Any]
+UNLIMITED = (-math.inf, math.inf)
 # It reads value / bound, and so serves any unit.
 _RELATIVE = Multiplicative(0.05, floor=1e-4, max_excess=3.0, kp=0.5, memory=0.3)
 _EACH_ROW = Augmented(30.0, share=0.1)
@@ -45,7 +48,8 @@ class Require:
     :param pointwise: require it of every row, with a λ for each.
     :param target: what the dual update aims at. One under the bound leaves room for noise and for new data.
     :param tolerance: by how much the bound may be passed; by default 0.1% of it, or 1e-4 if it is 0.
-    :param value_range: the least and the most that a row's value can be. Without it a verdict is approximate.
+    :param value_range: the least and the most that a row's value can be; an end may be infinite. No sample bounds a
+        mean from above without the most, so the held-out verdict is then never "met".
     :param rule: by default `Augmented` if it is pointwise, `Multiplicative` for an upper bound above 0, and
         otherwise `PI`. The rest are `Constraint`'s too.
     """
@@ -73,12 +77,22 @@ class Require:
             raise InputError(f"The bound must be a finite number, or if not pointwise a list of them: {self.bound!r}.")
         check_amount("relax", self.relax)
         check_amount("tolerance", self.tolerance or 0)
+        if self.value_range is not None:
+            _check_range(self.value_range)
         if not (self.equality or (self.aim <= self.bounds).all()):
             raise InputError(f"The target must not be above the bound {self.bound!r}, but is {self.target!r}.")
 
     @property
     def bounds(self) -> Tensor:
         return torch.as_tensor(self.bound, dtype=torch.float64)
+
+    @property
+    def can_be_met(self) -> bool:
+        """Whether any number of held-out rows could show that it holds."""
+        if self.pointwise:
+            return True
+        low, high = self.value_range or UNLIMITED
+        return math.isfinite(high) and (math.isfinite(low) or not self.equality)
 
     @property
     def aim(self) -> Tensor:
@@ -121,6 +135,20 @@ class Require:
         tolerance = values.new_tensor(self.allowance(self.bounds.numpy()))
         violation = values - self.bounds - relaxation.to(values)
         return (violation.abs() if self.equality else violation) - tolerance
+
+
+def _check_range(limits: Any) -> None:
+    is_pair = isinstance(limits, Sequence) and len(limits) == 2
+    if not (is_pair and all(isinstance(end, Real) for end in limits) and limits[0] < limits[1]):
+        raise InputError(f"value_range must be (least, most), such as (0, 1) or (0, math.inf), not {limits!r}.")
+
+
+def missing_range(name: str) -> str:
+    return (
+        f"The held-out verdict on {name} cannot be met, since one rare, large value could move its mean anywhere. "
+        "State the least and the most that a row's value can be, as in Require(..., value_range=(0, 10)), and clamp "
+        "the value if it has no limit. For train_robust, train_invariant and their configs, set max_loss, such as 5."
+    )
 
 
 def both(name: str, result: Any) -> tuple[Tensor, Tensor | None]:

@@ -10,12 +10,18 @@ from torch import Tensor, nn
 from saferl_dual.dual import PGD, Multiplicative
 from saferl_dual.errors import InputError, check_amount, check_choice
 from saferl_dual.supervised.batches import Data
-from saferl_dual.supervised.requirements import Require
+from saferl_dual.supervised.requirements import UNLIMITED, Require
 from saferl_dual.supervised.solution import Solution
 from saferl_dual.supervised.trainer import train
-from saferl_dual.supervised.worst_case import as_deployed, classification_loss, divergence, mistakes
+from saferl_dual.supervised.worst_case import (
+    as_deployed,
+    capped,
+    check_max_loss,
+    classification_loss,
+    divergence,
+    mistakes,
+)
 
-UNLIMITED = (-math.inf, math.inf)
 MEASURES = ("loss", "error", "divergence")
 _ATTACK = PGD(5, 0.25)
 # An untrained model is far over any bound. In logarithms, and with a cap, λ comes back from that quickly.
@@ -58,6 +64,7 @@ def train_robust(
     search: PGD = _ATTACK,
     target: float | None = None,
     relax: float = 0.0,
+    max_loss: float = math.inf,
     **training: Any,
 ) -> Solution:
     """Train a classifier on `data`, (inputs, labels). The requirement has the name that is `bounded`.
@@ -67,6 +74,7 @@ def train_robust(
         of the prediction under attack from the clean one. That last Lagrangian is TRADES, with λ as its weight.
     :param limits: the range of valid inputs, such as (0, 1) for pixels.
     :param search: the attack. With a temperature it is Langevin's.
+    :param max_loss: a row's loss or divergence counts as this at most. Without it only a bound on "error" can be "met".
     :param target: the dual update aims at it, by default 0.99 of the bound. The rest, such as `steps`, goes to `train`.
     """
     check_amount("epsilon", epsilon)
@@ -74,6 +82,7 @@ def train_robust(
     check_amount("target", bound if target is None else target, positive=True)
     check_choice("value of bounded", bounded, ("adversarial", "clean"))
     check_choice("measure", measure, MEASURES)
+    check_max_loss(max_loss, bound)
     if (measure, bounded) == ("divergence", "clean"):
         raise InputError('A divergence is that under attack. Leave `bounded` at "adversarial".')
 
@@ -91,15 +100,19 @@ def train_robust(
         if measure == "divergence":
             clean = model(x)
             worst = _worst(model, x, partial(divergence, clean=clean.detach()), epsilon, limits, search)
-            return divergence(model(worst), clean)
-        losses = classification_loss(found := scores(bounded, model, x, y), y)
-        return (losses, mistakes(found, y)) if measure == "error" else losses
+            # Rounding can take a divergence just under 0.
+            return capped(divergence(model(worst), clean).clamp(min=0), max_loss)
+        found = scores(bounded, model, x, y)
+        losses = classification_loss(found, y)
+        if measure == "error":
+            return losses, mistakes(found, y)
+        return capped(losses, max_loss)
 
     requirement = Require(
         required,
         bound,
         target=0.99 * bound if target is None else target,
-        value_range=(0, 1) if measure == "error" else None,
+        value_range=(0, 1) if measure == "error" else (0, max_loss),
         rule=_RULE,
         cap=_CAP,
         relax=relax,

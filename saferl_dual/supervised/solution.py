@@ -1,19 +1,25 @@
 """What a training came to, and the test of it on rows that it never saw."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import nn
 
 from saferl_dual.dual import Constraint
-from saferl_dual.errors import InputError, check_choice, check_confidence
+from saferl_dual.errors import InputError, check_choice, check_confidence, check_probability
 from saferl_dual.stats.binomial import judge_probability
 from saferl_dual.stats.means import judge_mean
 from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
 from saferl_dual.supervised.batches import Batches, Data
-from saferl_dual.supervised.problem import measured
-from saferl_dual.supervised.requirements import Require, Status
+from saferl_dual.supervised.freshness import sign_of_reuse
+from saferl_dual.supervised.problem import batches_of, measured, row_fingerprints, row_matrices
+from saferl_dual.supervised.repeats import one_row_per_person
+from saferl_dual.supervised.requirements import UNLIMITED, Require, Status, missing_range
+
+# Held-out rows are not independent if more than this share of them are copies. Fewer are equal by chance.
+_MOST_COPIES = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,14 @@ class Check:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The upper bounds hold together at the `confidence`. Entry k of a requirement with several is named NAME[k]."""
+    """The upper bounds hold together at the `confidence`. Entry k of a requirement with several is named NAME[k].
+
+    `reasons` says why a requirement could not be met whatever its values, and what would settle it.
+    """
 
     constraints: dict[str, TestResult]
     confidence: float
+    reasons: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict | None:
@@ -58,7 +68,11 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Solution:
-    """The model as it was at the `step` that was kept. `duals` has each requirement's `Constraint`, with every λ."""
+    """The model as it was at the `step` that was kept. `duals` has each requirement's `Constraint`, with every λ.
+
+    `feasible` is about the training data, and is no verdict. `judge` gives that, and knows the training rows by
+    their hashes, the `fingerprints`.
+    """
 
     model: nn.Module = field(repr=False)
     objective: float
@@ -67,6 +81,7 @@ class Solution:
     history: list[Check] = field(repr=False)
     requirements: Mapping[str, Require] = field(repr=False)
     duals: Mapping[str, Constraint] = field(repr=False)
+    fingerprints: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def feasible(self) -> bool:
@@ -84,37 +99,70 @@ class Solution:
         of rows break it. An equality is met if its mean is within its tolerance. Resilience's relaxation is granted.
         """
         check_confidence(confidence)
+        check_probability("allowed_share", allowed_share)
         sets = data if isinstance(data, Mapping) else dict.fromkeys(self.requirements, data)
         for name in sets:
             check_choice("requirement", name, self.requirements)
         count = sum(self.requirements[name].bounds.numel() * (1 + self.requirements[name].equality) for name in sets)
-        own, found = each_confidence(confidence, count), dict[str, TestResult]()
+        own = each_confidence(confidence, count)
+        found: dict[str, TestResult] = {}
+        reasons = []
         for name, rows in sets.items():
-            each = self.requirements[name]
-            batches = Batches(f"the held-out data of {name}", rows, 1, next(self.model.parameters()))
-            values, weights = measured(name, each.measure, self.model.eval(), batches)
-            if len(values) < 2 or (weights > 1).any() or not values.isfinite().all():
-                raise InputError(
-                    f"A verdict on {name} takes a finite value for each of 2 rows or more, and no mean of them."
-                )
-            relaxation = values.new_tensor(self.constraints[name].relaxation)
-            if each.pointwise:
-                found[name] = judge_probability(
-                    int((each.excess(values, relaxation) > 0).sum()), len(values), allowed_share, own
-                )
-                continue
-            bounds = (each.bounds + relaxation).flatten().tolist()
-            for k, (column, bound) in enumerate(zip(values.reshape(len(values), -1).T.numpy(), bounds, strict=True)):
-                found[f"{name}[{k}]" if each.bounds.ndim else name] = _judge_entry(name, each, column, bound, own)
-        return HeldOut(found, confidence)
+            batches = batches_of(f"the held-out data of {name}", rows, 1, next(self.model.parameters()))
+            results = self._judge_requirement(name, batches, own, allowed_share)
+            fault = self._why_not_fresh(batches, rows)
+            if fault:
+                reasons.append(f"The held-out rows of {name} {fault}. A verdict needs new, independent rows.")
+                results = {key: replace(each, lower=-math.inf, upper=math.inf) for key, each in results.items()}
+            if not self.requirements[name].can_be_met:
+                reasons.append(missing_range(name))
+            found |= results
+        return HeldOut(found, confidence, tuple(reasons))
+
+    def _why_not_fresh(self, batches: Batches, data: Data) -> str | None:
+        tested = row_fingerprints(batches, data)
+        for trained in self.fingerprints:
+            sign = sign_of_reuse(trained, tested)
+            if sign:
+                return f"include training rows: {sign}"
+        if len(np.unique(tested)) >= (1 - _MOST_COPIES) * len(tested):
+            return None
+        is_copy = ~one_row_per_person(np.concatenate(list(row_matrices(batches, data))))
+        if is_copy.mean() > _MOST_COPIES:
+            return f"repeat each other: {is_copy.sum():,} of {len(is_copy):,} are copies"
+        return None
+
+    def _judge_requirement(
+        self, name: str, batches: Batches, confidence: float, allowed_share: float
+    ) -> dict[str, TestResult]:
+        requirement = self.requirements[name]
+        values, weights = measured(name, requirement.measure, self.model.eval(), batches)
+        if len(values) < 2 or (weights > 1).any() or not values.isfinite().all():
+            raise InputError(
+                f"A verdict on {name} takes a finite value for each of 2 rows or more, and no mean of them."
+            )
+        relaxation = values.new_tensor(self.constraints[name].relaxation)
+        if requirement.pointwise:
+            is_broken = (requirement.excess(values, relaxation) > 0).reshape(len(values), -1).any(1)
+            return {name: judge_probability(int(is_broken.sum()), len(values), allowed_share, confidence)}
+        bounds = (requirement.bounds + relaxation).flatten().tolist()
+        columns = values.reshape(len(values), -1).T.numpy()
+        results = {}
+        for index, (column, bound) in enumerate(zip(columns, bounds, strict=True)):
+            key = f"{name}[{index}]" if requirement.bounds.ndim else name
+            results[key] = _judge_entry(name, requirement, column, bound, confidence)
+        return results
 
 
 def _judge_entry(name: str, requirement: Require, values: np.ndarray, bound: float, confidence: float) -> TestResult:
-    limits = requirement.value_range
-    if limits and not limits[0] <= values.min() <= values.max() <= limits[1]:
-        raise InputError(f"{name} ran from {values.min():g} to {values.max():g}, outside its value_range {limits}.")
-    if limits == (0, 1) and np.isin(values, (0, 1)).all():
+    stated = requirement.value_range or UNLIMITED
+    # A value that was clamped to a limit in single precision may be just beyond it.
+    low = min(stated[0], float(np.float32(stated[0])))
+    high = max(stated[1], float(np.float32(stated[1])))
+    if values.min() < low or values.max() > high:
+        raise InputError(f"{name} ran from {values.min():g} to {values.max():g}, outside its value_range {stated}.")
+    if (low, high) == (0, 1) and np.isin(values, (0, 1)).all():
         found = judge_probability(int(values.sum()), len(values), bound, confidence)
     else:
-        found = judge_mean(values, bound, confidence, limits)
+        found = judge_mean(values, bound, confidence, (low, high))
     return found.distance(requirement.allowance(bound)) if requirement.equality else found

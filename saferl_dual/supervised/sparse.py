@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from saferl_dual.errors import InputError, check_amount
+from saferl_dual.supervised.alignment import check_aligned
 from saferl_dual.supervised.classes import BinaryClassifier, two_classes
 
 # The corner of min(0, ·) is rounded over these shares of λ, in turn. Any a still gives a true lower bound.
@@ -114,6 +115,7 @@ class SparseFunctionalClassifier(BinaryClassifier):
         check_amount("support", self.support, positive=True)
         check_amount("ridge", self.ridge, positive=True)
         check_amount("relax", self.relax)
+        check_aligned(X=X, y=y)
         X, y = validate_data(self, X, y, dtype=np.float64)
         self.classes_, labels = two_classes(y)
         if len(X) > _MAX_CURVES or self.support > 1:

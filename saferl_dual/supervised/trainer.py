@@ -2,6 +2,7 @@
 
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -14,10 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import LBFGS, Adam, Optimizer
 
-from saferl_dual.errors import InputError, check_amount, check_count
+from saferl_dual.errors import InputError, TrainingWarning, check_amount, check_count
 from saferl_dual.supervised.batches import Data
 from saferl_dual.supervised.problem import Problem
-from saferl_dual.supervised.requirements import Measure, Require, Status
+from saferl_dual.supervised.requirements import Measure, Require, Status, missing_range
 from saferl_dual.supervised.solution import Check, Solution
 
 Values = tuple[float, Mapping[str, Tensor]]
@@ -81,6 +82,8 @@ def train(
     check_count("draws", draws, 10**9)
     with seeded(seed):
         problem = Problem(model, objective, data, requirements, batch_size, penalty, steps, draws)
+    for name in problem.without_range():
+        warnings.warn(missing_range(name), TrainingWarning, stacklevel=2)
     # λ changes the loss's scale, so Adam must soon forget the size of old gradients.
     descent = (optimizer or partial(Adam, lr=learning_rate, betas=(0.9, 0.99), fused=True))(model.parameters())
     rates = [group["lr"] for group in descent.param_groups]
@@ -133,7 +136,9 @@ def train(
         name: replace(status, multiplier=last[name].multiplier, looks_infeasible=name in hopeless)
         for name, status in kept.constraints.items()
     }
-    return Solution(model, kept.objective, statuses, kept.step, history, requirements, problem.constraints)
+    with seeded(seed):
+        seen = problem.fingerprints()
+    return Solution(model, kept.objective, statuses, kept.step, history, requirements, problem.constraints, seen)
 
 
 def _has_stalled(history: Sequence[Check], name: str) -> bool:

@@ -161,6 +161,8 @@ def allocate_power(
     zeros = [0.0] * len(rates)
     gain = 1 / float(bits.max())
     options: dict[str, Any] = {"rule": PI(gain, 0.05 * gain, memory=0.7), "relax": relax * scale, "initial": 1.0}
+    # No rate is negative, so a pair falls short by its whole rate at most.
+    options["value_range"] = (-math.inf, float(max(rates)))
     required = Require(shortfall, zeros, target=(-margin * bits.sqrt()).tolist(), **options)
 
     def in_power(check: Check) -> Check:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, kl_div, pad
@@ -35,6 +36,16 @@ def divergence(scores: Tensor, clean: Tensor) -> Tensor:
 def mistakes(scores: Tensor, labels: Tensor) -> Tensor:
     predicted = scores.flatten() > 0 if scores.numel() == len(scores) else scores.argmax(1)
     return (predicted != labels).to(scores)
+
+
+def check_max_loss(max_loss: float, bound: float) -> None:
+    if not isinstance(max_loss, Real) or not max_loss > bound:
+        raise InputError(f"max_loss must be above the bound {bound:g}, or no model could break it, not {max_loss!r}.")
+
+
+def capped(losses: Tensor, max_loss: float) -> tuple[Tensor, Tensor]:
+    """The losses for the gradients, and what is required of them: each counts as `max_loss` at most."""
+    return losses, losses.clamp(max=max_loss)
 
 
 @contextmanager

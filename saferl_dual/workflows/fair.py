@@ -1,5 +1,6 @@
 """A fair classifier from a CSV file, beside a plain one, and its test on rows that it never saw."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -7,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import train_test_split
 
 from saferl_dual.errors import InputError, check_confidence, check_count, check_probability, check_seed
 from saferl_dual.storage.files import check_unused, to_json, versions, write_output
 from saferl_dual.storage.tables.cells import Column
 from saferl_dual.storage.tables.features import (
     Note,
+    as_numbers,
     choose_classes,
     choose_features,
     encode,
@@ -21,9 +22,10 @@ from saferl_dual.storage.tables.features import (
     groups_of,
     labels_of,
 )
-from saferl_dual.storage.tables.reading import Table, read_table
+from saferl_dual.storage.tables.reading import Table, folded, read_table
 from saferl_dual.supervised.fairness.classifier import FairClassifier
-from saferl_dual.supervised.fairness.groups import Audit
+from saferl_dual.supervised.fairness.groups import Audit, Groups
+from saferl_dual.supervised.repeats import one_row_per_person
 from saferl_dual.workflows.overlap import overlap
 from saferl_dual.workflows.predict import Scorer
 
@@ -73,21 +75,51 @@ class _Rows:
         return _Rows(self.X[rows], self.y[rows], {name: each[rows] for name, each in self.groups.items()})
 
 
-def _prepare(request: Request, on_note: Note) -> tuple[int, _Rows, _Rows, Scorer]:
-    """The number of labelled rows, the training and test rows, and a scorer that lacks only its weights."""
+@dataclass(frozen=True)
+class _Split:
+    """`with_copies` is the labelled rows of the file that `test` is from. The scorer lacks only its weights."""
+
+    labelled: int
+    train: _Rows
+    test: _Rows
+    with_copies: _Rows | None
+    scorer: Scorer
+
+
+def _without_copies(table: Table, rows: np.ndarray, request: Request, on_note: Note) -> np.ndarray:
+    """One of these rows for each person.
+
+    Dropped columns may tell that two rows are one person's, as an id does, but never that they are two people's.
+    """
+    groups = {folded(name) for name in request.group}
+    dropped = [name for name in request.drop if table.has(name) and folded(name) not in groups]
+    kept = rows[one_row_per_person(as_numbers(table, [request.label], as_text=dropped)[rows])]
+    if dropped:
+        kept = kept[one_row_per_person(as_numbers(table, [request.label, *dropped])[kept])]
+    if len(kept) < len(rows):
+        on_note(f"{len(rows) - len(kept):,} row(s) of {table.path} are copies of others, which count once.")
+    return kept
+
+
+def _prepare(request: Request, on_note: Note) -> _Split:
     expected = [request.label, *request.group]
     table = read_table(request.file, expected, request.encoding, request.decimal)
     if len({table.index(name) for name in expected}) < len(expected):
         raise InputError("--label and each --group must name different columns.")
-    classes = choose_classes(label := Column.of(table, request.label), request.positive)
+    label = Column.of(table, request.label)
+    classes = choose_classes(label, request.positive)
     labels = labels_of(label, classes, on_note)
-    learned = labelled = np.flatnonzero(labels >= 0)
-    if len(labelled) < _LEAST_ROWS or np.bincount(labels[labelled]).min() < 2:
+    labelled = np.flatnonzero(labels >= 0)
+    count = len(labelled)
+    if count < _LEAST_ROWS or np.bincount(labels[labelled]).min() < 2:
         raise InputError(f"{request.file} needs at least {_LEAST_ROWS} rows with a label, and 2 of each class.")
+    learned = labelled
     if not request.test:
-        learned, tested = train_test_split(
-            labelled, test_size=_TEST_SHARE, random_state=request.seed, stratify=labels[labelled]
-        )
+        # Not stratified, so that the test rows are independent draws.
+        people = np.random.default_rng(request.seed).permutation(_without_copies(table, labelled, request, on_note))
+        tested, learned = np.split(people, [math.ceil(_TEST_SHARE * len(people))])
+        if len(set(labels[learned])) < 2:
+            raise InputError(f"The training part of {request.file} lacks a class. Give more distinct rows of each.")
 
     names = {name: group_names(Column.of(table, name), labelled, request.merge_rare) for name in request.group}
     for name, found in names.items():
@@ -101,12 +133,46 @@ def _prepare(request: Request, on_note: Note) -> tuple[int, _Rows, _Rows, Scorer
         groups = {name: groups_of(Column.of(table, name), names[name], request.merge_rare > 0) for name in names}
         return _Rows(encode(table, features, on_note), labels, groups)
 
-    every = test = rows_of(table, labels)
+    every = rows_of(table, labels)
+    train = every[learned]
     if request.test:
         table = read_table(request.test, expected, request.encoding, request.decimal)
-        test = rows_of(table, labels_of(Column.of(table, request.label), classes, on_note))
-        tested = np.flatnonzero(test.y >= 0)
-    return len(labelled), every[learned], test[tested], Scorer(features, list(classes.values()), [], 0.0)
+        every = rows_of(table, labels_of(Column.of(table, request.label), classes, on_note))
+        labelled = np.flatnonzero(every.y >= 0)
+        sign = overlap(train.X, every.X[labelled])
+        if sign:
+            raise InputError(
+                f"The rows of {request.test} are training rows too: {sign}. A verdict needs new ones. Give other rows, "
+                "or leave --test out to hold some back."
+            )
+        people = _without_copies(table, labelled, request, on_note)
+        tested = people
+    with_copies = every[labelled] if len(people) < len(labelled) else None
+    return _Split(count, train, every[tested], with_copies, Scorer(features, list(classes.values()), [], 0.0))
+
+
+def _describe(model: FairClassifier, rows: _Rows) -> Audit:
+    groups = Groups(rows.groups, rows.y, model.criterion, model.intersect)
+    return groups.describe(model.decision_function(rows.X) > 0, model.bound)
+
+
+def _test(model: FairClassifier, split: _Split, request: Request) -> Audit:
+    rows = split.test
+    if request.test:
+        audit = model.audit(rows.X, rows.y, rows.groups, request.confidence)
+    else:
+        # Our own split needs no search for training rows.
+        groups = Groups(rows.groups, rows.y, model.criterion, model.intersect)
+        audit = groups.audit(model.decision_function(rows.X) > 0, model.bound, request.confidence)
+        audit = audit.requiring(Groups(split.train.groups, split.train.y, model.criterion, model.intersect).names)
+    if split.with_copies is None or audit.verdict != "met":
+        return audit
+    gap = _describe(model, split.with_copies).gap
+    if gap <= model.bound:
+        return audit
+    return audit.with_reason(
+        f"If the equal rows are different people, the gap is {gap:.3f}. If they are one person's, delete the copies."
+    )
 
 
 def _summary(audit: Audit) -> dict[str, Any]:
@@ -117,14 +183,11 @@ def _summary(audit: Audit) -> dict[str, Any]:
 def fair(request: Request, on_note: Note) -> dict[str, Any]:
     if request.out:
         check_unused(request.out)
-    count, train, test, scorer = _prepare(request, on_note)
-    if request.test and (sign := overlap(train.X, train.y, test.X, test.y)):
-        raise InputError(
-            f"The rows of {request.test} are training rows too: {sign}. A verdict needs new ones. Give other rows, or "
-            "leave --test out to hold some back."
-        )
+    split = _prepare(request, on_note)
+    train = split.train
+    scorer = split.scorer
     options = {key: getattr(request, key) for key in ("bound", "criterion", "intersect", "hidden", "tighten")}
-    options |= {"audit_rows": len(test.y), "confidence": request.confidence}
+    options |= {"audit_rows": len(split.test.y), "confidence": request.confidence}
     cautions: list[str] = []
 
     def caution(message: Warning | str, *_: Any) -> None:
@@ -136,26 +199,17 @@ def fair(request: Request, on_note: Note) -> dict[str, Any]:
         warnings.showwarning = caution  # type: ignore[assignment]
         model = FairClassifier(**options, random_state=request.seed).fit(train.X, train.y, train.groups)
     plain = FairClassifier(**options, random_state=request.seed).fit(train.X, train.y)
-    audits = [
-        [each.audit(rows.X, rows.y, rows.groups, request.confidence) for rows in (train, test)]
-        for each in (model, plain)
-    ]
-    after, before = ({"train": _summary(first), "test": _summary(second)} for first, second in audits)
-
-    verdict = audits[0][1].verdict
-    learned, tested = ({(each.group, each.among) for each in audit.rates} for audit in audits[0])
-    if unseen := sorted({group for group, _ in learned - tested}):
-        cautions.append(f"Too small to judge, with no test row: {', '.join(unseen)}.")
-        verdict = "undecided" if verdict == "met" else verdict
+    audit = _test(model, split, request)
     result = {
-        "rows": count,
-        **after,
-        "verdict": verdict,
-        "before": before,
+        "rows": split.labelled,
+        "train": _summary(_describe(model, train)),
+        "test": _summary(audit),
+        "verdict": audit.verdict,
+        "before": {"train": _summary(_describe(plain, train)), "test": _summary(_test(plain, split, request))},
         **{key: getattr(request, key) for key in ("bound", "criterion", "confidence", "seed")},
         "positive": scorer.classes[1],
         "features": [each.column for each in scorer.features],
-        "warnings": cautions,
+        "warnings": [*cautions, *audit.reasons],
     }
     if request.out:
         replace(scorer, layers=model.layers_, threshold=model.threshold_).save(request.out)

@@ -1,5 +1,6 @@
 """Run one of the supervised problems from its config."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib import import_module
@@ -7,13 +8,13 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
-from saferl_dual.errors import InputError, check_choice, check_format
+from saferl_dual.errors import InputError, TrainingWarning, check_choice, check_format
 from saferl_dual.recipes.schema import build, read_toml
 from saferl_dual.storage.files import check_unused, to_json, versions, write_output
 from saferl_dual.supervised.trainer import seeded
 from saferl_dual.viz.figures import to_png
 from saferl_dual.workflows import problems
-from saferl_dual.workflows.problems.common import SOLVE_FORMAT
+from saferl_dual.workflows.problems.common import SOLVE_FORMAT, held_out_as_json
 
 RESULT, PICTURE = "result.json", "plot.png"
 
@@ -36,7 +37,8 @@ def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags:
         given["data"] = str(path.parent / given["data"])
     settings = build(problem.Settings, given)
     check_unused(out)
-    with seeded(settings.seed):
+    with seeded(settings.seed), warnings.catch_warnings(action="always", category=TrainingWarning):
+        warnings.showwarning = lambda message, *_: on_progress(f"Warning: {message}")  # type: ignore[assignment]
         outcome = problem.solve(settings, on_progress)
     result = {
         "problem": settings.problem,
@@ -45,6 +47,8 @@ def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags:
         "verdict": outcome.verdict,
         **outcome.findings,
     }
+    if outcome.held_out is not None:
+        result["held_out"] = held_out_as_json(outcome.held_out)
     write_output(out / PICTURE, to_png(outcome.figure))
     stored = {"format": SOLVE_FORMAT, **result, "settings": asdict(settings), "versions": versions()}
     write_output(out / RESULT, to_json(stored))

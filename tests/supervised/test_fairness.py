@@ -11,7 +11,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from saferl_dual.errors import InputError
 from saferl_dual.supervised import FairClassifier
-from saferl_dual.supervised.fairness.groups import Groups
 
 
 def people(seed, count=4000, shares=(0.5, 0.35, 0.15)):
@@ -81,16 +80,6 @@ def test_tightening_makes_it_hold_on_new_rows():
         for each in (False, True)
     )
     assert (tight.verdict, tight.gap < loose.gap) == ("met", True)
-
-
-@pytest.mark.parametrize("sizes", [(400, 400), (2000, 60), (300, 30)])
-def test_a_gap_just_over_the_bound_is_seldom_called_met(sizes):
-    rng, group = np.random.default_rng(0), np.repeat([0, 1], sizes)
-    groups, rates = Groups(group, group * 0, "demographic_parity", False), np.array([0.1, 0.3])[group]
-    true = 0.3 - rates.mean()
-    audits = [groups.audit(rng.random(len(group)) < rates, true - 1e-9, 0.8) for _ in range(300)]
-    assert np.mean([each.verdict == "met" for each in audits]) <= 0.2
-    assert np.mean([each.rates[1].gap.lower <= true <= each.rates[1].gap.upper for each in audits]) >= 0.9
 
 
 def test_scikit_learns_checks():

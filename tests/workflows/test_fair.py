@@ -232,11 +232,37 @@ def test_training_rows_are_refused_as_a_test(cli, tmp_path, rows):
 @pytest.mark.parametrize("decimals", [0, 1, 4])
 def test_training_rows_are_known_when_coarse_or_rounded_and_new_ones_pass(decimals, seed):
     generator = np.random.default_rng(seed)
-    X, y = generator.normal(size=(3000, 2)).round(decimals), generator.integers(2, size=3000)
-    copies = X[:1499].round(3)
-    assert overlap(X[:1500], y[:1500], copies, y[:1499])
+    X = generator.normal(size=(3000, 2)).round(decimals)
+    assert overlap(X[:1500], X[:1499].round(3))
     for count in (10, 100, 1500):
-        assert overlap(X[:1500], y[:1500], X[-count:], y[-count:]) is None
+        assert overlap(X[:1500], X[-count:]) is None
+
+
+def rows_on_each_side(cli, path, *flags):
+    result = json.loads(cli("fair", path, *FLAGS, *flags, "--json")[1])
+    return [sum(each["rows"] for each in result[side]["groups"]) for side in ("train", "test")]
+
+
+def test_a_persons_copies_count_once(cli, tmp_path):
+    """The copies differ in a serial number and in their spelling."""
+    copies = [row for k, row in enumerate(ROWS[1:101]) for _ in range(2 + k % 7)]
+    rows = [[k, row[0].upper() if k % 2 else row[0], *row[1:]] for k, row in enumerate(copies)]
+    assert rows_on_each_side(cli, saved(tmp_path, [["line", *ROWS[0]], *rows]), "--drop", "line") == [70, 30]
+
+
+def test_people_with_equal_coarse_rows_all_count_unless_an_id_says_otherwise(cli, tmp_path):
+    coarse = ["--drop", "age", "--drop", "income", "--drop", "debt"]
+    assert rows_on_each_side(cli, saved(tmp_path, ROWS), *coarse) == [280, 120]
+    visits = [[k, *row[:2], row[3], row[-1]] for k, row in enumerate(ROWS[1:]) for _ in range(1 + k % 3 // 2)]
+    path = saved(tmp_path, [["id", "region", "sex", "job", "repaid"], *visits])
+    assert rows_on_each_side(cli, path, "--drop", "id") == [280, 120]
+
+
+def test_equal_rows_that_would_break_the_bound_as_people_are_not_met(cli, tmp_path):
+    crowd = [["north", "male", 99, "employed", 300, 0, "yes"]] * 3000
+    status, out, _ = cli("fair", saved(tmp_path, NEW_ROWS[:2000] + crowd), *FLAGS[:-1], 0.19, "--tighten")
+    assert status == 4
+    assert "If the equal rows are different people" in out
 
 
 def test_a_stored_category_that_is_now_a_number_is_still_known(tmp_path):

@@ -15,12 +15,17 @@ CONFIGS = ROOT / "configs/supervised"
 def solve(cli, tmp_path, text):
     (tmp_path / "config.toml").write_text(text)
     status, out, err = cli("solve", tmp_path / "config.toml", "--out", tmp_path / "out", "--json")
-    assert status in (0, 3), err
+    assert status in (0, 3, 4), err
     result = json.loads(out)
     assert json.loads((tmp_path / "out/result.json").read_text())["objective"] == result["objective"]
     assert np.ptp(Image.open(tmp_path / "out/plot.png")) > 200
-    contradicted = result.get("held_out", {}).get("verdict") == "not_met"
-    assert (status == 0) == (all(each["satisfied"] for each in result["constraints"].values()) and not contradicted)
+    if "held_out" in result:
+        assert result["verdict"] == result["held_out"]["verdict"]
+    elif all(each["satisfied"] for each in result["constraints"].values()):
+        assert result["verdict"] == "satisfied"
+    else:
+        assert result["verdict"] == "not_met"
+    assert status == {"met": 0, "satisfied": 0, "not_met": 3, "undecided": 4}[result["verdict"]]
     assert all({"value", "bound", "multiplier"} <= each.keys() for each in result["constraints"].values())
     return result
 
@@ -30,7 +35,7 @@ def shipped(name, more=""):
 
 
 def test_invariance_tells_the_planted_from_the_contradicted(cli, tmp_path):
-    found = solve(cli, tmp_path, shipped("invariance", "steps = 250"))["constraints"]
+    found = solve(cli, tmp_path, shipped("invariance", "steps = 250").replace("10000", "1000"))["constraints"]
     for key in ("multiplier", "relaxation"):
         assert found["mirror"][key] > 5 * max(found["half_turn"][key], found["swap"][key], 0.01)
 
@@ -38,7 +43,7 @@ def test_invariance_tells_the_planted_from_the_contradicted(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "more", "holds"),
     [
-        ("manifold", "", lambda result: result["accuracy"] >= 0.98 and result["verdict"] == "met"),
+        ("manifold", "", lambda result: result["accuracy"] >= 0.98 and result["verdict"] == "satisfied"),
         ("sparse", "rows = 60", lambda result: result["duality_gap"] < 1e-3),
         ("kernels", "", lambda result: result["path_slopes"] == pytest.approx({"all soft": -1, "mixed": -1}, abs=0.01)),
         ("robustness", "rows = 4000\nsteps = 200\nbatch_size = 512", lambda result: result["clean_error"] < 0.15),
@@ -51,6 +56,23 @@ def test_invariance_tells_the_planted_from_the_contradicted(cli, tmp_path):
 )
 def test_the_shipped_configs(cli, tmp_path, name, more, holds):
     assert holds(result := solve(cli, tmp_path, shipped(name, more))), result
+
+
+def test_a_bound_that_holds_only_in_training_is_not_met(cli, tmp_path):
+    result = solve(cli, tmp_path, 'problem = "robustness"\nrows = 200\nsteps = 200')
+    assert result["constraints"]["adversarial"]["satisfied"]
+    assert result["held_out"]["constraints"]["adversarial"]["estimate"] > 0.3
+    assert result["verdict"] != "met"
+
+
+def test_a_loss_with_no_limit_is_undecided_and_the_key_is_named_first(cli, tmp_path):
+    text = 'problem = "robustness"\nmeasure = "loss"\nbound = 2\nrows = 100\nsteps = 2\n'
+    (tmp_path / "open.toml").write_text(text)
+    status, out, err = cli("solve", tmp_path / "open.toml", "--out", tmp_path / "open")
+    assert status == 4
+    assert "max_loss" in out
+    assert err.index("max_loss") < err.index("step 1")
+    assert solve(cli, tmp_path, text + "max_loss = 5")["verdict"] == "met"
 
 
 def test_resilience_on_a_users_channels(cli, tmp_path):

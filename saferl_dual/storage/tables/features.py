@@ -106,6 +106,29 @@ def encode(table: Table, features: Sequence[Feature], on_note: Note) -> sparse.c
     return sparse.hstack([each.encoded(Column.of(table, each.column), on_note) for each in features], "csr")
 
 
+def as_numbers(table: Table, left_out: Sequence[str], as_text: Sequence[str] = ()) -> np.ndarray:
+    """The named columns as a matrix in which cells that mean the same are equal, for finding equal rows.
+
+    Text that differs in every row is a row's serial number, and is left out too. The columns `as_text` are not read
+    as numbers.
+    """
+    unread = {table.index(name) for name in as_text}
+    skipped = {table.index(name) for name in left_out}
+    columns = []
+    for index, name in enumerate(table.names):
+        if not name or index in skipped:
+            continue
+        column = Column.of(table, name)
+        if len(column.cells) == len(table) and not column.is_numeric:
+            continue
+        keys = np.array(column.folded_cells if index in unread else column.keys, object)
+        codes = np.unique(keys, return_inverse=True)[1] + 1
+        # 0 stays 0, by which one-hot columns are known.
+        codes[keys == "0"] = 0
+        columns.append(codes[column.codes].astype(np.float32))
+    return np.column_stack(columns or [np.zeros(len(table))])
+
+
 def _counts(column: Column, rows: np.ndarray) -> Counter[str]:
     counts = Counter[str]()
     for key, count in zip(

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import _safe_indexing, check_random_state
@@ -14,9 +15,12 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from saferl_dual.dual import PI
 from saferl_dual.errors import InputError, check_amount, check_confidence, check_count, check_probability
+from saferl_dual.supervised.alignment import check_aligned
 from saferl_dual.supervised.classes import BinaryClassifier, two_classes
 from saferl_dual.supervised.fairness.groups import MAX_GROUPS, Audit, Groups
 from saferl_dual.supervised.fairness.problem import FairProblem, Network, dense, scores_of
+from saferl_dual.supervised.freshness import TrainingRows
+from saferl_dual.supervised.repeats import fingerprints, one_row_per_person
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.trainer import seeded, train
 
@@ -35,6 +39,14 @@ def _encoder_for(X: Any) -> Any:
     categories = OneHotEncoder(handle_unknown="ignore", max_categories=MAX_GROUPS)
     places = np.flatnonzero(X.columns.isin(words))
     return make_column_transformer((categories, places), remainder="passthrough").fit(X) if words else None
+
+
+def _with_groups(X: Any, groups: Groups) -> Any:
+    """X, with the groups as one more column unless X tells them already."""
+    widened = sparse.hstack([sparse.csr_array(X), sparse.csr_array(groups.cells[:, None] // 2 + 1)], "csr")
+    if len(np.unique(fingerprints(widened))) == len(np.unique(fingerprints(X))):
+        return X
+    return widened
 
 
 class FairClassifier(BinaryClassifier):
@@ -94,6 +106,7 @@ class FairClassifier(BinaryClassifier):
             raise InputError(f"hidden must list the widths of the layers, such as (64,), not {self.hidden!r}.")
         for width in self.hidden:
             check_count("A hidden layer's width", width, 4096)
+        check_aligned(X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight)
         columns = self._group_columns(X, sensitive_features)
         self._encoder = _encoder_for(X)
         X, y = validate_data(self, self._encoded(X), y, **_INPUT)
@@ -104,11 +117,13 @@ class FairClassifier(BinaryClassifier):
             raise InputError(
                 "All the rows that count are in one group, so there is nothing to compare. Give other groups."
             )
-        bounds = self._tightened(groups) if self.tighten else np.full(len(groups.names), self.bound)
+        bounds = np.full(len(groups.names), self.bound)
+        if self.tighten and columns is not None:
+            bounds = self._tightened(groups)
 
         with seeded(int(check_random_state(self.random_state).randint(2**31))):
             fit = FairProblem(X, groups, bounds, network := Network(X, self.hidden), self.alpha, weights)
-            gap = Require(fit.gaps, np.tile(bounds, 2).tolist(), tolerance=0.0, rule=_RULE)
+            gap = Require(fit.gaps, np.tile(bounds, 2).tolist(), tolerance=0.0, rule=_RULE, value_range=(-1, 1))
             # Little momentum: its lag would set λ and the rates swinging.
             adam = partial(torch.optim.Adam, lr=0.01 if self.hidden else 0.1, betas=(0.5, 0.99), fused=True)
             # Where rows are few, checks are cheap, and it takes many to catch every small group within its bound.
@@ -126,7 +141,9 @@ class FairClassifier(BinaryClassifier):
             )
         self.layers_, self.threshold_ = network.layers(), float(network.threshold)
         predicted = scores_of(X, self.layers_) > self.threshold_
-        self.gap_ = np.nan if columns is None else groups.audit(predicted, self.bound, 0.95).gap
+        self.gap_ = np.nan if columns is None else groups.describe(predicted, self.bound).gap
+        self._training_rows: TrainingRows | None = TrainingRows.of(X)
+        self._comparisons = [] if columns is None else groups.names
         if columns is not None and predicted.all() == predicted.any():
             warnings.warn(
                 "The best that keeps to the bound is one answer for everyone. Loosen it, or merge the smallest groups.",
@@ -135,28 +152,60 @@ class FairClassifier(BinaryClassifier):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        scores = scores_of(validate_data(self, self._encoded(X), reset=False, **_INPUT), self.layers_)
+        scores = scores_of(self._matrix(X), self.layers_)
         return np.nan_to_num(scores - self.threshold_, posinf=1e6, neginf=-1e6)
 
     def audit(self, X: Any, y: Any, sensitive_features: Any = None, confidence: float = 0.95) -> Audit:
-        """Accuracy, each group's rate, and a verdict on the gaps. Give it rows that `fit` never saw."""
-        predicted, y = self.decision_function(X) > 0, np.asarray(y).ravel()
-        if (columns := self._group_columns(X, sensitive_features)) is None:
+        """Accuracy, each group's rate, and a verdict on the gaps.
+
+        The verdict takes rows that `fit` never saw. With training rows it is "undecided", and `reasons` says so.
+        """
+        check_confidence(confidence)
+        check_aligned(X=X, y=y, sensitive_features=sensitive_features)
+        matrix = self._matrix(X)
+        predicted = scores_of(matrix, self.layers_) > self.threshold_
+        groups = self._audited_groups(X, np.asarray(y).ravel(), sensitive_features, len(predicted))
+        described = groups.describe(predicted, self.bound)
+        sign = self._sign_of_reuse(matrix, described)
+        if sign:
+            return described.with_reason(f"These rows include training rows: {sign}. A verdict needs new ones.")
+
+        sure = one_row_per_person(_with_groups(matrix, groups))
+        if self._training_rows:
+            sure &= ~self._training_rows.may_include(matrix)
+        audit = groups.audit(predicted, self.bound, confidence, sure)
+        # An audit may be by other groups altogether than those of training.
+        if set(groups.names).isdisjoint(self._comparisons):
+            return audit
+        return audit.requiring(self._comparisons)
+
+    def _audited_groups(self, X: Any, y: np.ndarray, sensitive_features: Any, rows: int) -> Groups:
+        columns = self._group_columns(X, sensitive_features)
+        if columns is None:
             raise InputError("An audit needs the groups. Pass sensitive_features.")
-        if len(y) != len(predicted) or not np.isin(y, self.classes_).all():
-            raise InputError(
-                f"y must have one of the classes {self.classes_.tolist()} for each of the {len(predicted)} rows."
-            )
-        groups = Groups(columns, (y == self.classes_[1]).astype(int), self.criterion, self.intersect)
-        return groups.audit(predicted, self.bound, confidence)
+        if len(y) != rows or not np.isin(y, self.classes_).all():
+            raise InputError(f"y must have one of the classes {self.classes_.tolist()} for each of the {rows} rows.")
+        return Groups(columns, (y == self.classes_[1]).astype(int), self.criterion, self.intersect)
+
+    def _sign_of_reuse(self, matrix: Any, described: Audit) -> str | None:
+        if self._training_rows:
+            return self._training_rows.sign_of_reuse(matrix)
+        # A pickle from an earlier release knows only its training gap.
+        if 0 < described.gap == self.gap_:
+            return "their gap is exactly that of training"
+        return None
+
+    def _matrix(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validate_data(self, self._encoded(X), reset=False, **_INPUT)
 
     def _encoded(self, X: Any) -> Any:
         return self._encoder.transform(X) if self._encoder else X
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Released pickles lack these."""
-        super().__setstate__({"audit_rows": None, "confidence": 0.95, "_encoder": None} | state)
+        added = {"audit_rows": None, "confidence": 0.95, "_encoder": None, "_training_rows": None, "_comparisons": ()}
+        super().__setstate__(added | state)
 
     def _group_columns(self, X: Any, given: Any) -> Any:
         if given is not None or self.group_columns is None:
@@ -171,21 +220,25 @@ class FairClassifier(BinaryClassifier):
         # Among one label, the rate of positive predictions is not near that of positive labels.
         rate = groups.sizes[1::2].sum() / groups.sizes.sum() if self.criterion == "demographic_parity" else 0.5
         new_share = self.audit_rows / groups.sizes.sum() if self.audit_rows else _NEW_SHARE
-        margins, least = groups.margins(rate, self.confidence, new_share), _LEAST_SHARE_OF_BOUND * self.bound
+        scales, margins = groups.plan(rate, self.confidence, new_share)
+        least = _LEAST_SHARE_OF_BOUND * self.bound
+        # The smallest bound with which each group's aim would still be above its least.
+        least_bounds = margins / np.maximum(scales - _LEAST_SHARE_OF_BOUND, _LEAST_SHARE_OF_BOUND)
         # A margin falls with the root of the rows.
-        needed = np.ceil(groups.rows * (margins / (self.bound - least)) ** 2).astype(int)
-        if small := [
+        needed = np.ceil(groups.rows * (least_bounds / self.bound) ** 2).astype(int)
+        small = [
             f"{name} would need about {enough:,} and has {rows:,}"
             for (name, _), enough, rows in zip(groups.names, needed, groups.rows, strict=True)
             if enough > rows
-        ]:
+        ]
+        if small:
             warnings.warn(
                 f"The rows are too few to make a verdict of met likely: of training rows, {'; '.join(small)}, with the "
-                f"test rows in proportion. As they are, the least bound is about "
-                f"{margins.max() / (1 - _LEAST_SHARE_OF_BOUND):.2g}. Loosen the bound, merge groups, or gather rows.",
+                f"test rows in proportion. As they are, the least bound is about {least_bounds.max():.3g}. "
+                "Loosen the bound, merge groups, or gather rows.",
                 stacklevel=3,
             )
-        tightened = self.bound - margins
+        tightened = scales * self.bound - margins
         # A rate moves in steps of one row.
         return np.maximum(tightened, np.minimum(self.bound, np.maximum(least, 2 / groups.rows)))
 

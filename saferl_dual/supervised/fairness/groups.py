@@ -1,7 +1,7 @@
 """Groups of rows, and the gaps between a group's rate of positive predictions and everyone's."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from saferl_dual.errors import InputError, check_choice, check_confidence
-from saferl_dual.stats.binomial import difference_bounds, lower_bound, upper_bound
+from saferl_dual.stats.binomial import lower_bound, upper_bound
+from saferl_dual.stats.difference import Count, difference_bounds
 from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
 
 # Among which labels the rates must be alike.
@@ -22,6 +23,8 @@ MISSING = "(missing)"
 MAX_GROUPS = 200
 _MAX_COMBINATIONS = 2000
 _MET_SHARE = 0.9
+# Of a gap's allowed error, the part that is spent on the group's share of the population.
+_ERROR_FOR_SHARE = 0.05
 _AMONG = {(0, 1): "all", (1,): "positives", (0,): "negatives"}
 
 
@@ -53,8 +56,11 @@ class GroupRate:
 
 @dataclass(frozen=True)
 class Audit:
+    """`reasons` says why these rows cannot give "met" whatever their gaps, such as that they are training rows."""
+
     accuracy: float
     rates: list[GroupRate]
+    reasons: tuple[str, ...] = ()
 
     @property
     def gap(self) -> float:
@@ -63,8 +69,37 @@ class Audit:
     @property
     def verdict(self) -> Verdict:
         """One group alone shows no gap, and no lack of one."""
-        compares = len({each.group for each in self.rates}) > 1
-        return (joint_verdict(each.gap for each in self.rates) if compares else None) or "undecided"
+        if len({each.group for each in self.rates}) < 2:
+            return "undecided"
+        verdict = joint_verdict(each.gap for each in self.rates) or "undecided"
+        return "undecided" if verdict == "met" and self.reasons else verdict
+
+    def with_reason(self, reason: str) -> "Audit":
+        return replace(self, reasons=(*self.reasons, reason))
+
+    def requiring(self, comparisons: Iterable[tuple[str, str]]) -> "Audit":
+        """Each (group, among) that was trained for must have rows here too."""
+        tested = {(each.group, each.among) for each in self.rates}
+        missing = sorted({group for group, among in comparisons if (group, among) not in tested})
+        if not missing:
+            return self
+        return self.with_reason(f"Too small to judge, with no test row: {', '.join(missing)}.")
+
+
+def _rest_share_bounds(rows: int, rest_rows: int, confidence: float) -> tuple[float, float]:
+    """Bounds on the share of the population that is outside a group."""
+    own = 1 - _ERROR_FOR_SHARE * (1 - confidence)
+    return lower_bound(rest_rows, rows + rest_rows, own), upper_bound(rest_rows, rows + rest_rows, own)
+
+
+def gap_bounds(group: Count, rest: Count, confidence: float) -> tuple[float, float]:
+    """One-sided bounds on |a group's rate − the overall rate|, from its positive predictions and those of the rest.
+
+    That gap is |its rate − the rest's rate| times the rest's share of the population. Both are estimated.
+    """
+    least_share, most_share = _rest_share_bounds(group[1], rest[1], confidence)
+    low, high = difference_bounds(group, rest, 1 - (1 - _ERROR_FOR_SHARE) * (1 - confidence))
+    return least_share * max(low, -high, 0.0), most_share * max(high, -low)
 
 
 class Groups:
@@ -130,34 +165,67 @@ class Groups:
                 f"There are {count:,} groups, and the limit is {most:,}. Merge the rare ones, or put numbers in bands."
             )
 
-    def margins(self, rate: float, confidence: float, new_share: float) -> np.ndarray:
-        """How far under its bound each gap must be here, for `new_share` times as many new rows to show it met.
+    def plan(self, rate: float, confidence: float, new_share: float) -> tuple[np.ndarray, np.ndarray]:
+        """For an audit on `new_share` times as many rows to be met, keep each gap within scale · bound − margin.
 
-        That is the half width of their interval, and what the gap may move between the two sets of rows.
+        Returns (scales, margins). A margin is the audit's own bound where the rates are equal, plus what a gap may
+        move between the two sets of rows. A scale allows for the uncertain size of the group.
         """
-        variance, count = rate * (1 - rate) * (1 / self.rows - 1 / self.all_rows), len(self.names)
-        interval = ndtri(each_confidence(confidence, 2 * count)) * np.sqrt(variance / new_share)
-        return interval + ndtri(each_confidence(_MET_SHARE, count)) * np.sqrt(variance * (1 + 1 / new_share))
+        own = self._each_confidence(confidence)
+        scales = []
+        half_widths = []
+        for rows, all_rows in zip(self.rows.tolist(), self.all_rows.tolist(), strict=True):
+            inside = max(1, round(new_share * rows))
+            outside = max(1, round(new_share * (all_rows - rows)))
+            scale = outside / (inside + outside) / _rest_share_bounds(inside, outside, own)[1]
+            _, upper = gap_bounds((round(rate * inside), inside), (round(rate * outside), outside), own)
+            scales.append(scale)
+            half_widths.append(scale * upper)
+        variance = rate * (1 - rate) * (1 / self.rows - 1 / self.all_rows) * (1 + 1 / new_share)
+        drift = ndtri(each_confidence(_MET_SHARE, len(self.names))) * np.sqrt(variance)
+        return np.array(scales), np.array(half_widths) + drift
 
-    def audit(self, predicted: np.ndarray, bound: float, confidence: float) -> Audit:
-        """All the gaps' intervals hold together. They take the groups' sizes as given."""
-        check_confidence(confidence)
-        positives = np.bincount(self.cells, predicted, len(self.sizes)).astype(int)
+    def describe(self, predicted: np.ndarray, bound: float) -> Audit:
+        """The rates and gaps of these very rows. Nothing is inferred about new ones, so each interval is 0 to 1."""
         rates = []
-        own = each_confidence(confidence, 2 * max(1, len(self.names)))
-        two_sided = each_confidence(confidence, 2)
-        counts = zip(self.members @ positives, self.rows, self.everyone @ positives, self.all_rows, strict=True)
-        for (name, among), numbers in zip(self.names, counts, strict=True):
-            events, rows, all_events, all_rows = map(int, numbers)
-            # A group is part of the overall rate, so its gap is a share of its difference from the rest.
-            rest = (all_events - events, all_rows - rows)
-            ends = (
-                [rest[1] / all_rows * end for end in difference_bounds((events, rows), rest, own)]
-                if rest[1]
-                else [0, 0]
-            )
-            gap = TestResult(events / rows - all_events / all_rows, ends[0], ends[1], 0.0).distance(bound)
-            interval = lower_bound(events, rows, two_sided), upper_bound(events, rows, two_sided)
-            too_small = gap.verdict == "undecided" and ends[1] - ends[0] > 2 * bound
-            rates.append(GroupRate(name, among, rows, events / rows, *interval, gap, too_small))
+        for (name, among), (group, rest) in zip(self.names, self._counts(predicted), strict=True):
+            rate = group[0] / group[1]
+            overall = (group[0] + rest[0]) / (group[1] + rest[1])
+            gap = TestResult(abs(rate - overall), 0.0, 1.0, bound)
+            rates.append(GroupRate(name, among, group[1], rate, 0.0, 1.0, gap, too_small=False))
         return Audit(float((predicted == self.cells % 2).mean()), rates)
+
+    def audit(self, predicted: np.ndarray, bound: float, confidence: float, sure: np.ndarray | None = None) -> Audit:
+        """All the gaps' intervals hold together.
+
+        `sure` marks the rows that are left if every suspected copy is dropped. The intervals then hold whether the
+        other rows are copies or people of their own.
+        """
+        check_confidence(confidence)
+        readings = [self._counts(predicted)]
+        if sure is not None and not sure.all():
+            readings.append(self._counts(predicted, sure))
+        own = self._each_confidence(confidence)
+        two_sided = each_confidence(confidence, 2)
+        described = self.describe(predicted, bound)
+        rates = []
+        for rate, *counts in zip(described.rates, *readings, strict=True):
+            lowers, uppers = zip(*(gap_bounds(group, rest, own) for group, rest in counts), strict=True)
+            gap = replace(rate.gap, lower=min(lowers), upper=max(uppers))
+            lower = min(lower_bound(*group, two_sided) for group, _ in counts)
+            upper = max(upper_bound(*group, two_sided) for group, _ in counts)
+            too_small = gap.verdict == "undecided" and gap.upper - gap.estimate > bound
+            rates.append(replace(rate, lower=lower, upper=upper, gap=gap, too_small=too_small))
+        return replace(described, rates=rates)
+
+    def _each_confidence(self, confidence: float) -> float:
+        return each_confidence(confidence, 2 * max(1, len(self.names)))
+
+    def _counts(self, predicted: np.ndarray, among: np.ndarray | slice = slice(None)) -> list[tuple[Count, Count]]:
+        """For each comparison, (positive predictions, rows) of its group and of the rest."""
+        cells = self.cells[among]
+        positives = np.bincount(cells, predicted[among], len(self.sizes)).astype(int)
+        by_cell = np.c_[positives, np.bincount(cells, minlength=len(self.sizes))]
+        inside = self.members @ by_cell
+        outside = self.everyone @ by_cell - inside
+        return [(tuple(group), tuple(rest)) for group, rest in zip(inside.tolist(), outside.tolist(), strict=True)]

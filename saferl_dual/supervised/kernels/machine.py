@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from saferl_dual.dual import Augmented
 from saferl_dual.errors import InputError, check_amount
 from saferl_dual.hardware import usable_memory
+from saferl_dual.supervised.alignment import check_aligned
 from saferl_dual.supervised.kernels.green import sobolev_kernel
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.trainer import quasi_newton, train
@@ -76,6 +77,7 @@ class KernelMachine(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, hard: Any = None) -> Self:
         """X is [points, dimensions], y is [points] or [points, outputs], and `hard` marks points with True."""
+        check_aligned(X=X, y=y, hard=hard)
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, dtype=np.float64, copy=True)
         hard = np.zeros(len(X), bool) if hard is None else np.asarray(hard)
         targets = y.reshape(len(y), -1).astype(float)

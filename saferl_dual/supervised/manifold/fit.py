@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from saferl_dual.dual import Augmented
 from saferl_dual.errors import InputError, check_amount, check_count
+from saferl_dual.supervised.alignment import check_aligned
 from saferl_dual.supervised.batches import as_tensor
 from saferl_dual.supervised.manifold.graph import FreeValues, neighbour_graph
 from saferl_dual.supervised.requirements import Require
@@ -70,7 +71,9 @@ def fit_smooth(
         few stray points from bridging two clusters.
     :param relax: resilience, for the fit and the bound. The rest, such as `steps`, goes to `train`.
     """
-    X, y = check_array(X, dtype=np.float64), np.asarray(y, float)
+    check_aligned(X=X, y=y)
+    X = check_array(X, dtype=np.float64)
+    y = np.asarray(y, float)
     labelled = np.flatnonzero(~np.isnan(y))
     if y.shape != (len(X),) or not len(labelled) or np.isinf(y).any():
         raise InputError(f"y needs a number or NaN for each of the {len(X)} points, and at least one number.")

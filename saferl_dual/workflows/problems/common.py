@@ -1,5 +1,6 @@
 """What the problems share: their common settings, their outcome, and the reading of a user's points."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 
 from saferl_dual.errors import MAX_SEED, InputError
 from saferl_dual.fields import within
-from saferl_dual.stats.verdicts import Verdict, worst
+from saferl_dual.stats.verdicts import TestResult
 from saferl_dual.storage.tables.cells import Column
 from saferl_dual.storage.tables.features import choose_classes, labels_of
 from saferl_dual.storage.tables.reading import read_table
@@ -18,6 +19,7 @@ from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.solution import Check, HeldOut
 
 SOLVE_FORMAT = 1
+SATISFIED = "satisfied"
 Progress = Callable[[object], None]
 
 
@@ -31,28 +33,35 @@ class Common:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`findings` is what the problem adds to the result."""
+    """`findings` is what the problem adds to the result. `held_out` is its test on fresh rows, if it has any."""
 
     objective: float
     constraints: Mapping[str, Status]
     findings: dict[str, Any]
     figure: Figure
+    held_out: HeldOut | None = None
 
     @property
-    def verdict(self) -> Verdict | None:
-        """Whether the constraints are satisfied where they were imposed, unless fresh data contradicts it."""
-        fresh = self.findings.get("held_out", {}).get("verdict")
-        return worst(
-            [
-                None if fresh == "undecided" else fresh,
-                *("met" if each.satisfied else "not_met" for each in self.constraints.values()),
-            ]
-        )
+    def verdict(self) -> str | None:
+        """Only a held-out test gives "met". Without one, "satisfied" speaks of the points that were trained on."""
+        if self.held_out is not None:
+            return self.held_out.verdict
+        return SATISFIED if all(each.satisfied for each in self.constraints.values()) else "not_met"
 
 
-def held_out(found: HeldOut) -> dict[str, Any]:
-    constraints = {name: asdict(each) | {"verdict": each.verdict} for name, each in found.constraints.items()}
-    return {"held_out": {"verdict": found.verdict, "confidence": found.confidence, "constraints": constraints}}
+def held_out_as_json(found: HeldOut) -> dict[str, Any]:
+    return {
+        "verdict": found.verdict,
+        "confidence": found.confidence,
+        "constraints": {name: _result_as_json(each) for name, each in found.constraints.items()},
+        "reasons": list(found.reasons),
+    }
+
+
+def _result_as_json(result: TestResult) -> dict[str, Any]:
+    """JSON has no infinity, so a bound that the test does not give is null."""
+    numbers = {key: value if math.isfinite(value) else None for key, value in asdict(result).items()}
+    return numbers | {"verdict": result.verdict}
 
 
 def draw_checks(axes: Sequence[Any], checks: Sequence[Check]) -> None:

@@ -1,5 +1,6 @@
 """Points whose class is the sign of x·y. Half a turn keeps that, and a mirror reverses it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from saferl_dual.supervised.worst_case import mistakes
 from saferl_dual.viz.figures import figure
 from saferl_dual.workflows.problems.common import Common, Outcome, Progress, draw_checks
 
+_FRESH_ROWS = 20_000
 _MAPS: dict[str, Callable[[Tensor], Tensor]] = {
     "half_turn": lambda points: -points,
     "swap": lambda points: points.flip(1),
@@ -25,6 +27,7 @@ _MAPS: dict[str, Callable[[Tensor], Tensor]] = {
 class Settings(Common):
     invariances: tuple[str, ...] = among(("half_turn",), tuple(_MAPS))
     bound: float = within(0.2, 0, 1000)
+    max_loss: float | None = within(None, 1e-9, 10**9)
     rows: int = within(2000, 10, 10**7)
     search_steps: int = within(5, 0, 1000)
     temperature: float = within(0.0, 0, 1000)
@@ -49,14 +52,17 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
         settings.bound,
         search=search,
         relax=settings.relax,
+        max_loss=settings.max_loss or math.inf,
         progress=progress,
         steps=settings.steps,
         seed=settings.seed,
     )
 
-    statuses, (x, y) = solution.constraints.values(), quadrants(10_000)
+    statuses = solution.constraints.values()
+    x, y = quadrants(_FRESH_ROWS)
     with figure(3) as (drawn, [left, *others]):
         left.bar_label(left.bar(list(groups), [each.relaxation for each in statuses]), fmt="{:.3g}")
         left.set(title="Relaxation that each received")
         draw_checks(others, solution.history)
-    return Outcome(solution.objective, solution.constraints, {"test_error": mistakes(model(x), y).mean().item()}, drawn)
+    findings = {"test_error": mistakes(model(x), y).mean().item()}
+    return Outcome(solution.objective, solution.constraints, findings, drawn, solution.judge((x, y)))

@@ -13,14 +13,16 @@ from torch import Tensor, nn
 from saferl_dual.dual import PGD
 from saferl_dual.errors import InputError
 from saferl_dual.fields import among, within
-from saferl_dual.supervised.robustness import MEASURES, UNLIMITED, attack, train_robust
+from saferl_dual.supervised.requirements import UNLIMITED
+from saferl_dual.supervised.robustness import MEASURES, attack, train_robust
 from saferl_dual.supervised.worst_case import mistakes
 from saferl_dual.viz.figures import figure
-from saferl_dual.workflows.problems.common import Common, Outcome, Progress, draw_checks, held_out
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress, draw_checks
 
 MEANS = torch.tensor([1.0] + [0.2] * 20)
 _STRONGER = PGD(20, 0.0625)
 _ATTACKED = 5000
+_MOST_HELD_OUT = 1_000_000
 _MAX_BYTES = 1_000_000_000
 
 
@@ -33,6 +35,7 @@ class Settings(Common):
     target: float | None = within(None, 0, 1000)
     bounded: str = among("adversarial", ("adversarial", "clean"))
     measure: str = among("error", MEASURES)
+    max_loss: float | None = within(None, 1e-9, 10**9)
     attack_steps: int = within(5, 1, 1000)
     temperature: float = within(0.0, 0, 1000)
     steps: int = within(2000, 1, 10**8)
@@ -92,6 +95,7 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
     search = PGD(settings.attack_steps, min(1, 1.25 / settings.attack_steps), settings.temperature)
     keys = ("bounded", "measure", "target", "relax", "steps", "batch_size", "learning_rate", "seed")
     options = {key: getattr(settings, key) for key in keys}
+    options["max_loss"] = settings.max_loss or math.inf
     options["checks"] = 4 if settings.data else 20
     solution = train_robust(
         model, data, settings.epsilon, settings.bound, limits=limits, search=search, progress=progress, **options
@@ -104,5 +108,7 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
         left.plot(sizes, errors, "o-")
         left.set(xlabel="Size of the attack", ylabel="Error on fresh rows", title="An attack, not a certificate")
         draw_checks(others, solution.history)
-    findings = {"clean_error": errors[0], "error_under_attack": errors[2], **held_out(solution.judge(test))}
-    return Outcome(solution.objective, solution.constraints, findings, drawn)
+    findings = {"clean_error": errors[0], "error_under_attack": errors[2]}
+    if not settings.data:
+        test = gaussians(min(10 * settings.rows, _MOST_HELD_OUT))
+    return Outcome(solution.objective, solution.constraints, findings, drawn, solution.judge(test))

@@ -13,7 +13,7 @@ from saferl_dual.fields import within
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.wireless import allocate_power, check_gains, constant_powers, rates_of, rayleigh
 from saferl_dual.viz.figures import GREY, RED, figure
-from saferl_dual.workflows.problems.common import Common, Outcome, Progress, held_out
+from saferl_dual.workflows.problems.common import Common, Outcome, Progress
 
 _FRESH_GAINS = 20_000_000
 _MOST_FRESH = 500_000
@@ -92,6 +92,5 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
         "power": powers.sum(1).mean().item(),
         "constant_power": None if constant is None else constant.sum().item(),
         "fresh_rates": achieved.tolist(),
-        **held_out(solution.judge([fresh])),
     }
-    return Outcome(solution.objective, constraints, findings, drawn)
+    return Outcome(solution.objective, constraints, findings, drawn, solution.judge([fresh]))
