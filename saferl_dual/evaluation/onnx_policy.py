@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
@@ -135,9 +136,10 @@ class OnnxPolicy(Policy):
         if sample and self._is_mean:
             raise InputError(f"{self.path} has only the mean action. To sample, evaluate the run that it came from.")
         ports = {port.name: port for port in self._session.get_inputs()}
-        keys = getattr(envs.observation_space, "keys", list)()
+        space = envs.observation_space
+        keys = list(space.keys()) if isinstance(space, spaces.Dict) else []
         self._is_keyed = bool(keys) and set(keys) <= set(ports)
-        observed = list(keys) if self._is_keyed else list(ports)[:1]
+        observed = keys if self._is_keyed else list(ports)[:1]
         self._observation_ports = [ports[name] for name in observed]
         state_ports = [port for name, port in ports.items() if name not in observed]
 
