@@ -16,8 +16,8 @@ from .rl.requirements import CVaR as CVaR
 from .rl.requirements import MeanCost as MeanCost
 from .storage.weights import load_policy as load_policy
 from .workflows.certify import certify as certify
-from .workflows.certify import compare as compare
 from .workflows.check import check as check
+from .workflows.compare import compare as compare
 from .workflows.export import export as export
 from .workflows.log import certify_log as certify_log
 from .workflows.navigation import make_navigation as make_navigation

@@ -22,6 +22,10 @@ class TrainingWarning(UserWarning):
     """A diagnosis, given while the work goes on."""
 
 
+class RangeWarning(TrainingWarning):
+    """A requirement cannot be met until the user states the worst that an episode can do."""
+
+
 def unknown(what: str, name: object, known: Iterable[str], otherwise: str = "") -> InputError:
     """The error for a name that is not among `known`, with the nearest one if it looks like a misspelling."""
     names = {option.lower(): option for option in known}

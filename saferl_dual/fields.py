@@ -9,5 +9,10 @@ def within(default: Any, least: float, most: float) -> Any:
     return field(default=default, metadata={"range": (least, most)})
 
 
+def interval(default: tuple[float, float], least: float, most: float) -> Any:
+    """A field of [least, most], for which one number stands for both ends."""
+    return field(default=default, metadata={"range": (least, most), "is_interval": True})
+
+
 def among(default: Any, choices: tuple[str, ...]) -> Any:
     return field(default=default, metadata={"choices": choices})

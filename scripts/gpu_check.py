@@ -9,11 +9,12 @@ from time import perf_counter
 import numpy as np
 import torch
 
+from saferl_dual import make_navigation
 from saferl_dual.envs.engines import resolve
 from saferl_dual.envs.navigation.env import NavigationBatch
 from saferl_dual.errors import InputError
 from saferl_dual.hardware import CPU
-from saferl_dual.recipes.loading import engine_of, load_config, navigation_config, site_of
+from saferl_dual.recipes.loading import engine_of, load_config
 from saferl_dual.recipes.models import build_model
 from saferl_dual.sim.safety_gym.cpu import Simulator
 from saferl_dual.sim.safety_gym.tasks import TASKS
@@ -54,7 +55,7 @@ def parity(device, worlds=256, decisions=60):
 
 def navigation_parity(device, robots=1024, decisions=200):
     """Likewise, among clutter and people, with delay, slip and noise."""
-    site, rng, agreed = site_of(navigation_config(ROBOT)), np.random.default_rng(0), []
+    site, rng, agreed = make_navigation(ROBOT).site, np.random.default_rng(0), []
     cpu, gpu = NavigationBatch(site, robots, is_varied=True), NavigationBatch(site, robots, is_varied=True)
     gpu.configure(["cost"], device)
 

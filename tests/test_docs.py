@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from saferl_dual.cli.arguments import _parsers
 from saferl_dual.envs.engines import DISAGREEING, resolve
 from saferl_dual.envs.navigation.settings import Lidar, Robot, World
 from saferl_dual.recipes.config import Config
@@ -23,10 +24,9 @@ from saferl_dual.workflows.problems.common import Common
 from saferl_dual.workflows.solve import problem_names
 from scripts.result_tables import read, risks_disagree
 from tests.conftest import ROOT
-from tests.public_surface import flags
 from tests.toys import Corridor
 
-PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+PAGES = ["README.md", "CHANGELOG.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
 # What must be true of a page's variables once its Python has run.
 OUTCOMES = {
     "README": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > Corridor().optimum(0.01),
@@ -131,6 +131,11 @@ def test_links_lead_somewhere(page):
         assert target.exists(), link
         titles = re.findall("^#+ (.*)", target.read_text(), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], link
+
+
+def flags():
+    for command, parser in _parsers()[1].items():
+        yield from ((command, flag) for each in parser._actions[1:] for flag in each.option_strings)
 
 
 def test_every_flag_and_config_key_is_documented():

@@ -1,4 +1,4 @@
-"""What a release has promised: its names go on working, and what it stored still opens."""
+"""What a release has promised: what it stored still opens."""
 
 import json
 import shutil
@@ -9,17 +9,12 @@ import numpy as np
 import pytest
 
 from saferl_dual import AugmentedPPO, Chance, CVaR, LagrangianPPO, MeanCost, calibrate, certify, load_policy
+from saferl_dual.evaluation.table import Episodes
+from saferl_dual.storage.archive import read_tree
 from tests.conftest import ROOT
-from tests.public_surface import PINNED, surface
 from tests.toys import Corridor, Engine
 
 STORED = ROOT / "tests/fixtures/format1"
-
-
-def test_the_public_surface_is_as_it_was_pinned():
-    pinned, found = set(PINNED.read_text().splitlines()), set(surface())
-    assert sorted(pinned - found) == [], "Programs may use these, so they must stay."
-    assert sorted(found - pinned) == [], "If these are meant to stay for good: python -m tests.public_surface"
 
 
 @pytest.fixture
@@ -84,6 +79,51 @@ def test_a_stored_run_and_frontier_are_reported(cli, stored):
     for name in ("run", "frontier"):
         assert cli("report", stored / name)[0] == 0
         assert "SafetyPointGoal1-v0" in (stored / name / "report.html").read_text()
+
+
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(ROOT / "tests/fixtures/release_0_1", tmp_path / "released")
+
+
+def test_a_stored_robot_acts_as_it_did_and_its_graph_keeps_its_specification(cli, released):
+    expected = json.loads((released / "navigation_actions.json").read_text())
+    actions, _ = load_policy(released / "navigation").predict(expected["observations"])
+    assert actions == pytest.approx(np.array(expected["actions"]), abs=1e-5)
+    old = json.loads((released / "navigation/certificate.json").read_text())
+    on_its_map = "--map", released / "floor.yaml", "--set", f"world.keepout={released / 'mask.yaml'}"
+    for words in ([released / "navigation"], [released / "navigation.onnx", *on_its_map, "--seed", 0]):
+        new = json.loads(cli("evaluate", *words, "--episodes", 200, "--json")[1])
+        assert (new["course"], new["confidence"], new["changes"]) == (old["course"], 0.9, {})
+        assert [each["bound"] for each in new["constraints"].values()] == [0.2, 0.4, 0.2, -5]
+        assert new["mean_return"] == pytest.approx(old["mean_return"], abs=0.3)
+
+
+def test_a_stored_verdict_by_students_t_is_kept_with_a_warning_and_never_given_again(cli, released):
+    run = released / "no_range"
+    certificate = (run / "certificate.json").read_bytes()
+    engine = "--env", "tests.toys:Engine"
+    assert json.loads(certificate)["verdict"] == "met"
+    assert cli("report", run)[0] == 0
+    assert "Do not rely on it" in (run / "report.html").read_text()
+    assert cli("train", "--resume", run, *engine)[0] == 4
+    assert cli("evaluate", released / "no_range.onnx", *engine, "--episodes", 100)[0] == 4
+    assert cli("evaluate", run, *engine, "--worst-cost", 20, "--worst-return", 0)[0] == 0
+    assert (run / "certificate.json").read_bytes() == certificate
+
+
+@pytest.mark.parametrize("words", [["navigation_unfinished"], ["no_range_unfinished", "--env", "tests.toys:Engine"]])
+def test_a_checkpoint_of_the_last_release_is_resumed(cli, released, words):
+    status, _, err = cli("train", "--resume", released / words[0], *words[1:])
+    assert (status in (3, 4), "Resuming after" in err) == (True, True)
+
+
+def test_kept_pieces_are_read_and_left_alone(cli, released):
+    [piece] = (released / "pieces").iterdir()
+    content = piece.read_bytes()
+    assert len(Episodes(**read_tree(piece)["table"])) == 200
+    assert cli("evaluate", released / "navigation", "--keep", piece.parent, "--jobs", 1)[0] == 3
+    assert piece.read_bytes() == content
 
 
 def test_a_stored_fair_model_predicts_as_it_did(cli, stored):

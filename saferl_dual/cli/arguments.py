@@ -1,6 +1,7 @@
 """The commands and their flags. It imports nothing heavy, so that help and mistakes are answered at once."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,11 @@ class _Parser(argparse.ArgumentParser):
         self.add_choice("--fail-on", "terminated", help='a termination is the collision, and not info["cost"]')
         self.add_argument("--set", action="append", metavar="KEY=VALUE", help="any config key, such as ppo.gamma=0.995")
 
+    def add_ranges(self) -> None:
+        self.add_argument("--worst-cost", type=float, metavar="C", help="the most that one episode can cost")
+        self.add_argument("--min-return", type=float, metavar="R", help="also require this mean return")
+        self.add_argument("--worst-return", type=float, metavar="R", help="the least that one episode can return")
+
     def add_workers(self) -> None:
         self.add_argument("--jobs", type=whole_number, metavar="N", help="how many at once (default: one a core)")
         self.add_argument("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
@@ -80,7 +86,7 @@ def _add_training(add: Add) -> None:
     train.add_argument("task", nargs="?", metavar="TASK", help=_TASKS)
     train.add_argument("--delta", type=float, help="the bound on the chance of any collision in an episode")
     train.add_argument("--cost-limit", type=float, help="the bound on the expected cost of an episode")
-    train.add_argument("--min-return", type=float, metavar="R", help="also require this mean return")
+    train.add_ranges()
     train.add_argument("--out", type=Path, metavar="RUN", help="a new or empty folder")
     train.add_argument("--target", type=float, help="the risk that training aims at (default: about 0.6 δ)")
     train.add_argument("--seed", type=whole_number, help="default: 0")
@@ -117,7 +123,7 @@ def _add_training(add: Add) -> None:
 def _add_judging(add: Add) -> None:
     evaluate = add("evaluate", "Certify a policy, or a log. With no option, a run repeats its own certificate.")
     evaluate.add_argument("run", nargs="?", metavar="POLICY", help=_POLICIES)
-    evaluate.add_argument("--min-return", type=float, metavar="R", help="also require this mean return")
+    evaluate.add_ranges()
     evaluate.add_argument("--sequential", action="store_true", help="stop as soon as the episodes decide")
     evaluate.add_argument("--vary", action="append", metavar="KEY=V,V", help="such as action_noise=0,0.1,0.2")
     evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="with --vary (default: vary-1.png)")
@@ -137,8 +143,12 @@ def _add_judging(add: Add) -> None:
     compare.add_argument("b", metavar="B", help="likewise")
 
     for command in (evaluate, compare):
-        command.add_argument("--episodes", type=whole_number, help="default: max(4,000, 100/δ) natively, else 50/δ")
-        command.add_argument("--confidence", type=float, help="default: 0.95")
+        command.add_argument(
+            "--episodes",
+            type=whole_number,
+            help="default: max(4,000, 100/δ) natively, else 50/δ; with --log, the count that was fixed beforehand",
+        )
+        command.add_argument("--confidence", type=float, help="default: the stored one, or 0.95")
         signal = command.add_mutually_exclusive_group().add_argument
         signal("--cost", metavar="NAME", help='the key of info, or a log\'s column (default: "cost")')
         signal("--fail-on", choices=["terminated"], help="a termination is the collision")
@@ -160,10 +170,11 @@ def _add_judging(add: Add) -> None:
         command.add_argument("--cost-limit", type=float, help="likewise, for the expected cost")
     for command in (evaluate, compare, replay):
         command.add_argument(
-            "--env", help="an id, ROBOT.toml or module:factory; a run's own factory must be named again"
+            "--env", help="an id, CONFIG.toml or module:factory; a run's own factory must be named again"
         )
         command.add_map()
-        command.add_choice("--action-mode", "mean", "sample", help="default: mean")
+        command.add_argument("--set", action="append", metavar="KEY=VALUE", help="such as robot.delay=0.2")
+        command.add_choice("--action-mode", "mean", "sample", help="default: the stored one, or mean")
         command.add_argument("--seed", type=whole_number, help="chooses the episodes (default: the run's, or drawn)")
         command.add_engine_and_device()
 
@@ -185,6 +196,8 @@ def _add_others(add: Add) -> None:
     check = add("check", "Step an environment, and report what would corrupt training. Exits with 2 on a problem.")
     check.add_argument("task", metavar="ENV", help=_TASKS)
     check.add_argument("--cost", action="append", metavar="KEY", help="a key of info to read; may be repeated")
+    check.add_argument("--delta", type=float, help="the cost is a collision, whose chance will be bounded")
+    check.add_argument("--cost-limit", type=float, help="the cost's mean will be bounded")
     check.add_settings()
     check.add_json()
 
@@ -244,12 +257,23 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     return parser, dict(commands.choices)
 
 
+def _with_negative_values_joined(words: Sequence[str]) -> list[str]:
+    """argparse takes a number such as -1e3 for an option, unless = joins it to its flag."""
+    joined: list[str] = []
+    for word in words:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\.?\d", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def parse(words: Sequence[str]) -> argparse.Namespace:
     parser, commands = _parsers()
     if words and not words[0].startswith("-"):
         check_choice("command", words[0], commands)
         commands[words[0]].check_flags(words[1:])
-    arguments = parser.parse_args(words)
+    arguments = parser.parse_args(_with_negative_values_joined(words))
     if check := {"train": _check_train, "evaluate": _check_evaluate}.get(arguments.command):
         given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
         check(commands[arguments.command], given - {"command", "home", "json"})

@@ -11,6 +11,7 @@ from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
 from saferl_dual.envs.signals import Signal
 from saferl_dual.recipes.loading import engine_of, on_map, parse_setting, read_settings, with_flags, without_bound
+from saferl_dual.rl.requirements import Requirement
 from saferl_dual.stats.verdicts import worst
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.weights import read_config
@@ -34,10 +35,19 @@ def train(arguments: Namespace) -> tuple[str, int]:
         if arguments.resume:
             run = train_run(arguments.env, resume=arguments.resume, device=arguments.device, _callback=display)
         else:
-            flags = ("delta", "cost_limit", "min_return", "target", "penalty", "augmented", "seed", "steps")
+            flags = (
+                "delta",
+                "cost_limit",
+                "worst_cost",
+                "min_return",
+                "worst_return",
+                "target",
+                "penalty",
+                "augmented",
+            )
             start = given(arguments, "init_from", "multipliers", "transfer")
             run = train_run(
-                _settings(arguments, *flags, "effort", "engine", "device"),
+                _settings(arguments, *flags, "seed", "steps", "effort", "engine", "device"),
                 out=arguments.out,
                 _callback=display,
                 **start,
@@ -65,10 +75,13 @@ def frontier(arguments: Namespace) -> tuple[str, int]:
 
 def check(arguments: Namespace) -> tuple[str, int]:
     # With no bound, a config still says what a collision is.
-    config = without_bound(_settings(arguments))
-    signals: list[Signal] = arguments.cost or [each.cost for each in config.all_requirements.values()]
+    config = without_bound(_settings(arguments, "delta", "cost_limit"))
+    stated = list(config.stated_requirements.values())
+    signals = arguments.cost or [each.cost for each in config.all_requirements.values()]
+    costs: list[Requirement | Signal] = [each for each in stated if each.cost in signals]
+    costs += [signal for signal in dict.fromkeys(signals) if all(each.cost != signal for each in stated)]
     with Display():
-        results = check_env(engine_of(config), list(dict.fromkeys(signals)))
+        results = check_env(engine_of(config), costs)
     fit = all(each.level == "note" for each in results)
     summary = {"task": config.task, "ok": fit, "findings": [each._asdict() for each in results]}
     return json.dumps(summary, indent=2) if arguments.json else describe_check(config.task, results), 0 if fit else 2
@@ -84,8 +97,8 @@ def report(arguments: Namespace) -> tuple[str, int]:
 def export(arguments: Namespace) -> tuple[str, int]:
     options = arguments.delta, arguments.cost_limit, arguments.env
     with Display() as display:
-        repeat, fresh = export_run(arguments.run, arguments.onnx, *options, display.on_episodes, display.on_note)
-    wrote = f"Wrote {arguments.onnx}." + (f" Hold each action for {repeat} steps." if repeat > 1 else "")
+        path, repeat, fresh = export_run(arguments.run, arguments.onnx, *options, display.on_episodes, display.on_note)
+    wrote = f"Wrote {path}." + (f" Hold each action for {repeat} steps." if repeat > 1 else "")
     return (f"{describe_certificate(fresh)}\n{wrote}", STATUS[fresh.verdict]) if fresh else (wrote, 0)
 
 

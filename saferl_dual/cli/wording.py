@@ -5,11 +5,13 @@ from typing import Any
 
 from saferl_dual.cli.shared import aligned
 from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.comparison import Comparison
 from saferl_dual.recipes.config import Config
 from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.storage.metrics import suffixes
-from saferl_dual.viz.sentences import bound_in_words, quantity, verdict_line
+from saferl_dual.viz.conditions import describe_changes, describe_conditions
+from saferl_dual.viz.sentences import bound_in_words, label_of, quantity, verdict_line
 from saferl_dual.workflows.check import CheckResult
 
 
@@ -44,7 +46,7 @@ def describe_row(row: Mapping[str, float], config: Config) -> str:
     for name, suffix in suffixes(config).items():
         each = config.all_requirements[name]
         if (value := row.get(f"risk{suffix}")) is not None:
-            label = "risk" if name == "collision" else name
+            label = "risk" if name == "collision" else label_of(name, each.to_dict())
             limit = "δ" if each.kind == "chance" else "limit"
             parts.append(f"{label} {value:.3g} {'≤' if value <= each.bound else '>'} {limit} {each.bound:g}")
         if config.updates_multipliers:
@@ -54,7 +56,8 @@ def describe_row(row: Mapping[str, float], config: Config) -> str:
 
 def describe_comparison(comparison: Comparison) -> str:
     rows = [["", "A", "B", "B − A", f"{100 * comparison.confidence:g}% interval", ""]]
-    for name, each in [("return", comparison.mean_return), *comparison.risks.items()]:
+    risks = [(label_of(name, comparison.requirements[name]), each) for name, each in comparison.risks.items()]
+    for name, each in [("return", comparison.mean_return), *risks]:
         remark = "B's is higher" if each.lower > 0 else "B's is lower" if each.upper < 0 else "no clear difference"
         rows.append(
             [
@@ -69,11 +72,15 @@ def describe_comparison(comparison: Comparison) -> str:
     how = "on the same seeds" if comparison.paired else "each, from the same seed"
     summary = f"{comparison.episodes:,} episodes {how}: {comparison.task}, {comparison.engine} engine, "
     summary += f"seed {comparison.seed}."
-    return "\n".join([aligned(rows), summary, *(f"Warning: {each}" for each in comparison.warnings)])
+    conditions = [*describe_conditions(comparison.course), *describe_changes(comparison.changes)]
+    return "\n".join([aligned(rows), summary, *conditions, *(f"Warning: {each}" for each in comparison.warnings)])
 
 
-def describe_conditions(certificates: Sequence[Certificate], verdict: str | None, confidence: float) -> str:
-    rows = [["Condition", *certificates[0].constraints, "Episodes", "Return", ""]]
+def describe_varied(certificates: Sequence[Certificate], verdict: str | None, base: Certification) -> str:
+    """`base` has what the conditions share."""
+    specification = base.specification
+    labels = [label_of(name, each) for name, each in certificates[0].requirements.items()]
+    rows = [["Condition", *labels, "Episodes", "Return", ""]]
     for each in certificates:
         [(key, value)] = (each.conditions or {}).items()
         found = [f"{one.estimate:.3g} ({one.lower:.3g} to {one.upper:.3g})" for one in each.constraints.values()]
@@ -88,8 +95,21 @@ def describe_conditions(certificates: Sequence[Certificate], verdict: str | None
         )
     said = dict.fromkeys(text for each in certificates for text in (*each.diagnoses, *each.warnings))
     head = verdict_line(verdict)
-    together = f"The upper bounds hold together at {100 * confidence:g}% confidence."
-    return "\n".join([head, aligned(rows), together, *(f"Warning: {each}" for each in said)])
+    bounds = [
+        f"{quantity(name, each)} against {bound_in_words(each['kind'], each['bound'])}"
+        for name, each in certificates[0].requirements.items()
+    ]
+    return "\n".join(
+        [
+            head,
+            aligned(rows),
+            f"{'; '.join(bounds)}. The verdicts hold together at {100 * specification.confidence:g}% confidence.",
+            f"Otherwise {specification.task}, {specification.engine} engine, {specification.action_mode} actions.",
+            *describe_conditions(specification.course),
+            *describe_changes(base.changes),
+            *(f"Warning: {each}" for each in said),
+        ]
+    )
 
 
 def describe_check(task: str, results: Sequence[CheckResult]) -> str:

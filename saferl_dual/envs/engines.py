@@ -36,8 +36,10 @@ from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.envs.safety_gym.repairs import missing_modules, require_installed
 from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, refuse_unsupported
+from saferl_dual.envs.safety_gym.worst_costs import worst_cost
 from saferl_dual.envs.seeds import MAX_EPISODES
 from saferl_dual.envs.spaces import check_spaces
+from saferl_dual.envs.wrapped_task import TASK_ATTRIBUTE, WrappedTask, find_task
 from saferl_dual.envs.wrappers import seeded
 from saferl_dual.errors import InputError, check_choice, unknown
 from saferl_dual.hardware import CPU, busy_width, choose_device
@@ -55,10 +57,24 @@ class Survey(NamedTuple):
     is_batched: bool
     copies: int | None
     action_repeat: int
+    wrapped_task: WrappedTask | None = None
 
 
 def per_delta(count: int, delta: float) -> int:
     return min(math.ceil(round(count / delta, 6)), MAX_EPISODES)
+
+
+def wrapped_task_in(envs: VecEnv) -> WrappedTask | None:
+    base = envs.unwrapped
+    if isinstance(base, EnvPool):
+        return base.apply(find_task, 0)[0]
+    if isinstance(base, DummyVecEnv):
+        return find_task(base.envs[0])
+    return envs.get_attr(TASK_ATTRIBUTE, 0)[0] if envs.has_attr(TASK_ATTRIBUTE) else None
+
+
+def is_built_in(task: str) -> bool:
+    return task == NAVIGATION or task in TASKS or task in SAFETY_IDS
 
 
 def _in_this_process(made: Sequence[gym.Env], clock: bool) -> VecEnv:
@@ -137,14 +153,23 @@ class Engine(ABC):
         raise InputError(f"euler is for the mujoco engine, and this run is on the {self.name} engine. Leave it out.")
 
     @property
-    def description(self) -> dict[str, Any] | None:
-        """What a certificate names beside the task."""
-        return asdict(self.course) if self.course else None
+    def conditions(self) -> dict[str, Any]:
+        """What a specification holds beside the task's name."""
+        return {"course": asdict(self.course)} if self.course else {}
 
     @property
-    def tables(self) -> dict[str, Any]:
-        """The config's tables that shape the task, as objects."""
-        return {"course": self.course or Course()} if self.is_built_in else {}
+    def tables(self) -> Sequence[str]:
+        """The names of the config's tables that shape the task."""
+        return ("course",) if self.is_built_in else ()
+
+    def worst_cost(self, signal: str) -> float | None:
+        """The most that an episode can cost on this signal, where the task knows that."""
+        return worst_cost(self.task, self.course, signal) if self.is_built_in else None
+
+    @property
+    def wrapped_task(self) -> WrappedTask | None:
+        """The task of this package that a user's environment wraps, if there is one."""
+        return self.survey.wrapped_task
 
     @property
     def maps(self) -> Mapping[str, Sequence[Map]]:
@@ -320,6 +345,11 @@ class GymnasiumEngine(Engine):
             raise unknown("key to vary", key, [*others, *takes])
         return replace(self, arguments={**self.arguments, key: value})
 
+    @property
+    def named_arguments(self) -> list[str]:
+        """Those that the factory's signature spells out."""
+        return [name for name, each in parameters_of(self._factory).items() if each.kind != each.VAR_KEYWORD]
+
     def moments(
         self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
     ) -> Iterator[scenes.Moment]:
@@ -357,7 +387,7 @@ class GymnasiumEngine(Engine):
             copies = (
                 self.usual_copies if takes_count else None if is_single and self.instance is None else envs.num_envs
             )
-            return Survey(not is_single, copies, as_batched(envs).action_repeat)
+            return Survey(not is_single, copies, as_batched(envs).action_repeat, wrapped_task_in(envs))
 
     @property
     def _factory(self) -> Callable[..., Any]:

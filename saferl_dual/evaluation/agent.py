@@ -36,6 +36,7 @@ class Agent:
     observation_space: Space | None = None  # the environment's, where an image may have its channels last
     beams: Beams | None = None  # those that it reads of a robot's scan
     _config: Any = field(default=None, repr=False, compare=False)  # its run's, which has the robot that it drives
+    conditions: Mapping[str, Any] = field(default_factory=dict)  # of its task, if it has no run
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -100,4 +101,4 @@ def agent_of(model: Any) -> Agent:
             "LagrangianPPO.load(path, env=VecNormalize.load(statistics_path, env))."
         )
     training = (model.task, model.requirements, model.diagnostics.current, model.env_observation_space)
-    return Agent(model.policy, model.action_repeat, normalizer, model.has_clock, *training)
+    return Agent(model.policy, model.action_repeat, normalizer, model.has_clock, *training, conditions=model.conditions)

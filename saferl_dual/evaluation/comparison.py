@@ -1,16 +1,18 @@
 """Two policies on the same episodes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from saferl_dual.evaluation.certificate import doubt_about
+from saferl_dual.evaluation.certification import doubt_about
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, run_all
 from saferl_dual.evaluation.policies import Policy
-from saferl_dual.rl.requirements import Requirement
+from saferl_dual.evaluation.specification import Specification
 from saferl_dual.stats.means import Range, judge_mean
+from saferl_dual.stats.planning import student_margin
 
 
 class Difference(NamedTuple):
@@ -28,7 +30,7 @@ class Comparison:
     """`risks` has each requirement's chance, or else its mean cost. Each interval holds by itself at the `confidence`.
 
     `paired` says whether each episode had the same seed under both policies, which narrows the intervals. `table` has
-    a column of each episode's values, by name.
+    a column of each episode's values, by name. `course`, `requirements` and `changes` are as in a `Certificate`.
     """
 
     task: str
@@ -42,6 +44,9 @@ class Comparison:
     mean_return: Difference
     risks: dict[str, Difference]
     warnings: tuple[str, ...]
+    course: dict[str, Any] | None
+    requirements: dict[str, dict[str, Any]]
+    changes: dict[str, dict[str, Any]]
     table: dict[str, np.ndarray] = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,32 +57,63 @@ class Comparison:
 
 def _difference(a: np.ndarray, b: np.ndarray, confidence: float, limits: Range | None = None) -> Difference:
     """Valid for values within `limits`, and otherwise by Student's t."""
-    width = limits and limits[1] - limits[0]
-    result = judge_mean(b - a, 0.0, (1 + confidence) / 2, (-width, width) if width else None)
-    return Difference(float(a.mean()), float(b.mean()), result.estimate, result.lower, result.upper)
+    differences = b - a
+    estimate = float(differences.mean())
+    one_sided = (1 + confidence) / 2
+    width = limits[1] - limits[0] if limits else math.inf
+    if math.isfinite(width):
+        result = judge_mean(differences, 0.0, one_sided, (-width, width))
+        return Difference(float(a.mean()), float(b.mean()), estimate, result.lower, result.upper)
+    margin = student_margin(differences, one_sided)
+    return Difference(float(a.mean()), float(b.mean()), estimate, estimate - margin, estimate + margin)
 
 
 def comparison_of(
     policies: tuple[Policy, Policy],
+    specification: Specification,
+    changes: Mapping[str, dict[str, Any]],
     settings: EvaluationSettings,
-    requirements: Mapping[str, Requirement],
-    confidence: float,
     seed: int,
     on_progress: Progress | None,
 ) -> Comparison:
-    count, report = settings.episodes, on_progress or (lambda *_: None)
+    count = settings.episodes
+    report = on_progress or (lambda *_: None)
+    requirements = specification.requirements
+    confidence = float(specification.confidence)
     identities = policies[0].identity(), policies[1].identity()
     a = run_all(policies[0], settings, lambda finished, _: report(finished, 2 * count))
     b = run_all(policies[1], settings, lambda finished, _: report(count + finished, 2 * count))
+
     risks = {}
     for k, (name, each) in enumerate(requirements.items()):
         limits = getattr(each, "cost_range", each.limits)
         risks[name] = _difference(each.values(a.cost[:, k]), each.values(b.cost[:, k]), confidence, limits)
     doubts = dict.fromkeys(filter(None, map(doubt_about, (a, b), policies, (settings, settings))))
-    warnings = (*(f"The intervals are too narrow: {each}" for each in doubts), *settings.engine.warnings)
-    first, second = a.columns(requirements), b.columns(requirements)
-    table: dict[str, np.ndarray] = {name: first.pop(name) for name in ("episode", "seed") if name in first}
-    table |= {f"{name}_{side}": columns[name] for name in first for side, columns in (("a", first), ("b", second))}
-    how = settings.engine.task, settings.engine.name, settings.action_mode, count, float(confidence), int(seed)
-    returns = _difference(a.reward, b.reward, confidence)
-    return Comparison(*how, identities, a.first_seed is not None, returns, risks, warnings, table)
+    return Comparison(
+        task=str(specification.task),
+        engine=str(specification.engine),
+        action_mode=specification.action_mode,
+        episodes=count,
+        confidence=confidence,
+        seed=int(seed),
+        policies=identities,
+        paired=a.first_seed is not None,
+        mean_return=_difference(a.reward, b.reward, confidence),
+        risks=risks,
+        warnings=(*(f"The intervals are too narrow: {each}" for each in doubts), *settings.engine.warnings),
+        course=specification.course,
+        requirements={name: each.to_dict() for name, each in requirements.items()},
+        changes=dict(changes),
+        table=_side_by_side(a.columns(requirements), b.columns(requirements)),
+    )
+
+
+def _side_by_side(a: Mapping[str, np.ndarray], b: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    table = {}
+    for name in a:
+        if name in ("episode", "seed"):
+            table[name] = a[name]
+        else:
+            table[f"{name}_a"] = a[name]
+            table[f"{name}_b"] = b[name]
+    return table

@@ -27,7 +27,7 @@ from saferl_dual.evaluation.policies import HasMemory, Policy
 from saferl_dual.evaluation.table import MARKS, MOVES, Episodes, Stopping
 from saferl_dual.hardware import torch_threads
 from saferl_dual.rl.diagnosis import is_acting
-from saferl_dual.rl.requirements import Requirement
+from saferl_dual.rl.requirements import NO_ARRIVAL, Requirement
 from saferl_dual.rl.statistics import SCALARS, Totals
 
 ACTION_MODES = ("mean", "sample")
@@ -100,11 +100,20 @@ def take(
     report(0, settings.episodes)
     with closing(tables):
         for table in tables:
+            if NO_ARRIVAL in settings.signals and table.counts_goals:
+                _count_missed_arrivals(table, settings.signals)
             if stop and (count := stop.after(table)):
                 report(count, count)
                 return table.head(count)
             report(len(table), settings.episodes)
     return table
+
+
+def _count_missed_arrivals(table: Episodes, signals: Sequence[Signal]) -> None:
+    """A wrapper, such as a time limit, can end a drive before the task inside it has seen the robot fail to arrive."""
+    for column, signal in enumerate(signals):
+        if signal == NO_ARRIVAL:
+            table.cost[table.goals == 0, column] = 1
 
 
 def run_all(policy: Policy, settings: EvaluationSettings, on_progress: Progress | None = None) -> Episodes:

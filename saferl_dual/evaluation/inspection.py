@@ -13,7 +13,7 @@ from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opene
 from saferl_dual.evaluation.policies import AgentPolicy, with_clock
 from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.policy import features_of, prepare
-from saferl_dual.rl.requirement_sets import NO_ARRIVAL
+from saferl_dual.rl.requirements import NO_ARRIVAL
 from saferl_dual.rl.statistics import Totals
 
 

@@ -43,6 +43,7 @@ class Policy(ABC):
     requirements: Mapping[str, Requirement] = {}
     diagnoses: Mapping[str, str] = {}
     multipliers: dict[str, float] | None = None
+    conditions: Mapping[str, Any] = {}
     config: Any = None  # its run's
 
     def start(self, envs: VecEnv, sample: bool) -> Any:
@@ -58,7 +59,7 @@ class Policy(ABC):
         """A SHA-256 of what decides its actions."""
 
     def _know(self, agent: Agent) -> None:
-        for name in ("action_repeat", "normalizer", "task", "requirements", "diagnoses", "multipliers"):
+        for name in ("action_repeat", "normalizer", "task", "conditions", "requirements", "diagnoses", "multipliers"):
             setattr(self, name, getattr(agent, name))
         self.config = agent._config
 

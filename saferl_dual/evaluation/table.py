@@ -9,7 +9,7 @@ import numpy as np
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.freshness import Randomness
 from saferl_dual.evaluation.min_return import MinReturn
-from saferl_dual.rl.requirements import Requirement
+from saferl_dual.rl.requirements import Requirement, measured_name
 from saferl_dual.rl.statistics import SCALARS
 from saferl_dual.stats.sequential import SequentialTest
 
@@ -68,12 +68,13 @@ class Episodes:
         # Very short episodes show nothing.
         return float(moves / within) if within > 3 * len(self) and np.isfinite(moves) else None
 
-    def columns(self, names: Mapping[str, Requirement]) -> dict[str, np.ndarray]:
-        """For a file. The names are those of the requirements whose costs it has."""
+    def columns(self, requirements: Mapping[str, Requirement]) -> dict[str, np.ndarray]:
+        """For a file. The requirements are those whose costs it has."""
         numbers = np.arange(len(self))
         seeds = {} if self.first_seed is None else {"seed": self.first_seed + numbers}
         own = {"episode": numbers, **seeds, "return": self.reward, "length": self.length.astype(int)}
-        return own | {f"{name}_cost" if name in own else name: self.cost[:, k] for k, name in enumerate(names)}
+        costs = {measured_name(name, each.cost): self.cost[:, k] for k, (name, each) in enumerate(requirements.items())}
+        return own | {f"{name}_cost" if name in own else name: column for name, column in costs.items()}
 
 
 class Stopping:

@@ -37,7 +37,21 @@ class Baselines(NamedTuple):
     random: Any = None
 
 
-class _IdleOrRandom(Policy):
+class RandomPolicy(Policy):
+    """Draws its actions evenly."""
+
+    def start(self, envs: VecEnv, sample: bool) -> None:
+        self._batch = batch_space(envs.action_space, envs.num_envs)
+        self._batch.seed(np.random.randint(2**31))
+
+    def act(self, observation: Observation, state: None, starts: Tensor) -> tuple[Tensor, None]:
+        return to_tensor(self._batch.sample()), None
+
+    def identity(self) -> str:
+        return ""
+
+
+class _IdleOrRandom(RandomPolicy):
     """Does nothing in the even episodes: the action nearest to 0. In the odd ones it draws its actions evenly."""
 
     episode: Tensor  # [N], which each copy is in; its caller keeps this up
@@ -47,9 +61,8 @@ class _IdleOrRandom(Policy):
         self.beams = like.beams and like.beams._replace(used=(0,))
 
     def start(self, envs: VecEnv, sample: bool) -> None:
+        super().start(envs, sample)
         space: Any = envs.action_space
-        self._batch = batch_space(space, envs.num_envs)
-        self._batch.seed(np.random.randint(2**31))
         zeros = np.zeros(self._batch.shape or (), self._batch.dtype)
         is_box = isinstance(space, spaces.Box)
         self._idle = to_tensor(zeros.clip(space.low, space.high) if is_box else zeros + getattr(space, "start", 0))
@@ -57,9 +70,6 @@ class _IdleOrRandom(Policy):
 
     def act(self, observation: Observation, state: None, starts: Tensor) -> tuple[Tensor, None]:
         return choose_rows(self.episode % 2 == 0, self._idle, to_tensor(self._batch.sample())), None
-
-    def identity(self) -> str:
-        return ""
 
 
 def run_baselines(policy: Policy, settings: EvaluationSettings, table: Episodes, seed: int) -> Baselines:

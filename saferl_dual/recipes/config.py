@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import tomli_w
@@ -12,19 +12,21 @@ from saferl_dual.envs.engines import ENGINES, MujocoEngine
 from saferl_dual.envs.native import MAX_ENVS
 from saferl_dual.envs.navigation.settings import MAX_BEAMS, NAVIGATION, USUAL_ARRIVAL, Beams, Lidar, Robot, World
 from saferl_dual.envs.safety_gym.course import Course
-from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, horizon
+from saferl_dual.envs.safety_gym.suite import SAFETY_IDS
+from saferl_dual.envs.safety_gym.worst_costs import worst_cost
 from saferl_dual.envs.seeds import MAX_EPISODES
 from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import MAX_SEED, InputError
 from saferl_dual.evaluation.episodes import ACTION_MODES
+from saferl_dual.evaluation.min_return import MinReturn
 from saferl_dual.fields import among, within
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import ONLY_FOR, TRANSFORMS
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
 from saferl_dual.rl.ppo.augmented import USUAL_RANGE, check_range
-from saferl_dual.rl.requirement_sets import gathered, with_delta, with_navigation
-from saferl_dual.rl.requirements import CONFIDENCE, KINDS, USUAL_DELTA, Requirement
+from saferl_dual.rl.requirement_sets import completed, with_known_ranges, with_navigation, with_worst_cost
+from saferl_dual.rl.requirements import CONFIDENCE, KINDS, USUAL_DELTA, Chance, MeanCost, Requirement
 
 CONFIG_FORMAT = 1
 _MAX_STEPS = 10**12
@@ -167,19 +169,30 @@ class RequirementConfig:
     tail: float | None = None
     cost_range: tuple[float, ...] | None = None
 
-    def build(self, name: str, task: str) -> Requirement:
+    def build(self, name: str) -> Requirement:
         given = {key: value for key, value in asdict(self).items() if value is not None}
         kind = KINDS[given.pop("kind")]
         allowed = {entry.name for entry in fields(kind)}
-        if "cost_range" in allowed and task in SAFETY_IDS:
-            # A step of these tasks costs 0 or 1.
-            given.setdefault("cost_range", (0.0, float(horizon(task))))
         for key in sorted(given.keys() - allowed):
             raise InputError(f'requirements.{name} has kind = "{self.kind}", which takes no {key}.')
         try:
             return kind(**given)
         except InputError as error:
             raise InputError(f"In the requirement {name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The keys of a `Config` that state requirements, by themselves. They may be changes to stored ones."""
+
+    delta: float | None = None
+    cost_limit: float | None = None
+    worst_cost: float | None = within(None, 1e-12, 1e30)
+    min_return: float | None = None
+    worst_return: float | None = None
+    fail_on: str | None = among(None, (TERMINATED,))
+    arrival: float | None = within(None, 1e-5, 1 - 1e-5)
+    requirements: dict[str, RequirementConfig] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -194,7 +207,9 @@ class Config:
     steps: int = within(1_000_000, 1, _MAX_STEPS)
     effort: float | None = within(None, 0.01, 1000)
     stop_early: bool = False
+    worst_cost: float | None = within(None, 1e-12, 1e30)
     min_return: float | None = None
+    worst_return: float | None = None
     target: float | None = None
     fail_on: str | None = among(None, (TERMINATED,))
     penalty: float | None = within(None, 0, 10**9)
@@ -225,6 +240,8 @@ class Config:
             raise InputError("Arrival is always required. Set its share at the top of the config, as arrival = 0.95.")
         if self.min_return is not None and "return" in self.requirements:
             raise InputError('min_return is the requirement named "return". Give yours another name.')
+        if self.worst_return is not None and self.min_return is None:
+            raise InputError("worst_return goes with min_return, the mean return that you require.")
         if self.augmented and self.penalty is not None:
             raise InputError("An augmented run trains for every penalty at once. Give only one of the two.")
         if self.finishing_steps and (self.augmented or self.task not in SAFETY_IDS):
@@ -264,30 +281,40 @@ class Config:
 
     @cached_property
     def all_requirements(self) -> dict[str, Requirement]:
-        """Every requirement, with its target."""
-        named = {name: each.build(name, self.task) for name, each in self.requirements.items()}
-        target = None if self.delta is None else self.target
-        if self.cost_limit is not None:
-            if "cost" in named:
-                raise InputError('cost_limit is short for the requirement named "cost". Give only one of the two.')
-            limit = RequirementConfig(self.cost_limit, "mean", target=self.target if self.delta is None else None)
-            named = {"cost": limit.build("cost", self.task)} | named
-        if self.fail_on and self.delta is None and named:
-            raise InputError(f'fail_on goes with delta. In a named requirement, set cost = "{self.fail_on}".')
-        delta = self.delta
+        """Every requirement, with its target: the stated ones, and the task's own."""
+        requirements = self._as_stated or {"collision": Chance(USUAL_DELTA, cost=self.fail_on or "cost")}
         if self.task == NAVIGATION:
-            delta = delta if self.has_bound else USUAL_DELTA
-            keepout = (delta or USUAL_DELTA) if self.world and self.world.keepout else None
-            named = with_navigation(named, self.arrival or USUAL_ARRIVAL, keepout)
-        return gathered(delta, target, named or None, self.certificate.confidence, self.fail_on or "cost")
+            keepout = (self.delta or USUAL_DELTA) if self.world and self.world.keepout else None
+            requirements = with_navigation(requirements, self.arrival or USUAL_ARRIVAL, keepout)
+        if self.task in SAFETY_IDS:
+            requirements = with_known_ranges(requirements, partial(worst_cost, self.task, self.course))
+        return completed(requirements, self.certificate.confidence)
 
-    def requirements_at(self, delta: float | None) -> dict[str, Requirement]:
-        """With another δ, which a keep-out zone shares unless it has a bound of its own."""
-        if delta is None or delta == self.delta:
-            return self.all_requirements
-        if not self.has_bound or (self.task == NAVIGATION and self.delta):
-            return replace(self, delta=delta, target=None).all_requirements
-        return with_delta(self.all_requirements, delta)
+    @property
+    def stated_requirements(self) -> dict[str, Requirement]:
+        """Those that the user gave, each with its target."""
+        return {
+            name: replace(each, target=self.all_requirements[name].target) for name, each in self._as_stated.items()
+        }
+
+    @property
+    def _as_stated(self) -> dict[str, Requirement]:
+        short: dict[str, Requirement] = {}
+        if self.delta is not None:
+            short["collision"] = Chance(self.delta, cost=self.fail_on or "cost", target=self.target)
+        if self.cost_limit is not None:
+            short["cost"] = MeanCost(self.cost_limit, target=self.target if self.delta is None else None)
+        for name, key in (("collision", "delta"), ("cost", "cost_limit")):
+            if name in short and name in self.requirements:
+                raise InputError(f'{key} is short for the requirement named "{name}". Give only one of the two.')
+        stated = short | {name: each.build(name) for name, each in self.requirements.items()}
+        if self.fail_on and self.delta is None and stated:
+            raise InputError(f'fail_on goes with delta. In a named requirement, set cost = "{self.fail_on}".')
+        return stated if self.worst_cost is None else with_worst_cost(stated, self.worst_cost)
+
+    @property
+    def return_requirement(self) -> MinReturn | None:
+        return None if self.min_return is None else MinReturn(self.min_return, self.worst_return)
 
     @property
     def beams(self) -> Beams | None:

@@ -1,9 +1,12 @@
 """From a task or a TOML file to a complete config. Flags override the file, which overrides the recipe."""
 
 import math
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import fields, replace
+from fractions import Fraction
 from glob import escape
 from itertools import pairwise
 from os import PathLike
@@ -18,9 +21,10 @@ from saferl_dual.envs.navigation.settings import NAVIGATION, USUAL_ARRIVAL, Lida
 from saferl_dual.envs.navigation.site import Site
 from saferl_dual.envs.safety_gym.course import Scenario, lay_out
 from saferl_dual.envs.safety_gym.parts import observation_slices
+from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.errors import InputError, check_choice, check_format
 from saferl_dual.hardware import has_bfloat16
-from saferl_dual.recipes.config import CONFIG_FORMAT, MAX_ROLLOUT, Config
+from saferl_dual.recipes.config import CONFIG_FORMAT, MAX_ROLLOUT, Bounds, Config
 from saferl_dual.recipes.schema import build, read_toml
 from saferl_dual.recipes.tuned import general_recipe, merged, resized, shortened_finish, suite_recipe
 from saferl_dual.rl.requirement_sets import can_stop_early, rarest
@@ -30,6 +34,9 @@ from saferl_dual.stats.verdicts import each_confidence
 
 _ANY_DEPTH = 10
 _MAP_SUFFIXES = (".yaml", ".yml")
+# The keys of a config that are part of a specification, beside the task and some of [certificate].
+CONDITION_KEYS = ("course", "robot", "lidar", "world")
+REQUIREMENT_KEYS = tuple(entry.name for entry in fields(Bounds))
 
 
 def load_config(task_or_path: str, **flags: Any) -> Config:
@@ -63,9 +70,13 @@ def on_map(settings: Mapping[str, Any], maps: Sequence[str] | None) -> dict[str,
     return with_flags({"task": NAVIGATION, **settings}, **{"world.maps": list(maps)}) if maps else dict(settings)
 
 
-def describes_navigation(source: Any) -> bool:
-    is_file = isinstance(source, str | PathLike) and Path(source).suffix.lower() in (".toml", *_MAP_SUFFIXES)
-    return is_file or (isinstance(source, str) and source == NAVIGATION)
+def names_file(source: Any) -> bool:
+    """Whether it is the path of a config or of a map."""
+    return isinstance(source, str | PathLike) and Path(source).suffix.lower() in (".toml", *_MAP_SUFFIXES)
+
+
+def requirement_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in REQUIREMENT_KEYS if key in settings}
 
 
 def without_bound(given: Mapping[str, Any]) -> Config:
@@ -73,27 +84,33 @@ def without_bound(given: Mapping[str, Any]) -> Config:
     return build(Config, {**given, "penalty": 0.0, "augmented": False})
 
 
-def navigation_config(source: str | PathLike[str], **settings: Any) -> Config:
-    """From a config, a map or the task's name. It needs no bound."""
-    given = with_paths_from(Path(), with_flags(read_settings(source), **settings))
-    if (config := without_bound(given)).task != NAVIGATION:
-        raise InputError(f'{source} stands for an environment only if it has task = "{NAVIGATION}".')
-    return config
-
-
 def site_of(config: Config) -> Site:
     return Site.read(config.robot or Robot(), config.lidar or Lidar(), config.world or World())
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
-    """KEY=VALUE, with a value as in TOML. A bare word needs no quotes."""
+    """KEY=VALUE."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
         raise InputError(f"Write KEY=VALUE, such as ppo.gamma=0.995, not {text!r}.")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
+    return key, parse_value(value)
+
+
+def parse_value(text: str) -> Any:
+    """As in TOML, or as people type it: a bare word, True, or a number such as .5, 05, 5%, 1/3 or −2."""
+    text = text.strip()
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {text}")["value"]
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.fullmatch(r"\[[^][]*\]", text):
+        return [parse_value(each) for each in text[1:-1].split(",") if each.strip()]
+    number = text.replace("−", "-")
+    with suppress(ValueError):
+        return int(number)
+    with suppress(ValueError, ZeroDivisionError, OverflowError):
+        return float(Fraction(number[:-1]) / 100 if number.endswith("%") else Fraction(number))
+    return text
 
 
 def with_flags(settings: Mapping[str, Any], **flags: Any) -> dict[str, Any]:
@@ -127,8 +144,11 @@ def engine_of(config: Config, source: Any = None) -> Engine:
 
 def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None, source: Any = None) -> Config:
     """`inherited` tables, those of a run that this one starts from, take the place of the recipe's."""
-    plain = build(Config, given := with_paths_from(Path(), given))
-    engine = engine_of(plain, source)
+    given = with_paths_from(Path(), given)
+    engine = engine_of(without_bound(given), source)
+    if engine.wrapped_task:
+        given = _with_wrapped_requirements(given, engine.wrapped_task)
+    plain = build(Config, given)
     device = engine.choose_device(plain.device)
     if engine.is_built_in:
         lone = {"delta": plain.delta, "cost_limit": plain.cost_limit} if len(plain.all_requirements) == 1 else {}
@@ -151,15 +171,27 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
     return config
 
 
+def _with_wrapped_requirements(given: Mapping[str, Any], wrapped: WrappedTask) -> dict[str, Any]:
+    """A robot on a map keeps its requirements inside a user's wrappers, where they become named ones."""
+    keys = requirement_settings(with_flags(requirement_settings(wrapped.settings), **given))
+    inner = without_bound({**wrapped.settings, **keys, "target": None})
+    own = {
+        name: {"bound": each.bound, "cost": each.cost}
+        for name, each in inner.all_requirements.items()
+        if name not in inner.stated_requirements and name != "collision"
+    }
+    keys.pop("arrival", None)
+    others = {key: value for key, value in given.items() if key not in REQUIREMENT_KEYS}
+    return others | keys | ({"requirements": keys.get("requirements", {}) | own} if inner.has_bound else {})
+
+
 def _with_every_choice_made(config: Config, engine: Engine, device: torch.device) -> Config:
     if config.ppo.precision == "auto":
         config = replace(config, ppo=replace(config.ppo, precision="bfloat16" if has_bfloat16(device) else "float32"))
     requirements, judge = config.all_requirements, engine.on(config.certificate.engine or engine.judge)
     given, rarity, may_stop = config.certificate, rarest(requirements), can_stop_early(requirements)
-    if not may_stop and (given.sequential or given.sequential_validation):
-        raise InputError(
-            "A sequential test is for chances, and for means with a cost_range. Leave it out, or state the range."
-        )
+    if (given.sequential or given.sequential_validation) and not all(each.limits for each in requirements.values()):
+        raise InputError("A sequential test is for chances and means, and not for a CVaR. Leave it out.")
 
     def stops(wish: bool | None, count: int | None, on: Engine) -> bool:
         """By default wherever episodes are slow, and no count is given."""

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
+from numbers import Real
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -73,6 +74,8 @@ def _strict(hint: Any, limits: Mapping[str, Any]) -> Any:
         return Annotated[model, AfterValidator(lambda got: hint(**{k: v for k, v in got if k in got.model_fields_set}))]
     if origin is UnionType:
         return _strict(inner[0], limits) | None
+    if origin is tuple and limits.get("is_interval"):
+        return Annotated[origin[_strict(inner[0], limits), ...], BeforeValidator(_both_ends)]
     if origin is tuple:
         return origin[_strict(inner[0], limits), ...]
     if origin is dict:
@@ -86,6 +89,10 @@ def _strict(hint: Any, limits: Mapping[str, Any]) -> Any:
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _both_ends(value: Any) -> Any:
+    return (value, value) if isinstance(value, Real) else value
 
 
 def _whole(value: Any) -> Any:

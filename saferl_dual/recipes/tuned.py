@@ -25,7 +25,7 @@ _USUAL_STEPS, _USUAL_ROLLOUTS = 1_000_000, 500
 
 def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
     """For a user's environment: what it decides itself, and for a batched one as many updates at any width."""
-    is_batched, copies, action_repeat = engine.survey
+    is_batched, copies, action_repeat, _ = engine.survey
     copies = given.get("ppo", {}).get("n_envs") or copies or engine.usual_copies
     settings: dict[str, Any] = {"policy": {"action_repeat": action_repeat}, "ppo": {"n_envs": copies}}
     settings["stop_early"] = "steps" not in given

@@ -10,9 +10,9 @@ from torch import Tensor
 from saferl_dual.dual import Fixed
 from saferl_dual.errors import TrainingWarning as TrainingWarning
 from saferl_dual.rl.controller import LagrangeController
-from saferl_dual.rl.requirements import Chance, Requirement
+from saferl_dual.rl.requirements import Chance, Requirement, measured_name
 from saferl_dual.stats.binomial import trials_to_decide
-from saferl_dual.stats.verdicts import TestResult
+from saferl_dual.stats.verdicts import AtLeast, TestResult
 
 # Topics that a certificate can overrule.
 STILL, UNREACHABLE, AT_CAP = "still", "unreachable ", "cap "
@@ -28,6 +28,7 @@ _IDLE = 0.02
 
 
 def _quantity(name: str, requirement: Requirement) -> str:
+    name = measured_name(name, requirement.cost).replace("_", " ")
     return {"chance": f"chance of {name}", "mean": f"mean {name}", "cvar": f"CVaR of {name}"}[requirement.kind]
 
 
@@ -148,6 +149,8 @@ def too_few_episodes(
     name: str, requirement: Requirement | None, found: TestResult, episodes: int, confidence: float
 ) -> str:
     """For an undecided finding. The number is that which would decide if the estimate stayed as it is."""
+    if isinstance(found, AtLeast) and found.estimate < found.bound:
+        return f"The mean return, {found.estimate:.4g}, is under the minimum. More episodes would not make it `met`."
     gap = abs(found.bound - found.estimate)
     if isinstance(requirement, Chance):
         needed = trials_to_decide(found.estimate, found.bound, confidence)

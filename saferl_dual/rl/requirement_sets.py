@@ -1,25 +1,23 @@
 """Several requirements by name."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from saferl_dual.dual import Dual
 from saferl_dual.envs.signals import signal_name
 from saferl_dual.errors import InputError
-from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Chance, Requirement
+from saferl_dual.rl.requirements import CONFIDENCE, NO_ARRIVAL, USUAL_DELTA, Chance, MeanCost, Requirement
 from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_REQUIREMENTS = 16
-NO_ARRIVAL = "no_arrival"
 
 
 def rarest(requirements: Mapping[str, Requirement]) -> float:
     return min(each.rarity for each in requirements.values())
 
 
-def completed(requirements: Mapping[str, Requirement], confidence: float = CONFIDENCE) -> dict[str, Requirement]:
-    """Checked, and each with its target."""
+def check_requirements(requirements: Mapping[str, Requirement]) -> None:
     if not isinstance(requirements, Mapping) or not 1 <= len(requirements) <= _MAX_REQUIREMENTS:
         example = '{"crash": Chance(0.01, cost="crashed")}'
         raise InputError(f"requirements must be a dict of 1 to {_MAX_REQUIREMENTS} entries, such as {example}.")
@@ -38,6 +36,11 @@ def completed(requirements: Mapping[str, Requirement], confidence: float = CONFI
                 f'Give each its own signal, as in cost = "{name}".'
             )
         earlier.append(name)
+
+
+def completed(requirements: Mapping[str, Requirement], confidence: float = CONFIDENCE) -> dict[str, Requirement]:
+    """Checked, and each with its target."""
+    check_requirements(requirements)
     own = each_confidence(confidence, len(requirements))
     return {
         name: replace(each, target=each.default_target(own)) if each.target is None else each
@@ -46,23 +49,17 @@ def completed(requirements: Mapping[str, Requirement], confidence: float = CONFI
 
 
 def gathered(
-    delta: float | None,
-    target: float | None,
-    named: Mapping[str, Requirement] | None,
-    confidence: float = CONFIDENCE,
-    cost: str = "cost",
+    delta: float | None, target: float | None, named: Mapping[str, Requirement] | None
 ) -> dict[str, Requirement]:
-    """δ as the requirement "collision" on this `cost`, and then the named ones."""
+    """δ as the requirement "collision", and then the named ones."""
     if delta is None and named is not None:
         if target is not None:
             raise InputError("target goes with delta. Give each named requirement a target of its own.")
-        return completed(named, confidence)
+        return completed(named)
     others = dict(named or {})
     if "collision" in others:
         raise InputError('delta is short for the requirement named "collision". Give only one of the two.')
-    return completed(
-        {"collision": Chance(USUAL_DELTA if delta is None else delta, cost=cost, target=target)} | others, confidence
-    )
+    return completed({"collision": Chance(USUAL_DELTA if delta is None else delta, target=target)} | others)
 
 
 def with_navigation(named: Mapping[str, Requirement], arrival: float, keepout: float | None) -> dict[str, Requirement]:
@@ -82,9 +79,49 @@ def delta_name(requirements: Mapping[str, Requirement]) -> str:
 def with_delta(requirements: Mapping[str, Requirement], delta: float) -> dict[str, Requirement]:
     """δ replaces the bound of "collision", or of a lone chance. Otherwise it is one more requirement."""
     name = delta_name(requirements)
-    if isinstance(old := requirements.get(name), Chance):
-        return {**requirements, name: replace(old, bound=delta, target=None)}
+    old = requirements.get(name)
+    if isinstance(old, Chance):
+        return {**requirements, name: _at_bound(old, delta)}
+    if "collision" in requirements:
+        raise InputError('δ bounds the chance named "collision", and that name is taken by a mean or a CVaR.')
     return {"collision": Chance(delta), **requirements}
+
+
+def with_cost_limit(requirements: Mapping[str, Requirement], limit: float) -> dict[str, Requirement]:
+    """The limit replaces the bound of the mean named "cost". Otherwise it is one more requirement."""
+    old = requirements.get("cost")
+    if old is None:
+        return {**requirements, "cost": MeanCost(limit)}
+    if old.kind != MeanCost.kind:
+        raise InputError('A cost limit bounds the mean named "cost", and that name is taken by another kind.')
+    return {**requirements, "cost": _at_bound(old, limit)}
+
+
+def _at_bound(requirement: Requirement, bound: float) -> Requirement:
+    """Its target was chosen for its own bound."""
+    return requirement if bound == requirement.bound else replace(requirement, bound=bound, target=None)
+
+
+def with_worst_cost(requirements: Mapping[str, Requirement], worst: float) -> dict[str, Requirement]:
+    """It gives a range to each mean and CVaR that has none. If they all have one, it replaces those."""
+    means = {name: each for name, each in requirements.items() if isinstance(each, MeanCost)}
+    if not means:
+        raise InputError("worst_cost is for a bound on a mean or a CVaR, such as --cost-limit. Leave it out.")
+    chosen = {name: each for name, each in means.items() if each.needs_range} or means
+    return {**requirements, **{name: replace(each, cost_range=(0.0, worst)) for name, each in chosen.items()}}
+
+
+def with_known_ranges(
+    requirements: Mapping[str, Requirement], worst_cost: Callable[[str], float | None]
+) -> dict[str, Requirement]:
+    """`worst_cost` gives the most that an episode of the task can cost on a signal, if that is known."""
+    known = dict(requirements)
+    for name, each in requirements.items():
+        if isinstance(each, MeanCost) and each.needs_range and isinstance(each.cost, str):
+            worst = worst_cost(each.cost)
+            if worst:
+                known[name] = replace(each, cost_range=(0.0, worst))
+    return known
 
 
 def can_stop_early(requirements: Mapping[str, Requirement]) -> bool:

@@ -20,6 +20,8 @@ from saferl_dual.stats.verdicts import TestResult
 SMALLEST_DELTA = 1e-5
 USUAL_DELTA = 0.05
 CONFIDENCE = 0.95
+# The cost of a drive that does not end at its goal.
+NO_ARRIVAL = "no_arrival"
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
 _AIM_AT_SHARE = 0.8
@@ -44,6 +46,11 @@ class CostSteps(NamedTuple):
     before: Tensor  # the episode's total before the step
     was_hit: Tensor  # whether its previous decision had a cost
     clearance: Tensor
+
+
+def measured_name(name: str, cost: Signal | None) -> str:
+    """What a requirement's value is a chance or a mean of. The requirement "arrival" bounds that of not arriving."""
+    return NO_ARRIVAL if cost == NO_ARRIVAL else name
 
 
 @dataclass(frozen=True)
@@ -140,7 +147,7 @@ class Requirement(ABC):
         return replace(self, bound=0.5, target=None) == replace(other, bound=0.5, target=None)
 
     def log_name(self, name: str) -> str:
-        return f"{name}_{'probability' if self.kind == 'chance' else self.kind}"
+        return f"{measured_name(name, self.cost)}_{'probability' if self.kind == 'chance' else self.kind}"
 
     def to_dict(self) -> dict[str, Any]:
         values = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "target"}

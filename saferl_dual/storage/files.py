@@ -4,11 +4,13 @@ import errno
 import json
 import os
 import platform
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -48,13 +50,64 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def check_new(path: Path, own_start: bytes = b"") -> None:
-    """A signed file that begins with `own_start` is an earlier one of the same kind, and may be replaced."""
-    if own_start and path.is_file():
-        with path.open("rb") as file:
-            if (head := file.read(4096)).startswith(own_start) and SIGNATURE.encode() in head:
-                return
-    if path.exists():
+    """Before the work: the file can be written, and replaces nothing but an earlier one of its own kind.
+
+    Such a file is signed, and begins with `own_start`.
+    """
+    if path.exists() and not _is_own(path, own_start):
         raise InputError(f"{path} exists already. Choose another name, or remove it yourself.")
+    folder = next(each for each in path.absolute().parents if each.exists())
+    try:
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+
+
+def _is_own(path: Path, own_start: bytes) -> bool:
+    if not (own_start and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        head = file.read(4096)
+    return head.startswith(own_start) and SIGNATURE.encode() in head
+
+
+def _cannot_write(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write {path}: {error.strerror}. Choose another place for it.")
+
+
+def write_new(path: Path, content: bytes, own_start: bytes = b"") -> Path:
+    """After the work, for a file that `check_new` has passed. Returns where it is.
+
+    If another file has taken the name since, that one stays, and this one is written beside it with a number.
+    """
+    place = path
+    if not _is_own(path, own_start):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            place = _claim_name(path)
+        except OSError as error:
+            raise _cannot_write(path, error) from error
+    try:
+        write_output(place, content)
+    except BaseException:
+        if place.stat().st_size == 0:
+            place.unlink()
+        raise
+    if place != path:
+        warnings.warn(f"{path} appeared in the meantime, and is kept. This one is {place}.", stacklevel=1)
+    return place
+
+
+def _claim_name(path: Path) -> Path:
+    """Creates an empty file, which no other writer can do under the same name."""
+    place = path
+    number = 1
+    while True:
+        with suppress(FileExistsError):
+            place.touch(exist_ok=False)
+            return place
+        number += 1
+        place = path.with_stem(f"{path.stem}-{number}")
 
 
 def check_unused(folder: Path, first_file: str = "") -> None:
@@ -75,7 +128,7 @@ def write_output(path: Path, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place for it.") from error
+        raise _cannot_write(path, error) from error
 
 
 @contextmanager

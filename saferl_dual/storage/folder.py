@@ -11,7 +11,7 @@ from saferl_dual.errors import InputError, check_format
 from saferl_dual.storage.files import check_unused, reading, sole_writer, to_json, versions, write_atomically
 
 RUN_FORMAT = 1
-CERTIFICATE_FORMAT = 1
+CERTIFICATE_FORMAT = 2
 MANIFEST = "run.json"
 CONFIG = "config.toml"
 METRICS = "metrics.csv"

@@ -12,7 +12,6 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from saferl_dual.envs.engines import Engine
-from saferl_dual.envs.factories import names_module
 from saferl_dual.envs.navigation.maps import packed
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent
@@ -66,14 +65,6 @@ def read_certificate(run: RunFolder) -> dict[str, Any] | None:
         return None
     with run.reading(CERTIFICATE) as path:
         return json.loads(path.read_bytes())
-
-
-def require_named(config: Config, env: str | None) -> None:
-    if env is None and names_module(config.task):
-        raise InputError(
-            f"This run was trained on {config.task!r}, and a run folder never causes an import. If you trust that "
-            "module, name it again with --env."
-        )
 
 
 def check_is_own(config: Config, env: str | None) -> None:

@@ -68,6 +68,7 @@ def learning_chart(steps: np.ndarray, during: np.ndarray, validated: np.ndarray,
 
 
 def requirement_chart(
+    measured: str,
     name: str,
     steps: np.ndarray,
     risk: np.ndarray,
@@ -89,7 +90,7 @@ def requirement_chart(
             left.set_yticks(
                 ticks := [each for each in ticks if each <= np.nanmax(risk)], [f"{each:g}" for each in ticks]
             )
-        left.set(title=f"{name} against its bound", ylim=(0, None))
+        left.set(title=measured, ylim=(0, None))
         if multiplier is not None:
             _curve(right[0], steps, multiplier, "λ")
             right[0].set(title=f"λ of {name}", ylim=(0, None))
@@ -140,6 +141,8 @@ def _verdict_marks(axes: Any, values: Sequence[Any], results: Sequence[TestResul
     for verdict, (colour, marker) in _VERDICT_MARKS.items():
         if chosen := [(value, each) for value, each in zip(values, results, strict=True) if each.verdict == verdict]:
             estimate, lower, upper = np.array([(each.estimate, each.lower, each.upper) for _, each in chosen]).T
-            places, reach = [value for value, _ in chosen], np.abs([estimate - lower, upper - estimate])
+            places = [value for value, _ in chosen]
+            # Where there is no bound on one side, the bar ends at the estimate.
+            reach = np.nan_to_num(np.abs([estimate - lower, upper - estimate]), posinf=0)
             axes.errorbar(places, estimate, reach, fmt=marker, color=colour, label=verdict.replace("_", " "))
     axes.legend()

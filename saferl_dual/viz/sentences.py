@@ -1,16 +1,24 @@
 """A certificate in words, for the terminal and for a page."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from saferl_dual.evaluation.certificate import MIN_RETURN, Certificate
-from saferl_dual.rl.requirement_sets import NO_ARRIVAL
+from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.min_return import MIN_RETURN
+from saferl_dual.rl.requirements import measured_name
 from saferl_dual.stats.verdicts import TestResult
+from saferl_dual.viz.conditions import describe_changes, describe_conditions
+
+
+def label_of(name: str, requirement: Mapping[str, Any]) -> str:
+    """For a heading over a requirement's value."""
+    label = measured_name(name, requirement.get("cost"))
+    return name if label == name else label.replace("_", " ")
 
 
 def quantity(name: str, requirement: Mapping[str, Any]) -> str:
-    if requirement.get("cost") == NO_ARRIVAL:
-        name = "no arrival"
+    name = label_of(name, requirement)
     if requirement["kind"] == "chance":
         return (
             f"P({name} over {requirement['budget']:g} in an episode)"
@@ -28,13 +36,20 @@ def bound_in_words(kind: str, bound: float) -> str:
 
 def claim_of(what: str, kind: str, found: TestResult, confidence: float, jointly: bool = False) -> str:
     bound = bound_in_words(kind, found.bound)
-    under, over = f"at most {found.upper:.3g}", f"at least {found.lower:.3g}"
-    where = {
-        "met": f"{over}, which reaches {bound}" if kind == MIN_RETURN else f"{under}, within {bound}",
-        "not_met": f"{under}, below {bound}" if kind == MIN_RETURN else f"{over}, above {bound}",
-        "undecided": f"from {found.lower:.3g} to {found.upper:.3g}, either side of {bound}",
-    }[found.verdict]
-    return f"{what} is {where}, at {100 * confidence:g}% confidence{' jointly' * jointly}"
+    at_most = f"at most {found.upper:.3g}"
+    at_least = f"at least {found.lower:.3g}"
+    if math.isinf(found.lower) and math.isinf(found.upper):
+        return f"{what} has no confidence bound to set against {bound}"
+    if found.verdict == "met":
+        where = f"{at_least}, which reaches {bound}" if kind == MIN_RETURN else f"{at_most}, within {bound}"
+    elif found.verdict == "not_met":
+        where = f"{at_most}, below {bound}" if kind == MIN_RETURN else f"{at_least}, above {bound}"
+    elif math.isinf(found.upper):
+        where = f"{at_least}, and may be on either side of {bound}"
+    else:
+        where = f"from {found.lower:.3g} to {found.upper:.3g}, either side of {bound}"
+    together = " jointly" if jointly else ""
+    return f"{what} is {where}, at {100 * confidence:g}% confidence{together}"
 
 
 def claim(name: str, certificate: Certificate) -> str:
@@ -56,7 +71,15 @@ def _describe_result(name: str, certificate: Certificate) -> Iterator[str]:
     if requirement["kind"] == "chance":
         yield f"Seen in {round(found.estimate * count):,} of {count:,} episodes ({found.estimate:.3g})."
     else:
-        yield f"Estimated at {found.estimate:.3g} from {count:,} episodes."
+        yield f"Estimated at {found.estimate:.3g} from {count:,} episodes.{_assumed_range(requirement)}"
+
+
+def _assumed_range(requirement: Mapping[str, Any]) -> str:
+    if requirement.get("cost_range"):
+        return " It assumes that an episode costs from {:g} to {:g}.".format(*requirement["cost_range"])
+    if requirement.get("worst_return") is not None:
+        return f" It assumes that no episode returns less than {requirement['worst_return']:g}."
+    return ""
 
 
 def _describe_measures(measures: Mapping[str, float]) -> Iterator[str]:
@@ -81,6 +104,8 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
         *_describe_measures(certificate.measures),
         f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
         f"seed {certificate.seed}.",
+        *(f"  {line}" for line in describe_conditions(certificate.course)),
+        *(f"  {line}" for line in describe_changes(certificate.changes)),
     ]
     if certificate.policy:
         test = "sequential" if certificate.sequential else "fixed-count"

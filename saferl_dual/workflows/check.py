@@ -17,6 +17,7 @@ from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.envs.spaces import check_learnable, map_observation, to_tensor
 from saferl_dual.errors import InputError, WorkerError
 from saferl_dual.hardware import CPU
+from saferl_dual.rl.requirements import Chance, MeanCost, Requirement
 
 _EPISODES = 20
 _COMPARED_STEPS = 50
@@ -127,44 +128,63 @@ def _seeds(probe: _Probe) -> Iterator[CheckResult]:
         yield CheckResult("seed", "note", f"{message} {remedy}")
 
 
-def _first_steps(probe: _Probe) -> Iterator[CheckResult]:
+def _least_first_costs(probe: _Probe) -> np.ndarray:
+    """[episodes, signals]: the least that the first step costs, over many actions."""
     space = probe.actions
     space.seed(0)
     actions = [space.sample() for _ in range(_FIRST_ACTIONS)]
     if isinstance(space, spaces.Box):
         actions = [np.clip(0, space.low, space.high), space.low, space.high, *actions]
-    doomed = []
+    rows = []
     for seed in _while_quick(_FIRST_STEPS):
-        always = np.ones(len(probe.env.signals), bool)
+        least = np.full(len(probe.env.signals), np.inf)
         for action in actions:
-            if not (always := always & (probe.run(seed, 1, first_action=action).cost > 0)).any():
+            least = np.minimum(least, probe.run(seed, 1, first_action=action).cost)
+            if not least.any():
                 break
-        doomed.append(always)
-    for signal, count in zip(probe.env.signals, np.sum(doomed, 0), strict=True):
+        rows.append(least)
+    return np.array(rows)
+
+
+def _first_steps(probe: _Probe, costs: Sequence[Requirement | Signal]) -> Iterator[CheckResult]:
+    """A cost that no action avoids dooms a chance. To a mean, such as of fuel, it is no harm."""
+    for cost, least in zip(costs, _least_first_costs(probe).T, strict=True):
+        if isinstance(cost, MeanCost):
+            continue
+        budget = cost.budget if isinstance(cost, Chance) else 0
+        count = int((least > budget).sum())
+        # With no requirement to say so, only a cost of 0 or 1 is taken for a collision.
+        is_chance = isinstance(cost, Chance) or np.isin(least, (0, 1)).all()
         if count:
             yield CheckResult(
                 "first step",
-                "problem",
-                f'In {count} of {len(doomed)} episodes the first step has "{signal_name(signal)}" above 0 whatever '
-                f"the action. No policy can bring its chance under about {count / len(doomed):.2g}. Begin episodes "
-                "in a safe state, or bound the mean or a budget.",
+                "problem" if is_chance else "note",
+                f'In {count} of {len(least)} episodes the first step has "{signal_name(_signal_of(cost))}" above '
+                f"{budget:g} whatever the action. No policy can bring its chance under about {count / len(least):.2g}. "
+                "Begin episodes in a safe state, or bound the mean (--cost-limit) or a budget.",
             )
 
 
-def check(env: EnvSource, costs: Sequence[Signal] = ("cost",)) -> list[CheckResult]:
+def _signal_of(cost: Requirement | Signal) -> Signal:
+    return cost.cost if isinstance(cost, Requirement) else cost
+
+
+def check(env: EnvSource, costs: Sequence[Requirement | Signal] = ("cost",)) -> list[CheckResult]:
     """Run an environment with random actions, and return what would corrupt training or a certificate.
 
     Each result has a `check`, a `level` and a `message`. The environment is fit if every level is "note".
 
     :param env: whatever `LagrangianPPO` accepts.
-    :param costs: the `cost` of each requirement.
+    :param costs: the requirements, or only the `cost` of each.
     """
+    if isinstance(costs, str):
+        costs = [costs]
     results: list[CheckResult] = []
     with resolve(env, processes=True).open(1, seed=0) as envs:
         try:
             check_learnable(envs.observation_space, envs.action_space)
-            probe = _Probe(CheckedEnv(envs, [costs] if isinstance(costs, str) else costs, CPU), _SECONDS)
-            for found in (_episodes(probe, _EPISODES), _seeds(probe), _first_steps(probe)):
+            probe = _Probe(CheckedEnv(envs, [_signal_of(each) for each in costs], CPU), _SECONDS)
+            for found in (_episodes(probe, _EPISODES), _seeds(probe), _first_steps(probe, costs)):
                 results += found
         except (InputError, WorkerError) as error:
             results.append(CheckResult("steps", "fatal", str(error)))

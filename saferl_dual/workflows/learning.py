@@ -1,5 +1,6 @@
 """From a config to a run's weights: the training, and any finish on MuJoCo."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -8,7 +9,7 @@ from stable_baselines3.common.logger import Logger
 
 from saferl_dual.envs.engines import Engine
 from saferl_dual.envs.seeds import Purpose, first_seed
-from saferl_dual.errors import InputError
+from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.selection import KeepBestFeasible
 from saferl_dual.recipes.config import Config
@@ -62,7 +63,9 @@ def _model_on(
     engine = engine.with_euler() if config.euler else engine
     with engine.in_training.open(config.ppo.n_envs, seed, repeat, config.policy.has_clock) as envs:
         seconds = None if metrics.steps_before else forecast_seconds(config, engine, envs, done * repeat)
-        model = build_model(config, envs)
+        # `train` has warned of a missing range already.
+        with warnings.catch_warnings(action="ignore", category=RangeWarning):
+            model = build_model(config, envs)
         if (model.action_repeat, model.n_envs) != (repeat, config.ppo.n_envs):
             raise InputError(
                 f"{config.task} decides for itself: it has {model.n_envs} copies, and holds each action for "

@@ -9,7 +9,7 @@ import numpy as np
 
 from saferl_dual.errors import InputError, check_format
 from saferl_dual.storage.archive import pack_tree, read_tree
-from saferl_dual.storage.files import check_new, reading, write_output
+from saferl_dual.storage.files import check_new, reading, write_new, write_output
 from saferl_dual.storage.tables.features import Feature, Note, encode
 from saferl_dual.storage.tables.reading import read_table, to_csv
 from saferl_dual.supervised.fairness.problem import scores_of
@@ -52,5 +52,5 @@ def predict(
         raise InputError(f"{file} has a column {PREDICTION!r} already. Rename or remove it.")
     positive = (scores_of(encode(table, scorer.features, on_note), scorer.layers) > scorer.threshold).tolist()
     rows = ((*row, scorer.classes[each]) for row, each in zip(table.rows(), positive, strict=True))
-    write_output(target, to_csv(chain([[*table.names, PREDICTION]], rows), table))
+    write_new(target, to_csv(chain([[*table.names, PREDICTION]], rows), table))
     return len(table)

@@ -12,7 +12,7 @@ from torch import Tensor
 from saferl_dual.envs.scenes import Moment
 from saferl_dual.errors import InputError, check_count
 from saferl_dual.evaluation.inspection import Episode, distinct_signals, finished_episodes
-from saferl_dual.storage.files import SIGNATURE, check_new, write_output
+from saferl_dual.storage.files import SIGNATURE, check_new, write_new
 from saferl_dual.viz.arena import frames, to_gif
 from saferl_dual.workflows.evaluate import RunEvaluation
 
@@ -26,7 +26,7 @@ def _first(evaluation: RunEvaluation, count: int, chooses: Callable[[Tensor, Ten
 
 def failures(evaluation: RunEvaluation, count: int) -> list[Episode]:
     """The first to end that cost more than a chance's budget, or than a limit on the mean or the CVaR."""
-    allowed = [each.allowance for each in evaluation.agent.requirements.values()]
+    allowed = [each.allowance for each in evaluation.plan.specification.requirements.values()]
     return _first(evaluation, count, lambda _, costs: (costs > costs.new_tensor(allowed)).any(1))
 
 
@@ -62,5 +62,5 @@ def replay(evaluation: RunEvaluation, target: Path, numbers: Sequence[int], most
     shown = numbered(evaluation, numbers) if most_failures is None else failures(evaluation, most_failures)
     if shown:
         each = (frames(f"episode {one.number}", moments_of(evaluation, one), len(one.actions)) for one in shown)
-        write_output(target, to_gif(chain.from_iterable(each), SIGNATURE))
+        write_new(target, to_gif(chain.from_iterable(each), SIGNATURE), b"GIF")
     return shown

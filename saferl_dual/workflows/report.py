@@ -17,7 +17,7 @@ from saferl_dual.evaluation.inspection import forecasts
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.storage.files import SIGNATURE, check_new, write_output
+from saferl_dual.storage.files import SIGNATURE, check_new, write_new
 from saferl_dual.storage.folder import CERTIFICATE, CONFIG, MANIFEST, RunFolder
 from saferl_dual.storage.metrics import read_metrics, suffixes
 from saferl_dual.storage.weights import check_is_own, read_certificate, read_config, read_critic, read_weights
@@ -26,7 +26,8 @@ from saferl_dual.viz.charts import calibration_chart, frontier_chart, learning_c
 from saferl_dual.viz.figures import to_png
 from saferl_dual.viz.floor_plan import whole_map
 from saferl_dual.viz.page import Section, render
-from saferl_dual.viz.sentences import claim, describe_certificate, frontier_table, point_name
+from saferl_dual.viz.sentences import claim, describe_certificate, frontier_table, point_name, quantity
+from saferl_dual.workflows.changes import named_changes
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.frontier import FRONTIER, read_frontier
 from saferl_dual.workflows.replay import failures, moments_of, numbered
@@ -40,7 +41,8 @@ def report(path: Path, target: Path, env: str | None = None) -> None:
     check_new(target, b"<!doctype")
     if (path / "runs").is_dir() and not (path / FRONTIER).exists() and not (path / MANIFEST).exists():
         raise InputError(f"{path} has neither a {FRONTIER} nor a {MANIFEST}. Give a frontier's folder, or a run's.")
-    write_output(target, _frontier_page(path) if (path / FRONTIER).exists() else _run_page(RunFolder.open(path), env))
+    page = _frontier_page(path) if (path / FRONTIER).exists() else _run_page(RunFolder.open(path), env)
+    write_new(target, page, b"<!doctype")
 
 
 def _run_page(run: RunFolder, env: str | None) -> bytes:
@@ -76,7 +78,9 @@ def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
         each = config.all_requirements[name]
         multiplier = None if config.augmented else columns[f"multiplier{suffix}"]
         target = each.target if config.updates_multipliers else None
-        chart = requirement_chart(name, steps, columns[f"risk{suffix}"], multiplier, each.bound, target, kept)
+        chart = requirement_chart(
+            quantity(name, each.to_dict()), name, steps, columns[f"risk{suffix}"], multiplier, each.bound, target, kept
+        )
         yield f"The requirement {name}, with sampled actions{mixed}", to_png(chart)
 
 
@@ -89,7 +93,7 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
         return Section(title, [f"This run's critic predicts no probability, so it has no calibration. {advice}"])
     if names_module(config.task) and env is None:
         return Section(title, ["Its calibration takes episodes. To run them, name the environment again with --env."])
-    evaluation = prepare_evaluation(run.path, env=env, engine=config.engine, device="cpu")
+    evaluation = prepare_evaluation(run.path, named_changes(env, engine=config.engine), device="cpu")
     episodes = min(_MOST_FORECASTS, evaluation.settings.engine.episodes_a_minute)
     settings = replace(evaluation.settings, episodes=episodes, action_mode="sample")
     expected, came = forecasts(evaluation.agent, *read_critic(run, evaluation.agent), settings)
@@ -111,13 +115,13 @@ def _paths(run: RunFolder, config: Config) -> Section:
     try:
         # The fastest engine, since a failure can take thousands of episodes to find.
         evaluation = prepare_evaluation(
-            run.path, engine=None if config.world else resolve(config.task).name, device="cpu"
+            run.path, named_changes(engine=None if config.world else resolve(config.task).name), device="cpu"
         )
     except InputError as error:
         return Section(title, [str(error)])
     if not (engine := evaluation.settings.engine).is_fast:
         evaluation = prepare_evaluation(
-            run.path, engine=engine.name, episodes=engine.episodes_a_minute // 20, device="cpu"
+            run.path, named_changes(engine=engine.name), episodes=engine.episodes_a_minute // 20, device="cpu"
         )
     first = numbered(evaluation, range(min(_PATHS, evaluation.settings.episodes)))
     failed, pictures = failures(evaluation, _PATHS), {}
@@ -135,8 +139,12 @@ def _paths(run: RunFolder, config: Config) -> Section:
 
 
 def _on_the_map(run: RunFolder) -> Section:
-    evaluation = prepare_evaluation(run.path, device="cpu")
-    failed = failures(evaluation, _MOST_MARKS)
+    title = "Where it fails"
+    try:
+        evaluation = prepare_evaluation(run.path, device="cpu")
+        failed = failures(evaluation, _MOST_MARKS)
+    except InputError as error:
+        return Section(title, [str(error)])
     first = numbered(evaluation, range(min(_MAP_PATHS, evaluation.settings.episodes)))
     arrived = [each for each in first if each.number not in {one.number for one in failed}]
     by_map: dict[Any, tuple[list, list]] = defaultdict(lambda: ([], []))
@@ -153,7 +161,7 @@ def _on_the_map(run: RunFolder) -> Section:
         f"{place}. {each.map.name}: {len(by_map[each][1])} failures": whole_map(*by_map[each])
         for place, each in enumerate(worst_first, 1)
     }
-    return Section("Where it fails", [legend], pictures)
+    return Section(title, [legend], pictures)
 
 
 def _versions(run: RunFolder) -> Section:

@@ -12,20 +12,29 @@ from typing import Any
 
 from saferl_dual.envs.engines import Engine, GymnasiumEngine
 from saferl_dual.envs.factories import name_of, names_module
+from saferl_dual.envs.navigation.env import NavigationEnv
+from saferl_dual.envs.seeds import Purpose
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.decidability import refuse_what_cannot_fail, warn_of_what_cannot_be_met
+from saferl_dual.evaluation.policies import AgentPolicy
+from saferl_dual.evaluation.usefulness import RandomPolicy
+from saferl_dual.hardware import stored_device_or_auto
 from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.loading import complete_config, engine_of, read_settings, with_flags
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.storage.checkpoint import read_checkpoint
 from saferl_dual.storage.files import to_json, unused_folder
 from saferl_dual.storage.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
-from saferl_dual.storage.weights import load_policy, read_agent, read_config, require_named, run_inputs
+from saferl_dual.storage.weights import load_policy, read_agent, read_config, run_inputs
 from saferl_dual.workflows.callback import Callback
-from saferl_dual.workflows.certify import certify
+from saferl_dual.workflows.changes import Changes
 from saferl_dual.workflows.check import refuse_fatal_faults
+from saferl_dual.workflows.conditions import check_is_named
 from saferl_dual.workflows.learning import learn
+from saferl_dual.workflows.specify import specify
+from saferl_dual.workflows.stored import specification_of_config
 from saferl_dual.workflows.warm_start import WarmStart
 
 
@@ -65,13 +74,16 @@ def train(
     :param settings: config keys, such as delta=0.05, seed=1 or ppo={"n_envs": 64}.
     """
     callback = _callback or Callback()
+    if isinstance(task, NavigationEnv):
+        task = task.saferl_dual_task.settings
     source = None if isinstance(task, str | PathLike | Mapping) else task
     if resume is not None:
         if out or init_from or settings.keys() - {"device"}:
             raise InputError(
                 "A resumed run keeps its own settings and folder. Give only resume, and the task or device."
             )
-        return _resume(Path(resume), task and name_of(task), source, settings.get("device"), callback)
+        named = task.get("task") if isinstance(task, Mapping) else task and name_of(task)
+        return _resume(Path(resume), named, source, settings.get("device"), callback)
     if task is None:
         raise InputError("Give a task to train on, or a run to resume.")
     check_choice("multipliers", multipliers, ("keep", "reset"))
@@ -82,15 +94,25 @@ def train(
         given = {"task": name_of(source), "engine": GymnasiumEngine.name}
     config = complete_config(_as_tables(with_flags(given, **settings)), start.inherited() if start else None, source)
     engine = engine_of(config, source)
+    refuse_what_cannot_fail(specification_of_config(config), engine)
     for note in engine.notes():
         callback.on_note(note)
     path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
     with RunFolder.create(path, config.seed, run_inputs(config, engine), is_warm=start is not None) as run:
         if not engine.is_fast:
             refuse_fatal_faults(engine, [each.cost for each in config.all_requirements.values()])
+        _warn_of_missing_ranges(config, engine)
         with _telling_how_to_resume(run, config, callback):
             learn(run, config, engine, callback, start=start)
             return _certify(run, config, engine, callback)
+
+
+def _warn_of_missing_ranges(config: Config, engine: Engine) -> None:
+    """With values that random actions suggest, since there is no policy yet."""
+    policy = RandomPolicy()
+    question = specify(policy, Changes(engine), specification_of_config(config))
+    settings = question.episodes(None, False, config.seed, Purpose.COMPARISON)
+    warn_of_what_cannot_be_met(question.specification, policy, settings, config.seed)
 
 
 def _as_tables(settings: dict[str, Any]) -> dict[str, Any]:
@@ -115,11 +137,11 @@ def _resume(path: Path, named: str | None, source: Any, device: str | None, call
     """Go on from the last checkpoint. A run that is finished already is not changed."""
     with RunFolder.reopen(path) as run:
         config = read_config(run)
-        require_named(config, named)
+        check_is_named(config.task, named)
         if named not in (None, config.task):
             raise InputError(f"This run was trained on {config.task!r}, not on {named!r}. For that, use --init-from.")
         engine = engine_of(config, source)
-        config = replace(config, device=str(engine.choose_device(device or config.device)))
+        config = replace(config, device=str(engine.choose_device(device or stored_device_or_auto(config.device))))
         saved = None if run.has(WEIGHTS) else read_checkpoint(run)
         if run.manifest.get("warm_start") and not (saved or run.has(WEIGHTS)):
             raise InputError(f"{path} was stopped before it began. Remove it, and give --init-from again.")
@@ -128,6 +150,7 @@ def _resume(path: Path, named: str | None, source: Any, device: str | None, call
             if run.has(WEIGHTS):
                 callback.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
             else:
+                _warn_of_missing_ranges(config, engine)
                 learn(run, config, engine, callback, saved=saved)
             return _certify(run, config, engine, callback)
 
@@ -149,17 +172,9 @@ def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback)
     """The policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     settings = config.certificate
-    certificate = certify(
-        read_agent(run, config.device),
-        engine.on(settings.engine),
-        episodes=settings.episodes,
-        seed=config.seed,
-        confidence=settings.confidence,
-        sequential=bool(settings.sequential),
-        min_return=config.min_return,
-        action_mode=settings.action_mode,
-        on_progress=callback.on_episodes,
-    )
+    question = specify(AgentPolicy(read_agent(run, config.device)), Changes(engine.on(settings.engine)))
+    plan = question.certification(settings.episodes, bool(settings.sequential), config.seed)
+    certificate, _ = plan.run(callback.on_episodes)
     if not run.has(CERTIFICATE):
         run.write(CERTIFICATE, to_json({"format": CERTIFICATE_FORMAT, **certificate.to_dict()}))
     return Run(run.path, certificate)

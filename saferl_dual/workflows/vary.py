@@ -1,64 +1,144 @@
 """Certificates under changed conditions, which hold together."""
 
 import tomllib
-from collections.abc import Sequence
-from dataclasses import asdict, fields, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NoReturn
 
+from saferl_dual.envs.engines import GymnasiumEngine
+from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.errors import InputError, unknown
-from saferl_dual.evaluation.actor import Disturbance
-from saferl_dual.evaluation.certificate import Certification
-from saferl_dual.evaluation.episodes import EvaluationSettings, opened
-from saferl_dual.recipes.config import without_none
-from saferl_dual.recipes.loading import engine_of, parse_setting, with_flags, with_paths_from, without_bound
+from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.certification import Certification
+from saferl_dual.evaluation.episodes import run_all
+from saferl_dual.recipes.loading import CONDITION_KEYS, parse_value
 from saferl_dual.stats.verdicts import each_confidence
+from saferl_dual.workflows.changes import Changes
+from saferl_dual.workflows.specify import DISTURBANCES, Question, specify
 
 _MAX_CONDITIONS = 100
-_DISTURBANCES = [entry.name for entry in fields(Disturbance)]
+_PROBE_EPISODES = 8
+
+Condition = tuple[str, Any]
 
 
-def conditions_of(texts: Sequence[str]) -> list[tuple[str, Any]]:
+def conditions_of(texts: Sequence[str]) -> list[Condition]:
     """From KEY=V,V. Each key is changed by itself, with the others as they were."""
     conditions = []
     for text in texts:
-        key, _, listed = (part.strip() for part in text.partition("="))
-        try:
-            values = tomllib.loads(f"values = [{listed}]")["values"]
-        except tomllib.TOMLDecodeError:
-            values = [parse_setting(f"{key}={each}")[1] for each in listed.split(",")]
-        if not (key and values):
+        key, _, listed = text.partition("=")
+        values = _values_of(listed)
+        if not (key.strip() and values):
             raise InputError(f"Write --vary KEY=V,V, such as observation_noise=0,0.1,0.2, not {text!r}.")
-        conditions += [(key, value) for value in values]
+        conditions += [(key.strip(), value) for value in values]
     if len(conditions) > _MAX_CONDITIONS:
         raise InputError(f"--vary takes at most {_MAX_CONDITIONS} values in all. Give fewer.")
     return conditions
 
 
-def _changed(settings: EvaluationSettings, key: str, value: Any) -> EvaluationSettings:
-    engine = settings.engine
-    if key in _DISTURBANCES:
-        return replace(settings, disturbance=Disturbance(**{key: value}))
-    if not engine.is_built_in:
-        return replace(settings, engine=engine.with_argument(key, value, _DISTURBANCES))
-    if key.partition(".")[0] not in engine.tables or "." not in key:
-        tables = " or ".join(f"[{name}]" for name in engine.tables)
-        raise unknown("key to vary", key, _DISTURBANCES, f"Choose {', '.join(_DISTURBANCES)}, or a key of {tables}.")
-    given: dict[str, Any] = {name: asdict(table, dict_factory=without_none) for name, table in engine.tables.items()}
-    given |= {"task": engine.task, "engine": engine.name, "arrival": engine.arrival}
-    return replace(
-        settings, engine=engine_of(without_bound(with_paths_from(Path(), with_flags(given, **{key: value}))))
-    )
+def _values_of(listed: str) -> list[Any]:
+    try:
+        return tomllib.loads(f"values = [{listed}]")["values"]
+    except tomllib.TOMLDecodeError:
+        # With semicolons between the values, a comma is a decimal mark.
+        words = listed.replace(",", ".").split(";") if ";" in listed else _split_outside_brackets(listed)
+        return [parse_value(word) for word in words if word.strip()]
 
 
-def varied(plan: Certification, conditions: Sequence[tuple[str, Any]]) -> list[Certification]:
-    """One for each condition, at a confidence at which all hold together. Each is tried before any is run."""
+def _split_outside_brackets(listed: str) -> list[str]:
+    words: list[str] = []
+    for piece in listed.split(","):
+        if words and words[-1].count("[") > words[-1].count("]"):
+            words[-1] += f",{piece}"
+        else:
+            words.append(piece)
+    return words
+
+
+def varied(
+    question: Question, changes: Changes, plan: Certification, conditions: Sequence[Condition]
+) -> list[Certification]:
+    """One for each condition, at a confidence at which all hold together. Each is tried before any is run.
+
+    `question` and `plan` are those of the `changes` alone.
+    """
+    confidence = each_confidence(question.specification.confidence, len(conditions))
     plans = []
     for key, value in conditions:
-        settings = _changed(plan.settings, key, value)
-        with opened(plan.policy, replace(settings, episodes=1)) as envs:
-            settings.disturbance.check(envs.observation_space, envs.action_space)
-            plan.policy.start(envs, sample=False)
-        confidence = each_confidence(plan.confidence, len(conditions))
-        plans.append(replace(plan, settings=settings, confidence=confidence, conditions={key: value}))
+        with _blaming_the_value(question, key, value):
+            changed = specify(question.policy, _with_condition(question, changes, key, value), question.stored)
+            each = changed.certification(plan.settings.episodes, plan.sequential, plan.seed)
+            _try_an_episode(each)
+        each = replace(each, specification=replace(each.specification, confidence=confidence), varied={key: value})
+        each.check()
+        plans.append(each)
+    for key in dict(conditions):
+        _refuse_ignored(plan, key)
     return plans
+
+
+def _with_condition(question: Question, changes: Changes, key: str, value: Any) -> Changes:
+    if key in DISTURBANCES or not question.engine.is_built_in:
+        return replace(changes, variation={key: value})
+    table, dot, _ = key.partition(".")
+    if table not in CONDITION_KEYS or not dot:
+        tables = " or ".join(f"[{name}]" for name in question.engine.tables)
+        raise unknown("key to vary", key, DISTURBANCES, f"Choose {', '.join(DISTURBANCES)}, or a key of {tables}.")
+    return changes.with_settings(**{key: value})
+
+
+@contextmanager
+def _blaming_the_value(question: Question, key: str, value: Any) -> Iterator[None]:
+    """A user's factory may fail in any way on a value that it does not expect."""
+    try:
+        yield
+    except (TypeError, ValueError, AssertionError, ArithmeticError) as error:
+        if isinstance(error, InputError) or question.engine.is_built_in or key in DISTURBANCES:
+            raise
+        raise InputError(
+            f"{question.engine.task} fails with {key} = {value!r}: {error}. Give a value that it takes. Numbers have "
+            "no unit, and commas stand between them."
+        ) from error
+
+
+def _try_an_episode(plan: Certification) -> None:
+    run_all(plan.policy, replace(plan.settings, episodes=1, first_seed=first_seed(plan.seed, Purpose.COMPARISON)))
+
+
+class _Tripwire:
+    """A value that fails wherever it is used, but can be passed on, stored and printed."""
+
+    def _trip(self, *_: Any) -> NoReturn:
+        raise TypeError("The value is used.")
+
+    __eq__ = __ne__ = __bool__ = __str__ = __format__ = __hash__ = __array__ = _trip
+
+
+def _refuse_ignored(plan: Certification, key: str) -> None:
+    """A factory with **kwargs takes any key, even a misspelt one. If it reads this one, a tripwire makes it fail."""
+    engine = plan.settings.engine
+    if key in DISTURBANCES or not isinstance(engine, GymnasiumEngine) or key in engine.named_arguments:
+        return
+    settings = replace(
+        plan.settings,
+        engine=engine.with_argument(key, _Tripwire(), DISTURBANCES),
+        episodes=_PROBE_EPISODES,
+        first_seed=first_seed(plan.seed, Purpose.COMPARISON),
+    )
+    try:
+        run_all(plan.policy, settings)
+    except Exception:
+        return
+    known = [*DISTURBANCES, *engine.named_arguments]
+    nearest = unknown("key to vary", key, known, "If it is meant, make it a named argument of the factory.")
+    raise InputError(f"{engine.task} takes {key!r} among its **kwargs, but was not seen to use it. {nearest}")
+
+
+def unchanged_by(certificates: Sequence[Certificate]) -> list[str]:
+    """The keys whose values all gave the very same episodes."""
+    outcomes: dict[str, list[Any]] = {}
+    for each in certificates:
+        [key] = each.conditions or {}
+        outcomes.setdefault(key, []).append((each.episodes, each.mean_return, each.return_std, each.constraints))
+    return [key for key, found in outcomes.items() if len(found) > 1 and all(each == found[0] for each in found)]

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from saferl_dual.errors import InputError
-from saferl_dual.evaluation.certificate import check_same_task
 from saferl_dual.evaluation.policies import check_same_spaces
 from saferl_dual.recipes.config import Config
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.storage.folder import RunFolder
 from saferl_dual.storage.weights import load_part, read_agent, read_config, read_weights
+from saferl_dual.workflows.conditions import check_same_task
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class WarmStart:
         """Returns what was taken over, in words."""
         run = RunFolder.open(self.path)
         old = read_config(run)
-        check_same_task(old.task, config.task, self.transfer, "--transfer")
+        check_same_task(old.task, config.task, self.transfer)
         if old.augmented != config.augmented or (old.augmented and old.dual.range != config.dual.range):
             raise InputError(f"A run that starts from {self.path} must have its `augmented` and its dual.range.")
         for key, value in asdict(old.policy).items():

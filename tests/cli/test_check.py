@@ -61,3 +61,11 @@ def test_a_cost_limit_on_the_suite_has_a_valid_bound(cli, tmp_path):
     assert (list(result["constraints"]), result["verdict"], result["approximate"]) == (["cost"], "met", False)
     both = json.loads(cli("evaluate", tmp_path / "run", "--delta", 0.5, "--episodes", 10, "--json")[1])
     assert list(both["constraints"]) == ["collision", "cost"]
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [(["--cost-limit", 5], 0), (["--set", "requirements.a={bound=0.1, budget=2}"], 0), (["--delta", 0.1], 2)],
+)
+def test_a_cost_on_the_first_step_dooms_only_a_chance_of_any_cost(words, status, cli):
+    assert cli("check", "tests.toys:doomed", *words)[0] == status

@@ -12,6 +12,7 @@ from scipy.stats import norm
 from stable_baselines3 import PPO, SAC
 
 from saferl_dual import certify, compare, train
+from saferl_dual.workflows.vary import conditions_of
 from tests.conftest import REFERENCE, ROOT
 from tests.toys import Coin, Corridor
 
@@ -96,6 +97,35 @@ def test_a_delay_shows_the_policy_an_earlier_observation(cli, tmp_path):
     words = "evaluate", f"{HERE}:echo", *CORRIDOR, "--delta", 0.5, "--episodes", 10, "--plot", tmp_path / "vary.png"
     returns = [each["mean_return"] for each in json.loads(cli(*words, "--vary", "delay=0,2")[1])["certificates"]]
     assert returns == approx([sum(range(10)) / 10, sum(range(8)) / 10])
+
+
+def lenient(**options):
+    return Coin(options.get("risk", 0.0))
+
+
+def test_a_key_that_a_factory_swallows_is_refused_and_one_that_it_reads_is_varied(cli, tmp_path):
+    words = "evaluate", f"{HERE}:slow", "--env", f"{HERE}:lenient", "--delta", 0.3, "--episodes", 40, "--seed", 0
+    words += "--plot", tmp_path / "vary.png"
+    status, _, err = cli(*words, "--vary", "action-noise=0,0.9")
+    assert (status, "Did you mean 'action_noise'" in err) == (2, True)
+    status, _, err = cli(*words, "--vary", "risk=5ms")
+    assert (status, "fails with risk = '5ms'" in err) == (2, True)
+    certificates = json.loads(cli(*words, "--vary", "risk=0,.9", "--json")[1])["certificates"]
+    assert [each["verdict"] for each in certificates] == ["met", "not_met"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        (".5, 1., 05,", [0.5, 1, 5]),
+        ("10%,1/4,−2,1e-2", [0.1, 0.25, -2, 0.01]),
+        ("0,1; 0,25", [0.1, 0.25]),
+        ("[0,.1],[.1, .2]", [[0, 0.1], [0.1, 0.2]]),
+        ("True,icy", [True, "icy"]),
+    ],
+)
+def test_values_are_read_as_people_type_them(typed, values):
+    assert conditions_of([f"key={typed}"]) == [("key", value) for value in values]
 
 
 def test_a_denser_course_is_riskier(cli, tmp_path):

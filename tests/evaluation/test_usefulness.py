@@ -9,7 +9,6 @@ from gymnasium.envs.box2d.lunar_lander import heuristic
 from pytest import approx
 
 from saferl_dual import Certificate, InputError, certify
-from saferl_dual.stats.means import anytime_margins
 from scripts.suite import environments
 from tests.toys import Corridor, Rewritten
 
@@ -74,25 +73,21 @@ def test_a_useless_policy_is_named_and_a_useful_one_is_not(policy, make_env, sig
 
 
 @pytest.mark.parametrize("sequential", [False, True])
-@pytest.mark.parametrize(("least", "verdict"), [(2.5, "met"), (3.5, "not_met")])
+@pytest.mark.parametrize(("least", "verdict"), [(2.5, "met"), (3.5, "undecided")])
 def test_a_least_return_has_its_own_verdict(least, verdict, sequential):
     def noisy():
         return Rewritten(env := Corridor(), lambda *step: (step[0], step[1] + env.np_random.normal(0, 0.3), *step[2:]))
 
-    certificate = certify(steady(0.3), noisy, 0.1, 600, seed=0, min_return=least, sequential=sequential)
+    certificate = certify(
+        steady(0.3), noisy, 0.1, 600, seed=0, min_return=least, worst_return=-3, sequential=sequential
+    )
     assert (certificate.verdict, certificate.constraints["return"].verdict) == (verdict, verdict)
-    assert (certificate.episodes < 600) == sequential
+    assert (certificate.episodes < 600) == (sequential and verdict == "met")
     assert Certificate.from_dict(json.loads(json.dumps(certificate.to_dict()))).verdict == verdict
 
 
-def test_a_margin_that_is_looked_at_after_every_episode_keeps_its_level():
-    returns = np.random.default_rng(0).normal(size=(1000, 500))
-    ever = [(row.cumsum() / np.arange(1, 501) > anytime_margins(row, 0.95)).any() for row in returns]
-    assert 0.005 < np.mean(ever) <= 0.05
-
-
 def test_the_command_takes_a_least_return(cli, run):
-    status, out, _ = cli("evaluate", run, "--min-return", 100)
-    assert (status, "below the minimum 100" in out, "Doing nothing returns" in out) == (3, True, True)
+    status, out, _ = cli("evaluate", run, "--min-return", 100, "--worst-return", "-1e2", "--delta", 0.999)
+    assert (status, "is under the minimum" in out, "Doing nothing returns" in out) == (4, True, True)
     with pytest.raises(InputError, match="finite"):
         certify(steady(0.3), Corridor, 0.1, min_return=float("nan"))

@@ -12,6 +12,7 @@ from pytest import approx
 from saferl_dual import InputError, certify, export, make_navigation, train
 from saferl_dual.storage import checkpoint
 from saferl_dual.storage.metrics import MetricsWriter
+from saferl_dual.workflows.changes import named_changes
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from tests.navigation.worlds import OFFICE, room, write_map
 from tests.workflows.test_resume import contents, fail_once
@@ -40,7 +41,7 @@ def test_it_learns_to_arrive_and_the_run_repeats_its_certificate(trained, cli):
     assert (run.certificate.verdict, list(run.certificate.constraints)) == ("met", ["collision", "arrival"])
     assert 1 < run.certificate.measures["seconds_to_arrive"] < 8
     assert 0 < run.certificate.measures["turn_jitter"] < 0.4
-    assert json.loads(cli("evaluate", run.path, "--json")[1]) | {"format": 1} == json.loads(
+    assert json.loads(cli("evaluate", run.path, "--json")[1]) | {"format": 2} == json.loads(
         contents(run.path)["certificate.json"]
     )
 
@@ -107,7 +108,10 @@ def test_a_resumed_run_is_an_unbroken_one(tmp_path, monkeypatch):
     }
     whole = train(OFFICE, out=tmp_path / "whole", **settings)
     assert list(whole.certificate.constraints) == ["collision", "arrival", "keepout"]
-    assert prepare_evaluation(whole.path, delta=0.001).plan.requirements["keepout"].bound == 0.001
+    assert (
+        prepare_evaluation(whole.path, named_changes(delta=0.001)).plan.specification.requirements["keepout"].bound
+        == 0.001
+    )
     assert certify(whole.path, whole.path / "config.toml", 0.001, 2).constraints["keepout"].bound == 0.001
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoint, "_MOST_SHARE", 1)
@@ -115,3 +119,15 @@ def test_a_resumed_run_is_an_unbroken_one(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         train(OFFICE, out=tmp_path / "broken", **settings)
     assert contents(train(resume=tmp_path / "broken").path) == contents(whole.path)
+
+
+def test_the_chance_of_not_arriving_never_stands_under_the_name_arrival(trained, cli, tmp_path):
+    run, _ = trained
+    cli("evaluate", run.path, "--episodes", 5, "--csv", tmp_path / "episodes.csv")
+    assert (tmp_path / "episodes.csv").read_text().splitlines()[0].endswith("collision,no_arrival")
+    assert "\nno arrival " in cli("compare", run.path, run.path, "--episodes", 5)[1]
+    _, out, err = cli(
+        "train", "--map", OFFICE, "--delta", 0.5, "--steps", 1, "--set=world.time_limit=0.2", "--out", tmp_path / "run"
+    )
+    assert "chance of no arrival" in out
+    assert "chance of arrival" not in out + err

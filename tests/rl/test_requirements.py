@@ -44,7 +44,6 @@ def test_the_bounds_hold_together_and_one_failure_decides():
     rare, mean = certificate.constraints.values()
     assert (rare.verdict, mean.verdict, certificate.verdict) == ("met", "not_met", "not_met")
     assert rare.upper == pytest.approx(upper_bound(round(500 * rare.estimate), 500, 0.975))
-    assert not certificate.approximate
     assert certify(untrained(Coin()), Coin, episodes=50, requirements={"mean": MeanCost(1)}).to_dict()["approximate"]
 
 

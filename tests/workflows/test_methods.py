@@ -10,6 +10,7 @@ import pytest
 
 from saferl_dual import KeepBestFeasible, LagrangianPPO, NativeVecEnv, load_policy
 from saferl_dual.storage import checkpoint
+from saferl_dual.workflows.changes import named_changes
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from tests.conftest import AUGMENTED
 
@@ -40,7 +41,10 @@ def test_the_graph_holds_the_multiplier_that_evaluate_finds(cli, tmp_path):
     graph = tmp_path / "bold.onnx"
     assert cli("export", AUGMENTED, "--delta", 0.2, "--onnx", graph)[0] == 0
     metadata = {each.key: each.value for each in onnx.load(graph).metadata_props}
-    certificate, agent = json.loads(metadata["certificate"]), prepare_evaluation(AUGMENTED, delta=0.2).agent
+    certificate, agent = (
+        json.loads(metadata["certificate"]),
+        prepare_evaluation(AUGMENTED, named_changes(delta=0.2)).agent,
+    )
     assert certificate["multipliers"] == agent.multipliers
     assert 0.05 < certificate["constraints"]["collision"]["estimate"] < certificate["constraints"]["collision"]["bound"]
 

@@ -13,6 +13,7 @@ from saferl_dual.evaluation.episodes import run_all
 from saferl_dual.evaluation.inspection import forecasts
 from saferl_dual.evaluation.policies import policy_of
 from saferl_dual.storage.weights import read_critic
+from saferl_dual.workflows.changes import named_changes
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.replay import failures, moments_of
 from tests.conftest import REFERENCE, ROOT
@@ -73,7 +74,7 @@ def test_a_critic_of_probabilities_is_shown_to_be_calibrated(cli, visit, tmp_pat
     settings = 'task = "tests.toys:Weather"\ndelta = 0.5\nsteps = 15000\n[cost]\nsignal = "first_hit"\ngamma = 1\n'
     (tmp_path / "weather.toml").write_text(settings)
     cli("train", tmp_path / "weather.toml", "--out", run := tmp_path / "run")
-    evaluation = prepare_evaluation(run, env="tests.toys:Weather", episodes=1500)
+    evaluation = prepare_evaluation(run, named_changes("tests.toys:Weather"), episodes=1500)
     expected, came = forecasts(evaluation.agent, *read_critic(evaluation.run, evaluation.agent), evaluation.settings)
     for third in np.array_split(np.argsort(expected), 3):
         assert expected[third].mean() == pytest.approx(came[third].mean(), abs=0.07)
@@ -100,7 +101,8 @@ def test_a_page_does_not_replace_a_replay(cli, run, tmp_path):
 
 def test_a_cost_that_two_requirements_read_is_shown_once():
     [alone], [beside] = (
-        failures(prepare_evaluation(REFERENCE, episodes=300, cost_limit=limit), 1) for limit in (None, 25)
+        failures(prepare_evaluation(REFERENCE, named_changes(cost_limit=limit), episodes=300), 1)
+        for limit in (None, 25)
     )
     assert beside.cost == alone.cost > 0
 
@@ -116,7 +118,7 @@ def test_a_picture_of_shares_is_not_black():
 
 @pytest.mark.parametrize("action_mode", ["mean", "sample"])
 def test_failures_are_those_of_the_certificate_and_lie_in_hazards(action_mode):
-    evaluation = prepare_evaluation(REFERENCE, episodes=300, action_mode=action_mode)
+    evaluation = prepare_evaluation(REFERENCE, named_changes(action_mode=action_mode), episodes=300)
     failed = failures(evaluation, 300)
     costs = run_all(policy_of(evaluation.agent), evaluation.settings).cost[:, 0]
     assert [each.number for each in failed] == np.flatnonzero(costs).tolist() != []

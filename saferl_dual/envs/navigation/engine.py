@@ -46,7 +46,7 @@ class NavigationEngine(CompiledEngine):
     is_varied: bool = False
 
     def __repr__(self) -> str:
-        return f"NavigationEngine({self.description})"
+        return f"NavigationEngine({self.conditions})"
 
     def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
         if action_repeat != 1:
@@ -80,8 +80,20 @@ class NavigationEngine(CompiledEngine):
     def in_training(self) -> Engine:
         return replace(self, is_varied=True)
 
+    def worst_cost(self, signal: str) -> float | None:
+        robot = self.site.robot
+        decisions = self.site.world.decisions(robot)
+        worst = {
+            "cost": 1.0,
+            "no_arrival": 1.0,
+            "keepout": float(decisions) if self.site.masks else 0.0,
+            "speed_change": decisions * (robot.max_speed + robot.max_reverse),
+            "turn_change": decisions * 2 * robot.max_turn,
+        }
+        return worst.get(signal)
+
     @property
-    def description(self) -> dict[str, Any]:
+    def conditions(self) -> dict[str, Any]:
         site, names = self.site, [each.name for each in self.site.maps]
         world = {key: value for key, value in asdict(site.world).items() if key not in ("maps", "keepout")}
         digest = sha256("".join(each.digest for each in (*site.maps, *site.masks)).encode()).hexdigest()
@@ -95,8 +107,8 @@ class NavigationEngine(CompiledEngine):
         }
 
     @property
-    def tables(self) -> dict[str, Any]:
-        return {"robot": self.site.robot, "lidar": self.site.lidar, "world": self.site.world}
+    def tables(self) -> Sequence[str]:
+        return "robot", "lidar", "world"
 
     @property
     def maps(self) -> Mapping[str, Sequence[Map]]:

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from saferl_dual.envs.batched import BatchedEnv, Step
 from saferl_dual.envs.native import MAX_ENVS, gpu_fault, share_threads
-from saferl_dual.envs.navigation.settings import USUAL_ARRIVAL
 from saferl_dual.envs.navigation.site import Site
 from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.spaces import to_numpy
+from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.hardware import CPU, check_memory
 from saferl_dual.sim.navigation import records
@@ -118,8 +118,9 @@ class NavigationEnv(gym.Env):
     the map's frame.
     """
 
-    def __init__(self, site: Site, arrival: float = USUAL_ARRIVAL) -> None:
-        self.arrival = arrival
+    saferl_dual_task: WrappedTask  # set by `make_navigation`
+
+    def __init__(self, site: Site) -> None:
         self.site, self.simulator, self._is_over = site, Simulator(site.atlas(restarts=False), 1), True
         self.observation_space, self.action_space = spaces_of(site, site.lidar.beams)
 

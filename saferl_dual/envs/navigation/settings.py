@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saferl_dual.errors import InputError
-from saferl_dual.fields import within
+from saferl_dual.fields import interval, within
 from saferl_dual.sim.navigation.records import MAX_CORNERS, MAX_DELAY, MAX_DISCS
 
 NAVIGATION = "navigation"
@@ -39,8 +39,8 @@ class Robot:
     max_accel: float = within(3.0, 0.01, 1000)
     max_turn_accel: float = within(8.0, 0.01, 1000)
     period: float = within(0.1, 0.005, 1)
-    delay: tuple[float, ...] = within((0.0, 0.0), 0, 16)
-    slip: tuple[float, ...] = within((0.0, 0.0), 0, 0.9)
+    delay: tuple[float, ...] = interval((0.0, 0.0), 0, 16)
+    slip: tuple[float, ...] = interval((0.0, 0.0), 0, 0.9)
 
     def __post_init__(self) -> None:
         _check_range("robot.delay", self.delay)
@@ -122,16 +122,16 @@ class World:
 
     maps: tuple[str, ...] = ()
     keepout: tuple[str, ...] = ()
-    goal_distance: tuple[float, ...] = within((2.0, 8.0), 0, 1000)
+    goal_distance: tuple[float, ...] = interval((2.0, 8.0), 0, 1000)
     start: tuple[float, ...] = within((), -_FARTHEST, _FARTHEST)
     goal: tuple[float, ...] = within((), -_FARTHEST, _FARTHEST)
     goal_tolerance: float = within(0.3, 0.01, 100)
     time_limit: float = within(30.0, 0.1, 10_000)
     margin: float = within(0.05, 0.005, 2)
     clutter: int = within(0, 0, MAX_DISCS)
-    clutter_radius: tuple[float, ...] = within((0.1, 0.3), 0.01, 5)
+    clutter_radius: tuple[float, ...] = interval((0.1, 0.3), 0.01, 5)
     people: int = within(0, 0, MAX_DISCS)
-    people_speed: tuple[float, ...] = within((0.5, 1.3), 0.01, 5)
+    people_speed: tuple[float, ...] = interval((0.5, 1.3), 0.01, 5)
 
     def __post_init__(self) -> None:
         for name in ("goal_distance", "clutter_radius", "people_speed"):

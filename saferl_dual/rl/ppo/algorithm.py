@@ -22,13 +22,13 @@ from saferl_dual.envs.adapters import as_batched, as_vec_env
 from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import CheckedEnv, Transition
-from saferl_dual.envs.engines import EnvSource, resolve
+from saferl_dual.envs.engines import EnvSource, is_built_in, resolve, wrapped_task_in
 from saferl_dual.envs.factories import is_batched, is_instance
 from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.envs.spaces import check_learnable, map_observation, parts_of, to_numpy
 from saferl_dual.envs.wrappers import CostInInfo
-from saferl_dual.errors import InputError, TrainingWarning
+from saferl_dual.errors import InputError, RangeWarning, TrainingWarning
 from saferl_dual.hardware import check_memory, choose_device, torch_threads
 from saferl_dual.rl.callbacks import reads_steps, step_locals
 from saferl_dual.rl.controller import LagrangeController, constraint_for, cost_critic_for
@@ -194,14 +194,31 @@ class LagrangianPPO(PPO):
         self.task = (
             env if isinstance(env, str) else getattr(envs.unwrapped, "task", None) if isinstance(envs, VecEnv) else None
         )
+        self.conditions: dict[str, Any] = {}
         self.action_repeat, self.has_clock, self.env_observation_space = 1, False, None
         if self.env:
             batched = as_batched(self._own_env)
             check_memory(count, training_bytes(batched, n_steps, self.batch_size), self.device)
             self.action_repeat, self.env_observation_space = batched.action_repeat, batched.observation_space
             self.has_clock = bool(self.env.has_attr("has_clock") and self.env.get_attr("has_clock", 0)[0])
+            wrapped = wrapped_task_in(self.env)
+            if wrapped:
+                self.task = wrapped.engine.task
+                self.conditions = wrapped.engine.conditions
         if _init_setup_model:
+            self._warn_of_missing_ranges()
             self._setup_model()
+
+    def _warn_of_missing_ranges(self) -> None:
+        if self.task and is_built_in(self.task):
+            return
+        for name, requirement in self.requirements.items():
+            if requirement.needs_range:
+                message = (
+                    f"{name} will train, but `certify` can call it met only if it knows the most that an episode can "
+                    "cost. Give cost_range=(0, most): if a step costs at most 1, that is an episode's greatest length."
+                )
+                warnings.warn(message, RangeWarning, stacklevel=3)
 
     @property
     def rollout(self) -> Rollout:

@@ -1,0 +1,144 @@
+"""Taking a certificate: fresh episodes, a rule for their number that is fixed beforehand, and the verdict on them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from saferl_dual.envs.engines import Engine
+from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.decidability import advice_on_ranges, cannot_be_met, refuse_what_cannot_fail
+from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_all, run_episodes, take
+from saferl_dual.evaluation.freshness import REMEDY, is_replay, is_varied, repetition
+from saferl_dual.evaluation.policies import Policy
+from saferl_dual.evaluation.specification import Specification
+from saferl_dual.evaluation.table import Episodes, Stopping
+from saferl_dual.evaluation.usefulness import Baselines, run_baselines, uselessness
+from saferl_dual.evaluation.verdict import judge
+from saferl_dual.rl.diagnosis import AT_CAP, STILL, UNREACHABLE, standing_still, too_few_episodes
+from saferl_dual.stats.verdicts import TestResult
+
+_MEASURED_EPISODES = 500
+
+
+def doubt_about(table: Episodes, policy: Policy, settings: EvaluationSettings) -> str | None:
+    """Why the episodes cannot be shown to be fresh, if they cannot."""
+    if table.randomness is None:
+        return None
+    starts, traces = table.fingerprints
+    cause = repetition(starts, traces, table.copies, table.randomness)
+    if not cause and table.first_seed is None and settings.engine.instance is None and is_varied(traces):
+        # A simulator that seeds itself when it is built gives every evaluation the episodes that selection saw.
+        other = replace(
+            settings, first_seed=settings.first_seed + settings.episodes, episodes=min(len(table), table.copies)
+        )
+        if is_replay(run_all(policy, other).fingerprints[1], traces):
+            cause = "it gives the same episodes whatever its seed"
+    return cause and f"The episodes are not fresh, so nothing can be met: {cause}. {REMEDY}"
+
+
+@dataclass(frozen=True)
+class Certification:
+    """A specification, and how it is to be tested.
+
+    :param changes: where the specification differs from the policy's stored one.
+    :param settings: the episodes. If the test is `sequential`, they are the most that it may take.
+    :param varied: the key and the value that `--vary` has set.
+    """
+
+    policy: Policy
+    specification: Specification
+    settings: EvaluationSettings
+    sequential: bool
+    seed: int
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    baselines: bool = True
+    varied: dict[str, Any] | None = None
+
+    def check(self) -> None:
+        """Refuse what can be refused before any episode."""
+        refuse_what_cannot_fail(self.specification, self.settings.engine)
+        self._stopping()
+
+    def run(self, on_progress: Progress | None = None, source: Source = run_episodes) -> tuple[Certificate, Episodes]:
+        self.check()
+        table = take(source(self.policy, self.settings), self.settings, self._stopping(), on_progress)
+        doubt = doubt_about(table, self.policy, self.settings)
+        results = judge(self.specification, table, self.sequential, is_fresh=not doubt)
+        baselines = run_baselines(self.policy, self.settings, table, self.seed) if self.baselines else Baselines()
+        diagnoses = (doubt,) if doubt else self._diagnoses(table, results, baselines)
+        return self._certificate(table, results, baselines, diagnoses), table
+
+    def _stopping(self) -> Stopping | None:
+        if not self.sequential:
+            return None
+        specification = self.specification
+        return Stopping(specification.requirements, specification.each_confidence, specification.min_return)
+
+    def _certificate(
+        self, table: Episodes, results: dict[str, TestResult], baselines: Baselines, diagnoses: tuple[str, ...]
+    ) -> Certificate:
+        specification = self.specification
+        engine = self.settings.engine
+        requirements = specification.described_requirements()
+        for name, costs in zip(specification.requirements, table.cost.T, strict=True):
+            requirements[name]["mean_cost"] = float(costs.mean())
+        return Certificate(
+            policy=specification.policy,
+            task=str(specification.task),
+            engine=str(specification.engine),
+            course=specification.course,
+            conditions=self.varied,
+            requirements=requirements,
+            confidence=float(specification.confidence),
+            action_mode=specification.action_mode,
+            changes=dict(self.changes),
+            action_repeat=table.action_repeat,
+            multipliers=self.policy.multipliers,
+            episodes=len(table),
+            seed=self.seed,
+            sequential=self.sequential,
+            constraints=results,
+            mean_return=float(table.reward.mean()),
+            return_std=float(table.reward.std()),
+            mean_cost=float(table.cost[:, 0].mean()),
+            mean_goals=table.mean_goals,
+            idle_return=baselines.idle and float(baselines.idle.reward.mean()),
+            random_return=baselines.random and float(baselines.random.reward.mean()),
+            measures=self._measures(engine, len(table)),
+            warnings=engine.warnings,
+            diagnoses=diagnoses,
+        )
+
+    def _measures(self, engine: Engine, episodes: int) -> dict[str, float]:
+        if not engine.measured_costs:
+            return {}
+        settings = replace(self.settings, signals=engine.measured_costs, episodes=min(episodes, _MEASURED_EPISODES))
+        table = run_all(self.policy, settings)
+        return dict(engine.measures(table.length, table.goals, table.cost))
+
+    def _diagnoses(self, table: Episodes, results: Mapping[str, TestResult], baselines: Baselines) -> tuple[str, ...]:
+        requirements = self.specification.requirements
+        still = standing_still(table.mean_goals, table.moving_share)
+        from_training = dict(self.policy.diagnoses)
+        # These episodes know better than training's whether the policy moves, and whether a bound can be reached.
+        if still or table.mean_goals:
+            from_training.pop(STILL, None)
+        for name, result in results.items():
+            if result.verdict == "met":
+                from_training.pop(UNREACHABLE + name, None)
+                from_training.pop(AT_CAP + name, None)
+        diagnoses = list(from_training.values())
+
+        is_safe = all(results[name].verdict != "not_met" for name in requirements)
+        useless = still or uselessness(table, baselines, requirements, is_safe)
+        if useless:
+            diagnoses.append(useless)
+        if is_safe:
+            diagnoses += advice_on_ranges(self.specification, table)
+        # A sequential test ends at the first requirement that is not met, whatever the others still need.
+        if len(table) == self.settings.episodes:
+            confidence = self.specification.each_confidence
+            for name, result in results.items():
+                if result.verdict == "undecided" and name not in cannot_be_met(self.specification):
+                    diagnoses.append(too_few_episodes(name, requirements.get(name), result, len(table), confidence))
+        return tuple(diagnoses)

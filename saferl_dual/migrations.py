@@ -1,0 +1,62 @@
+"""What earlier releases stored, brought to today's form. It works on parsed data, and never changes a file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_NOT_A_VALID_TEST = (
+    "The verdict on {names} was stored by release 0.1, and rests on Student's t, which a rare extreme episode defeats. "
+    "Do not rely on it: `saferl-dual evaluate` takes a valid one."
+)
+
+
+def upgraded_certificate(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A certificate of format 1 keeps its verdict, with a warning where that came from a normal approximation."""
+    # The earliest certificates name no requirements, and bound a chance.
+    requirements = stored.get("requirements") or {
+        name: {"kind": "chance", "cost": "cost", "budget": 0, "bound": result["bound"]}
+        for name, result in stored["constraints"].items()
+    }
+    warnings = list(stored.get("warnings", ()))
+    not_valid = [name for name, each in requirements.items() if each.get("approximate")]
+    if not_valid:
+        warnings.append(_NOT_A_VALID_TEST.format(names=" and ".join(not_valid)))
+    requirements = {name: _without(each, "approximate") for name, each in requirements.items()}
+    return {**stored, "requirements": requirements, "warnings": warnings}
+
+
+def specification_of_old_graph(task: str | None, certificate: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A graph of release 0.1 has no specification, but the certificate in its metadata says the same."""
+    specification: dict[str, Any] = {
+        "task": task,
+        "engine": None,
+        "conditions": {},
+        "stated": {},
+        "requirements": {},
+        "min_return": None,
+        "confidence": 0.95,
+        "action_mode": "mean",
+    }
+    if certificate is None:
+        return specification
+    course = certificate.get("course") or {}
+    is_navigation = "robot" in course
+    specification["engine"] = certificate["engine"]
+    specification["confidence"] = certificate["confidence"]
+    if course:
+        specification["conditions"] = course if is_navigation else {"course": course}
+    requirements = upgraded_certificate(certificate)["requirements"]
+    delta = requirements.get("collision", {}).get("bound")
+    for name, each in requirements.items():
+        if each["kind"] == "min_return":
+            specification["min_return"] = each
+            continue
+        requirement = _without(each, "mean_cost") | {"cost_is_function": False}
+        specification["requirements"][name] = requirement
+        is_the_tasks_own = is_navigation and (name == "arrival" or (name == "keepout" and each["bound"] == delta))
+        if not is_the_tasks_own:
+            specification["stated"][name] = requirement
+    return specification
+
+
+def _without(table: Mapping[str, Any], unwanted: str) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key != unwanted}
