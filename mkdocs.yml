@@ -72,6 +72,7 @@ nav:
       - docs/formats.md
       - docs/limits.md
       - docs/releases.md
+      - CHANGELOG.md
   - Results:
       - Safety-Gymnasium: results/README.md
       - Every task: results/every_task.md

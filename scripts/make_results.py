@@ -55,6 +55,9 @@ def train(folder, task, requirement, seed):
 
 def trained_into(out, task, requirement, seed, *flags):
     bound = ["--cost-limit", COST_LIMIT] if requirement == LIMIT else ["--delta", requirement]
+    if task.endswith("0-v0"):
+        # Level 0 has no cost, so no bound on one could fail.
+        bound = ["--unconstrained"]
     native = ["--set", "certificate.engine=native"] * (task in TASKS)
     return command("train", task, *bound, "--seed", seed, *native, *flags, "--out", out)
 

@@ -8,6 +8,7 @@ from mkdocs.structure.files import File, Files
 ROOT = Path(__file__).parents[1]
 INCLUDED = (
     "README.md",
+    "CHANGELOG.md",
     "docs/**/*.md",
     "docs/manual.css",
     "results/**/*.md",

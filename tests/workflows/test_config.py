@@ -1,7 +1,9 @@
 import re
 import tomllib
 from contextlib import suppress
+from dataclasses import is_dataclass
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import numpy as np
 import pytest
@@ -13,10 +15,16 @@ from saferl_dual import InputError
 from saferl_dual.recipes.config import Config
 from saferl_dual.recipes.loading import complete_config, load_config
 from saferl_dual.recipes.schema import build, read_toml
-from tests.public_surface import keys
 
 TASK = "SafetyPointGoal1-v0"
 HEAD = f'task = "{TASK}"\ndelta = 0.05\n'
+
+
+def keys(prefix, settings):
+    for name, hint in get_type_hints(settings).items():
+        yield prefix + name
+        for inner in filter(is_dataclass, (hint, *get_args(hint))):
+            yield from keys(f"{prefix}{name}.", inner)
 
 
 @pytest.fixture
