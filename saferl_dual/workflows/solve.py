@@ -38,7 +38,7 @@ def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags:
     settings = build(problem.Settings, given)
     check_unused(out)
     with seeded(settings.seed), warnings.catch_warnings(action="always", category=TrainingWarning):
-        warnings.showwarning = lambda message, *_: on_progress(f"Warning: {message}")  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: on_progress(f"Warning: {message}")
         outcome = problem.solve(settings, on_progress)
     result = {
         "problem": settings.problem,

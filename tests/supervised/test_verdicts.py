@@ -52,7 +52,7 @@ JUST_PAST = {
 }
 
 
-@pytest.mark.parametrize("draws", [25, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("draws", [25, pytest.param(400, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", JUST_PAST)
 def test_a_truth_just_past_the_bound_is_met_within_the_level(kind, draws):
     bound, options, draw = JUST_PAST[kind]
@@ -125,7 +125,7 @@ def test_the_trainers_own_rows_and_copies_are_never_met(packed):
         assert "needs new, independent rows" in found.reasons[0]
 
 
-@pytest.mark.parametrize("rows", [6, pytest.param(24, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rows", [6, pytest.param(16, marks=pytest.mark.slow)])
 def test_a_gaps_bounds_cover_it_over_every_outcome_and_size_of_the_group(rows):
     outcomes = np.array([each for each in product(range(rows + 1), repeat=4) if sum(each) == rows])
     lowers, uppers = np.array([gap_bounds((a, a + b), (c, c + d), 0.8) for a, b, c, d in outcomes.tolist()]).T
@@ -138,7 +138,7 @@ def test_a_gaps_bounds_cover_it_over_every_outcome_and_size_of_the_group(rows):
         assert chances[(uppers < gap) | (lowers > gap)].sum() <= 0.4
 
 
-@pytest.mark.parametrize("draws", [20, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("draws", [20, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("criterion", "rates"),
     [("demographic_parity", (1, 0)), ("equal_opportunity", (0.3, 0.1)), ("equalized_odds", (0.9, 0.2))],

@@ -212,8 +212,8 @@ class Groups:
         for rate, *counts in zip(described.rates, *readings, strict=True):
             lowers, uppers = zip(*(gap_bounds(group, rest, own) for group, rest in counts), strict=True)
             gap = replace(rate.gap, lower=min(lowers), upper=max(uppers))
-            lower = min(lower_bound(*group, two_sided) for group, _ in counts)
-            upper = max(upper_bound(*group, two_sided) for group, _ in counts)
+            lower = min(lower_bound(events, rows, two_sided) for (events, rows), _ in counts)
+            upper = max(upper_bound(events, rows, two_sided) for (events, rows), _ in counts)
             too_small = gap.verdict == "undecided" and gap.upper - gap.estimate > bound
             rates.append(replace(rate, lower=lower, upper=upper, gap=gap, too_small=too_small))
         return replace(described, rates=rates)
