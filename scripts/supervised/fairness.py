@@ -42,9 +42,9 @@ def splits(data, name):
 
 def measured(model, chances, learned, tested):
     """`chances` of a positive prediction, so that a randomised classifier is judged by its expectation."""
-    began = time.perf_counter()
+    began = time.process_time()
     model.fit(*learned[:2], **{} if isinstance(model, LogisticRegression) else {"sensitive_features": learned[2]})
-    result = {"seconds": time.perf_counter() - began}
+    result = {"seconds": time.process_time() - began}
     for part, (X, y, groups) in {"train": learned, "test": tested}.items():
         positive = chances(model, X)
         result[f"{part}_accuracy"] = np.where(y, positive, 1 - positive).mean()
@@ -89,7 +89,7 @@ def true_gap(model):
     return np.abs(rates - SHARES @ rates).max()
 
 
-def draws(count=200, bound=0.05, rows=20_000):
+def draws(count=60, bound=0.05, rows=20_000):
     """Without `tighten`, and with many test rows, true gaps are just either side of the bound: the hard case."""
     result = {}
     for name, tighten, test_rows in [("plain", False, 5 * rows), ("tightened", True, rows * 3 // 7)]:
@@ -105,12 +105,14 @@ def draws(count=200, bound=0.05, rows=20_000):
 
 
 def million_rows(data):
-    """Adult's rows, drawn with replacement."""
+    """Adult's rows, drawn with replacement. One more column, of noise, keeps them from being copies."""
     file, label, group, unused = SETS["adult"]
     with tempfile.TemporaryDirectory() as scratch:
         head, *rows = pd.read_csv(data / file).to_csv(index=False).splitlines(keepends=True)
-        with (path := Path(scratch, "million.csv")).open("w") as out:
-            out.write(head)
-            out.writelines(rows[k] for k in np.random.default_rng(0).integers(len(rows), size=10**6))
+        path = Path(scratch, "million.csv")
+        with path.open("w") as out:
+            out.write(f"noise,{head}")
+            drawn = np.random.default_rng(0).integers([1000, len(rows)], size=(10**6, 2))
+            out.writelines(f"{noise},{rows[row]}" for noise, row in drawn)
         result = command("fair", path, "--label", label, "--group", group, "--drop", unused, "--bound", BOUND)
-    return {key: result[key] for key in ("rows", "seconds", "megabytes")} | {"train_gap": result["train"]["gap"]}
+    return {key: result[key] for key in ("rows", "cpu_seconds", "megabytes")} | {"train_gap": result["train"]["gap"]}

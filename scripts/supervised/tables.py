@@ -49,7 +49,7 @@ def fairness(folder, name):
             "Mean test accuracy",
             "Largest training gap",
             "Test gaps",
-            "Time, as a share of fairlearn's",
+            "CPU time, as a share of fairlearn's",
             "Of the median split",
         ],
         rows,
@@ -133,12 +133,11 @@ def fine_tuned(folder):
     rows = [
         [
             one["method"],
-            *(f"{one[key]:.3f}" if key in one else "" for key in ("new_loss", "rise", "upper", "multiplier")),
-            one.get("verdict", ""),
+            *(f"{one[key]:.3f}" if key in one else "" for key in ("new_loss", "rise", "multiplier")),
         ]
         for one in read(folder, "fine_tune") or []
     ]
-    return table(["", "Loss on the new text", "Rise on the other", "Its upper bound", "Last λ", "Verdict"], rows)
+    return table(["", "Loss on the new text", "Rise on the other", "Last λ"], rows)
 
 
 def water(folder):
@@ -192,8 +191,7 @@ logarithmic axes are {slopes(folder)}, where the theory has −0.5.
 
 Demographic parity at a bound of 0.02, on five 70/30 splits, with the group among the features. fairlearn is
 `ExponentiatedGradient` on logistic regression, judged by the expectation of its random predictions, which smooths its
-test gaps. Ours are deterministic. Our first fit also pays for an import that torch's optimisers make, which the median
-split leaves out.
+test gaps. Ours are deterministic.
 
 COMPAS (Angwin, Larson, Mattu and Kirchner, ProPublica, 2016), with four race groups. Its smallest has about 115 test
 rows, whose rate moves by 0.045 from chance alone, so no method holds the bound there.
@@ -204,10 +202,11 @@ Adult (Becker and Kohavi, 1996), by sex:
 
 {fairness(folder, "adult")}
 
-{sentence(folder, "fairness/million", "`fair` on {rows:,} rows drawn from Adult took {seconds:.0f} s and {megabytes:,} MB, for a training gap of {train_gap:.4f}.")}
+{sentence(folder, "fairness/million", "`fair` on {rows:,} rows drawn from Adult, with a column of noise, took {cpu_seconds:.0f} s of CPU and {megabytes:,} MB, for a training gap of {train_gap:.4f}.")}
 
 Verdicts at a bound of 0.05, on 20,000 training rows from three normal groups, where a classifier's true gap has a closed
-form. The plain one is tested on 100,000 rows, and the tightened one on 8,571. At 95%, chance allows 17 false ones in 200.
+form. The plain one is tested on 100,000 rows, and the tightened one on 8,571. At 95%, one draw in 20 may be falsely `met`.
+`tighten` warns here that the rows are a little too few for nine in ten.
 
 {draws(folder)}
 
@@ -215,7 +214,8 @@ form. The plain one is tested on 100,000 rows, and the tightened one on 8,571. A
 
 [examples/fine_tune.py](../../examples/fine_tune.py) fine-tunes distilgpt2 (Hugging Face, Apache-2.0) for 80 steps on
 Python's argparse module. Its loss on prose, the file `science` of Debian's `fortunes`, may rise by 0.05 nats a token.
-Both are judged on 200 passages that were held out; the verdict is approximate. One seed.
+Both are measured on 200 passages that were held out. A loss has no upper limit, so these are estimates, with no verdict.
+One seed.
 
 {fine_tuned(folder)}
 
@@ -226,6 +226,8 @@ Both are judged on 200 passages that were held out; the verdict is approximate. 
 ![A fit, and its soft solutions nearing the hard one as one over mu](kernels.png)
 
 ## The configs of `solve`
+
+`met` is from a held-out test. `satisfied` speaks only of the points of training, for problems that have no such test.
 
 {solved(folder)}
 
