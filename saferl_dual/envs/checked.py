@@ -14,6 +14,8 @@ from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.adapters.base import Adapter
 from saferl_dual.envs.adapters.sb3 import sb3_infos
 from saferl_dual.envs.batched import Observation, Step
+from saferl_dual.envs.normalizers import FrozenStatisticsCheck
+from saferl_dual.envs.resets import ResetWatch, resets_by_itself
 from saferl_dual.envs.signals import TERMINATED, Signal, function_cost, keys_of, signal_name
 from saferl_dual.envs.spaces import batch_of, check_spaces, choose_rows, map_observation, parts_of, to_numpy, to_tensor
 from saferl_dual.errors import InputError, TrainingWarning, unknown
@@ -52,6 +54,7 @@ class CheckedEnv:
     _ages: Tensor  # [N], the decisions of each episode so far
     _total: Tensor  # of every number since the last check
     _warns: bool
+    _watch: ResetWatch | None
 
     def __init__(self, env: Any, signals: Sequence[Signal], device: torch.device) -> None:
         self.env, self.signals, self.device = as_batched(env), signals, device
@@ -62,6 +65,9 @@ class CheckedEnv:
         self._has_functions = any(map(callable, signals))
         self._absent = torch.full((count,), math.nan, device=device)
         self._nowhere = torch.zeros(count, dtype=torch.bool, device=device)
+        self._everywhere = ~self._nowhere
+        self._statistics_check: FrozenStatisticsCheck | None = None
+        self._has_stepped = False
 
     @property
     def is_capturable(self) -> bool:
@@ -71,17 +77,30 @@ class CheckedEnv:
 
     @torch.no_grad()
     def reset(self, seed: int) -> Observation:
+        if not self._has_stepped:
+            self._statistics_check = FrozenStatisticsCheck(self.env, seed)
         return self._begin(self.env.reset(seed))
 
     def restore(self, state: dict[str, Any]) -> Observation:
         return self._begin(self.env.load_state_dict(state))
 
     def stagger(self) -> Tensor:
-        return self._flags(self.env.stagger())
+        """Spread the ends of the first episodes over time. Returns which of them may be cut short, [N]."""
+        return self._flags(self.env.stagger()) | ~self.whole_episodes()
+
+    def whole_episodes(self) -> Tensor:
+        """Which of the episodes in progress began at their first step, [N]. Only these may be counted."""
+        return self._watch.is_whole.clone() if self._watch else self._everywhere
+
+    @property
+    def may_be_stuck(self) -> bool:
+        """Whether the next steps may show that the batch does not reset."""
+        return self._watch is not None and self._watch.may_be_stuck
 
     def step(self, actions: Tensor) -> Transition:
-        space, device = self.env.action_space, torch.device(self.env.device)
-        self._step = step = self.env.step(batch_of(space, actions, self.num_envs, device, "action"))
+        device = torch.device(self.env.device)
+        step = self._send(batch_of(self.env.action_space, actions, self.num_envs, device, "action"))
+        self._step = step
         before, self._observation = self._observation, self._observations(step.observation)
         final = before if step.final_observation is None else self._observation
         if step.final_observation is not None and step.final_observation is not step.observation:
@@ -112,7 +131,10 @@ class CheckedEnv:
         if self.device.type == "cpu" and not math.isfinite(self._total):
             self._name_fault(result)
             self._total.zero_()
-        self._ages.masked_fill_(terminated | truncated, 0)
+        done = terminated | truncated
+        self._ages.masked_fill_(done, 0)
+        if self._watch:
+            self._watch.add(done, skipped)
         return result
 
     def infos(self) -> list[dict[str, Any]]:
@@ -127,6 +149,8 @@ class CheckedEnv:
                 "`saferl-dual check` tells where."
             )
         self._total.zero_()
+        if self._watch:
+            self._watch.verify()
         if (longest := int(self._ages.max())) >= most:
             raise InputError(f"An episode has not ended after {longest:,} steps. {HORIZON_ADVICE}")
         if longest <= _USUAL_LENGTH:
@@ -136,11 +160,19 @@ class CheckedEnv:
             message = f"An episode has not ended after {longest:,} steps. Does it ever? {HORIZON_ADVICE}"
             warnings.warn(message, TrainingWarning, stacklevel=1)
 
+    def _send(self, actions: Tensor) -> Step:
+        """The first step also shows whether the wrappers' statistics are frozen."""
+        if self._has_stepped or self._statistics_check is None:
+            return self.env.step(actions)
+        self._has_stepped = True
+        return self._statistics_check.first_step(actions)
+
     def _begin(self, observation: Any) -> Observation:
         self._observation = self._observations(observation)
         self._ages = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._total = torch.zeros((), device=self.device)
         self._since, self._warns = monotonic(), True
+        self._watch = ResetWatch(self.env, self.device) if resets_by_itself(self.env) else None
         self._check_finite("observation", self._observation)
         if self._has_functions:
             self._before = self._raw(self._observation, None)[0]

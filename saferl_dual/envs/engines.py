@@ -4,7 +4,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
@@ -32,12 +32,14 @@ from saferl_dual.envs.generators import reseed
 from saferl_dual.envs.native import MAX_ENVS, NativeEnv, NativeVecEnv, gpu_fault
 from saferl_dual.envs.navigation.maps import Map
 from saferl_dual.envs.navigation.settings import NAVIGATION, Beams
+from saferl_dual.envs.normalizers import raw_rewards
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.envs.safety_gym.repairs import missing_modules, require_installed
 from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, refuse_unsupported
 from saferl_dual.envs.safety_gym.worst_costs import worst_cost
 from saferl_dual.envs.seeds import MAX_EPISODES
+from saferl_dual.envs.sharing import advising_one_instance, built_or_lent, open_batch_from, remember
 from saferl_dual.envs.spaces import check_spaces
 from saferl_dual.envs.wrapped_task import TASK_ATTRIBUTE, WrappedTask, find_task
 from saferl_dual.envs.wrappers import seeded
@@ -118,16 +120,20 @@ class Engine(ABC):
     def open(
         self, count: int, seed: int, action_repeat: int = 1, clock: bool = False, normalizer: VecNormalize | None = None
     ) -> Iterator[VecEnv]:
-        """The instance, or else copies that are closed afterwards. Any VecNormalize in them is frozen."""
+        """The instance, or else copies that are closed afterwards. A VecNormalize is frozen; rewards are raw."""
         with ExitStack() as stack:
             if self.instance is None:
-                stack.callback((envs := self.make(count, seed, action_repeat, clock)).close)
+                envs = stack.enter_context(self._provided(partial(self.make, count, seed, action_repeat, clock)))
             elif is_batched(self.instance):
                 envs = as_vec_env(self.instance)
             else:
                 envs = _in_this_process([make_one(lambda: self.instance, self.task, action_repeat)], clock)
             stack.enter_context(frozen_normalizer(envs, normalizer))
+            stack.enter_context(raw_rewards(as_batched(envs)))
             yield envs
+
+    def _provided(self, build: Callable[[], VecEnv]) -> AbstractContextManager[VecEnv]:
+        return closing(build())
 
     def on(self, name: str | None) -> "Engine":
         """The same task on the engine of this name."""
@@ -328,16 +334,34 @@ class GymnasiumEngine(Engine):
         factory, takes = self._factory, parameters_of(self._factory)
         # Some simulators hold a seed in 31 bits.
         seeding = {"seed": seed % 2**31} if "seed" in takes else {}
-        if "num_envs" not in takes or not is_batched(batch := factory(num_envs=count, **seeding)):
-            make = partial(make_one, factory, self.task, action_repeat)
-            try:
-                if self.processes:
-                    return EnvPool([partial(seeded, make, count, clock)] * count)
-                return _in_this_process([make() for _ in range(count)], clock)
-            except GivesBatch:
+        batch = None
+        if "num_envs" in takes:
+            with advising_one_instance(self.task):
+                batch = factory(num_envs=count, **seeding)
+        if not is_batched(batch):
+            if open_batch_from(self._origin) is None:
+                with suppress(GivesBatch):
+                    return self._make_singles(count, action_repeat, clock)
+            with advising_one_instance(self.task):
                 batch = factory(**seeding)
         reseed(batch, seed)
-        return as_vec_env(batch)
+        return remember(as_vec_env(batch), self._origin)
+
+    def _make_singles(self, count: int, action_repeat: int, clock: bool) -> VecEnv:
+        make = partial(make_one, self._factory, self.task, action_repeat)
+        if self.processes:
+            return EnvPool([partial(seeded, make, count, clock)] * count)
+        with advising_one_instance(self.task):
+            made = [make() for _ in range(count)]
+        return _in_this_process(made, clock)
+
+    def _provided(self, build: Callable[[], VecEnv]) -> AbstractContextManager[VecEnv]:
+        return built_or_lent(build, self._origin, self.task)
+
+    @property
+    def _origin(self) -> Any:
+        """Equal for engines that build the same environment."""
+        return self.factory or self.task, self.arguments
 
     def with_argument(self, key: str, value: Any, others: Sequence[str]) -> "Engine":
         takes = {} if self.instance is not None else parameters_of(self._factory)

@@ -22,8 +22,18 @@ class GivesBatch(InputError):
 def is_batched(env: Any) -> bool:
     """Isaac Lab's environments are batched, and yet are `gymnasium.Env`s."""
     owner = env.unwrapped if isinstance(env, gym.Env) else env
-    is_single = isinstance(env, gym.Env) and not hasattr(owner, "single_action_space")
+    is_single = isinstance(env, gym.Env) and (not hasattr(owner, "single_action_space") or _is_unbatched(env))
     return hasattr(owner, "num_envs") and not is_single and not isinstance(env, type)
+
+
+def _is_unbatched(env: gym.Env) -> bool:
+    """Whether a wrapper makes a single environment of a batch of one, as ManiSkill's CPUGymWrapper does."""
+    base: Any = env.unwrapped
+    if not isinstance(env, gym.Wrapper) or getattr(base, "num_envs", None) != 1:
+        return False
+    single_space = getattr(base, "single_observation_space", None)
+    drops_batch_axis = env.observation_space is single_space and env.env.observation_space is not single_space
+    return drops_batch_axis or _is_unbatched(env.env)
 
 
 def is_instance(env: Any) -> bool:

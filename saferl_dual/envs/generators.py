@@ -24,7 +24,15 @@ class GeneratorState(NamedTuple):
 
 def _is_generator(value: Any) -> bool:
     torch_kind = getattr(sys.modules.get("torch"), "Generator", random.Random)
-    return issubclass(type(value), (np.random.Generator, np.random.RandomState, random.Random, torch_kind))
+    if not issubclass(type(value), (np.random.Generator, np.random.RandomState, random.Random, torch_kind)):
+        return False
+    # Two subclasses have no state of their own: the system's generator, and one that holds others, as ManiSkill's does.
+    holds_others = any(map(_is_generator_list, getattr(value, "__dict__", {}).values()))
+    return not holds_others and not isinstance(value, random.SystemRandom)
+
+
+def _is_generator_list(value: Any) -> bool:
+    return type(value) in (list, tuple) and len(value) > 0 and all(map(_is_generator, value))
 
 
 def generators_of(env: Any) -> dict[str, Any]:
@@ -44,6 +52,8 @@ def _generators_in(owner: Any, prefix: str, depth: int) -> dict[str, Any]:
     for name, each in (vars(owner) if type(owner).__dictoffset__ else {}).items():
         if _is_generator(each):
             found[f"{prefix}.{name}"] = each
+        elif _is_generator_list(each):
+            found |= {f"{prefix}.{name}[{index}]": generator for index, generator in enumerate(each)}
         elif depth and name != "env" and not issubclass(type(each), ModuleType | type | gym.Space):
             found |= _generators_in(each, f"{prefix}.{name}", depth - 1)
     return found

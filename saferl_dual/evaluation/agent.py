@@ -11,6 +11,7 @@ from gymnasium import Space
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
+from saferl_dual.envs.adapters.groups import group_names
 from saferl_dual.envs.navigation.settings import Beams
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import WithMultipliers
@@ -45,6 +46,9 @@ class Agent:
 
         Pass the state back in with the next observation. None, or `episode_start`, begins an episode.
         """
+        if isinstance(observation, Mapping):
+            # A simulator may give groups that the policy was not shown.
+            observation = {name: observation[name] for name in group_names(self.policy.observation_space)}
         if self.beams:
             observation = self.beams.thin({key: np.asarray(part, np.float32) for key, part in observation.items()})
         if self.normalizer:

@@ -23,6 +23,7 @@ from saferl_dual.envs.spaces import map_observation, parts_of, to_numpy
 from saferl_dual.errors import InputError, check_choice, check_count, check_seed
 from saferl_dual.evaluation.actor import Actor, Disturbance
 from saferl_dual.evaluation.freshness import fingerprint, look_at_generators, randomness_of
+from saferl_dual.evaluation.groups import with_groups_for
 from saferl_dual.evaluation.policies import HasMemory, Policy
 from saferl_dual.evaluation.table import MARKS, MOVES, Episodes, Stopping
 from saferl_dual.hardware import torch_threads
@@ -135,13 +136,12 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
             policy, envs, settings, lambda: looks.append(look_at_generators(envs))
         ):
             counts_goals = counts_goals or not step.goals.isnan().all()
-            done = step.terminated | step.truncated
             if not engine.is_fast:
                 marks = _marked(marks, envs, seen, sent, step, is_first=totals[:, 0] <= 1)
             if not ended.any():
                 continue
             rows[to_numpy(episode[ended])] = to_numpy(torch.cat([totals, marks], 1)[ended])
-            if (unbroken := min(int((episode + len(episode) * done).min()), settings.episodes)) > finished:
+            if (unbroken := min(int((episode + len(episode) * ended).min()), settings.episodes)) > finished:
                 if engine.is_fast:
                     rows[finished:unbroken, MOVES] = np.nan
                 if len(looks) < 3:
@@ -178,6 +178,7 @@ def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
         stack.callback(random.setstate, random.getstate())
         _seed_globals(seed)
         envs = stack.enter_context(engine.open(count, seed, repeat, normalizer=policy.normalizer))
+        envs = with_groups_for(policy, envs)
         # Again, since building an environment may have seeded them.
         _seed_globals(seed + 1)
         torch.manual_seed(seed)
@@ -191,7 +192,7 @@ def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
 def decisions(
     policy: Policy, envs: VecEnv, settings: EvaluationSettings, on_reset: Callable[[], Any] = bool
 ) -> Iterator[Decision]:
-    """Copy i runs episodes i, i + N, i + 2N, and so on."""
+    """Copy i runs episodes i, i + N, i + 2N, and so on. An episode that is not whole does not use up its number."""
     env, count = CheckedEnv(envs, settings.signals, policy.device), envs.num_envs
     if (
         any(map(callable, settings.signals))
@@ -210,14 +211,24 @@ def decisions(
     starts = torch.ones(count, dtype=torch.bool, device=env.device)
     totals = torch.zeros(count, SCALARS + len(settings.signals), dtype=torch.float64, device=env.device)
 
-    while episode.min() < settings.episodes:
-        step = env.step(sent := actor(observation, starts, totals[:, 0]))
+    # Decisions are held back while the batch may turn out not to reset.
+    held: list[Decision] = []
+    while held or episode.min() < settings.episodes:
+        is_whole = env.whole_episodes()
+        sent = actor(observation, starts, totals[:, 0])
+        step = env.step(sent)
         env.verify(MAX_EPISODE_LENGTH)
         done = step.terminated | step.truncated
         totals += Totals.pack_steps(step.reward, step.goals, step.cost, step.skipped)
-        yield Decision(observation, sent, step, episode, totals, done & (episode < settings.episodes))
-        observation, starts = step.observation, done | step.skipped
-        episode, totals = episode + count * done, totals.masked_fill(done[:, None], 0)
+        counted = done & is_whole
+        held.append(Decision(observation, sent, step, episode, totals, counted & (episode < settings.episodes)))
+        if not env.may_be_stuck:
+            yield from held
+            held.clear()
+        observation = step.observation
+        starts = done | step.skipped
+        episode = episode + count * counted
+        totals = totals.masked_fill(done[:, None], 0)
 
 
 def _seed_globals(seed: int) -> None:

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from torch import Tensor
 
 from saferl_dual.envs.adapters import as_batched
-from saferl_dual.envs.adapters.base import Adapter
+from saferl_dual.envs.adapters.base import base_of
 from saferl_dual.envs.generators import GeneratorState, generator_states, state_of
 from saferl_dual.envs.pool import EnvPool
 
@@ -55,7 +55,7 @@ def is_replay(traces: np.ndarray, earlier: np.ndarray) -> bool:
 
 def look_at_generators(envs: VecEnv) -> set[GeneratorState]:
     batched = as_batched(envs)
-    base = batched.base if isinstance(batched, Adapter) else batched
+    base = base_of(batched)
     if isinstance(base, EnvPool):
         return {state for states in base.apply(generator_states) for state in states}
     if isinstance(base, SubprocVecEnv | AsyncVectorEnv):

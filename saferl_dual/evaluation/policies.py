@@ -19,6 +19,7 @@ from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.factories import parameters_of
 from saferl_dual.envs.navigation.settings import Beams
+from saferl_dual.envs.normalizers import may_normalize_observations, normalizes_observations
 from saferl_dual.envs.spaces import choose_rows, map_observation, network_space, parts_of, to_numpy
 from saferl_dual.envs.wrappers import snapshot
 from saferl_dual.errors import InputError
@@ -165,6 +166,7 @@ class PredictPolicy(Policy):
             name for each in predicts[: None if takes_all else 1] if callable(each) for name in parameters_of(each)
         }
         self._takes |= {"state", "episode_start", "deterministic"} if takes_all else set()
+        self._needs_normalizing_wrapper = False
         if isinstance(model, Agent | LagrangianPPO):
             self._know(agent_of(model))
             # Its own `predict` normalises.
@@ -174,20 +176,24 @@ class PredictPolicy(Policy):
             # Its environment may be gone, or closed.
             with suppress(AttributeError, TypeError, OSError, EOFError):
                 self.action_repeat = repeat if (repeat := as_batched(model.env).action_repeat) > 1 else None
+                self._needs_normalizing_wrapper = normalizes_observations(as_batched(model.env))
 
     def start(self, envs: VecEnv, sample: bool) -> None:
         if isinstance(self.model, BaseAlgorithm | BasePolicy):
             check_same_spaces(self.model, envs)
         seen, raw = (getattr(self.model, name, None) for name in ("_last_obs", "_last_original_obs"))
         was_normalized = seen is not None and raw is not None and digest(seen) != digest(raw)
-        if (
-            was_normalized
-            and not hasattr(self.model, "controller")
-            and not (self.normalizer or unwrap_vec_normalize(envs))
-        ):
+        # `Engine.open` has switched off a VecNormalize that has no statistics.
+        is_normalized = self.normalizer or getattr(unwrap_vec_normalize(envs), "norm_obs", False)
+        if was_normalized and not is_normalized and not hasattr(self.model, "controller"):
             raise InputError(
                 "This model was trained behind VecNormalize and needs its statistics. Load it with them, as in "
                 "PPO.load(path, env=VecNormalize.load(statistics_path, env))."
+            )
+        if self._needs_normalizing_wrapper and not (is_normalized or may_normalize_observations(as_batched(envs))):
+            raise InputError(
+                "This model was trained behind NormalizeObservation and needs its statistics. Wrap this environment "
+                "in one too, and set its obs_rms to training's and its update_running_mean to False."
             )
         if "action_masks" in self._takes and not envs.has_attr("action_masks"):
             raise InputError(

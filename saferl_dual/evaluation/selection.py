@@ -3,10 +3,19 @@
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from saferl_dual.envs.engines import EnvSource, resolve
+from saferl_dual.envs.engines import Engine, EnvSource, resolve
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose
+from saferl_dual.envs.sharing import was_lent
 from saferl_dual.errors import InputError, check_choice, check_count
-from saferl_dual.evaluation.episodes import ACTION_MODES, EvaluationSettings, Progress, run_episodes, take
+from saferl_dual.evaluation.episodes import (
+    ACTION_MODES,
+    EvaluationSettings,
+    Progress,
+    decisions,
+    opened,
+    run_episodes,
+    take,
+)
 from saferl_dual.evaluation.policies import policy_of
 from saferl_dual.evaluation.table import Stopping
 from saferl_dual.rl.callbacks import RolloutCallback
@@ -76,6 +85,8 @@ class KeepBestFeasible(RolloutCallback):
             check_count("episodes", episodes, MAX_EPISODES)
         check_choice("action mode", action_mode, ACTION_MODES)
         self._engine = resolve(make_env, engine)
+        # `train` hands over an engine that it has tried already.
+        self._is_tried = isinstance(make_env, Engine) or self._engine.is_built_in
         self._episodes, self._action_mode = episodes, action_mode
         self._sequential, self._on_progress = sequential, _on_progress
         self.best: Validation | None = None
@@ -94,14 +105,15 @@ class KeepBestFeasible(RolloutCallback):
         )
         self._stopping()
         self.best = None
+        if not self._is_tried:
+            self._try_one_step()
+            self._restart_if_shared()
 
     def _on_rollout_start(self) -> None:
         if self.due and self.model.num_timesteps >= self.due[0]:
             self.due = [point for point in self.due if point > self.model.num_timesteps]
             self._take_checkpoint()
-            if self._engine.instance is not None:
-                # It may be the one that training uses.
-                self.model.controller.statistics.restart(self.model._reset_env())
+            self._restart_if_shared()
 
     def _on_training_end(self) -> None:
         self._take_checkpoint()
@@ -122,8 +134,30 @@ class KeepBestFeasible(RolloutCallback):
         else:
             self.best, weights = max(validated, key=lambda pair: pair[0].rank)
         self.model.networks.load_state_dict(weights)
-        if self._engine.instance is not None:
+        if self._may_share_env:
             self.model._last_obs = None
+
+    @property
+    def _may_share_env(self) -> bool:
+        """Whether validation may have run in the environment that training uses."""
+        return self._engine.instance is not None or was_lent(self.model._own_env)
+
+    def _restart_if_shared(self) -> None:
+        if self._may_share_env:
+            self.model.controller.statistics.restart(self.model._reset_env())
+
+    def _try_one_step(self) -> None:
+        """An environment that cannot validate is refused now, and not after most of the training."""
+        policy = policy_of(self.model)
+        settings = self._settings(1)
+        with opened(policy, settings) as envs:
+            next(decisions(policy, envs, settings))
+
+    def _settings(self, episodes: int) -> EvaluationSettings:
+        seed = self.model.seed or 0
+        return EvaluationSettings.of(
+            self._engine, self.model.requirements, episodes, seed, Purpose.VALIDATION, self._action_mode
+        )
 
     @property
     def _ranking_episodes(self) -> int:
@@ -143,10 +177,8 @@ class KeepBestFeasible(RolloutCallback):
         return Stopping(requirements, CLEARLY, at_targets=True) if may_stop else None
 
     def _validate(self, timesteps: int, episodes: int, stop: Stopping | None = None) -> Validation:
-        requirements, seed = self.model.requirements, self.model.seed or 0
-        settings = EvaluationSettings.of(
-            self._engine, requirements, episodes, seed, Purpose.VALIDATION, self._action_mode
-        )
+        requirements = self.model.requirements
+        settings = self._settings(episodes)
         table = take(run_episodes(policy_of(self.model), settings), settings, stop, self._on_progress)
         results = (each.against_target(costs) for each, costs in zip(requirements.values(), table.cost.T, strict=True))
         return Validation(timesteps, float(table.reward.mean()), tuple(results))

@@ -82,9 +82,7 @@ def run_baselines(policy: Policy, settings: EvaluationSettings, table: Episodes,
     with suppress(Exception), opened(both := _IdleOrRandom(policy), settings) as envs:
         for decision in decisions(both, envs, settings):
             rows[to_numpy(decision.episode[decision.ended])] = to_numpy(decision.totals[decision.ended])
-            both.episode = (
-                decision.episode + envs.num_envs * (decision.step.terminated | decision.step.truncated)
-            ).cpu()
+            both.episode = (decision.episode + envs.num_envs * decision.ended).cpu()
             if decision.totals[:, 0].max() > patience:
                 break
     halves: list[Any] = [rows[::2], rows[1::2]]

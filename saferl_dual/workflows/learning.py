@@ -6,21 +6,24 @@ from contextlib import closing, contextmanager
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
 
+from saferl_dual.envs.adapters import hidden_groups, showing_groups
+from saferl_dual.envs.adapters.groups import group_names
 from saferl_dual.envs.engines import Engine
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.selection import KeepBestFeasible
 from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.models import build_model
+from saferl_dual.recipes.models import build_model, build_policy
 from saferl_dual.rl.callbacks import StopAtPlateau
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.storage.checkpoint import Checkpointer, State
 from saferl_dual.storage.files import write_atomically
 from saferl_dual.storage.folder import METRICS, WEIGHTS, RunFolder
 from saferl_dual.storage.metrics import MetricsWriter
-from saferl_dual.storage.weights import pack_weights
+from saferl_dual.storage.weights import load_policy, pack_weights
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.forecast import forecast_seconds
 from saferl_dual.workflows.warm_start import WarmStart
@@ -53,7 +56,12 @@ def learn(
 
 @contextmanager
 def _model_on(
-    engine: Engine, config: Config, callback: Callback, metrics: MetricsWriter, saved: State | None
+    engine: Engine,
+    config: Config,
+    callback: Callback,
+    metrics: MetricsWriter,
+    saved: State | None,
+    start: WarmStart | None = None,
 ) -> Iterator[tuple[LagrangianPPO, float | None]]:
     """With any forecast of the seconds that the whole run will take."""
     repeat, done = config.policy.action_repeat, saved["numbers"]["num_timesteps"] if saved else 0
@@ -65,7 +73,7 @@ def _model_on(
         seconds = None if metrics.steps_before else forecast_seconds(config, engine, envs, done * repeat)
         # `train` has warned of a missing range already.
         with warnings.catch_warnings(action="ignore", category=RangeWarning):
-            model = build_model(config, envs)
+            model = build_model(config, _with_stored_groups(envs, config, saved, start))
         if (model.action_repeat, model.n_envs) != (repeat, config.ppo.n_envs):
             raise InputError(
                 f"{config.task} decides for itself: it has {model.n_envs} copies, and holds each action for "
@@ -80,6 +88,20 @@ def _model_on(
             callback.on_note(f"Resuming after {so_far * repeat:,} steps.")
             model.num_timesteps = done
         yield model, seconds
+
+
+def _with_stored_groups(envs: VecEnv, config: Config, saved: State | None, start: WarmStart | None) -> VecEnv:
+    """Stored weights that were trained on a simulator's privileged observation groups still need them."""
+    hidden = hidden_groups(envs)
+    if hidden and start:
+        return showing_groups(envs, group_names(load_policy(start.path, "cpu").observation_space))
+    if hidden and saved:
+        # A checkpoint names no groups, but the shapes of its weights tell.
+        weights = build_policy(config, envs.observation_space, envs.action_space).state_dict()
+        shapes = {name: each.shape for name, each in saved["networks"].items()}
+        if any(shapes.get(f"policy.{name}") != each.shape for name, each in weights.items()):
+            return showing_groups(envs, hidden)
+    return envs
 
 
 def _run(model: LagrangianPPO, config: Config, *callbacks: BaseCallback | None) -> None:
@@ -98,7 +120,7 @@ def _train(
 ) -> tuple[LagrangianPPO, int | None]:
     """The model, and after how many steps its checkpoint was taken, if one was selected."""
     settings, repeat = config.certificate, config.policy.action_repeat
-    with _model_on(engine, config, callback, metrics, saved) as (model, seconds):
+    with _model_on(engine, config, callback, metrics, saved, start) as (model, seconds):
         if start:
             callback.on_note(start.apply(model, config))
         keep_best = KeepBestFeasible(

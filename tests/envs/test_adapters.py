@@ -5,7 +5,6 @@ from functools import partial
 from types import SimpleNamespace
 
 import gymnasium as gym
-import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
@@ -15,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 from saferl_dual import Chance, InputError, KeepBestFeasible, LagrangianPPO, MeanCost, certify, check
 from saferl_dual.envs import checked
 from saferl_dual.errors import TrainingWarning
-from tests.batches import DANGER, HORIZON, IsaacLike, Own, Tensors, risk_at, rsl_rl_lanes
+from tests.batches import DANGER, HORIZON, IsaacLike, Own, Tensors, risk_at, rsl_rl_lanes, steady
 from tests.toys import Coin, Corridor, Rewritten, Thrifty, endless
 
 SPEED = 0.5
@@ -28,20 +27,12 @@ FORMS = {
     **{
         f"arrays, {mode.value}": partial(SyncVectorEnv, [one] * 8, False, autoreset_mode=mode) for mode in AutoresetMode
     },
-    "wrapped": lambda: vector.NormalizeObservation(vector.RecordEpisodeStatistics(SyncVectorEnv([one] * 8))),
+    "wrapped": lambda: vector.NormalizeReward(vector.RecordEpisodeStatistics(SyncVectorEnv([one] * 8))),
     "listed infos": lambda: vector.DictInfoToList(SyncVectorEnv([one] * 8)),
     "no shared memory": partial(AsyncVectorEnv, [one] * 2, shared_memory=False),
     "sb3": lambda: VecFrameStack(VecNormalize(VecMonitor(DummyVecEnv([one] * 8))), 2),
     "single": one,
 }
-
-
-def steady(speed=SPEED):
-    def predict(observation):
-        rows = next(iter(observation.values())) if isinstance(observation, dict) else observation
-        return np.full((len(rows), 1), speed)
-
-    return SimpleNamespace(predict=predict)
 
 
 def untrained(env, **kwargs):

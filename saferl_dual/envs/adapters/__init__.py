@@ -1,5 +1,6 @@
 """One `BatchedEnv` for each outside convention, and the way back to SB3's."""
 
+from collections.abc import Collection
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
@@ -30,3 +31,15 @@ def as_batched(env: Any) -> BatchedEnv:
 def as_vec_env(env: Any) -> VecEnv:
     """SB3's algorithms and callbacks hold a VecEnv."""
     return env if isinstance(env, VecEnv) else BatchedVecEnv(as_batched(env))
+
+
+def hidden_groups(envs: VecEnv) -> set[str]:
+    """The privileged observation groups that its adapter leaves out."""
+    return getattr(vars(envs).get("batched"), "hidden_groups", set())
+
+
+def showing_groups(envs: VecEnv, groups: Collection[str]) -> VecEnv:
+    """The same simulator, for a policy that was trained on these observation groups, privileged or not."""
+    if hidden_groups(envs).isdisjoint(groups):
+        return envs
+    return BatchedVecEnv(GymVectorAdapter(vars(envs)["batched"].source, groups))

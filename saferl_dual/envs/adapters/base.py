@@ -21,6 +21,10 @@ from saferl_dual.envs.signals import (
 from saferl_dual.envs.spaces import to_numpy, to_tensor
 from saferl_dual.errors import InputError
 
+# Where simulators keep the steps since each copy's reset. mjlab and rsl_rl use Isaac Lab's name.
+ISAAC_CLOCK = "episode_length_buf"
+MANISKILL_CLOCK = "elapsed_steps"
+
 
 class Adapter(BatchedEnv):
     """Of the environment `source`, whose wrappers are around `base`."""
@@ -62,6 +66,20 @@ class Adapter(BatchedEnv):
         return step._replace(
             cost=to_tensor(costs), goals=columns("goals"), clearance=columns(*map(clearance_key, names))
         )
+
+
+def base_of(env: BatchedEnv) -> Any:
+    """What lies inside its adapter and its wrappers."""
+    return env.base if isinstance(env, Adapter) else env
+
+
+def episode_clocks(base: Any, count: int, names: Sequence[str] = (ISAAC_CLOCK, MANISKILL_CLOCK)) -> Tensor | None:
+    """The steps since each copy's reset, [N], if the simulator shows them."""
+    for name in names:
+        clocks = getattr(base, name, None)
+        if getattr(clocks, "shape", None) == (count,):
+            return to_tensor(clocks)
+    return None
 
 
 class ColumnAdapter(Adapter):

@@ -1,5 +1,6 @@
 """rsl_rl's VecEnv, which Isaac Lab and mjlab offer through their `RslRlVecEnvWrapper`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ from gymnasium import spaces
 from torch import Tensor
 
 from saferl_dual.envs.adapters.base import ColumnAdapter
+from saferl_dual.envs.adapters.groups import PRIVILEGED_GROUPS
 from saferl_dual.envs.batched import Observation, Step
+from saferl_dual.envs.signals import TERMINATED, keys_of
 from saferl_dual.envs.spaces import map_observation
+from saferl_dual.errors import InputError
 
 
 def _actors(groups: Any) -> Observation:
@@ -18,7 +22,7 @@ def _actors(groups: Any) -> Observation:
         return groups
     if name := next((name for name in ("actor", "policy") if name in groups.keys()), None):  # noqa: SIM118
         return _actors(groups[name])
-    return {name: part for name, part in groups.items() if name not in ("critic", "teacher", "privileged")}
+    return {name: part for name, part in groups.items() if name not in PRIVILEGED_GROUPS}
 
 
 class RslRlAdapter(ColumnAdapter):
@@ -29,6 +33,7 @@ class RslRlAdapter(ColumnAdapter):
         self.device = torch.device(source.device)
         parts = map_observation(lambda part: spaces.Box(-np.inf, np.inf, part.shape[1:]), self._observe())
         self.observation_space = spaces.Dict(parts) if isinstance(parts, dict) else parts
+        self._longest_episode = getattr(source, "max_episode_length", math.inf)
         limit = getattr(source, "clip_actions", None) or 1.0
         self.action_space = spaces.Box(-limit, limit, (source.num_actions,))
 
@@ -41,8 +46,12 @@ class RslRlAdapter(ColumnAdapter):
         return self._observe()
 
     def step(self, actions: Tensor) -> Step:
+        # Isaac Lab's direct tasks time out one step before max_episode_length.
+        is_at_limit = self._flags(self.source.episode_length_buf + 2 >= self._longest_episode)
         groups, reward, done, extras = self.source.step(actions)
         done = self._flags(done)
+        if TERMINATED in self.cost_names:
+            extras = self._with_terminations(extras, done & is_at_limit)
         truncated = done & self._flags(extras.get("time_outs", torch.zeros_like(done)))
         skipped, self._under_way = self._under_way, self._under_way & ~done
         final = _actors(extras["final_obs"]) if "final_obs" in extras else None
@@ -53,6 +62,19 @@ class RslRlAdapter(ColumnAdapter):
         clocks = self.source.episode_length_buf
         spread = torch.arange(self.num_envs, device=clocks.device) * self.source.max_episode_length // self.num_envs
         return (clocks.copy_(spread) > 0) & ~self._under_way
+
+    def _with_terminations(self, extras: dict[str, Any], ends_at_limit: Tensor) -> dict[str, Any]:
+        """`time_outs` hides a termination on an episode's last step, and a task with a finite horizon has none."""
+        if any(key in extras for key in keys_of(TERMINATED)):
+            return extras
+        if hasattr(self.base, "reset_terminated"):
+            return {**extras, TERMINATED: self._flags(self.base.reset_terminated)}
+        if "time_outs" not in extras and ends_at_limit.any():
+            raise InputError(
+                "An episode ended at its time limit, and nothing says whether it also terminated. Set "
+                f'extras["{TERMINATED}"] on every step: 1 for each copy that terminated, and 0 for the others.'
+            )
+        return extras
 
     def _observe(self) -> Observation:
         found = self.source.get_observations()

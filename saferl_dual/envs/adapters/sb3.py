@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn, VecEnvWrapper
 from torch import Tensor
 
-from saferl_dual.envs.adapters.base import Adapter
+from saferl_dual.envs.adapters.base import Adapter, base_of
 from saferl_dual.envs.batched import BatchedEnv, Observation, Step
 from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.signals import last_step
@@ -109,6 +109,11 @@ def frozen_normalizer(env: VecEnv, statistics: VecNormalize | None = None) -> It
         yield
 
 
+def innermost_vec_env(envs: VecEnv) -> VecEnv:
+    """`unwrapped` will not do: that of Isaac Lab's VecEnv is the simulator."""
+    return innermost_vec_env(envs.venv) if isinstance(envs, VecEnvWrapper) else envs
+
+
 def sb3_infos(env: BatchedEnv, step: Step) -> list[dict[str, Any]]:
     """The infos of this step, the environment's last, as a VecEnv gives them."""
     costs = step.cost.reshape(env.num_envs, -1).tolist()
@@ -126,6 +131,8 @@ def sb3_infos(env: BatchedEnv, step: Step) -> list[dict[str, Any]]:
 
 class BatchedVecEnv(VecEnv):
     """A `BatchedEnv` for SB3. Training and evaluation go past it, to the tensors."""
+
+    is_closed = False
 
     def __init__(self, batched: BatchedEnv) -> None:
         check_spaces(batched.observation_space, batched.action_space)
@@ -147,6 +154,7 @@ class BatchedVecEnv(VecEnv):
         return to_numpy(step.observation), to_numpy(step.reward), done, sb3_infos(self.batched, step)
 
     def close(self) -> None:
+        self.is_closed = True
         self.batched.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
@@ -158,7 +166,7 @@ class BatchedVecEnv(VecEnv):
         raise AttributeError(f"These copies are rows of one batch; {attr_name!r} cannot be set on each of them.")
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        base = self.batched.base if isinstance(self.batched, Adapter) else self.batched
+        base = base_of(self.batched)
         if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
             found = getattr(base, method_name)
             values = (found(*args, **kwargs) if callable(found) else found,) * self.num_envs

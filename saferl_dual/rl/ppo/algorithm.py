@@ -19,7 +19,7 @@ from torch import Tensor
 
 from saferl_dual.dual import Dual, Fixed, Paced, Rule
 from saferl_dual.envs.adapters import as_batched, as_vec_env
-from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
+from saferl_dual.envs.adapters.sb3 import BatchedVecEnv, innermost_vec_env
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import CheckedEnv, Transition
 from saferl_dual.envs.engines import EnvSource, is_built_in, resolve, wrapped_task_in
@@ -47,6 +47,7 @@ from saferl_dual.rl.policy import (
     prepare,
     value_of,
 )
+from saferl_dual.rl.ppo.loading import KeepsGroups
 from saferl_dual.rl.ppo.update import Descent, PPOUpdate, UpdateSettings
 from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import Requirement
@@ -78,7 +79,7 @@ def _opened(env: EnvSource, seed: int | None = None) -> Any:
     return env
 
 
-class LagrangianPPO(PPO):
+class LagrangianPPO(KeepsGroups):
     """PPO on the advantage A_reward − Σ λ·A_cost, with each λ moved by what its requirement measures.
 
     Arguments that are not listed here are PPO's. `diagnoses` says in words what went wrong in training, if anything.
@@ -523,7 +524,7 @@ class LagrangianPPO(PPO):
 
     def _reset_env(self) -> Tensor:
         """With the seed that the VecEnv was last given, or a drawn one. Returns which episodes are cut short."""
-        base = self._own_env.unwrapped
+        base = innermost_vec_env(self._own_env)
         seed = base._seeds[0]
         self._last_obs = self._checked_env.reset(
             first_seed(np.random.randint(2**31), Purpose.TRAINING) if seed is None else seed
