@@ -91,7 +91,9 @@ def test_clocks_that_are_drawn_again_when_all_copies_end_together(face):
 
 
 @pytest.mark.parametrize("copies", [1, 32])
-@pytest.mark.parametrize("declared", [{}, {"autoreset_mode": AutoresetMode.SAME_STEP}])
+@pytest.mark.parametrize(
+    "declared", [pytest.param({}, marks=pytest.mark.slow), {"autoreset_mode": AutoresetMode.SAME_STEP}]
+)
 def test_a_batch_that_waits_for_maniskills_reset_gets_it(copies, declared):
     env = WaitsForReset(copies)
     env.metadata = declared
@@ -109,7 +111,7 @@ def test_a_reset_by_index_that_restarts_every_copy_is_refused():
 
 @pytest.mark.parametrize("face", FACES)
 @pytest.mark.parametrize(("copies", "episodes"), [(1, 5), (4, 200), (256, 100)])
-@pytest.mark.parametrize("sequential", [False, True])
+@pytest.mark.parametrize("sequential", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_batch_that_never_resets_is_refused(face, copies, episodes, sequential):
     with pytest.raises(InputError, match="does not reset"):
         certified(FACES[face](NeverResets(copies)), 0.1, episodes, sequential=sequential)
