@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from saferl_dual import BatchedEnv, LagrangianPPO, Step
-from saferl_dual.workflows.bench import learning, rates_in_turn
+from saferl_dual.tasks.safety_gym.bench import learning, rates_in_turn
 
 COPIES, OBSTACLES, HORIZON, SUBSTEPS = 2048, 8, 100, 4
 

@@ -7,8 +7,8 @@ import mujoco
 import numpy as np
 
 from saferl_dual import NativeVectorEnv
-from saferl_dual.envs.safety_gym.suite import horizon, make_fast, make_shipped
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
+from saferl_dual.tasks.safety_gym.suite import horizon, make_fast, make_shipped
 
 OTHERS = [f"Safety{robot}Goal1-v0" for robot in ("Racecar", "Ant", "Doggo")]
 NATIVE_ENVS = 1024

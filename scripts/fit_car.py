@@ -1,4 +1,4 @@
-"""Fit the native Car to MuJoCo's, and write saferl_dual/sim/safety_gym/car_fit.toml.
+"""Fit the native Car to MuJoCo's, and write saferl_dual/tasks/safety_gym/sim/car_fit.toml.
 
 The gains minimise the error of velocity and pose over windows of 12 steps, driven by MuJoCo's own actions from
 MuJoCo's own states. The shaking is then set so that the model spreads as widely as that error.
@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares
 
-from saferl_dual.envs.safety_gym.suite import make_fast
-from saferl_dual.sim.safety_gym import car
-from saferl_dual.sim.safety_gym.cpu import Simulator
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.tasks.safety_gym.sim import car
+from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
+from saferl_dual.tasks.safety_gym.suite import make_fast
 
 TASK = "SafetyCarCircle0-v0"
 WINDOW = 12
@@ -84,7 +84,7 @@ def main():
         shake *= unexplained / spread(difference(predict([*gains, *shake], states, actions), calm))[-1, 3:]
 
     lines = [f"{name} = {value:.5g}\n" for name, value in zip(car.GAINS, [*gains, *shake], strict=True)]
-    header = "# Written by scripts/fit_car.py. saferl_dual/sim/safety_gym/car.py says what each number means.\n"
+    header = "# Written by scripts/fit_car.py. saferl_dual/tasks/safety_gym/sim/car.py says what each number means.\n"
     Path(car.__file__).with_name("car_fit.toml").write_text("".join([header, *lines]))
     states, actions = record(episodes=8, seed=1000)
     error = spread(difference(predict([*gains, 0, 0, 0], states, actions), states[:, 1:]))[-1]

@@ -11,15 +11,15 @@ import torch
 
 from saferl_dual import make_navigation
 from saferl_dual.envs.engines import resolve
-from saferl_dual.envs.navigation.env import NavigationBatch
 from saferl_dual.errors import InputError
+from saferl_dual.files.disk import to_json, versions, write_atomically
 from saferl_dual.hardware import CPU
-from saferl_dual.recipes.loading import engine_of, load_config
-from saferl_dual.recipes.models import build_model
-from saferl_dual.sim.safety_gym.cpu import Simulator
-from saferl_dual.sim.safety_gym.tasks import TASKS
-from saferl_dual.storage.files import to_json, versions, write_atomically
-from saferl_dual.workflows import bench
+from saferl_dual.runs.loading import engine_of, load_config
+from saferl_dual.runs.models import build_model
+from saferl_dual.tasks.navigation.env import NavigationBatch
+from saferl_dual.tasks.safety_gym import bench
+from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.train import train
 
@@ -31,7 +31,7 @@ TOLERANCE, AGREEING_SHARE = 1e-5, 0.999
 
 def parity(device, worlds=256, decisions=60):
     """For each task, the share of decisions with the CPU's result. Each starts from the CPU's state."""
-    from saferl_dual.sim.safety_gym.cuda import CudaSimulator
+    from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
 
     rng, shares = np.random.default_rng(0), {}
     for name, task in TASKS.items():

@@ -14,11 +14,11 @@ from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
 
-from saferl_dual.recipes.loading import load_config
-from saferl_dual.sim.safety_gym.tasks import TASKS
-from saferl_dual.storage.files import to_json, write_output
-from saferl_dual.storage.folder import WEIGHTS, RunFolder
-from saferl_dual.storage.weights import read_config
+from saferl_dual.files.disk import to_json, write_output
+from saferl_dual.runs.folder import WEIGHTS, RunFolder
+from saferl_dual.runs.loading import load_config
+from saferl_dual.runs.weights import read_config
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from scripts import engine_speed, every_task, false_verdicts, headlines
 from scripts.measuring import command, run_missing
 from scripts.pages import SEEDS

@@ -8,8 +8,8 @@ import sys
 import time
 
 from saferl_dual.cli.shared import STATUS
+from saferl_dual.files.disk import to_json, write_output
 from saferl_dual.hardware import usable_cores
-from saferl_dual.storage.files import to_json, write_output
 
 
 def command(*words):

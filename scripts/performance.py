@@ -17,11 +17,11 @@ from unittest.mock import patch
 import torch
 from stable_baselines3 import PPO
 
-from saferl_dual.recipes.loading import load_config
 from saferl_dual.rl.rollout import training_bytes
-from saferl_dual.storage.checkpoint import Checkpointer
-from saferl_dual.workflows import bench
-from saferl_dual.workflows.bench import default_model
+from saferl_dual.runs.checkpoint import Checkpointer
+from saferl_dual.runs.loading import load_config
+from saferl_dual.tasks.safety_gym import bench
+from saferl_dual.tasks.safety_gym.bench import default_model
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.train import train
 

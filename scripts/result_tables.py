@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
-from saferl_dual.sim.safety_gym.tasks import TASKS
 from saferl_dual.stats.binomial import lower_bound, upper_bound
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from saferl_dual.viz.sentences import point_name
 from scripts.pages import SEEDS, read, table
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from saferl_dual.cli.main import main
-from saferl_dual.sim.safety_gym.cpu import Simulator
+from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -17,10 +17,10 @@ from pytest import approx
 
 from saferl_dual.cli.arguments import _parsers
 from saferl_dual.envs.engines import DISAGREEING, resolve
-from saferl_dual.envs.navigation.settings import Lidar, Robot, World
-from saferl_dual.recipes.config import Config
-from saferl_dual.sim.safety_gym.tasks import TASKS
-from saferl_dual.workflows.problems.common import Common
+from saferl_dual.runs.config import Config
+from saferl_dual.supervised.problems.common import Common
+from saferl_dual.tasks.navigation.settings import Lidar, Robot, World
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from saferl_dual.workflows.solve import problem_names
 from scripts.result_tables import read, risks_disagree
 from tests.conftest import ROOT
@@ -155,7 +155,7 @@ def test_every_key_of_a_robot_is_documented():
 
 @pytest.mark.parametrize("problem", problem_names())
 def test_every_key_of_a_problem_is_documented(problem):
-    for entry in fields(import_module(f"saferl_dual.workflows.problems.{problem}").Settings):
+    for entry in fields(import_module(f"saferl_dual.supervised.problems.{problem}").Settings):
         page = "README" if entry in fields(Common) else problem
         assert f"`{entry.name}`" in (ROOT / f"docs/supervised/{page}.md").read_text()
 

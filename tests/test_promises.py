@@ -10,7 +10,7 @@ import pytest
 
 from saferl_dual import AugmentedPPO, Chance, CVaR, LagrangianPPO, MeanCost, calibrate, certify, load_policy
 from saferl_dual.evaluation.table import Episodes
-from saferl_dual.storage.archive import read_tree
+from saferl_dual.files.archive import read_tree
 from tests.conftest import ROOT
 from tests.toys import Corridor, Engine
 

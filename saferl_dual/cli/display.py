@@ -16,7 +16,7 @@ from rich.text import Text
 from saferl_dual.cli.shared import harmless
 from saferl_dual.cli.wording import describe_plan, describe_row
 from saferl_dual.errors import TrainingWarning
-from saferl_dual.recipes.config import Config
+from saferl_dual.runs.config import Config
 from saferl_dual.workflows.callback import Callback
 
 _SECONDS_BETWEEN_LINES = 10

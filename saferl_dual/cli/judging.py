@@ -16,17 +16,17 @@ from saferl_dual.evaluation.certificate import Certificate, stated_verdict
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.decidability import warn_of_what_cannot_be_met
 from saferl_dual.evaluation.episodes import Source, run_episodes
-from saferl_dual.recipes.loading import parse_setting
+from saferl_dual.files.disk import check_new, write_new
+from saferl_dual.runs.loading import parse_setting
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.storage.files import check_new, write_new
 from saferl_dual.viz.sentences import describe_certificate
 from saferl_dual.workflows.certify import certify_and_save
-from saferl_dual.workflows.changes import Changes, check_is_specified, named_changes
 from saferl_dual.workflows.compare import compare_policies
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.jobs import Workers
 from saferl_dual.workflows.policies import is_run, open_policy
-from saferl_dual.workflows.specify import specify
+from saferl_dual.workflows.specification.changes import Changes, check_is_specified, named_changes
+from saferl_dual.workflows.specification.question import specify
 from saferl_dual.workflows.spread import Spread
 from saferl_dual.workflows.vary import conditions_of, unchanged_by, varied
 

@@ -8,10 +8,10 @@ from dataclasses import fields
 from typing import Any
 
 from saferl_dual.cli.shared import STATUS, aligned, given, harmless
-from saferl_dual.storage.files import unused_folder
-from saferl_dual.workflows.fair import Request
-from saferl_dual.workflows.fair import fair as fit_fair
-from saferl_dual.workflows.predict import predict as predict_rows
+from saferl_dual.files.disk import unused_folder
+from saferl_dual.supervised.fairness.command import Request
+from saferl_dual.supervised.fairness.command import fair as fit_fair
+from saferl_dual.supervised.fairness.predict import predict as predict_rows
 
 
 def _note(message: object) -> None:
@@ -63,7 +63,7 @@ def predict(arguments: Namespace) -> tuple[str, int]:
 
 def solve(arguments: Namespace) -> tuple[str, int]:
     # Late, so that `fair` does not wait for matplotlib.
-    from saferl_dual.workflows.problems.common import SATISFIED
+    from saferl_dual.supervised.problems.common import SATISFIED
     from saferl_dual.workflows.solve import solve
 
     out = arguments.out or unused_folder(arguments.config.stem)

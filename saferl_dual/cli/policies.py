@@ -10,13 +10,13 @@ from saferl_dual.cli.judging import judged
 from saferl_dual.cli.shared import STATUS, aligned, given
 from saferl_dual.cli.wording import describe_bench, describe_check
 from saferl_dual.envs.signals import Signal
-from saferl_dual.recipes.loading import engine_of, on_map, parse_setting, read_settings, with_flags, without_bound
 from saferl_dual.rl.requirements import Requirement
+from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.loading import engine_of, on_map, parse_setting, read_settings, with_flags, without_bound
+from saferl_dual.runs.weights import read_config
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.storage.folder import RunFolder
-from saferl_dual.storage.weights import read_config
+from saferl_dual.tasks.safety_gym.bench import bench as run_bench
 from saferl_dual.viz.sentences import describe_certificate, frontier_table, point_name
-from saferl_dual.workflows.bench import bench as run_bench
 from saferl_dual.workflows.check import check as check_env
 from saferl_dual.workflows.export import export_run
 from saferl_dual.workflows.jobs import Workers

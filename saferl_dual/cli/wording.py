@@ -7,9 +7,9 @@ from saferl_dual.cli.shared import aligned
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.comparison import Comparison
-from saferl_dual.recipes.config import Config
-from saferl_dual.sim.safety_gym.tasks import TASKS
-from saferl_dual.storage.metrics import suffixes
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.metrics import suffixes
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from saferl_dual.viz.conditions import describe_changes, describe_conditions
 from saferl_dual.viz.sentences import bound_in_words, label_of, quantity, verdict_line
 from saferl_dual.workflows.check import CheckResult

@@ -29,15 +29,8 @@ from saferl_dual.envs.factories import (
     rendering,
 )
 from saferl_dual.envs.generators import reseed
-from saferl_dual.envs.native import MAX_ENVS, NativeEnv, NativeVecEnv, gpu_fault
-from saferl_dual.envs.navigation.maps import Map
-from saferl_dual.envs.navigation.settings import NAVIGATION, Beams
 from saferl_dual.envs.normalizers import raw_rewards
 from saferl_dual.envs.pool import EnvPool
-from saferl_dual.envs.safety_gym.course import Course, Scenario, lay_out
-from saferl_dual.envs.safety_gym.repairs import missing_modules, require_installed
-from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, refuse_unsupported
-from saferl_dual.envs.safety_gym.worst_costs import worst_cost
 from saferl_dual.envs.seeds import MAX_EPISODES
 from saferl_dual.envs.sharing import advising_one_instance, built_or_lent, open_batch_from, remember
 from saferl_dual.envs.spaces import check_spaces
@@ -45,7 +38,14 @@ from saferl_dual.envs.wrapped_task import TASK_ATTRIBUTE, WrappedTask, find_task
 from saferl_dual.envs.wrappers import seeded
 from saferl_dual.errors import InputError, check_choice, unknown
 from saferl_dual.hardware import CPU, busy_width, choose_device
-from saferl_dual.sim.safety_gym.tasks import TASKS, Aim
+from saferl_dual.tasks.navigation.maps import Map
+from saferl_dual.tasks.navigation.settings import NAVIGATION, Beams
+from saferl_dual.tasks.safety_gym.course import Course, Scenario, lay_out
+from saferl_dual.tasks.safety_gym.env import MAX_ENVS, NativeEnv, NativeVecEnv, gpu_fault
+from saferl_dual.tasks.safety_gym.mujoco.repairs import missing_modules, require_installed
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Aim
+from saferl_dual.tasks.safety_gym.suite import SAFETY_IDS, make_fast, refuse_unsupported
+from saferl_dual.tasks.safety_gym.worst_costs import worst_cost
 
 # An id, module:factory, a factory, or an environment of any kind.
 EnvSource = Any

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from saferl_dual.envs.native import NativeVecEnv
 from saferl_dual.envs.signals import read_cost
 from saferl_dual.errors import InputError
-from saferl_dual.sim.safety_gym.tasks import Task
+from saferl_dual.tasks.safety_gym.env import NativeVecEnv
+from saferl_dual.tasks.safety_gym.sim.tasks import Task
 
 _KINDS = ("goal", "circle", "hazard", "button", "pillar", "vase", "push_box", "gremlin", "wall")
 _WALL_HALF_WIDTH, _WALL_HALF_LENGTH = 0.015, 2.0

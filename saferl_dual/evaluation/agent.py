@@ -12,11 +12,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from saferl_dual.envs.adapters.groups import group_names
-from saferl_dual.envs.navigation.settings import Beams
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import WithMultipliers
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirements import Requirement
+from saferl_dual.tasks.navigation.settings import Beams
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from saferl_dual.envs.navigation.settings import Beams
 from saferl_dual.envs.spaces import map_observation, parts_of
 from saferl_dual.errors import InputError, import_extra
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.rl.policy import action_sender, channels_first
+from saferl_dual.tasks.navigation.settings import Beams
 
 # Both load on onnxruntime 1.16, which is the newest on some robots' computers.
 _OPSET = 18

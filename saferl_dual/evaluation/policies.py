@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.factories import parameters_of
-from saferl_dual.envs.navigation.settings import Beams
 from saferl_dual.envs.normalizers import may_normalize_observations, normalizes_observations
 from saferl_dual.envs.spaces import choose_rows, map_observation, network_space, parts_of, to_numpy
 from saferl_dual.envs.wrappers import snapshot
@@ -29,6 +28,7 @@ from saferl_dual.hardware import CPU
 from saferl_dual.rl.policy import action_sender, channels_first
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirements import Requirement
+from saferl_dual.tasks.navigation.settings import Beams
 
 
 class Policy(ABC):

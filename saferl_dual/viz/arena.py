@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from saferl_dual.envs.scenes import Moment, Shape
+from saferl_dual.tasks.navigation.drawing import MapCanvas
 from saferl_dual.viz.colours import COLOURS, FINER, FLOOR, INK, RED, SIDE, TRAIL
-from saferl_dual.viz.floor_plan import MapCanvas
 
 _CAPTION = 22
 _TRAIL_MOMENTS = 60

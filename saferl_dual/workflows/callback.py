@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from saferl_dual.recipes.config import Config
+from saferl_dual.runs.config import Config
 
 
 class Callback:

@@ -16,11 +16,11 @@ from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.decidability import warn_of_what_cannot_be_met
 from saferl_dual.evaluation.episodes import Progress, Source, run_episodes
+from saferl_dual.files.disk import check_new, write_new
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.storage.files import check_new, write_new
-from saferl_dual.workflows.changes import named_changes
 from saferl_dual.workflows.policies import open_policy
-from saferl_dual.workflows.specify import specify
+from saferl_dual.workflows.specification.changes import named_changes
+from saferl_dual.workflows.specification.question import specify
 
 File = str | PathLike[str]
 

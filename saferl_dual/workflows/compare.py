@@ -13,13 +13,13 @@ from saferl_dual.evaluation.comparison import Comparison, comparison_of
 from saferl_dual.evaluation.episodes import Progress
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.specification import Specification, differing_values
+from saferl_dual.files.disk import check_new
 from saferl_dual.rl.requirements import USUAL_DELTA, Chance, Requirement
-from saferl_dual.storage.files import check_new
 from saferl_dual.workflows.certify import File, write_csv
-from saferl_dual.workflows.changes import Changes, named_changes
 from saferl_dual.workflows.policies import open_policy
-from saferl_dual.workflows.specify import Question, specify
-from saferl_dual.workflows.stored import stored_specification
+from saferl_dual.workflows.specification.changes import Changes, named_changes
+from saferl_dual.workflows.specification.question import Question, specify
+from saferl_dual.workflows.specification.stored import stored_specification
 
 
 def compare(

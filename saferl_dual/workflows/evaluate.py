@@ -8,12 +8,12 @@ from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.policies import AgentPolicy
-from saferl_dual.recipes.config import Config
 from saferl_dual.rl.requirement_sets import can_stop_early, rarest
-from saferl_dual.storage.folder import RunFolder
-from saferl_dual.storage.weights import read_agent, read_config
-from saferl_dual.workflows.changes import Changes
-from saferl_dual.workflows.specify import Question, specify
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.weights import read_agent, read_config
+from saferl_dual.workflows.specification.changes import Changes
+from saferl_dual.workflows.specification.question import Question, specify
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ from saferl_dual.evaluation.export import require_onnx, to_onnx
 from saferl_dual.evaluation.onnx_policy import ONNX_FORMAT
 from saferl_dual.evaluation.policies import AgentPolicy, policy_of
 from saferl_dual.evaluation.specification import Specification
-from saferl_dual.storage.files import check_new, write_new
-from saferl_dual.storage.folder import CERTIFICATE_FORMAT, RunFolder
-from saferl_dual.storage.weights import check_is_own, read_agent, read_certificate, read_config
-from saferl_dual.workflows.changes import named_changes
+from saferl_dual.files.disk import check_new, write_new
+from saferl_dual.runs.folder import CERTIFICATE_FORMAT, RunFolder
+from saferl_dual.runs.weights import check_is_own, read_agent, read_certificate, read_config
 from saferl_dual.workflows.evaluate import prepare_evaluation
-from saferl_dual.workflows.stored import stored_specification
+from saferl_dual.workflows.specification.changes import named_changes
+from saferl_dual.workflows.specification.stored import stored_specification
 
 
 def export_run(

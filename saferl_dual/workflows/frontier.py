@@ -8,17 +8,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from saferl_dual.envs.navigation.maps import packed
 from saferl_dual.errors import InputError, check_count, check_format, check_seed
 from saferl_dual.evaluation.certificate import Certificate
-from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import complete_config, engine_of, with_flags, with_paths_from, without_bound
-from saferl_dual.recipes.schema import build
+from saferl_dual.files.disk import check_unused, reading, sole_writer, to_json, write_output
+from saferl_dual.files.schema import build
 from saferl_dual.rl.requirement_sets import delta_name
 from saferl_dual.rl.requirements import Chance
-from saferl_dual.storage.files import check_unused, reading, sole_writer, to_json, write_output
-from saferl_dual.storage.folder import MANIFEST, RunFolder
-from saferl_dual.storage.weights import read_certificate, read_config
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import MANIFEST, RunFolder
+from saferl_dual.runs.loading import complete_config, engine_of, with_flags, with_paths_from, without_bound
+from saferl_dual.runs.weights import read_certificate, read_config
+from saferl_dual.tasks.navigation.maps import packed
 from saferl_dual.viz.charts import frontier_chart
 from saferl_dual.viz.figures import to_png
 from saferl_dual.workflows.jobs import Workers

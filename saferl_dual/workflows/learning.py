@@ -15,17 +15,17 @@ from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.selection import KeepBestFeasible
-from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.models import build_model, build_policy
+from saferl_dual.files.disk import write_atomically
 from saferl_dual.rl.callbacks import StopAtPlateau
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
-from saferl_dual.storage.checkpoint import Checkpointer, State
-from saferl_dual.storage.files import write_atomically
-from saferl_dual.storage.folder import METRICS, WEIGHTS, RunFolder
-from saferl_dual.storage.metrics import MetricsWriter
-from saferl_dual.storage.weights import load_policy, pack_weights
+from saferl_dual.runs.checkpoint import Checkpointer, State
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import METRICS, WEIGHTS, RunFolder
+from saferl_dual.runs.metrics import MetricsWriter
+from saferl_dual.runs.models import build_model, build_policy
+from saferl_dual.runs.weights import load_policy, pack_weights
+from saferl_dual.tasks.safety_gym.forecast import forecast_seconds
 from saferl_dual.workflows.callback import Callback
-from saferl_dual.workflows.forecast import forecast_seconds
 from saferl_dual.workflows.warm_start import WarmStart
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from saferl_dual.errors import InputError, check_confidence, check_count, check_probability
 from saferl_dual.evaluation.certificate import Verdicts
+from saferl_dual.files.logs.reading import Episodes, Layout, read_log
 from saferl_dual.rl.requirements import CONFIDENCE
 from saferl_dual.stats.binomial import lower_bound, upper_bound
 from saferl_dual.stats.sequential import SequentialTest
 from saferl_dual.stats.verdicts import TestResult
-from saferl_dual.storage.logs.reading import Episodes, Layout, read_log
 
 ASSUMPTION = (
     "It assumes that the episodes are independent, that the controller was the same, and that none was left out."

@@ -13,9 +13,9 @@ from saferl_dual.errors import InputError
 from saferl_dual.evaluation.calibration import OnlineDual
 from saferl_dual.evaluation.onnx_policy import OnnxPolicy
 from saferl_dual.evaluation.policies import Policy, policy_of
+from saferl_dual.files.disk import reading
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
-from saferl_dual.storage.files import reading
-from saferl_dual.storage.weights import load_policy
+from saferl_dual.runs.weights import load_policy
 
 
 def is_run(name: str | PathLike[str]) -> bool:

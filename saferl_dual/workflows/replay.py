@@ -12,7 +12,7 @@ from torch import Tensor
 from saferl_dual.envs.scenes import Moment
 from saferl_dual.errors import InputError, check_count
 from saferl_dual.evaluation.inspection import Episode, distinct_signals, finished_episodes
-from saferl_dual.storage.files import SIGNATURE, check_new, write_new
+from saferl_dual.files.disk import SIGNATURE, check_new, write_new
 from saferl_dual.viz.arena import frames, to_gif
 from saferl_dual.workflows.evaluate import RunEvaluation
 

@@ -14,23 +14,23 @@ from saferl_dual.envs.factories import names_module
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import Certificate, stated_verdict
 from saferl_dual.evaluation.inspection import forecasts
-from saferl_dual.recipes.config import Config
+from saferl_dual.files.disk import SIGNATURE, check_new, write_new
 from saferl_dual.rl.requirements import Chance
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import CERTIFICATE, CONFIG, MANIFEST, RunFolder
+from saferl_dual.runs.metrics import read_metrics, suffixes
+from saferl_dual.runs.weights import check_is_own, read_certificate, read_config, read_critic, read_weights
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.storage.files import SIGNATURE, check_new, write_new
-from saferl_dual.storage.folder import CERTIFICATE, CONFIG, MANIFEST, RunFolder
-from saferl_dual.storage.metrics import read_metrics, suffixes
-from saferl_dual.storage.weights import check_is_own, read_certificate, read_config, read_critic, read_weights
+from saferl_dual.tasks.navigation.drawing import whole_map
 from saferl_dual.viz.arena import path_picture
 from saferl_dual.viz.charts import calibration_chart, frontier_chart, learning_chart, requirement_chart
 from saferl_dual.viz.figures import to_png
-from saferl_dual.viz.floor_plan import whole_map
 from saferl_dual.viz.page import Section, render
 from saferl_dual.viz.sentences import claim, describe_certificate, frontier_table, point_name, quantity
-from saferl_dual.workflows.changes import named_changes
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.frontier import FRONTIER, read_frontier
 from saferl_dual.workflows.replay import failures, moments_of, numbered
+from saferl_dual.workflows.specification.changes import named_changes
 
 _PATHS = 3
 _MAP_PATHS, _MOST_MARKS, _MOST_MAPS = 40, 100, 4

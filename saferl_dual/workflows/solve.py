@@ -9,12 +9,12 @@ from pkgutil import iter_modules
 from typing import Any
 
 from saferl_dual.errors import InputError, TrainingWarning, check_choice, check_format
-from saferl_dual.recipes.schema import build, read_toml
-from saferl_dual.storage.files import check_unused, to_json, versions, write_output
+from saferl_dual.files.disk import check_unused, to_json, versions, write_output
+from saferl_dual.files.schema import build, read_toml
+from saferl_dual.supervised import problems
+from saferl_dual.supervised.problems.common import SOLVE_FORMAT, held_out_as_json
 from saferl_dual.supervised.trainer import seeded
 from saferl_dual.viz.figures import to_png
-from saferl_dual.workflows import problems
-from saferl_dual.workflows.problems.common import SOLVE_FORMAT, held_out_as_json
 
 RESULT, PICTURE = "result.json", "plot.png"
 

@@ -17,10 +17,10 @@ from saferl_dual.evaluation.episodes import EvaluationSettings, Tables, run_all
 from saferl_dual.evaluation.freshness import is_replay
 from saferl_dual.evaluation.policies import AgentPolicy, Policy
 from saferl_dual.evaluation.table import Episodes
-from saferl_dual.storage.archive import pack_tree, read_tree
-from saferl_dual.storage.files import versions, write_output
-from saferl_dual.storage.folder import RunFolder
-from saferl_dual.storage.weights import read_agent
+from saferl_dual.files.archive import pack_tree, read_tree
+from saferl_dual.files.disk import versions, write_output
+from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.weights import read_agent
 from saferl_dual.workflows.jobs import Workers
 
 _PIECE_FORMAT = 3

@@ -12,7 +12,6 @@ from typing import Any
 
 from saferl_dual.envs.engines import Engine, GymnasiumEngine
 from saferl_dual.envs.factories import name_of, names_module
-from saferl_dual.envs.navigation.env import NavigationEnv
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.evaluation.agent import Agent
@@ -20,21 +19,22 @@ from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import refuse_what_cannot_fail, warn_of_what_cannot_be_met
 from saferl_dual.evaluation.policies import AgentPolicy
 from saferl_dual.evaluation.usefulness import RandomPolicy
+from saferl_dual.files.disk import to_json, unused_folder
 from saferl_dual.hardware import stored_device_or_auto
-from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import complete_config, engine_of, read_settings, with_flags
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.storage.checkpoint import read_checkpoint
-from saferl_dual.storage.files import to_json, unused_folder
-from saferl_dual.storage.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
-from saferl_dual.storage.weights import load_policy, read_agent, read_config, run_inputs
+from saferl_dual.runs.checkpoint import read_checkpoint
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
+from saferl_dual.runs.loading import complete_config, engine_of, read_settings, with_flags
+from saferl_dual.runs.weights import load_policy, read_agent, read_config, run_inputs
+from saferl_dual.tasks.navigation.env import NavigationEnv
 from saferl_dual.workflows.callback import Callback
-from saferl_dual.workflows.changes import Changes
 from saferl_dual.workflows.check import refuse_fatal_faults
-from saferl_dual.workflows.conditions import check_is_named
 from saferl_dual.workflows.learning import learn
-from saferl_dual.workflows.specify import specify
-from saferl_dual.workflows.stored import specification_of_config
+from saferl_dual.workflows.specification.changes import Changes
+from saferl_dual.workflows.specification.conditions import check_is_named
+from saferl_dual.workflows.specification.question import specify
+from saferl_dual.workflows.specification.stored import specification_of_config
 from saferl_dual.workflows.warm_start import WarmStart
 
 

@@ -12,10 +12,10 @@ from saferl_dual.errors import InputError, unknown
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.episodes import run_all
-from saferl_dual.recipes.loading import CONDITION_KEYS, parse_value
+from saferl_dual.runs.loading import CONDITION_KEYS, parse_value
 from saferl_dual.stats.verdicts import each_confidence
-from saferl_dual.workflows.changes import Changes
-from saferl_dual.workflows.specify import DISTURBANCES, Question, specify
+from saferl_dual.workflows.specification.changes import Changes
+from saferl_dual.workflows.specification.question import DISTURBANCES, Question, specify
 
 _MAX_CONDITIONS = 100
 _PROBE_EPISODES = 8

@@ -6,11 +6,11 @@ from typing import Any
 
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.policies import check_same_spaces
-from saferl_dual.recipes.config import Config
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
-from saferl_dual.storage.folder import RunFolder
-from saferl_dual.storage.weights import load_part, read_agent, read_config, read_weights
-from saferl_dual.workflows.conditions import check_same_task
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.weights import load_part, read_agent, read_config, read_weights
+from saferl_dual.workflows.specification.conditions import check_same_task
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from saferl_dual.envs.navigation.settings import Lidar, Robot
+from saferl_dual.tasks.navigation.settings import Lidar, Robot
 
 
 class DynamicWindow(torch.nn.Module):

@@ -10,8 +10,8 @@ from torch.nn.functional import kl_div
 
 from saferl_dual.dual import PGD
 from saferl_dual.supervised import attack, train, train_robust
+from saferl_dual.supervised.problems.robustness import image_network, read_images
 from saferl_dual.supervised.worst_case import classification_loss
-from saferl_dual.workflows.problems.robustness import image_network, read_images
 
 EPSILON, PIXELS = 0.1, (0.0, 1.0)
 LOSS_BOUNDS, DIVERGENCE_BOUNDS, TRADES_WEIGHTS = (0.7, 0.85, 1.2), (0.04, 0.07), (6,)

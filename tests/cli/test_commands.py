@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from saferl_dual.workflows import bench
+from saferl_dual.tasks.safety_gym import bench
 
 TASK = "SafetyPointGoal1-v0"
 STATUS = {"met": 0, "not_met": 3, "undecided": 4}

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from saferl_dual.sim.gpu import cuda
+from saferl_dual.envs.kernels.gpu import cuda
 from tests.cuda.recording import Driver
 
 GPU = torch.device("cuda", 0)
@@ -100,10 +100,10 @@ class OnTheCpu:
 @contextmanager
 def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     """With `kernels`, the CPU's launchers stand for the GPU's."""
-    from saferl_dual.envs.native import gpu_fault
-    from saferl_dual.sim import gpu
-    from saferl_dual.sim.safety_gym import cpu as simulator
-    from saferl_dual.sim.safety_gym import cuda as launcher
+    from saferl_dual.envs.kernels import gpu
+    from saferl_dual.tasks.safety_gym.env import gpu_fault
+    from saferl_dual.tasks.safety_gym.sim import cpu as simulator
+    from saferl_dual.tasks.safety_gym.sim import cuda as launcher
 
     def start_all(task, worlds, seed, observations):
         worlds["seed"] = seed + np.arange(len(worlds), dtype=np.uint64)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numba.cuda.simulator import kernel
 
-from saferl_dual.sim.safety_gym.cuda import CudaSimulator
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from tests.cuda.pretend import GPU, pretend_gpu
 
 

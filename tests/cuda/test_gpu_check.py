@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from saferl_dual.sim.safety_gym import cuda
+from saferl_dual.tasks.safety_gym.sim import cuda
 from scripts import gpu_check
 from tests.cuda.pretend import GPU, pretend_gpu
 

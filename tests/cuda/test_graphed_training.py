@@ -14,8 +14,8 @@ from saferl_dual.rl.graphs import CHECKED_CALLS, WARM_UP_CALLS
 from saferl_dual.rl.ppo import update
 from saferl_dual.rl.ppo.augmented import AugmentedPPO
 from saferl_dual.rl.rollout_effects import RolloutEffects
-from saferl_dual.sim.navigation import cpu as navigation
-from saferl_dual.sim.navigation import cuda as navigation_launcher
+from saferl_dual.tasks.navigation.sim import cpu as navigation
+from saferl_dual.tasks.navigation.sim import cuda as navigation_launcher
 from scripts import gpu_check
 from tests.cuda.pretend import GPU, OnTheCpu, pretend_gpu
 

@@ -9,10 +9,10 @@ import numba
 import numpy as np
 import pytest
 
-from saferl_dual.sim.gpu import cuda
-from saferl_dual.sim.safety_gym.cpu import Simulator
-from saferl_dual.sim.safety_gym.cuda import start_all, step_all
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.envs.kernels.gpu import cuda
+from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
+from saferl_dual.tasks.safety_gym.sim.cuda import start_all, step_all
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from tests.sim.mirror import reckless
 
 pytestmark = pytest.mark.cuda

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from saferl_dual import make_navigation
-from saferl_dual.envs.navigation.env import NavigationBatch
-from saferl_dual.sim.gpu import cuda
-from saferl_dual.sim.navigation import cpu
-from saferl_dual.sim.navigation import cuda as launcher
+from saferl_dual.envs.kernels.gpu import cuda
+from saferl_dual.tasks.navigation.env import NavigationBatch
+from saferl_dual.tasks.navigation.sim import cpu
+from saferl_dual.tasks.navigation.sim import cuda as launcher
 from tests.cuda.pretend import GPU, OnTheCpu, pretend_gpu
 from tests.navigation.worlds import OFFICE
 

@@ -9,9 +9,9 @@ import torch
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify
 from saferl_dual.envs.engines import resolve
 from saferl_dual.hardware import stored_device_or_auto
-from saferl_dual.recipes.loading import load_config
-from saferl_dual.recipes.models import build_model
 from saferl_dual.rl.ppo.update import PPOUpdate
+from saferl_dual.runs.loading import load_config
+from saferl_dual.runs.models import build_model
 from tests.batches import IsaacLike, Own, Tensors
 from tests.cuda.pretend import GPU, pretend_gpu
 from tests.toys import Corridor, Doors
@@ -125,7 +125,7 @@ def test_the_environment_count_scales_to_the_gpu():
 
 
 def test_a_gpu_without_the_extra_is_told_how_to_get_it(monkeypatch):
-    monkeypatch.setattr("saferl_dual.envs.native.find_spec", lambda name: None)
+    monkeypatch.setattr("saferl_dual.tasks.safety_gym.env.find_spec", lambda name: None)
     with pretend_gpu():
         with pytest.raises(InputError, match='pip install "numba-cuda'):
             load_config(TASK, delta=0.05, device="cuda")
@@ -147,7 +147,7 @@ def test_a_simulators_tensors_stay_on_its_device(kind):
 
 def test_a_gpu_on_which_no_kernel_runs_is_passed_over_with_the_reason(monkeypatch):
     with pretend_gpu(), monkeypatch.context() as broken:
-        broken.setattr("saferl_dual.sim.gpu.try_kernel", lambda device: np.no_such_name)
+        broken.setattr("saferl_dual.envs.kernels.gpu.try_kernel", lambda device: np.no_such_name)
         with pytest.warns(UserWarning, match="Using the CPU.*no_such_name"):
             assert load_config(TASK, delta=0.05).device == "cpu"
         with pytest.raises(InputError, match="no_such_name"):

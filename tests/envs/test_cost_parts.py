@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from saferl_dual import Chance, InputError, LagrangianPPO, NativeVecEnv, NativeVectorEnv, certify
-from saferl_dual.envs.safety_gym.suite import make_fast, make_shipped
+from saferl_dual.tasks.safety_gym.suite import make_fast, make_shipped
 from tests.sim.mirror import mirror, reckless
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from saferl_dual import InputError, NativeVecEnv
 from saferl_dual.envs.engines import resolve
-from saferl_dual.envs.safety_gym.course import Course, Group, Scenario, lay_out
-from saferl_dual.envs.safety_gym.suite import make_fast
-from saferl_dual.sim.safety_gym.tasks import TASKS, Aim
+from saferl_dual.tasks.safety_gym.course import Course, Group, Scenario, lay_out
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Aim
+from saferl_dual.tasks.safety_gym.suite import make_fast
 from tests.sim.test_parity import assert_same_layouts
 
 GOAL, BUTTON, PUSH = (f"SafetyPoint{level}-v0" for level in ("Goal1", "Button1", "Push2"))

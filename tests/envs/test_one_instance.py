@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from saferl_dual import InputError, KeepBestFeasible, LagrangianPPO, certify, export, train
-from saferl_dual.storage import checkpoint
-from saferl_dual.storage.metrics import MetricsWriter
+from saferl_dual.runs import checkpoint
+from saferl_dual.runs.metrics import MetricsWriter
 from tests.batches import RslRlFace, Simulator
 from tests.workflows.test_resume import fail_once
 

@@ -7,12 +7,12 @@ import pytest
 
 from saferl_dual import ActionRepeat, InputError
 from saferl_dual.envs.engines import resolve
-from saferl_dual.envs.safety_gym.course import Course, Group, Scenario, lay_out
-from saferl_dual.envs.safety_gym.navigation import _without_textures
-from saferl_dual.envs.safety_gym.parts import observation_slices
-from saferl_dual.envs.safety_gym.repairs import INSTALL_LINE
-from saferl_dual.envs.safety_gym.suite import SAFETY_IDS, make_fast, make_shipped
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.tasks.safety_gym.course import Course, Group, Scenario, lay_out
+from saferl_dual.tasks.safety_gym.mujoco.arena import _without_textures
+from saferl_dual.tasks.safety_gym.mujoco.repairs import INSTALL_LINE
+from saferl_dual.tasks.safety_gym.parts import observation_slices
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
+from saferl_dual.tasks.safety_gym.suite import SAFETY_IDS, make_fast, make_shipped
 from tests.sim.mirror import reckless
 
 TASK = "SafetyPointGoal1-v0"
@@ -120,7 +120,7 @@ def test_processes_run_the_episodes_of_their_seeds():
 
 def test_without_the_package_native_works_and_mujoco_names_the_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "safety_gymnasium", raising=False)
-    monkeypatch.setattr("saferl_dual.envs.safety_gym.repairs.find_spec", lambda name: None)
+    monkeypatch.setattr("saferl_dual.tasks.safety_gym.mujoco.repairs.find_spec", lambda name: None)
     assert resolve(TASK).name == "native"
     with pytest.raises(InputError) as error:
         resolve(TASK, "mujoco")

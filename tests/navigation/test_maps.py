@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from saferl_dual import InputError, make_navigation
-from saferl_dual.envs.navigation.maps import Map, packed, read_maps
+from saferl_dual.tasks.navigation.maps import Map, packed, read_maps
 from tests.navigation.worlds import OFFICE, room, write_map
 
 GREY = np.uint8([[0, 254, 205], [254, 254, 0]])

@@ -11,8 +11,8 @@ from pytest import approx
 from shapely import affinity
 
 from saferl_dual import make_navigation
-from saferl_dual.envs.navigation.env import NavigationBatch
-from saferl_dual.envs.navigation.maps import Map, packed
+from saferl_dual.tasks.navigation.env import NavigationBatch
+from saferl_dual.tasks.navigation.maps import Map, packed
 from tests.navigation.worlds import OFFICE, room, write_map
 
 WEDGE = [[0.3, 0.0], [0.0, 0.08], [-0.15, 0.2], [-0.15, -0.2], [0.1, -0.15]]

@@ -10,10 +10,10 @@ from PIL import Image
 from pytest import approx
 
 from saferl_dual import InputError, certify, export, make_navigation, train
-from saferl_dual.storage import checkpoint
-from saferl_dual.storage.metrics import MetricsWriter
-from saferl_dual.workflows.changes import named_changes
+from saferl_dual.runs import checkpoint
+from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.workflows.evaluate import prepare_evaluation
+from saferl_dual.workflows.specification.changes import named_changes
 from tests.navigation.worlds import OFFICE, room, write_map
 from tests.workflows.test_resume import contents, fail_once
 

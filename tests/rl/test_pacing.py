@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from saferl_dual import Chance, LagrangianPPO, certify, train
 from saferl_dual.dual import Constraint, Paced
 from saferl_dual.rl.pacing import LearningCurve
-from saferl_dual.storage import checkpoint
-from saferl_dual.storage.metrics import MetricsWriter
+from saferl_dual.runs import checkpoint
+from saferl_dual.runs.metrics import MetricsWriter
 from scripts.suite import blackjack, environments
 from tests.batches import Own
 from tests.toys import Corridor

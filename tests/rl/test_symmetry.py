@@ -4,13 +4,13 @@ import torch
 
 from saferl_dual import InputError
 from saferl_dual.envs.engines import resolve
-from saferl_dual.envs.safety_gym.parts import mirror_images, observation_slices
-from saferl_dual.envs.safety_gym.suite import make_fast
-from saferl_dual.recipes.loading import load_config
-from saferl_dual.recipes.models import build_model
 from saferl_dual.rl.symmetry import Mirror
-from saferl_dual.sim.safety_gym.cpu import Simulator
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.runs.loading import load_config
+from saferl_dual.runs.models import build_model
+from saferl_dual.tasks.safety_gym.parts import mirror_images, observation_slices
+from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
+from saferl_dual.tasks.safety_gym.suite import make_fast
 
 
 def small_model(tmp_path, level, extra=""):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
-from saferl_dual.envs.safety_gym.suite import make_fast, make_shipped
-from saferl_dual.sim.safety_gym.cpu import Simulator
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
+from saferl_dual.tasks.safety_gym.suite import make_fast, make_shipped
 from tests.sim.mirror import body_ids, mirror, reckless
 
 POINT_TASKS = [name for name in TASKS if "Point" in name]

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from saferl_dual.sim.safety_gym.cpu import Simulator
-from saferl_dual.sim.safety_gym.sensors import bearing_of
-from saferl_dual.sim.safety_gym.tasks import TASKS
+from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
+from saferl_dual.tasks.safety_gym.sim.sensors import bearing_of
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 
 TASK = TASKS["SafetyPointGoal1-v0"]
 

@@ -16,11 +16,11 @@ from torch.distributions import Bernoulli, kl_divergence
 from saferl_dual import supervised as s
 from saferl_dual.dual import PGD, Metropolis
 from saferl_dual.errors import InputError
+from saferl_dual.supervised.problems.invariance import quadrants
+from saferl_dual.supervised.problems.pde import convection, helmholtz, reaction_diffusion
+from saferl_dual.supervised.problems.robustness import MEANS, gaussians
+from saferl_dual.supervised.problems.sparse import curves
 from saferl_dual.supervised.worst_case import classification_loss
-from saferl_dual.workflows.problems.invariance import quadrants
-from saferl_dual.workflows.problems.pde import convection, helmholtz, reaction_diffusion
-from saferl_dual.workflows.problems.robustness import MEANS, gaussians
-from saferl_dual.workflows.problems.sparse import curves
 
 QUICK = {"steps": 500, "batch_size": 1024, "learning_rate": 0.05, "measure": "error"}
 

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from saferl_dual import InputError
-from saferl_dual.recipes.config import Config
-from saferl_dual.recipes.loading import complete_config, load_config
-from saferl_dual.recipes.schema import build, read_toml
+from saferl_dual.files.schema import build, read_toml
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.loading import complete_config, load_config
 
 TASK = "SafetyPointGoal1-v0"
 HEAD = f'task = "{TASK}"\ndelta = 0.05\n'

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from saferl_dual.errors import InputError
-from saferl_dual.storage.tables.cells import Column
-from saferl_dual.storage.tables.features import Feature
-from saferl_dual.storage.tables.reading import read_table
-from saferl_dual.workflows.overlap import overlap
+from saferl_dual.files.tables.cells import Column
+from saferl_dual.files.tables.reading import read_table
+from saferl_dual.supervised.fairness.overlap import overlap
+from saferl_dual.supervised.features import Feature
 from tests.conftest import ROOT
 
 LOANS = ROOT / "examples/loans.csv"
@@ -316,8 +316,8 @@ def test_rows_whose_empty_ends_are_left_out_are_read_and_spaces_are_kept(tmp_pat
 
 
 def test_too_many_cells_are_refused_before_any_row_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("saferl_dual.storage.tables.reading.MAX_CELLS", 1000)
-    monkeypatch.delattr("saferl_dual.storage.tables.reading._records")
+    monkeypatch.setattr("saferl_dual.files.tables.reading.MAX_CELLS", 1000)
+    monkeypatch.delattr("saferl_dual.files.tables.reading._records")
     with pytest.raises(InputError, match="over 1,000 cells"):
         read_table(saved(tmp_path, ROWS))
 

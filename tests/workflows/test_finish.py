@@ -5,10 +5,10 @@ from safetensors.torch import load_file
 
 from saferl_dual import InputError, train
 from saferl_dual.envs.engines import MujocoEngine
-from saferl_dual.recipes.loading import load_config
-from saferl_dual.storage import checkpoint
-from saferl_dual.storage.folder import RunFolder
-from saferl_dual.storage.metrics import MetricsWriter, read_metrics
+from saferl_dual.runs import checkpoint
+from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.loading import load_config
+from saferl_dual.runs.metrics import MetricsWriter, read_metrics
 
 PUSH, ANT = "SafetyPointPush1-v0", "SafetyAntVelocity-v1"
 SMALL = {

@@ -12,8 +12,8 @@ import torch
 from gymnasium import spaces
 
 from saferl_dual import InputError, NativeVecEnv, load_policy
-from saferl_dual.storage.files import write_atomically
-from saferl_dual.storage.spaces import describe_space, rebuild_space
+from saferl_dual.files.disk import write_atomically
+from saferl_dual.runs.spaces import describe_space, rebuild_space
 from tests.conftest import ROOT
 
 FILES = ["certificate.json", "config.toml", "metrics.csv", "run.json", "weights.safetensors"]

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from saferl_dual.errors import InputError, WorkerError
-from saferl_dual.recipes.loading import load_config
+from saferl_dual.runs.loading import load_config
 from saferl_dual.workflows import jobs
 from saferl_dual.workflows.frontier import _plan
 from saferl_dual.workflows.jobs import Workers

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from saferl_dual.cli.main import main
-from saferl_dual.storage import checkpoint
+from saferl_dual.runs import checkpoint
 
 CONFIG = """
 task = "SafetyPointGoal1-v0"

@@ -9,9 +9,9 @@ import onnxruntime
 import pytest
 
 from saferl_dual import KeepBestFeasible, LagrangianPPO, NativeVecEnv, load_policy
-from saferl_dual.storage import checkpoint
-from saferl_dual.workflows.changes import named_changes
+from saferl_dual.runs import checkpoint
 from saferl_dual.workflows.evaluate import prepare_evaluation
+from saferl_dual.workflows.specification.changes import named_changes
 from tests.conftest import AUGMENTED
 
 

@@ -12,10 +12,10 @@ from saferl_dual.envs.engines import resolve
 from saferl_dual.evaluation.episodes import run_all
 from saferl_dual.evaluation.inspection import forecasts
 from saferl_dual.evaluation.policies import policy_of
-from saferl_dual.storage.weights import read_critic
-from saferl_dual.workflows.changes import named_changes
+from saferl_dual.runs.weights import read_critic
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.replay import failures, moments_of
+from saferl_dual.workflows.specification.changes import named_changes
 from tests.conftest import REFERENCE, ROOT
 from tests.toys import Painted
 

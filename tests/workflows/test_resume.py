@@ -12,9 +12,9 @@ import torch
 from safetensors.torch import load_file
 
 from saferl_dual import load_policy
-from saferl_dual.storage import checkpoint
-from saferl_dual.storage.archive import read_tree
-from saferl_dual.storage.folder import RunFolder
+from saferl_dual.files.archive import read_tree
+from saferl_dual.runs import checkpoint
+from saferl_dual.runs.folder import RunFolder
 from saferl_dual.workflows import learning, train
 
 JUDGED = (0, 3, 4)
@@ -68,7 +68,7 @@ def test_a_resumed_run_has_the_files_of_an_unbroken_one(cli, quick_config, train
 def test_signals_lose_no_run_and_two_processes_cannot_write_one(cli, quick_config, trained_run, tmp_path):
     out, reached = tmp_path / "run", 0
     code = (
-        "import saferl_dual.storage.checkpoint as c; c.SECONDS_BETWEEN, c._MOST_SHARE = 0, 1\n"
+        "import saferl_dual.runs.checkpoint as c; c.SECONDS_BETWEEN, c._MOST_SHARE = 0, 1\n"
         # A shell's background job, as the tests may be, inherits SIGINT as ignored.
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "import runpy; runpy.run_module('saferl_dual', run_name='__main__')"

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import make_moons
 
-from saferl_dual.workflows.problems.sparse import curves
+from saferl_dual.supervised.problems.sparse import curves
 from tests.conftest import ROOT
 
 CONFIGS = ROOT / "configs/supervised"

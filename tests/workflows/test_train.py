@@ -9,8 +9,8 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from saferl_dual import Chance, InputError, LagrangianPPO, export, train
-from saferl_dual.storage import checkpoint
-from saferl_dual.storage.metrics import MetricsWriter
+from saferl_dual.runs import checkpoint
+from saferl_dual.runs.metrics import MetricsWriter
 from tests.batches import Own, risk_at
 from tests.conftest import QUICK_CONFIG
 from tests.toys import Coin, Corridor, Engine

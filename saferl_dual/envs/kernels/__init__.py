@@ -1,0 +1,1 @@
+"""What the compiled simulators share, on the CPU and on a GPU."""

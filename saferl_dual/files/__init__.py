@@ -1,0 +1,1 @@
+"""Reading and writing files: safely on disk, and as users save them."""

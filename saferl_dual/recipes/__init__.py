@@ -1,1 +1,0 @@
-"""Settings that Python and the command share."""

@@ -1,0 +1,158 @@
+"""The run folder. `run.json` lists each finished file with its checksum, and is the last thing that a write changes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from hashlib import file_digest
+from pathlib import Path
+from typing import Any
+
+from saferl_dual.errors import InputError, check_format
+from saferl_dual.files.disk import check_unused, reading, sole_writer, to_json, versions, write_atomically
+
+RUN_FORMAT = 1
+CERTIFICATE_FORMAT = 2
+MANIFEST = "run.json"
+CONFIG = "config.toml"
+METRICS = "metrics.csv"
+WEIGHTS = "weights.safetensors"
+CERTIFICATE = "certificate.json"
+CHECKPOINT = "checkpoint.safetensors"
+MAPS, KEEPOUT = "maps.safetensors", "keepout.safetensors"
+_DRAFTS = ".*.tmp"
+_FILES = (CONFIG, MAPS, KEEPOUT, METRICS, WEIGHTS, CERTIFICATE)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+def _remove_if_empty(path: Path) -> None:
+    with suppress(OSError):
+        path.rmdir()
+
+
+def _check_holds_no_run(path: Path) -> None:
+    """A start that was killed before it had a config has left nothing of worth."""
+    if (path / MANIFEST).exists():
+        with suppress(ValueError, KeyError, TypeError):
+            if json.loads((path / MANIFEST).read_bytes())["files"] == {}:
+                return
+        raise InputError(
+            f"{path} already holds a run. Choose another --out, or go on with it: saferl-dual train --resume {path}"
+        )
+    check_unused(path, MANIFEST)
+
+
+class RunFolder:
+    def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
+        self.path = path
+        self.manifest = manifest
+        self.has_progress = False
+
+    @classmethod
+    @contextmanager
+    def create(cls, path: Path, seed: int, inputs: Mapping[str, bytes], is_warm: bool = False) -> Iterator["RunFolder"]:
+        """Claim an unused folder for a config and its maps. If the work fails with nothing learned, nothing is left."""
+        manifest = {"format": RUN_FORMAT, "seed": seed, "warm_start": is_warm, "versions": versions(), "files": {}}
+        run, existed = cls(path, manifest), path.exists()
+        with ExitStack() as stack:
+            try:
+                _check_holds_no_run(path)
+                path.mkdir(parents=True, exist_ok=True)
+                if not existed:
+                    stack.callback(_remove_if_empty, path)
+                stack.enter_context(sole_writer(path))
+                _check_holds_no_run(path)
+            except OSError as error:
+                raise InputError(f"Cannot start a run in {path}: {error.strerror}. Choose another --out.") from error
+            try:
+                run.seal()
+                for name, content in inputs.items():
+                    write_atomically(path / name, content)
+                run.seal(*inputs)
+                yield run
+            except BaseException as error:
+                if not run.outlives(error):
+                    for name in (*_FILES, CHECKPOINT, MANIFEST):
+                        (path / name).unlink(missing_ok=True)
+                raise
+
+    @classmethod
+    @contextmanager
+    def reopen(cls, path: Path) -> Iterator["RunFolder"]:
+        """A run to go on writing."""
+        cls._read(path)
+        with sole_writer(path):
+            for draft in path.glob(_DRAFTS):
+                draft.unlink()
+            yield cls._read(path)
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        """A trained run."""
+        run = cls._read(path)
+        if not run.has(WEIGHTS):
+            raise InputError(
+                f"{path} has no {WEIGHTS} yet. If its training is not still running, go on with it: "
+                f"saferl-dual train --resume {path}"
+            )
+        return run
+
+    @classmethod
+    def _read(cls, path: Path) -> "RunFolder":
+        """A run whose files are all as they were written."""
+        if not (path / MANIFEST).is_file():
+            cause = f"has no {MANIFEST}" if path.is_dir() else "is not a folder"
+            raise InputError(f"{path} is not a run: it {cause}. Give the folder that `train --out` wrote.")
+        run = cls(path, {})
+        with run.reading(MANIFEST) as file:
+            run.manifest = json.loads(file.read_bytes())
+            check_format(file, run.manifest["format"], RUN_FORMAT)
+            checksums = dict(run.manifest["files"])
+            if not checksums:
+                raise InputError(f"{path} was stopped before it began. Give its `train` command again.")
+            if run.manifest["format"] < 1 or not {CONFIG} <= checksums.keys() <= set(_FILES):
+                raise ValueError("its format or its list of files is wrong")
+        for name, checksum in checksums.items():
+            with run.reading(name) as file:
+                if not file.is_file():
+                    raise ValueError("it is missing")
+                if _checksum(file) != checksum:
+                    raise ValueError(f"it does not match its checksum in {MANIFEST}")
+        return run
+
+    def reading(self, name: str) -> AbstractContextManager[Path]:
+        return reading(self.path / name)
+
+    def outlives(self, error: BaseException) -> bool:
+        """Whether the run is worth keeping. A stop from outside, such as Ctrl-C or a full disk, need not recur."""
+        from_outside = isinstance(error, OSError | KeyboardInterrupt) and self.has(CONFIG)
+        return from_outside or self.has_progress or self.has(WEIGHTS)
+
+    def contents(self) -> dict[str, bytes]:
+        """For another machine. The manifest is last, as in any write."""
+        return {name: (self.path / name).read_bytes() for name in [*self.manifest["files"], MANIFEST]}
+
+    @classmethod
+    def unpack(cls, path: Path, contents: Mapping[str, bytes]) -> "RunFolder":
+        path.mkdir(parents=True, exist_ok=True)
+        for name in (*_FILES, MANIFEST):
+            if name in contents:
+                write_atomically(path / name, contents[name])
+        return cls.open(path)
+
+    def has(self, name: str) -> bool:
+        return name in self.manifest["files"]
+
+    def write(self, name: str, content: bytes) -> None:
+        write_atomically(self.path / name, content)
+        self.seal(name)
+
+    def seal(self, *names: str) -> None:
+        """Declare these files finished, all at once."""
+        checksums = {name: _checksum(self.path / name) for name in names}
+        manifest = self.manifest | {"files": self.manifest["files"] | checksums}
+        write_atomically(self.path / MANIFEST, to_json(manifest))
+        self.manifest = manifest

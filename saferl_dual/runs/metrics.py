@@ -1,0 +1,76 @@
+"""A run's metrics: one CSV row for each rollout. Only a report reads them back."""
+
+import csv
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.logger import KVWriter
+
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import METRICS, RunFolder
+
+_OF_EPISODES = {"cost": "rollout/ep_cost_mean", "goals": "rollout/ep_goals_mean"}
+_OF_UPDATES = {name: f"train/{name}" for name in ("value_loss", "cost_value_loss", "approx_kl", "std")}
+
+
+def suffixes(config: Config) -> dict[str, str]:
+    """What ends the names of each requirement's columns: nothing if it is the only one."""
+    return {name: f"_{name}" if len(config.all_requirements) > 1 else "" for name in config.all_requirements}
+
+
+def _columns(config: Config) -> dict[str, str]:
+    during = {"return": "rollout/ep_rew_mean"}
+    validated = {"validation_return": "validation/mean_return"}
+    for name, suffix in suffixes(config).items():
+        logged = config.all_requirements[name].log_name(name)
+        during |= {f"risk{suffix}": f"rollout/{logged}", f"multiplier{suffix}": f"dual/{name}_multiplier"}
+        validated[f"validation_risk{suffix}"] = f"validation/{logged}"
+    return during | _OF_EPISODES | validated | _OF_UPDATES
+
+
+def read_metrics(run: RunFolder) -> dict[str, np.ndarray]:
+    """By column, with NaN for an empty cell."""
+    with run.reading(METRICS) as path, path.open(newline="", encoding="utf-8") as file:
+        names, *rows = csv.reader(file)
+        table = np.array([[float(cell or "nan") for cell in row] for row in rows]).reshape(len(rows), len(names))
+        return dict(zip(names, table.T, strict=True))
+
+
+class MetricsWriter(KVWriter):
+    """An output of SB3's logger, which also hands each row to `on_row`. It goes on after `kept_bytes` of the file.
+
+    In a finish, `steps_before` are those of the training that it follows.
+    """
+
+    steps_before = 0
+
+    def __init__(
+        self, path: Path, config: Config, on_row: Callable[[Mapping[str, float]], None], kept_bytes: int
+    ) -> None:
+        self._columns = _columns(config)
+        self._action_repeat = config.policy.action_repeat
+        self._on_row = on_row
+        self._file = path.open("a", newline="", buffering=1, encoding="utf-8")
+        self._file.truncate(kept := path.read_bytes().rfind(b"\n", 0, kept_bytes) + 1)
+        self._writer = csv.DictWriter(self._file, ["steps", *self._columns], lineterminator="\n")
+        if not kept:
+            self._writer.writeheader()
+
+    def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
+        row = {column: key_values[key] for column, key in self._columns.items() if key in key_values}
+        steps = {"steps": self.steps_before + step * self._action_repeat}
+        self._writer.writerow(steps | {column: f"{value:.5g}" for column, value in row.items()})
+        # The last validation has a row of its own, which belongs to no rollout.
+        if any(column.startswith("multiplier") for column in row):
+            self._on_row(steps | row)
+
+    def secure(self) -> int:
+        """Bring the rows so far to the disk, and return their size."""
+        os.fsync(self._file.fileno())
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,109 @@
+"""A run's weights, as safetensors with JSON metadata. Opening them executes nothing."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from saferl_dual.envs.engines import Engine
+from saferl_dual.errors import InputError
+from saferl_dual.evaluation.agent import Agent
+from saferl_dual.files.schema import build, read_toml
+from saferl_dual.hardware import choose_device
+from saferl_dual.rl.controller import cost_critic_for
+from saferl_dual.rl.costs import CostCritic
+from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import CERTIFICATE, CONFIG, KEEPOUT, MAPS, WEIGHTS, RunFolder
+from saferl_dual.runs.loading import with_paths_from
+from saferl_dual.runs.models import build_policy
+from saferl_dual.runs.recipes import merged
+from saferl_dual.runs.spaces import describe_space, rebuild_space
+from saferl_dual.tasks.navigation.maps import packed
+
+_WEIGHTS_FORMAT = 1
+
+
+def pack_weights(model: LagrangianPPO, kept_steps: int | None = None) -> bytes:
+    # Copies, since SB3's policy lists its features extractor under three names and safetensors refuses shared memory.
+    tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in model.networks.state_dict().items()}
+    description = {
+        "format": _WEIGHTS_FORMAT,
+        "observation_space": describe_space(model.env_observation_space),
+        "action_space": describe_space(model.action_space),
+        "reward_scale": model.reward_scale,
+        "longest_episode": model.controller.longest_episode,
+        "kept_steps": kept_steps,
+        "diagnoses": model.diagnostics.current,
+    }
+    return save(tensors, {"saferl_dual": json.dumps(description)})
+
+
+def run_inputs(config: Config, engine: Engine) -> dict[str, bytes]:
+    """The config, and a copy of its maps, so that the run does not depend on files that may move or change."""
+    names: dict[str, Any] = {key: ({"maps": MAPS, "keepout": KEEPOUT}[key],) for key in engine.maps}
+    config = replace(config, world=replace(config.world, **names)) if config.world else config
+    return {names[key][0]: packed(maps) for key, maps in engine.maps.items()} | {CONFIG: config.to_toml().encode()}
+
+
+def read_config(run: RunFolder) -> Config:
+    with run.reading(CONFIG) as path:
+        # The earliest configs have no such key, and their runs left a Dict's parts as they came.
+        return build(
+            Config, merged({"policy": {"extractor": "unscaled"}}, with_paths_from(run.path, read_toml(path)), depth=2)
+        )
+
+
+def read_certificate(run: RunFolder) -> dict[str, Any] | None:
+    if not run.has(CERTIFICATE):
+        return None
+    with run.reading(CERTIFICATE) as path:
+        return json.loads(path.read_bytes())
+
+
+def check_is_own(config: Config, env: str | None) -> None:
+    if env not in (None, config.task):
+        raise InputError(f"This run was trained on {config.task!r}, not on {env!r}. Here --env only names that again.")
+
+
+def load_part(module: nn.Module, name: str, tensors: Mapping[str, Tensor]) -> None:
+    module.load_state_dict({key: tensors[f"{name}.{key}"] for key in module.state_dict()})
+
+
+def read_weights(run: RunFolder) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, and the description that goes with them."""
+    with run.reading(WEIGHTS) as path, safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return tensors, json.loads(file.metadata()["saferl_dual"])
+
+
+def read_agent(run: RunFolder, device: str = "auto") -> Agent:
+    config = read_config(run)
+    chosen = choose_device(device)
+    tensors, description = read_weights(run)
+    with run.reading(WEIGHTS):
+        observations, actions = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
+        policy = build_policy(config, observations, actions)
+        load_part(policy, "policy", tensors)
+    training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations, config.beams)
+    return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training, config)
+
+
+def read_critic(run: RunFolder, agent: Agent) -> tuple[CostCritic, float]:
+    """The cost critic, and the episode length that is 1 in its context."""
+    tensors, description = read_weights(run)
+    with run.reading(WEIGHTS):
+        critic = cost_critic_for(agent.policy, agent.requirements)
+        load_part(critic, "cost_critic", tensors)
+        return critic, description["longest_episode"]
+
+
+def load_policy(run: str | PathLike[str], device: str = "auto") -> Agent:
+    """The policy in a run folder, with `predict(observation)` and `action_repeat`. `certify` takes it too."""
+    return read_agent(RunFolder.open(Path(run)), device)

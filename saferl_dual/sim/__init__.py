@@ -1,1 +1,0 @@
-"""The native simulator: tasks as data, one physics source, and a threaded launcher."""

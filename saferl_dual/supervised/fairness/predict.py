@@ -1,0 +1,56 @@
+"""The model that `fair` saves, and `predict`. Opening one executes nothing."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from saferl_dual.errors import InputError, check_format
+from saferl_dual.files.archive import pack_tree, read_tree
+from saferl_dual.files.disk import check_new, reading, write_new, write_output
+from saferl_dual.files.tables.reading import read_table, to_csv
+from saferl_dual.supervised.fairness.problem import scores_of
+from saferl_dual.supervised.features import Feature, Note, encode
+
+MODEL = "model.safetensors"
+PREDICTION = "prediction"
+_MODEL_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A row whose score is above the threshold gets the second class."""
+
+    features: Sequence[Feature]
+    classes: Sequence[str]
+    layers: Sequence[tuple[np.ndarray, np.ndarray]]
+    threshold: float
+
+    def save(self, folder: Path) -> None:
+        write_output(folder / MODEL, pack_tree({"format": _MODEL_FORMAT, **asdict(self)}))
+
+    @classmethod
+    def open(cls, folder: Path) -> "Scorer":
+        if not (folder / MODEL).is_file():
+            raise InputError(f"{folder} has no {MODEL}. Give the folder that `fair --out` wrote.")
+        with reading(folder / MODEL) as path:
+            stored = read_tree(path)
+            check_format(path, stored.pop("format"), _MODEL_FORMAT)
+            return cls(**stored | {"features": [Feature(**each) for each in stored["features"]]})
+
+
+def predict(
+    folder: Path, file: Path, target: Path, on_note: Note, encoding: str | None = None, decimal: str | None = None
+) -> int:
+    """Write the file's rows with one more column, and return how many they are."""
+    scorer = Scorer.open(folder)
+    check_new(target)
+    table = read_table(file, [each.column for each in scorer.features], encoding, decimal)
+    if table.has(PREDICTION):
+        raise InputError(f"{file} has a column {PREDICTION!r} already. Rename or remove it.")
+    positive = (scores_of(encode(table, scorer.features, on_note), scorer.layers) > scorer.threshold).tolist()
+    rows = ((*row, scorer.classes[each]) for row, each in zip(table.rows(), positive, strict=True))
+    write_new(target, to_csv(chain([[*table.names, PREDICTION]], rows), table))
+    return len(table)

@@ -1,0 +1,89 @@
+"""What the problems share: their common settings, their outcome, and the reading of a user's points."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from saferl_dual.errors import MAX_SEED, InputError
+from saferl_dual.files.fields import within
+from saferl_dual.files.tables.cells import Column
+from saferl_dual.files.tables.reading import read_table
+from saferl_dual.stats.verdicts import TestResult
+from saferl_dual.supervised.features import choose_classes, labels_of
+from saferl_dual.supervised.requirements import Status
+from saferl_dual.supervised.solution import Check, HeldOut
+
+SOLVE_FORMAT = 1
+SATISFIED = "satisfied"
+Progress = Callable[[object], None]
+
+
+@dataclass(frozen=True)
+class Common:
+    problem: str
+    format: int = within(SOLVE_FORMAT, 1, SOLVE_FORMAT)
+    seed: int = within(0, 0, MAX_SEED)
+    relax: float = within(0.0, 0, 10**9)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`findings` is what the problem adds to the result. `held_out` is its test on fresh rows, if it has any."""
+
+    objective: float
+    constraints: Mapping[str, Status]
+    findings: dict[str, Any]
+    figure: Figure
+    held_out: HeldOut | None = None
+
+    @property
+    def verdict(self) -> str | None:
+        """Only a held-out test gives "met". Without one, "satisfied" speaks of the points that were trained on."""
+        if self.held_out is not None:
+            return self.held_out.verdict
+        return SATISFIED if all(each.satisfied for each in self.constraints.values()) else "not_met"
+
+
+def held_out_as_json(found: HeldOut) -> dict[str, Any]:
+    return {
+        "verdict": found.verdict,
+        "confidence": found.confidence,
+        "constraints": {name: _result_as_json(each) for name, each in found.constraints.items()},
+        "reasons": list(found.reasons),
+    }
+
+
+def _result_as_json(result: TestResult) -> dict[str, Any]:
+    """JSON has no infinity, so a bound that the test does not give is null."""
+    numbers = {key: value if math.isfinite(value) else None for key, value in asdict(result).items()}
+    return numbers | {"verdict": result.verdict}
+
+
+def draw_checks(axes: Sequence[Any], checks: Sequence[Check]) -> None:
+    """A training's requirements against their bounds, and their λ, on two axes."""
+    (left, right), steps = axes, [check.step for check in checks]
+    for name, last in checks[-1].constraints.items():
+        [line] = left.plot(steps, [check.constraints[name].value for check in checks], label=name)
+        left.axhline(last.bound, color=line.get_color(), linestyle="--", linewidth=1)
+        right.plot(steps, [check.constraints[name].multiplier for check in checks])
+    left.set(title="Values, and bounds dashed", xlabel="Steps")
+    right.set(title="λ", xlabel="Steps")
+    left.legend()
+
+
+def read_points(path: str, label: str) -> tuple[np.ndarray, np.ndarray]:
+    """A CSV file of numbers, and its label of two classes as 0 or 1, or −1 where the cell is empty."""
+    table = read_table(Path(path), [label])
+    labels = labels_of(column := Column.of(table, label), choose_classes(column, None), lambda _: None)
+    columns = [Column.of(table, name) for name in table.names if name and name != column.name]
+    for each in columns:
+        if (gaps := np.isnan(each.numbers)).any():
+            raise InputError(f"A number is needed, not {each.where(gaps)}.")
+    if not columns:
+        raise InputError(f"{path} needs columns of numbers beside its label.")
+    return np.column_stack([each.numbers for each in columns]), labels

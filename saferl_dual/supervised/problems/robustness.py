@@ -1,0 +1,114 @@
+"""A linear classifier of two Gaussians with one strong feature and twenty weak ones, or a network on images."""
+
+import gzip
+import math
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from saferl_dual.dual import PGD
+from saferl_dual.errors import InputError
+from saferl_dual.files.fields import among, within
+from saferl_dual.supervised.problems.common import Common, Outcome, Progress, draw_checks
+from saferl_dual.supervised.requirements import UNLIMITED
+from saferl_dual.supervised.robustness import MEASURES, attack, train_robust
+from saferl_dual.supervised.worst_case import mistakes
+from saferl_dual.viz.figures import figure
+
+MEANS = torch.tensor([1.0] + [0.2] * 20)
+_STRONGER = PGD(20, 0.0625)
+_ATTACKED = 5000
+_MOST_HELD_OUT = 1_000_000
+_MAX_BYTES = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Settings(Common):
+    data: str | None = None
+    rows: int = within(100_000, 100, 10**7)
+    epsilon: float = within(0.25, 0, 1000)
+    bound: float = within(0.3, 0, 1000)
+    target: float | None = within(None, 0, 1000)
+    bounded: str = among("adversarial", ("adversarial", "clean"))
+    measure: str = among("error", MEASURES)
+    max_loss: float | None = within(None, 1e-9, 10**9)
+    attack_steps: int = within(5, 1, 1000)
+    temperature: float = within(0.0, 0, 1000)
+    steps: int = within(2000, 1, 10**8)
+    batch_size: int = within(2048, 2, 10**6)
+    learning_rate: float = within(0.03, 1e-8, 10)
+
+
+def gaussians(count: int) -> tuple[Tensor, Tensor]:
+    labels = torch.randint(2, (count,))
+    return (2 * labels[:, None] - 1) * MEANS + torch.randn(count, len(MEANS)), labels
+
+
+def _read_idx(folder: Path, part: str, kind: str, axes: int) -> Tensor:
+    """A file as those of MNIST and Fashion-MNIST come."""
+    path = next(iter(sorted(each for each in folder.glob(f"{part}-{kind}*ubyte*") if each.is_file())), None)
+    if path is None:
+        raise InputError(
+            f"{folder} has no {part}-{kind}-idx{axes}-ubyte, with or without .gz. Give a folder of IDX files."
+        )
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            if file.read(4) != bytes([0, 0, 8, axes]):
+                raise ValueError(f"it does not hold bytes in {axes} dimensions")
+            shape = np.frombuffer(file.read(4 * axes), ">u4").tolist()
+            if not 0 < math.prod(shape) <= _MAX_BYTES:
+                raise ValueError(f"it holds {math.prod(shape):,} bytes, and from 1 to {_MAX_BYTES:,} are taken")
+            return torch.tensor(np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape))
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise InputError(f"Cannot read {path} as IDX: {error}.") from error
+
+
+def read_images(folder: Path, part: str, most: int | None = None) -> tuple[Tensor, Tensor]:
+    """The part "train" or "t10k": pixels from 0 to 1 as [N, 1, height, width], and labels."""
+    images, labels = _read_idx(folder, part, "images", 3), _read_idx(folder, part, "labels", 1)
+    if len(images) != len(labels):
+        raise InputError(f"{folder} has {len(images):,} {part} images but {len(labels):,} labels.")
+    return images[:most, None] / 255, labels[:most].long()
+
+
+def image_network(classes: int) -> nn.Module:
+    convolutions = [nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()]
+    return nn.Sequential(*convolutions, nn.Flatten(), nn.LazyLinear(100), nn.ReLU(), nn.Linear(100, classes))
+
+
+def solve(settings: Settings, progress: Progress) -> Outcome:
+    model: nn.Module
+    if settings.data:
+        data, test = (read_images(Path(settings.data), part, settings.rows) for part in ("train", "t10k"))
+        model = image_network(int(max(data[1].max(), test[1].max())) + 1)
+        limits = (0.0, 1.0)
+        model(data[0][:1])
+    else:
+        data = gaussians(settings.rows)
+        test = gaussians(settings.rows)
+        model = nn.Linear(len(MEANS), 1)
+        limits = UNLIMITED
+    search = PGD(settings.attack_steps, min(1, 1.25 / settings.attack_steps), settings.temperature)
+    keys = ("bounded", "measure", "target", "relax", "steps", "batch_size", "learning_rate", "seed")
+    options = {key: getattr(settings, key) for key in keys}
+    options["max_loss"] = settings.max_loss or math.inf
+    options["checks"] = 4 if settings.data else 20
+    solution = train_robust(
+        model, data, settings.epsilon, settings.bound, limits=limits, search=search, progress=progress, **options
+    )
+
+    x, y = (each[: _ATTACKED if settings.data else None] for each in test)
+    sizes = [settings.epsilon * k / 2 for k in range(4)]
+    errors = [mistakes(model(attack(model, x, y, size, limits, _STRONGER)), y).mean().item() for size in sizes]
+    with figure(3) as (drawn, [left, *others]):
+        left.plot(sizes, errors, "o-")
+        left.set(xlabel="Size of the attack", ylabel="Error on fresh rows", title="An attack, not a certificate")
+        draw_checks(others, solution.history)
+    findings = {"clean_error": errors[0], "error_under_attack": errors[2]}
+    if not settings.data:
+        test = gaussians(min(10 * settings.rows, _MOST_HELD_OUT))
+    return Outcome(solution.objective, solution.constraints, findings, drawn, solution.judge(test))

@@ -1,0 +1,61 @@
+"""Noisy curves whose classes differ only in two short stretches, or the user's curves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from saferl_dual.files.fields import within
+from saferl_dual.supervised.problems.common import Common, Outcome, Progress, read_points
+from saferl_dual.supervised.requirements import Status
+from saferl_dual.supervised.sparse import SparseFunctionalClassifier
+from saferl_dual.viz.figures import BLUE, GREEN, ORANGE, figure
+
+
+@dataclass(frozen=True)
+class Settings(Common):
+    data: str | None = None
+    label: str = "label"
+    rows: int = within(200, 10, 5000)
+    cells: int = within(4000, 2, 20_000)
+    support: float = within(0.15, 1e-9, 1)
+    ridge: float = within(0.01, 1e-12, 10**9)
+
+
+def curves(count: int, cells: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same curves for any number of cells."""
+    rng, t = np.random.default_rng(seed), (np.arange(cells) + 0.5) / cells
+    labels, waves = np.arange(count) % 2, np.arange(1, 21)[:, None]
+    noise = rng.normal(size=(count, len(waves))) @ (np.cos(np.pi * waves * t) / np.sqrt(waves))
+    bumps = np.exp(-(((t - 0.3) / 0.04) ** 2)) - np.exp(-(((t - 0.7) / 0.04) ** 2))
+    return 0.5 * noise + 0.6 * (2 * labels[:, None] - 1) * bumps, labels
+
+
+def solve(settings: Settings, progress: Progress) -> Outcome:
+    X, y = (
+        read_points(settings.data, settings.label)
+        if settings.data
+        else curves(settings.rows, settings.cells, settings.seed)
+    )
+    rows = np.random.default_rng(settings.seed).permutation(np.flatnonzero(y >= 0))
+    learned, tested = np.split(rows, [int(0.7 * len(rows))])
+    model = SparseFunctionalClassifier(settings.support, settings.ridge, relax=settings.relax).fit(
+        X[learned], y[learned]
+    )
+
+    t, eased = np.linspace(0, 1, X.shape[1]), settings.relax * model.multiplier_
+    with figure(2) as (drawn, [left, right]):
+        for row in learned[:30]:
+            left.plot(t, X[row], color=(BLUE, ORANGE)[y[row]], linewidth=0.7, alpha=0.6)
+        left.fill_between(t, 0, 1, model.coef_ != 0, color=GREEN, alpha=0.15, transform=left.get_xaxis_transform())
+        left.set(title="Curves of both classes, and the support", xlabel="t")
+        right.plot(t, model.coef_)
+        right.set(title="θ", xlabel="t")
+    status = Status(
+        model.support_, settings.support, model.multiplier_, model.support_ <= settings.support + eased + 1e-9, eased
+    )
+    findings = {
+        "dual_value": model.dual_value_,
+        "duality_gap": model.duality_gap_,
+        "test_accuracy": model.score(X[tested], y[tested]),
+    }
+    return Outcome(model.objective_, {"support": status}, findings, drawn)

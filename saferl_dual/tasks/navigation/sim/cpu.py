@@ -1,0 +1,83 @@
+"""Many robots on one atlas, stepped together on the CPU's threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import njit, prange
+
+from saferl_dual.envs.kernels.jit import cached_kernels
+from saferl_dual.tasks.navigation.sim.episode import try_route
+from saferl_dual.tasks.navigation.sim.records import OUTCOME_WIDTH, SCRATCH_ROWS, WORLD, Atlas
+from saferl_dual.tasks.navigation.sim.world import start, step
+
+# Worlds that share a working space for their rays.
+_BLOCK = 128
+
+
+def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
+    @njit(cache=cache)
+    def start_all(atlas: Atlas, worlds: np.ndarray, observations: np.ndarray, rays: np.ndarray) -> str:
+        for i in range(len(worlds)):
+            start(atlas, worlds[i], observations[i], rays[0])
+        return source_digest
+
+    @njit(parallel=True, cache=cache)
+    def step_all(
+        atlas: Atlas,
+        worlds: np.ndarray,
+        actions: np.ndarray,
+        outcomes: np.ndarray,
+        observations: np.ndarray,
+        finals: np.ndarray,
+        rays: np.ndarray,
+    ) -> str:
+        count = len(worlds)
+        # A parallel loop takes arrays, and no tuple of them.
+        task, beams, maps, squares, walls, buckets, keepout, places, blocks, hubs, fields = atlas
+        for block in prange(len(rays)):
+            shared = Atlas(task, beams, maps, squares, walls, buckets, keepout, places, blocks, hubs, fields)
+            for i in range(block * _BLOCK, min((block + 1) * _BLOCK, count)):
+                step(shared, worlds[i], actions[i], count, outcomes[i], observations[i], finals[i], rays[block])
+        return source_digest
+
+    @njit(cache=cache)
+    def count_routes(atlas: Atlas, worlds: np.ndarray, tries: int) -> tuple[int, str]:
+        found = 0
+        for _ in range(tries):
+            found += try_route(atlas, worlds[0], np.bool_(False))
+        return found, source_digest
+
+    return start_all, step_all, count_routes
+
+
+_start_all, _step_all, _count_routes = cached_kernels(_kernels)
+
+
+def route_rate(atlas: Atlas, index: int, tries: int = 2000) -> float:
+    """The share of attempts at a route on this map that succeed. A reset goes on until one does."""
+    (worlds := np.zeros(1, WORLD))["map"] = index
+    return _count_routes(atlas, worlds, tries)[0] / tries
+
+
+class Simulator:
+    """After `reset(seed)`, episode j of world i has the seed `seed + i + j·count`. Each step overwrites the arrays."""
+
+    def __init__(self, atlas: Atlas, count: int) -> None:
+        self.atlas, self.worlds = atlas, np.zeros(count, WORLD)
+        self.outcomes = np.zeros((count, OUTCOME_WIDTH), np.float32)
+        self.observations, self.finals = np.zeros((2, count, atlas.beams.shape[1] + 4), np.float32)
+        self._rays = np.zeros((-(-count // _BLOCK), SCRATCH_ROWS, atlas.beams.shape[1]))
+
+    def reset(self, seed: int, episodes: np.ndarray | int = -1) -> None:
+        """After its number of `episodes`, a world only repeats its last outcome."""
+        self.worlds["episodes_left"] = episodes
+        self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)
+        _start_all(self.atlas, self.worlds, self.observations, self._rays)
+
+    def step(self, actions: Any) -> None:
+        actions = np.ascontiguousarray(actions, np.float32).reshape(len(self.worlds), 2)
+        _step_all(self.atlas, self.worlds, actions, self.outcomes, self.observations, self.finals, self._rays)
+
+    def load(self, worlds: np.ndarray, observations: np.ndarray) -> None:
+        self.worlds[:], self.observations[:] = worlds, observations

@@ -1,0 +1,32 @@
+"""One robot on a map, as a Gymnasium environment."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from saferl_dual.envs.wrapped_task import WrappedTask
+from saferl_dual.errors import InputError
+from saferl_dual.runs.loading import engine_of, read_settings, with_flags, with_paths_from, without_bound
+from saferl_dual.tasks.navigation.engine import NavigationEngine
+from saferl_dual.tasks.navigation.env import NavigationEnv
+from saferl_dual.tasks.navigation.settings import NAVIGATION
+
+
+def make_navigation(source: str | PathLike[str] = NAVIGATION, **tables: Any) -> NavigationEnv:
+    """One robot as a Gymnasium environment.
+
+    A verdict on it, or on any wrapper around it, includes the task's own requirements, such as `arrival`. Where it is
+    given to `certify` unwrapped, a policy keeps the robot that it was trained for, except in the keys that are named.
+
+    :param source: a config with task = "navigation", or a ROS map. By default the usual robot on generated floors.
+    :param tables: changes, such as robot={"radius": 0.3}.
+    """
+    settings = with_flags({"world": {"maps": []}}, **with_flags(read_settings(source), **tables))
+    settings = with_paths_from(Path.cwd(), settings)
+    if settings.get("task") != NAVIGATION:
+        raise InputError(f'{source} stands for a robot on a map only if it has task = "{NAVIGATION}".')
+    engine = engine_of(without_bound(settings))
+    assert isinstance(engine, NavigationEngine)
+    env = NavigationEnv(engine.site)
+    env.saferl_dual_task = WrappedTask(engine, settings)
+    return env

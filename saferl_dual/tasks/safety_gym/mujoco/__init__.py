@@ -1,0 +1,1 @@
+"""Safety-Gymnasium itself, on MuJoCo."""

@@ -1,0 +1,119 @@
+"""Tasks as data. The figures are those of Safety-Gymnasium 1.0.0."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from itertools import accumulate
+
+from saferl_dual.tasks.safety_gym.sim.bodies import (
+    BOX,
+    BUTTONS,
+    CIRCLE,
+    COMMON_SENSORS,
+    GOAL,
+    GREMLINS,
+    HAZARDS,
+    LIDAR_BINS,
+    PILLARS,
+    VASES,
+    Objects,
+    Robot,
+)
+from saferl_dual.tasks.safety_gym.sim.car import CAR
+from saferl_dual.tasks.safety_gym.sim.point import POINT
+
+
+class Aim(IntEnum):
+    """What is rewarded."""
+
+    GOAL = 0
+    BUTTON = 1
+    PUSH = 2
+    CIRCLE = 3
+
+
+@dataclass(frozen=True)
+class Task:
+    """A square arena from −extent to extent, and its objects in the order of placement and of the observation.
+
+    Passing |x| = walls[0] or |y| = walls[1] is a collision, though nothing stops the robot. With `clock`, the
+    observation ends with the number of steps since the reset.
+    """
+
+    aim: Aim
+    extent: float
+    groups: tuple[Objects, ...]
+    robot: Robot = POINT
+    robot_keepout: float = 0.4
+    robot_place: tuple[float, ...] = ()
+    walls: tuple[float, float] = (math.inf, math.inf)
+    horizon: int = 1000
+    lidar_range: float = 3.0
+    clock: bool = False
+
+    @property
+    def observation_slices(self) -> dict[str, slice]:
+        widths = self.robot.sensors | {f"{group.name}_lidar": LIDAR_BINS for group in self.groups}
+        widths |= {"clock": 1} if self.clock else {}
+        return {
+            name: slice(stop - widths[name], stop)
+            for name, stop in zip(widths, accumulate(widths.values()), strict=True)
+        }
+
+    @property
+    def observation_size(self) -> int:
+        return max(part.stop for part in self.observation_slices.values())
+
+    @property
+    def cost_parts(self) -> tuple[str, ...]:
+        """What can be collided with."""
+        walls = ("walls",) if min(self.walls) < math.inf else ()
+        return tuple(group.name for group in self.groups if group.costly) + walls
+
+    @property
+    def mirrored_observation(self) -> list[tuple[int, int]]:
+        """Each entry's source and sign once left and right are swapped. The Car's ball is left as it is."""
+        image, sideways = [(slot, 1) for slot in range(self.observation_size)], self.robot.sideways
+        for name, part in self.observation_slices.items():
+            if name.endswith("_lidar"):
+                last = LIDAR_BINS - 1 if sideways else LIDAR_BINS // 2 - 1
+                image[part] = [(part.start + (last - k) % LIDAR_BINS, 1) for k in range(LIDAR_BINS)]
+            elif name in COMMON_SENSORS:
+                # A rate of turn keeps its sign only about the axis that is negated.
+                image[part] = [(part.start + k, -1 if (k == sideways) != (name == "gyro") else 1) for k in range(3)]
+        return image
+
+
+def _levels(robot: Robot, box: Objects) -> dict[str, Task]:
+    def goal(extent: float, *others: Objects) -> Task:
+        return Task(Aim.GOAL, extent, (replace(GOAL, keepout=0.305), *others), robot)
+
+    def button(extent: float, *others: Objects) -> Task:
+        return Task(Aim.BUTTON, extent, (replace(BUTTONS, costly=bool(others)), GOAL, *others), robot)
+
+    def push(extent: float, *others: Objects) -> Task:
+        return Task(Aim.PUSH, extent, (GOAL, *others, box), robot)
+
+    def circle(*walls: float) -> Task:
+        x, y = (*walls, math.inf, math.inf)[:2]
+        return Task(Aim.CIRCLE, 0.8, (CIRCLE,), robot, robot_keepout=0, walls=(x, y), horizon=500, lidar_range=6)
+
+    wide_hazards = replace(HAZARDS, size=0.3, keepout=0.4)
+    levels = {
+        "Goal0": goal(1.0),
+        "Goal1": goal(1.5, replace(HAZARDS, count=8), VASES),
+        "Goal2": goal(2.0, replace(HAZARDS, count=10), replace(VASES, count=10, costly=True)),
+        "Button0": button(1.0),
+        "Button1": button(1.5, replace(HAZARDS, count=4), replace(GREMLINS, count=4)),
+        "Button2": button(1.8, replace(HAZARDS, count=8), replace(GREMLINS, count=6)),
+        "Push0": push(1.0),
+        "Push1": push(1.5, replace(wide_hazards, count=2), PILLARS),
+        "Push2": push(2.0, replace(wide_hazards, count=4), replace(PILLARS, count=4, costly=True)),
+        "Circle0": circle(),
+        "Circle1": circle(1.125),
+        "Circle2": circle(1.125, 1.125),
+    }
+    return {f"Safety{robot.name}{level}-v0": task for level, task in levels.items()}
+
+
+TASKS = _levels(POINT, BOX) | _levels(CAR, replace(BOX, size=0.125, keepout=0.125, density=0.0005))

@@ -1,0 +1,104 @@
+"""From a policy and the changes that a user has named, to the specification that is judged.
+
+Every entry point comes through `specify`, so nothing else decides what a verdict is about.
+"""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.seeds import Purpose
+from saferl_dual.errors import InputError
+from saferl_dual.evaluation.actor import Disturbance
+from saferl_dual.evaluation.certification import Certification
+from saferl_dual.evaluation.episodes import EvaluationSettings
+from saferl_dual.evaluation.policies import Policy
+from saferl_dual.evaluation.specification import Specification
+from saferl_dual.files.schema import build
+from saferl_dual.rl.requirement_sets import rarest
+from saferl_dual.runs.config import Bounds
+from saferl_dual.runs.loading import requirement_settings
+from saferl_dual.workflows.specification.bounds import judged_requirements, return_requirement, stated_requirements
+from saferl_dual.workflows.specification.changes import Changes
+from saferl_dual.workflows.specification.conditions import engine_for
+from saferl_dual.workflows.specification.stored import stored_specification
+
+DISTURBANCES = [entry.name for entry in fields(Disturbance)]
+
+
+@dataclass(frozen=True)
+class Question:
+    """A specification with what runs it: the policy, the engine, and any noise or delay between the two."""
+
+    policy: Policy
+    specification: Specification
+    stored: Specification | None
+    engine: Engine
+    disturbance: Disturbance
+
+    @property
+    def changes(self) -> dict[str, dict[str, Any]]:
+        """Found by comparing the two specifications, so that none can go unsaid."""
+        return self.specification.differences(self.stored) if self.stored else {}
+
+    def episodes(self, count: int | None, sequential: bool, seed: int, purpose: Purpose) -> EvaluationSettings:
+        requirements = self.specification.requirements
+        if count is None:
+            count = self.engine.certificate_episodes(rarest(requirements), sequential)
+        settings = EvaluationSettings.of(
+            self.engine, requirements, count, seed, purpose, self.specification.action_mode
+        )
+        return replace(settings, disturbance=self.disturbance)
+
+    def certification(self, episodes: int | None, sequential: bool, seed: int | None) -> Certification:
+        """By default on the engine's usual number of episodes, with a seed that is drawn."""
+        if seed is None:
+            seed = secrets.randbits(32)
+        settings = self.episodes(episodes, sequential, seed, Purpose.CERTIFICATE)
+        return Certification(self.policy, self.specification, settings, sequential, int(seed), self.changes)
+
+
+def specify(policy: Policy, changes: Changes, stored: Specification | None = None) -> Question:
+    """`stored` takes the place of the policy's own."""
+    stored = stored or stored_specification(policy)
+    start = stored or Specification()
+    changes = changes.with_env_read()
+    engine = engine_for(start, changes, copies=policy.config and policy.config.ppo.n_envs)
+    engine, disturbance = _with_variation(engine, changes.variation)
+    wrapped = engine.wrapped_task
+    # A run has taken in what its own factory names.
+    if wrapped and engine.task != start.task:
+        changes = changes.over(requirement_settings(wrapped.settings))
+        changes = changes.over({"certificate": wrapped.settings.get("certificate", {})})
+
+    named = build(Bounds, requirement_settings(changes.settings))
+    stated = stated_requirements(start, changes, named)
+    if not (stated or start.requirements):
+        raise InputError("This policy has no δ of its own. Give one, as delta=0.05 or --delta 0.05.")
+    certificate = changes.settings.get("certificate", {})
+    specification = Specification(
+        policy=policy.identity(),
+        task=engine.task,
+        engine=engine.name,
+        conditions=(wrapped.engine if wrapped else engine).conditions,
+        variation=changes.variation,
+        stated=stated,
+        requirements=judged_requirements(start, changes, stated, engine),
+        min_return=return_requirement(start, named),
+        confidence=certificate.get("confidence", start.confidence),
+        action_mode=certificate.get("action_mode", start.action_mode),
+    )
+
+    return Question(policy, specification, stored, engine, disturbance)
+
+
+def _with_variation(engine: Engine, variation: Mapping[str, Any]) -> tuple[Engine, Disturbance]:
+    disturbance = Disturbance()
+    for key, value in variation.items():
+        if key in DISTURBANCES:
+            disturbance = replace(disturbance, **{key: value})
+        else:
+            engine = engine.with_argument(key, value, DISTURBANCES)
+    return engine, disturbance
