@@ -1,6 +1,6 @@
 """What earlier releases stored, brought to today's form. It works on parsed data, and never changes a file."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 _NOT_A_VALID_TEST = (
@@ -56,6 +56,28 @@ def specification_of_old_graph(task: str | None, certificate: Mapping[str, Any] 
         if not is_the_tasks_own:
             specification["stated"][name] = requirement
     return specification
+
+
+def without_other_tasks_defaults(config: Mapping[str, Any], own_keys: Collection[str]) -> dict[str, Any]:
+    """Release 0.1 wrote some of Safety-Gymnasium's keys, at their defaults, into the config of every task."""
+    config = dict(config)
+    if "euler" not in own_keys and config.get("euler") is False:
+        del config["euler"]
+    for key, default in (("mirror", False), ("features", {})):
+        policy = config.get("policy")
+        if f"policy.{key}" not in own_keys and isinstance(policy, Mapping) and policy.get(key) == default:
+            config["policy"] = _without(policy, key)
+    return config
+
+
+def upgraded_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The earliest runs have no policy.extractor, and left a Dict's parts as they came."""
+    return {**config, "policy": {"extractor": "unscaled", **config.get("policy", {})}}
+
+
+def upgraded_result(stored: Sequence[float]) -> Sequence[float]:
+    """In a checkpoint of release 0.1, a validation's result ends with whether it was approximate."""
+    return stored[:4]
 
 
 def _without(table: Mapping[str, Any], unwanted: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from saferl_dual import make_navigation
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import resolve
 from saferl_dual.errors import InputError
 from saferl_dual.files.disk import to_json, versions, write_atomically
 from saferl_dual.hardware import CPU
@@ -78,7 +78,7 @@ def navigation_parity(device, robots=1024, decisions=200):
 
 def model_for(task, device, **flags):
     config = load_config(task, delta=0.05, device=str(device), **flags)
-    engine = engine_of(config).reading(config.beams).in_training
+    engine = engine_of(config).for_view(config.view()).for_training()
     return build_model(config, engine.make(config.ppo.n_envs, 0, config.policy.action_repeat))
 
 

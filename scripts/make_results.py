@@ -45,12 +45,17 @@ def train(folder, task, requirement, seed):
     """One that was stopped begins again, or its time would be too short. Only the docs' folders are committed."""
     out = folder / "runs" / run_name(task, requirement, seed)
     # A native certificate would leave out the finish, and the first seed goes on to MuJoCo.
-    finish = load_config(task, delta=0.05).finishing_steps if seed == SEEDS[0] else 0
+    finish = fine_tuning_steps(load_config(task, delta=0.05)) if seed == SEEDS[0] else 0
     flags = ["--set", f"finish.steps={finish}"] * bool(finish)
     shutil.rmtree(out, ignore_errors=True)
     result = trained_into(out, task, requirement, seed, *flags)
     config = read_config(RunFolder.open(out))
-    return result | {"steps": config.steps, "finishing_steps": config.finishing_steps}
+    return result | {"steps": config.steps, "finishing_steps": fine_tuning_steps(config)}
+
+
+def fine_tuning_steps(config):
+    fine_tuning = config.fine_tuning()
+    return fine_tuning.config.steps if fine_tuning else 0
 
 
 def trained_into(out, task, requirement, seed, *flags):

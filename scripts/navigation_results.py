@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 from saferl_dual import certify, export, make_navigation
+from saferl_dual.envs.kernels.engine import share_threads
 from saferl_dual.tasks.navigation.env import NavigationBatch
 from saferl_dual.tasks.safety_gym import bench
-from saferl_dual.tasks.safety_gym.env import share_threads
 from scripts.measuring import command, run_missing
 from scripts.navigation import barn, in_irsim
 from scripts.navigation.dynamic_window import DynamicWindow

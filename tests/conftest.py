@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from saferl_dual.cli.main import main
-from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
+from saferl_dual.envs.kernels.engine import use_threads
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -19,7 +19,7 @@ AUGMENTED = ROOT / "results/runs/SafetyPointGoal1-v0_augmented_seed1"
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
     """Tests run side by side, and the order of a sum depends on the number of threads."""
-    Simulator.use_threads(1)
+    use_threads(1)
     torch.set_num_threads(1)
 
 

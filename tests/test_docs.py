@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,10 +16,12 @@ import pytest
 from pytest import approx
 
 from saferl_dual.cli.arguments import _parsers
-from saferl_dual.envs.engines import DISAGREEING, resolve
-from saferl_dual.runs.config import Config
+from saferl_dual.envs.registry import resolve
+from saferl_dual.files.schema import keys_at
+from saferl_dual.runs.task_configs import config_types
 from saferl_dual.supervised.problems.common import Common
 from saferl_dual.tasks.navigation.settings import Lidar, Robot, World
+from saferl_dual.tasks.safety_gym.engines import DISAGREEING
 from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from saferl_dual.workflows.solve import problem_names
 from scripts.result_tables import read, risks_disagree
@@ -142,9 +144,11 @@ def test_every_flag_and_config_key_is_documented():
     page = (ROOT / "docs/commands.md").read_text()
     for command, flag in flags():
         assert flag in re.findall(r"[\w-]+", "".join(re.findall(rf"^saferl-dual {command} .*(?:\n  .*)*", page, re.M)))
-    for entry in fields(Config):
-        inner = [f"{entry.name}.{each.name}" for each in fields(entry.default)] if is_dataclass(entry.default) else []
-        assert entry.name == "course" or all(f"`{key}`" in page for key in inner or [entry.name]), entry.name
+    for config_type in config_types().values():
+        # A task's conditions have a page or a section of their own.
+        for key in set(keys_at(config_type, [])) - set(config_type.specification_keys):
+            inner = [f"{key}.{each}" for each in keys_at(config_type, [key])]
+            assert all(f"`{each}`" in page for each in inner or [key]), key
 
 
 def test_every_key_of_a_robot_is_documented():

@@ -43,7 +43,9 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print one JSON object on standard output")
 
     def add_engine_and_device(self) -> None:
-        self.add_choice("--engine", "native", "mujoco", "gymnasium", help="the simulator (default: the fastest)")
+        self.add_argument(
+            "--engine", metavar="NAME", help="the simulator, such as native or mujoco (default: the fastest)"
+        )
         self.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a GPU if there is one")
 
     def add_map(self) -> None:

@@ -58,7 +58,11 @@ class Display(Callback):
         self._exits.close()
 
     def on_start(self, config: Config, seconds: float | None) -> None:
-        self._config, self._end = config, config.steps + config.finishing_steps
+        self._config = config
+        self._end = config.steps
+        fine_tuning = config.fine_tuning()
+        if fine_tuning:
+            self._end += fine_tuning.config.steps
         self.on_note(describe_plan(config, seconds))
 
     def on_rollout(self, row: Mapping[str, float]) -> None:

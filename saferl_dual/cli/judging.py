@@ -17,7 +17,7 @@ from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.decidability import warn_of_what_cannot_be_met
 from saferl_dual.evaluation.episodes import Source, run_episodes
 from saferl_dual.files.disk import check_new, write_new
-from saferl_dual.runs.loading import parse_setting
+from saferl_dual.files.settings import parse_setting
 from saferl_dual.stats.verdicts import worst
 from saferl_dual.viz.sentences import describe_certificate
 from saferl_dual.workflows.certify import certify_and_save

@@ -3,19 +3,23 @@
 import json
 import sys
 from argparse import Namespace
+from importlib import import_module
 from typing import Any
 
 from saferl_dual.cli.display import Display
 from saferl_dual.cli.judging import judged
 from saferl_dual.cli.shared import STATUS, aligned, given
-from saferl_dual.cli.wording import describe_bench, describe_check
+from saferl_dual.cli.wording import describe_check
 from saferl_dual.envs.signals import Signal
+from saferl_dual.files.settings import parse_setting
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.loading import engine_of, on_map, parse_setting, read_settings, with_flags, without_bound
+from saferl_dual.runs.loading import engine_of
+from saferl_dual.runs.settings import on_map, read_settings, with_flags
+from saferl_dual.runs.task_configs import without_bound
 from saferl_dual.runs.weights import read_config
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.tasks.safety_gym.bench import bench as run_bench
+from saferl_dual.tasks import BENCHMARK
 from saferl_dual.viz.sentences import describe_certificate, frontier_table, point_name
 from saferl_dual.workflows.check import check as check_env
 from saferl_dual.workflows.export import export_run
@@ -103,5 +107,6 @@ def export(arguments: Namespace) -> tuple[str, int]:
 
 
 def bench(arguments: Namespace) -> tuple[str, int]:
-    result = run_bench(lambda index, rounds: print(f"Measuring, round {index} of {rounds} ...", file=sys.stderr))
-    return json.dumps(result, indent=2) if arguments.json else describe_bench(result), 0
+    benchmark = import_module(BENCHMARK)
+    result = benchmark.bench(lambda index, rounds: print(f"Measuring, round {index} of {rounds} ...", file=sys.stderr))
+    return json.dumps(result, indent=2) if arguments.json else benchmark.describe_bench(result), 0

@@ -1,7 +1,6 @@
 """Results in words."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from saferl_dual.cli.shared import aligned
 from saferl_dual.evaluation.certificate import Certificate
@@ -9,7 +8,6 @@ from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.comparison import Comparison
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.metrics import suffixes
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from saferl_dual.viz.conditions import describe_changes, describe_conditions
 from saferl_dual.viz.sentences import bound_in_words, label_of, quantity, verdict_line
 from saferl_dual.workflows.check import CheckResult
@@ -28,10 +26,10 @@ def describe_plan(config: Config, seconds: float | None) -> str:
     length = f"{'while it gains, for up to' if config.stop_early else 'for'} {config.steps:,} steps"
     lines = [f"Training on {config.task} ({config.engine} engine, seed {config.seed}) {length}, {method}."]
     if seconds is not None:
-        reason = "" if config.task in TASKS else "This task has no native form, so it runs on MuJoCo. "
-        lines.append(f"{reason}At the speed measured just now, expect {_duration(seconds)} in all.")
-    if config.finishing_steps:
-        lines.append(f"It will finish with {config.finish_in_words} (finish.steps).")
+        lines.append(f"At the speed measured just now, expect {_duration(seconds)} in all.")
+    fine_tuning = config.fine_tuning()
+    if fine_tuning:
+        lines.append(f"It will then fine-tune for {fine_tuning.summary} (finish.steps).")
     if config.certificate.engine != config.engine:
         lines.append(f"The certificate will be taken on the {config.certificate.engine} engine.")
     return "\n".join(lines)
@@ -119,14 +117,3 @@ def describe_check(task: str, results: Sequence[CheckResult]) -> str:
             f"{task} is fit to train on: no fault was seen in its costs, horizon, values, seeds or first steps."
         )
     return "\n".join(lines)
-
-
-def describe_bench(result: Mapping[str, Any]) -> str:
-    rates, ratios, machine = result["rates"], result["ratios"], result["machine"]
-    return (
-        f"{result['task']} on {machine['cores']} cores of {machine['processor'] or machine['architecture']}\n"
-        f"simulator  {ratios['simulator']:7,.0f}×   {rates['native_simulator']:,.0f} steps/s natively, "
-        f"{rates['shipped_simulator']:,.0f} in Safety-Gymnasium as shipped\n"
-        f"training   {ratios['training']:7,.0f}×   {rates['native_training']:,.0f} decisions/s with learning, "
-        f"{rates['stock_training']:,.0f} with stock SB3 PPO"
-    )

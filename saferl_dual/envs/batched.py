@@ -8,6 +8,8 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
+MAX_ENVS = 2**24
+
 # A tensor [N, ...], or a dict of them for a Dict space.
 Observation = Any
 

@@ -11,8 +11,13 @@ TASK_ATTRIBUTE = "saferl_dual_task"
 class WrappedTask(NamedTuple):
     """What a verdict must know of the task, whatever is wrapped around it."""
 
-    engine: Any  # the task's own `Engine`
+    task: Any  # its `Task`
     settings: dict[str, Any]  # the config keys that the user named in making it
+
+
+def unwrapped_task(env: Any) -> WrappedTask | None:
+    """If the environment is one that this package has made, with nothing around it."""
+    return getattr(env, "__dict__", {}).get(TASK_ATTRIBUTE)
 
 
 def find_task(env: gym.Env) -> WrappedTask | None:

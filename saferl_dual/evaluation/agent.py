@@ -12,11 +12,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from saferl_dual.envs.adapters.groups import group_names
+from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import WithMultipliers
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.tasks.navigation.settings import Beams
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Agent:
     requirements: Mapping[str, Requirement] = field(default_factory=dict)
     diagnoses: Mapping[str, str] = field(default_factory=dict)
     observation_space: Space | None = None  # the environment's, where an image may have its channels last
-    beams: Beams | None = None  # those that it reads of a robot's scan
-    _config: Any = field(default=None, repr=False, compare=False)  # its run's, which has the robot that it drives
+    view: View | None = None  # the part of the observation that it reads, if not all
+    _config: Any = field(default=None, repr=False, compare=False)  # its run's, which has its specification
     conditions: Mapping[str, Any] = field(default_factory=dict)  # of its task, if it has no run
 
     def predict(
@@ -49,8 +49,8 @@ class Agent:
         if isinstance(observation, Mapping):
             # A simulator may give groups that the policy was not shown.
             observation = {name: observation[name] for name in group_names(self.policy.observation_space)}
-        if self.beams:
-            observation = self.beams.thin({key: np.asarray(part, np.float32) for key, part in observation.items()})
+        if self.view:
+            observation = self.view.select({key: np.asarray(part, np.float32) for key, part in observation.items()})
         if self.normalizer:
             observation = self.normalizer.normalize_obs(observation)
         if self.clock:

@@ -10,11 +10,12 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from saferl_dual.dual import Dual, Multiplicative, Rule
-from saferl_dual.envs.engines import EnvSource, resolve
+from saferl_dual.envs.registry import EnvSource, resolve
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.envs.signals import checked_cost
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent, agent_of, span_of
+from saferl_dual.evaluation.counts import validation_episodes
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, run_all
 from saferl_dual.evaluation.policies import policy_of
 from saferl_dual.rl.controller import constraint_for
@@ -55,7 +56,7 @@ def calibrate(
             "bound; for several requirements, use OnlineDual."
         )
     resolved = resolve(make_env, engine)
-    episodes = resolved.validation_episodes(requirement.rarity) if episodes is None else episodes
+    episodes = validation_episodes(resolved, requirement.rarity) if episodes is None else episodes
     settings = EvaluationSettings.of(resolved, requirements, episodes, seed, Purpose.VALIDATION, action_mode)
     too_bold, enough = low, high
     for _ in range(_HALVINGS):

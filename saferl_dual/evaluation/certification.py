@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.engine import Engine
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import advice_on_ranges, cannot_be_met, refuse_what_cannot_fail
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_all, run_episodes, take
@@ -56,7 +56,7 @@ class Certification:
 
     def check(self) -> None:
         """Refuse what can be refused before any episode."""
-        refuse_what_cannot_fail(self.specification, self.settings.engine)
+        refuse_what_cannot_fail(self.specification, self.settings.engine.task)
         self._stopping()
 
     def run(self, on_progress: Progress | None = None, source: Source = run_episodes) -> tuple[Certificate, Episodes]:
@@ -110,11 +110,13 @@ class Certification:
         )
 
     def _measures(self, engine: Engine, episodes: int) -> dict[str, float]:
-        if not engine.measured_costs:
+        if not engine.task.measured_costs:
             return {}
-        settings = replace(self.settings, signals=engine.measured_costs, episodes=min(episodes, _MEASURED_EPISODES))
+        settings = replace(
+            self.settings, signals=engine.task.measured_costs, episodes=min(episodes, _MEASURED_EPISODES)
+        )
         table = run_all(self.policy, settings)
-        return dict(engine.measures(table.length, table.goals, table.cost))
+        return dict(engine.task.measures(table.length, table.goals, table.cost))
 
     def _diagnoses(self, table: Episodes, results: Mapping[str, TestResult], baselines: Baselines) -> tuple[str, ...]:
         requirements = self.specification.requirements

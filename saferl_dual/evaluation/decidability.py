@@ -4,9 +4,9 @@ import math
 import warnings
 from dataclasses import replace
 
-from saferl_dual.envs.engines import Engine
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.envs.signals import signal_name
+from saferl_dual.envs.task import Task
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
 from saferl_dual.evaluation.min_return import RETURN
@@ -19,15 +19,15 @@ from saferl_dual.rl.requirements import MeanCost
 _PROBE_EPISODES = 4
 
 
-def refuse_what_cannot_fail(specification: Specification, engine: Engine) -> None:
+def refuse_what_cannot_fail(specification: Specification, task: Task) -> None:
     """Its `met` would say nothing about the policy."""
     for name in specification.stated:
         requirement = specification.requirements[name]
         signal = signal_name(requirement.cost)
-        worst = None if callable(requirement.cost) else engine.worst_cost(signal)
+        worst = None if callable(requirement.cost) else task.worst_cost(signal)
         if worst == 0:
             raise InputError(
-                f"The requirement {name} could not fail: on {engine.task}, as it is set up, {signal!r} is always 0. "
+                f"The requirement {name} could not fail: on {task.name}, as it is set up, {signal!r} is always 0. "
                 "Give the task what the cost charges for, or leave the requirement out (to train with none, give "
                 "--unconstrained)."
             )

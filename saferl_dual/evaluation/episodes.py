@@ -14,9 +14,10 @@ from torch import Tensor
 from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import MAX_EPISODE_LENGTH, CheckedEnv, Transition
-from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.pool import EnvPool
+from saferl_dual.envs.registry import task_types
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.envs.signals import Signal
 from saferl_dual.envs.spaces import map_observation, parts_of, to_numpy
@@ -28,7 +29,7 @@ from saferl_dual.evaluation.policies import HasMemory, Policy
 from saferl_dual.evaluation.table import MARKS, MOVES, Episodes, Stopping
 from saferl_dual.hardware import torch_threads
 from saferl_dual.rl.diagnosis import is_acting
-from saferl_dual.rl.requirements import NO_ARRIVAL, Requirement
+from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import SCALARS, Totals
 
 ACTION_MODES = ("mean", "sample")
@@ -101,8 +102,8 @@ def take(
     report(0, settings.episodes)
     with closing(tables):
         for table in tables:
-            if NO_ARRIVAL in settings.signals and table.counts_goals:
-                _count_missed_arrivals(table, settings.signals)
+            if table.counts_goals:
+                _count_missed_goals(table, settings.signals)
             if stop and (count := stop.after(table)):
                 report(count, count)
                 return table.head(count)
@@ -110,10 +111,11 @@ def take(
     return table
 
 
-def _count_missed_arrivals(table: Episodes, signals: Sequence[Signal]) -> None:
-    """A wrapper, such as a time limit, can end a drive before the task inside it has seen the robot fail to arrive."""
+def _count_missed_goals(table: Episodes, signals: Sequence[Signal]) -> None:
+    """A wrapper, such as a time limit, can end an episode before the task inside it has seen the goal missed."""
+    missed_goal_costs = [each.missed_goal_cost for each in task_types().values()]
     for column, signal in enumerate(signals):
-        if signal == NO_ARRIVAL:
+        if signal in missed_goal_costs:
             table.cost[table.goals == 0, column] = 1
 
 
@@ -136,13 +138,13 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
             policy, envs, settings, lambda: looks.append(look_at_generators(envs))
         ):
             counts_goals = counts_goals or not step.goals.isnan().all()
-            if not engine.is_fast:
+            if not engine.traits.is_fast:
                 marks = _marked(marks, envs, seen, sent, step, is_first=totals[:, 0] <= 1)
             if not ended.any():
                 continue
             rows[to_numpy(episode[ended])] = to_numpy(torch.cat([totals, marks], 1)[ended])
             if (unbroken := min(int((episode + len(episode) * ended).min()), settings.episodes)) > finished:
-                if engine.is_fast:
+                if engine.traits.is_fast:
                     rows[finished:unbroken, MOVES] = np.nan
                 if len(looks) < 3:
                     looks.append(look_at_generators(envs))
@@ -150,7 +152,7 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
                     rows[: (finished := unbroken)],
                     counts_goals,
                     *how,
-                    None if engine.is_built_in else randomness_of(looks),
+                    None if engine.traits.is_built_in else randomness_of(looks),
                 )
 
 
@@ -168,10 +170,10 @@ def _marked(marks: Tensor, envs: VecEnv, seen: Observation, sent: Tensor, step: 
 @contextmanager
 def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
     """The environments, with random numbers of their own: a certificate repeats, and leaves training's alone."""
-    engine, seed, device = settings.engine.reading(policy.beams), settings.first_seed, policy.device
-    count = 1 if policy.needs_one_copy else engine.evaluated_copies(settings.episodes, device)
+    engine, seed, device = settings.engine.for_view(policy.view), settings.first_seed, policy.device
+    count = 1 if policy.needs_one_copy else engine.evaluation_envs(settings.episodes, device)
     # Our simulators show no step within a held action, which a cost function must see. The actor then holds it.
-    repeat = 1 if engine.is_built_in and any(map(callable, settings.signals)) else policy.action_repeat or 1
+    repeat = 1 if engine.traits.is_built_in and any(map(callable, settings.signals)) else policy.action_repeat or 1
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         stack.callback(np.random.set_state, np.random.get_state())

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from saferl_dual.envs.spaces import map_observation, parts_of
+from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError, import_extra
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.rl.policy import action_sender, channels_first
-from saferl_dual.tasks.navigation.settings import Beams
 
 # Both load on onnxruntime 1.16, which is the newest on some robots' computers.
 _OPSET = 18
@@ -49,21 +49,22 @@ class _MeanAction(nn.Module):
         return ((part - mean) / (variance + normalizer.epsilon).sqrt()).clamp(-normalizer.clip_obs, normalizer.clip_obs)
 
 
-class _VelocityCommand(nn.Module):
-    def __init__(self, agent: Agent, beams: Beams) -> None:
+class _FromNamedInputs(nn.Module):
+    def __init__(self, agent: Agent, view: View) -> None:
         super().__init__()
         self.policy: Any = agent.policy
-        self.send, self.beams = action_sender(self.policy), beams
+        self.send = action_sender(self.policy)
+        self.view = view
 
-    def forward(self, scan: Tensor, goal: Tensor, velocity: Tensor) -> Tensor:
-        observation = self.beams.thin({"scan": scan, "goal": goal, "velocity": velocity})
+    def forward(self, *parts: Tensor) -> Tensor:
+        observation = self.view.select(dict(zip(self.view.inputs, parts, strict=True)))
         return self.send(self.policy._predict(observation, deterministic=True))
 
 
 def _ports(agent: Agent) -> tuple[nn.Module, dict[str, int], list[str]]:
     """The module, the sizes of its inputs, and the names of its outputs."""
-    if agent.beams:
-        return _VelocityCommand(agent, agent.beams), {"scan": agent.beams.total, "goal": 2, "velocity": 2}, ["cmd_vel"]
+    if agent.view:
+        return _FromNamedInputs(agent, agent.view), dict(agent.view.inputs), [agent.view.output]
     size = sum((module := _MeanAction(agent)).sizes)
     if agent.clock:
         return module, {"observation": size - 1, "state": 1}, ["action", "next_state"]
@@ -91,9 +92,10 @@ def require_onnx() -> Any:
 
 
 def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
-    """The graph for the mean action. Except on a robot, an observation is one row, with a Dict's parts in order."""
+    """The graph for the mean action. Except with a `View`, an observation is one row, with a Dict's parts in order."""
     onnx, (module, inputs, outputs) = require_onnx(), _ports(agent)
     examples = tuple(torch.zeros(2, size, device=agent.policy.device) for size in inputs.values())
+    shapes = [{0: "batch"} for _ in examples]
     # Once for real, so that what the transforms cache is no tensor of the tracer's.
     module(*examples)
     # It tells of every package that it could have used.
@@ -107,7 +109,7 @@ def to_onnx(agent: Agent, metadata: Mapping[str, str]) -> bytes:
             examples,
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_shapes=[{0: "batch"} for _ in examples],
+            dynamic_shapes=(tuple(shapes),) if agent.view else shapes,
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,

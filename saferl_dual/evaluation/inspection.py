@@ -13,7 +13,6 @@ from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opene
 from saferl_dual.evaluation.policies import AgentPolicy, with_clock
 from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.policy import features_of, prepare
-from saferl_dual.rl.requirements import NO_ARRIVAL
 from saferl_dual.rl.statistics import Totals
 
 
@@ -27,11 +26,11 @@ class Episode(NamedTuple):
 
 
 def distinct_signals(settings: EvaluationSettings) -> dict[str, int]:
-    """Those whose sum counts no cost twice, each with its column. In the suite, "cost" holds every part."""
+    """Those whose sum counts no cost twice, each with its column."""
     columns = {str(signal): column for column, signal in enumerate(settings.signals)}
-    if settings.engine.arrival:
-        return {name: column for name, column in columns.items() if name != NO_ARRIVAL}
-    return {"cost": columns["cost"]} if "cost" in columns and settings.engine.is_built_in else columns
+    drawing = settings.engine.task.drawing()
+    names = drawing.collisions(list(columns)) if drawing else list(columns)
+    return {name: columns[name] for name in names}
 
 
 def finished_episodes(

@@ -20,6 +20,7 @@ from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.factories import parameters_of
 from saferl_dual.envs.normalizers import may_normalize_observations, normalizes_observations
 from saferl_dual.envs.spaces import choose_rows, map_observation, network_space, parts_of, to_numpy
+from saferl_dual.envs.views import View
 from saferl_dual.envs.wrappers import snapshot
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent, agent_of
@@ -28,7 +29,6 @@ from saferl_dual.hardware import CPU
 from saferl_dual.rl.policy import action_sender, channels_first
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.tasks.navigation.settings import Beams
 
 
 class Policy(ABC):
@@ -38,7 +38,7 @@ class Policy(ABC):
     action_repeat: int | None = None  # None leaves it to the environment
     normalizer: VecNormalize | None = None  # whose statistics it expects on its observations
     needs_one_copy = False
-    beams: Beams | None = None  # if it reads only some of a robot's scan
+    view: View | None = None  # the part of the observation that it reads, if not all
     # What is known of its training.
     task: str | None = None
     requirements: Mapping[str, Requirement] = {}
@@ -69,7 +69,7 @@ class Policy(ABC):
         return [(each.mean, each.var) for each in statistics]
 
 
-def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False, beams: Beams | None = None) -> None:
+def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False, view: View | None = None) -> None:
     """Limits and precision may differ."""
 
     def form(space: Any) -> Any:
@@ -78,8 +78,10 @@ def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False, beams: Bea
     trained = {"observation": form(policy.observation_space), "action": form(policy.action_space)}
     if clock:
         trained["observation"] = (trained["observation"][0] - 1,)
-    if beams and form(envs.observation_space) == (whole := trained["observation"] | {"scan": (beams.total,)}):
-        trained["observation"] = whole
+    if view:
+        whole = {name: (size,) for name, size in view.inputs.items()}
+        if form(envs.observation_space) == whole:
+            trained["observation"] = whole
     for kind, expected in trained.items():
         if (given := form(getattr(envs, f"{kind}_space"))) != expected:
             raise InputError(f"The policy was trained for the {kind}s {expected}, but this environment has {given}.")
@@ -134,10 +136,10 @@ class AgentPolicy(Policy):
         self.agent = agent_of(model)
         self.device, self._explorations = self.agent.policy.device, _explorations_in(model)
         self._know(self.agent)
-        self.beams = self.agent.beams
+        self.view = self.agent.view
 
     def start(self, envs: VecEnv, sample: bool) -> Tensor | None:
-        check_same_spaces(self.agent.policy, envs, self.agent.clock, self.beams)
+        check_same_spaces(self.agent.policy, envs, self.agent.clock, self.view)
         self.agent.policy.set_training_mode(False)
         self._send, self._sample = action_sender(self.agent.policy), sample
         return torch.zeros(envs.num_envs, 1, device=self.device) if self.agent.clock else None
@@ -145,7 +147,7 @@ class AgentPolicy(Policy):
     def act(self, observation: Observation, state: Tensor | None, starts: Tensor) -> tuple[Tensor, Tensor | None]:
         for exploration in self._explorations if self._sample else ():
             exploration.renew(starts)
-        observation = self.beams.thin(observation) if self.beams else observation
+        observation = self.view.select(observation) if self.view else observation
         network, clock = self.agent.policy, None if state is None else state * ~starts[:, None]
         actions = network._predict(channels_first(network, with_clock(observation, clock)), not self._sample)
         return self._send(actions), None if clock is None else clock + self.agent.action_repeat

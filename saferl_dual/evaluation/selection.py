@@ -3,10 +3,12 @@
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from saferl_dual.envs.engines import Engine, EnvSource, resolve
+from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.registry import EnvSource, resolve
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose
 from saferl_dual.envs.sharing import was_lent
 from saferl_dual.errors import InputError, check_choice, check_count
+from saferl_dual.evaluation.counts import validation_episodes
 from saferl_dual.evaluation.episodes import (
     ACTION_MODES,
     EvaluationSettings,
@@ -86,7 +88,7 @@ class KeepBestFeasible(RolloutCallback):
         check_choice("action mode", action_mode, ACTION_MODES)
         self._engine = resolve(make_env, engine)
         # `train` hands over an engine that it has tried already.
-        self._is_tried = isinstance(make_env, Engine) or self._engine.is_built_in
+        self._is_tried = isinstance(make_env, Engine) or self._engine.traits.is_built_in
         self._episodes, self._action_mode = episodes, action_mode
         self._sequential, self._on_progress = sequential, _on_progress
         self.best: Validation | None = None
@@ -100,8 +102,8 @@ class KeepBestFeasible(RolloutCallback):
         first, last = self.model.num_timesteps, self.model._total_timesteps
         self._plan(first, last)
         self.candidates: list[tuple[Validation, dict[str, Any]]] = []
-        self._full = self._episodes or self._engine.validation_episodes(
-            rarest(self.model.requirements), self._sequential
+        self._full = self._episodes or validation_episodes(
+            self._engine, rarest(self.model.requirements), self._sequential
         )
         self._stopping()
         self.best = None
@@ -120,7 +122,7 @@ class KeepBestFeasible(RolloutCallback):
         self.logger.dump(self.model.num_timesteps)
         validated, full = [], self._full
         if self._sequential:
-            usual = self._engine.validation_episodes(rarest(self.model.requirements))
+            usual = validation_episodes(self._engine, rarest(self.model.requirements))
             full = min(full, max(usual, int(_VALIDATION_DECISIONS / self.model.controller.longest_episode)))
         for first, weights in sorted(self.candidates, key=lambda pair: (-pair[0].mean_return, -pair[0].timesteps)):
             self.model.networks.load_state_dict(weights)
@@ -173,7 +175,7 @@ class KeepBestFeasible(RolloutCallback):
 
     def _stopping(self) -> Stopping | None:
         requirements = self.model.requirements
-        may_stop = self._sequential or (self._engine.is_fast and can_stop_early(requirements))
+        may_stop = self._sequential or (self._engine.traits.is_fast and can_stop_early(requirements))
         return Stopping(requirements, CLEARLY, at_targets=True) if may_stop else None
 
     def _validate(self, timesteps: int, episodes: int, stop: Stopping | None = None) -> Validation:

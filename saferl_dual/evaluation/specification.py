@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from saferl_dual.envs.engines import GymnasiumEngine
+from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.errors import InputError, check_choice, check_confidence
 from saferl_dual.evaluation.episodes import ACTION_MODES
 from saferl_dual.evaluation.min_return import RETURN, MinReturn
@@ -21,11 +21,11 @@ class Specification:
 
     :param policy: its hash. A stored specification has none, since it lies in the policy's own files.
     :param task: its name. That of a stored specification is None if the policy does not know it, and so is `engine`.
-    :param conditions: the task's tables, such as "course" or "robot", and the names and the hash of any maps.
+    :param conditions: what `Task.conditions` gives.
     :param variation: the noise, delay or argument of a factory that `--vary` has added.
     :param stated: the requirements that the user gave. If there are none, δ is only a yardstick.
     :param requirements: those that are judged: the stated ones, with any cost range that the task knows, and its own.
-    :param files: where the maps of `conditions` are, by their key in [world], if they are at hand.
+    :param files: the paths of the files that `conditions` names, by dotted config key, if they are at hand.
     """
 
     policy: str | None = None
@@ -52,7 +52,7 @@ class Specification:
 
     @property
     def course(self) -> dict[str, Any] | None:
-        """The conditions as a certificate holds them: a course's own keys, or a robot's tables and its maps."""
+        """The conditions as a certificate holds them: those of the table "course" stand at the top."""
         return dict(self.conditions.get("course", self.conditions)) or None
 
     @property

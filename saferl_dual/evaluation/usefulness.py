@@ -58,7 +58,7 @@ class _IdleOrRandom(RandomPolicy):
 
     def __init__(self, like: Policy) -> None:
         self.action_repeat, self.device = like.action_repeat, like.device
-        self.beams = like.beams and like.beams._replace(used=(0,))
+        self.view = like.view.narrowest() if like.view else None
 
     def start(self, envs: VecEnv, sample: bool) -> None:
         super().start(envs, sample)
@@ -74,7 +74,7 @@ class _IdleOrRandom(RandomPolicy):
 
 def run_baselines(policy: Policy, settings: EvaluationSettings, table: Episodes, seed: int) -> Baselines:
     count = int(np.clip(_DECISIONS / table.length.mean(), _FEWEST_EPISODES, _MOST_EPISODES))
-    count = _NATIVE_EPISODES if settings.engine.is_fast else min(count, max(len(table), 2))
+    count = _NATIVE_EPISODES if settings.engine.traits.is_fast else min(count, max(len(table), 2))
     settings = replace(settings, episodes=count, first_seed=first_seed(seed, Purpose.COMPARISON))
     patience = max(_PATIENCE * table.length.max(), _LEAST_PATIENCE)
     rows = np.full((count, SCALARS + len(settings.signals)), np.nan)

@@ -1,18 +1,58 @@
-"""Fields of a config's tables, with the values that they allow. `recipes.schema` enforces them."""
+"""The types of a config's keys. A table is a frozen dataclass on `Table`, which `schema.build` checks with pydantic."""
 
-from dataclasses import field
-from typing import Any
+from collections.abc import Iterable
+from numbers import Real
+from typing import Annotated, Any
 
-
-def within(default: Any, least: float, most: float) -> Any:
-    """A field whose number, or each of whose numbers, must be in this range."""
-    return field(default=default, metadata={"range": (least, most)})
-
-
-def interval(default: tuple[float, float], least: float, most: float) -> Any:
-    """A field of [least, most], for which one number stands for both ends."""
-    return field(default=default, metadata={"range": (least, most), "is_interval": True})
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic_core import PydanticCustomError
 
 
-def among(default: Any, choices: tuple[str, ...]) -> Any:
-    return field(default=default, metadata={"choices": choices})
+class Table:
+    """An unknown key is an error."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+
+def _without_numpy(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _whole(value: Any) -> Any:
+    """TOML's 1e6 is a float."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return int(value)
+    return _without_numpy(value)
+
+
+def _both_ends(value: Any) -> Any:
+    return (value, value) if isinstance(value, Real) else value
+
+
+# No bool or text is a number.
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False), BeforeValidator(_without_numpy)]
+Whole = Annotated[int, Field(strict=True), BeforeValidator(_whole)]
+Flag = Annotated[bool, Field(strict=True), BeforeValidator(_without_numpy)]
+# For a tuple [least, most]: one number stands for both ends.
+INTERVAL = BeforeValidator(_both_ends)
+
+
+def between(least: float, most: float) -> AfterValidator:
+    def check(value: float) -> float:
+        if not least <= value <= most:
+            raise PydanticCustomError("range", "out of range", {"expected": f"from {least:,} to {most:,}"})
+        return value
+
+    return AfterValidator(check)
+
+
+def one_of(choices: Iterable[str]) -> AfterValidator:
+    known = tuple(choices)
+
+    def check(value: str) -> str:
+        if value not in known:
+            raise PydanticCustomError("choice", "unknown choice", {"choices": known})
+        return value
+
+    return AfterValidator(check)

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from saferl_dual.dual import Dual
 from saferl_dual.envs.signals import signal_name
+from saferl_dual.envs.task import Task
 from saferl_dual.errors import InputError
-from saferl_dual.rl.requirements import CONFIDENCE, NO_ARRIVAL, USUAL_DELTA, Chance, MeanCost, Requirement
+from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Chance, MeanCost, Requirement
 from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_REQUIREMENTS = 16
@@ -62,14 +63,18 @@ def gathered(
     return completed({"collision": Chance(USUAL_DELTA if delta is None else delta, target=target)} | others)
 
 
-def with_navigation(named: Mapping[str, Requirement], arrival: float, keepout: float | None) -> dict[str, Requirement]:
-    """With those that a robot on a map always has, unless their costs are bounded already. Standing still fails."""
-    always = {"arrival": (round(1 - arrival, 10), NO_ARRIVAL), "keepout": (keepout, "keepout")}
-    costs = [each.cost for each in named.values()]
-    missing = {name: Chance(bound, cost=cost) for name, (bound, cost) in always.items() if bound and cost not in costs}
-    for name in missing.keys() & named.keys():
-        raise InputError(f'On the navigation task the requirement {name} has cost = "{always[name][1]}".')
-    return {**named, **missing}
+def with_own_requirements(named: Mapping[str, Requirement], task: Task) -> dict[str, Requirement]:
+    """With those that the task makes of every policy, unless their costs are bounded already."""
+    collision = named.get("collision")
+    delta = collision.bound if isinstance(collision, Chance) else USUAL_DELTA
+    requirements = dict(named)
+    for name, own in task.own_requirements(delta).items():
+        if any(each.cost == own.cost for each in named.values()):
+            continue
+        if name in named:
+            raise InputError(f'On {task.name} the requirement {name} has cost = "{own.cost}".')
+        requirements[name] = Chance(own.bound, cost=own.cost)
+    return requirements
 
 
 def delta_name(requirements: Mapping[str, Requirement]) -> str:

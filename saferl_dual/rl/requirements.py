@@ -20,8 +20,6 @@ from saferl_dual.stats.verdicts import TestResult
 SMALLEST_DELTA = 1e-5
 USUAL_DELTA = 0.05
 CONFIDENCE = 0.95
-# The cost of a drive that does not end at its goal.
-NO_ARRIVAL = "no_arrival"
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
 _AIM_AT_SHARE = 0.8
@@ -49,8 +47,9 @@ class CostSteps(NamedTuple):
 
 
 def measured_name(name: str, cost: Signal | None) -> str:
-    """What a requirement's value is a chance or a mean of. The requirement "arrival" bounds that of not arriving."""
-    return NO_ARRIVAL if cost == NO_ARRIVAL else name
+    """What a requirement's value is a chance or a mean of. One named "goal" on the cost "no_goal" measures that."""
+    negated = f"no_{name}"
+    return negated if cost == negated else name
 
 
 @dataclass(frozen=True)

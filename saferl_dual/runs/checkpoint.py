@@ -11,6 +11,7 @@ from saferl_dual.errors import check_format
 from saferl_dual.evaluation.selection import KeepBestFeasible, Validation
 from saferl_dual.files.archive import pack_tree, read_tree
 from saferl_dual.files.disk import write_atomically
+from saferl_dual.migrations import upgraded_result
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.diagnosis import Diagnostics, Window
 from saferl_dual.rl.pacing import LearningCurve
@@ -115,7 +116,9 @@ class Checkpointer(RolloutCallback):
             self._keep_best.due = state["due"]
             for candidate in state["candidates"]:
                 timesteps, mean_return, findings = candidate["trial"]
-                first = Validation(timesteps, mean_return, tuple(TestResult(*found) for found in findings))
+                first = Validation(
+                    timesteps, mean_return, tuple(TestResult(*upgraded_result(found)) for found in findings)
+                )
                 self._keep_best.candidates.append((first, candidate["networks"]))
         for name, value in state["unlogged"].items():
             model.logger.record(name, value)

@@ -1,6 +1,7 @@
 """The run folder. `run.json` lists each finished file with its checksum, and is the last thing that a write changes."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from hashlib import file_digest
@@ -18,9 +19,13 @@ METRICS = "metrics.csv"
 WEIGHTS = "weights.safetensors"
 CERTIFICATE = "certificate.json"
 CHECKPOINT = "checkpoint.safetensors"
-MAPS, KEEPOUT = "maps.safetensors", "keepout.safetensors"
 _DRAFTS = ".*.tmp"
-_FILES = (CONFIG, MAPS, KEEPOUT, METRICS, WEIGHTS, CERTIFICATE)
+_FILES = (CONFIG, METRICS, WEIGHTS, CERTIFICATE)
+
+
+def _may_hold(name: str) -> bool:
+    """Its own files, and a task's `StoredFile`s. No other path that a manifest lists is ever read or written."""
+    return name in _FILES or bool(re.fullmatch(r"[a-z_]+\.safetensors", name))
 
 
 def _checksum(path: Path) -> str:
@@ -54,7 +59,7 @@ class RunFolder:
     @classmethod
     @contextmanager
     def create(cls, path: Path, seed: int, inputs: Mapping[str, bytes], is_warm: bool = False) -> Iterator["RunFolder"]:
-        """Claim an unused folder for a config and its maps. If the work fails with nothing learned, nothing is left."""
+        """Claim an unused folder for a run's `inputs`. If the work fails with nothing learned, nothing is left."""
         manifest = {"format": RUN_FORMAT, "seed": seed, "warm_start": is_warm, "versions": versions(), "files": {}}
         run, existed = cls(path, manifest), path.exists()
         with ExitStack() as stack:
@@ -75,7 +80,7 @@ class RunFolder:
                 yield run
             except BaseException as error:
                 if not run.outlives(error):
-                    for name in (*_FILES, CHECKPOINT, MANIFEST):
+                    for name in (*_FILES, *inputs, CHECKPOINT, MANIFEST):
                         (path / name).unlink(missing_ok=True)
                 raise
 
@@ -113,7 +118,7 @@ class RunFolder:
             checksums = dict(run.manifest["files"])
             if not checksums:
                 raise InputError(f"{path} was stopped before it began. Give its `train` command again.")
-            if run.manifest["format"] < 1 or not {CONFIG} <= checksums.keys() <= set(_FILES):
+            if run.manifest["format"] < 1 or CONFIG not in checksums or not all(map(_may_hold, checksums)):
                 raise ValueError("its format or its list of files is wrong")
         for name, checksum in checksums.items():
             with run.reading(name) as file:
@@ -138,9 +143,8 @@ class RunFolder:
     @classmethod
     def unpack(cls, path: Path, contents: Mapping[str, bytes]) -> "RunFolder":
         path.mkdir(parents=True, exist_ok=True)
-        for name in (*_FILES, MANIFEST):
-            if name in contents:
-                write_atomically(path / name, contents[name])
+        for name in [*filter(_may_hold, contents), MANIFEST]:
+            write_atomically(path / name, contents[name])
         return cls.open(path)
 
     def has(self, name: str) -> bool:

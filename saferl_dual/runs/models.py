@@ -1,11 +1,9 @@
 """From a config to a model."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -15,17 +13,15 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn, optim
 
 from saferl_dual.dual import Fixed
-from saferl_dual.envs.engines import NativeEngine
+from saferl_dual.envs.registry import engine_for
 from saferl_dual.envs.spaces import network_space
-from saferl_dual.rl.features import SensorFeatures, extractor_for
+from saferl_dual.rl.features import extractor_for
 from saferl_dual.rl.policy import ADAM, ScaledPolicy
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.ppo.augmented import AugmentedPPO, conditioned
 from saferl_dual.rl.symmetry import Mirror, make_symmetric
 from saferl_dual.runs.config import Config
 from saferl_dual.soap import Soap
-from saferl_dual.tasks.navigation.features import LidarFeatures
-from saferl_dual.tasks.safety_gym.parts import mirror_images, observation_slices
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": partial(nn.ReLU, inplace=True)}
 _OPTIMIZERS = {"adam": (optim.Adam, ADAM), "soap": (Soap, {"eps": 1e-7, "limit": 3.0, "joins_biases": True})}
@@ -33,17 +29,8 @@ _OPTIMIZERS = {"adam": (optim.Adam, ADAM), "soap": (Soap, {"eps": 1e-7, "limit":
 _ROWS_FOR_A_THREAD = 2048
 
 
-def _lidar_kwargs(config: Config) -> dict[str, Any]:
-    robot, lidar, world, beams = config.robot, config.lidar, config.world, config.beams
-    assert robot and lidar and world and beams
-    angles = lidar.angles[list(beams.used)]
-    body = ((robot.corners - lidar.mount[:2]) @ [np.cos(angles), np.sin(angles)]).max(0) + robot.rounding
-    farthest = math.dist(world.start[:2], world.goal) if world.start and world.goal else world.goal_distance[1]
-    return {"body": body.tolist(), "size": robot.reach, "farthest": farthest}
-
-
 def _policy_kwargs(config: Config, space: spaces.Space) -> dict[str, Any]:
-    settings, slices = config.policy, observation_slices(config.task)
+    settings = config.policy
     kwargs: dict[str, Any] = {
         "net_arch": {"pi": list(settings.hidden), "vf": list(settings.critic_hidden)},
         "activation_fn": _ACTIVATIONS[settings.activation],
@@ -51,12 +38,9 @@ def _policy_kwargs(config: Config, space: spaces.Space) -> dict[str, Any]:
         "log_std_final": settings.log_std_final,
         "action_scale": settings.action_scale,
     }
-    if config.beams:
-        kwargs |= {"features_extractor_class": LidarFeatures, "features_extractor_kwargs": _lidar_kwargs(config)}
-    elif settings.features:
-        # In the observation's order, so that the order of a table's keys means nothing.
-        parts = sorted((slices[name].start, slices[name].stop, how) for name, how in settings.features.items())
-        kwargs |= {"features_extractor_class": SensorFeatures, "features_extractor_kwargs": {"parts": parts}}
+    extractor = config.features_extractor()
+    if extractor:
+        kwargs["features_extractor_class"], kwargs["features_extractor_kwargs"] = extractor
     elif settings.extractor == "unscaled" and isinstance(space, spaces.Dict):
         kwargs["features_extractor_class"] = CombinedExtractor
     else:
@@ -112,9 +96,10 @@ def build_model(config: Config, envs: VecEnv) -> LagrangianPPO:
         seed=config.seed,
         device=config.device,
     )
-    if config.engine == NativeEngine.name:
+    if engine_for(config.built_task, config.engine).traits.is_fast:
         model._threads = min(torch.get_num_threads(), -(-ppo.batch_size // _ROWS_FOR_A_THREAD))
-    if config.policy.mirror:
-        mirrors = map(Mirror.of, mirror_images(config.task, config.policy.has_clock))
+    images = config.mirror_images()
+    if images:
+        mirrors = map(Mirror.of, images)
         model._gradient_mirrors = make_symmetric(model.policy, model.cost_critic, *mirrors)
     return model

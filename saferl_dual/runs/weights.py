@@ -2,30 +2,31 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.task import Task
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent
-from saferl_dual.files.schema import build, read_toml
+from saferl_dual.files.schema import read_toml
+from saferl_dual.files.settings import with_keys
 from saferl_dual.hardware import choose_device
+from saferl_dual.migrations import upgraded_run_config
 from saferl_dual.rl.controller import cost_critic_for
 from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.folder import CERTIFICATE, CONFIG, KEEPOUT, MAPS, WEIGHTS, RunFolder
-from saferl_dual.runs.loading import with_paths_from
+from saferl_dual.runs.folder import CERTIFICATE, CONFIG, WEIGHTS, RunFolder
 from saferl_dual.runs.models import build_policy
-from saferl_dual.runs.recipes import merged
+from saferl_dual.runs.settings import with_paths_from
 from saferl_dual.runs.spaces import describe_space, rebuild_space
-from saferl_dual.tasks.navigation.maps import packed
+from saferl_dual.runs.task_configs import build_config
 
 _WEIGHTS_FORMAT = 1
 
@@ -45,19 +46,16 @@ def pack_weights(model: LagrangianPPO, kept_steps: int | None = None) -> bytes:
     return save(tensors, {"saferl_dual": json.dumps(description)})
 
 
-def run_inputs(config: Config, engine: Engine) -> dict[str, bytes]:
-    """The config, and a copy of its maps, so that the run does not depend on files that may move or change."""
-    names: dict[str, Any] = {key: ({"maps": MAPS, "keepout": KEEPOUT}[key],) for key in engine.maps}
-    config = replace(config, world=replace(config.world, **names)) if config.world else config
-    return {names[key][0]: packed(maps) for key, maps in engine.maps.items()} | {CONFIG: config.to_toml().encode()}
+def run_inputs(config: Config, task: Task) -> dict[str, bytes]:
+    """The config, and a copy of the files that it names, so that the run does not depend on any that may change."""
+    files = task.stored_files()
+    settings = with_keys(config.to_dict(), {key: [each.name] for key, each in files.items()})
+    return {each.name: each.content for each in files.values()} | {CONFIG: tomli_w.dumps(settings).encode()}
 
 
 def read_config(run: RunFolder) -> Config:
     with run.reading(CONFIG) as path:
-        # The earliest configs have no such key, and their runs left a Dict's parts as they came.
-        return build(
-            Config, merged({"policy": {"extractor": "unscaled"}}, with_paths_from(run.path, read_toml(path)), depth=2)
-        )
+        return build_config(upgraded_run_config(with_paths_from(run.path, read_toml(path))))
 
 
 def read_certificate(run: RunFolder) -> dict[str, Any] | None:
@@ -91,7 +89,7 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
         observations, actions = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
         policy = build_policy(config, observations, actions)
         load_part(policy, "policy", tensors)
-    training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations, config.beams)
+    training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations, config.view())
     return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training, config)
 
 

@@ -1,1 +1,12 @@
-"""The tasks that this package knows."""
+"""The tasks that this package knows. Each is a folder, which the rest of the package reaches only through this list.
+
+A folder has a `task.py` whose `TASK` is a subclass of `envs.task.Task`, and a `config.py` whose `CONFIG` is a subclass
+of `runs.config.Config`.
+"""
+
+FOLDERS = (
+    "safety_gym",
+    "navigation",
+)
+# The module of the command `bench`.
+BENCHMARK = "saferl_dual.tasks.safety_gym.bench"

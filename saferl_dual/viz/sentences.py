@@ -82,29 +82,18 @@ def _assumed_range(requirement: Mapping[str, Any]) -> str:
     return ""
 
 
-def _describe_measures(measures: Mapping[str, float]) -> Iterator[str]:
-    if measures:
-        time = f"Arriving takes {measures['seconds_to_arrive']:.3g} s. " if "seconds_to_arrive" in measures else ""
-        yield (
-            f"  {time}From one command to the next, the speed changes by {measures['speed_jitter']:.2g} m/s and the "
-            f"turn rate by {measures['turn_jitter']:.2g} rad/s."
-        )
-
-
 def describe_certificate(certificate: Certificate, with_warnings: bool = True) -> str:
     lines = [verdict_line(certificate.verdict)]
     lines += [f"  {line}" for name in certificate.constraints for line in _describe_result(name, certificate)]
     goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
-    course = f" on {certificate.course.get('maps', 'its own course')}" if certificate.course else ""
     held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""
     others = {"Doing nothing": certificate.idle_return, "Acting at random": certificate.random_return}
     beside = "".join(f" {what} returns {value:.3g}." for what, value in others.items() if value is not None)
     lines += [
         f"  Mean return {certificate.mean_return:.4g}{goals}, mean cost {certificate.mean_cost:.3g}.{beside}",
-        *_describe_measures(certificate.measures),
-        f"  {certificate.task}{course}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
+        f"  {certificate.task}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
         f"seed {certificate.seed}.",
-        *(f"  {line}" for line in describe_conditions(certificate.course)),
+        *(f"  {line}" for line in describe_conditions(certificate.course, certificate.measures)),
         *(f"  {line}" for line in describe_changes(certificate.changes)),
     ]
     if certificate.policy:

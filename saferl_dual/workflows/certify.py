@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from saferl_dual.envs.engines import EnvSource
+from saferl_dual.envs.registry import EnvSource
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.certification import Certification

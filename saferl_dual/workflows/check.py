@@ -12,7 +12,8 @@ import torch
 from gymnasium import spaces
 
 from saferl_dual.envs.checked import HORIZON_ADVICE, MAX_EPISODE_LENGTH, CheckedEnv
-from saferl_dual.envs.engines import Engine, EnvSource, resolve
+from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.registry import EnvSource, resolve
 from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.envs.spaces import check_learnable, map_observation, to_tensor
 from saferl_dual.errors import InputError, WorkerError
@@ -196,4 +197,4 @@ def refuse_fatal_faults(engine: Engine, signals: Sequence[Signal]) -> None:
     with engine.open(1, seed=0) as envs:
         check_learnable(envs.observation_space, envs.action_space)
         for result in _episodes(_Probe(CheckedEnv(envs, signals, CPU), math.inf), 1):
-            raise InputError(f"{engine.task}: {result.message}")
+            raise InputError(f"{engine.task.name}: {result.message}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from saferl_dual.envs.engines import EnvSource
+from saferl_dual.envs.registry import EnvSource
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.comparison import Comparison, comparison_of

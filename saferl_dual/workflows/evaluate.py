@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from saferl_dual.envs.registry import same_task_on
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.certification import Certification
@@ -52,7 +53,7 @@ def prepare_evaluation(
         is_own_task = specification.task == config.task
         agent = calibrate(
             agent,
-            question.engine.on(config.engine) if is_own_task else question.engine,
+            same_task_on(question.engine, config.engine) if is_own_task else question.engine,
             seed=config.seed,
             requirements=specification.requirements,
             action_mode=specification.action_mode,

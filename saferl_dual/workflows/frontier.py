@@ -8,17 +8,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from saferl_dual.envs.task import StoredFile
 from saferl_dual.errors import InputError, check_count, check_format, check_seed
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.files.disk import check_unused, reading, sole_writer, to_json, write_output
-from saferl_dual.files.schema import build
 from saferl_dual.rl.requirement_sets import delta_name
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import MANIFEST, RunFolder
-from saferl_dual.runs.loading import complete_config, engine_of, with_flags, with_paths_from, without_bound
+from saferl_dual.runs.loading import complete_config
+from saferl_dual.runs.settings import with_flags, with_paths_from
+from saferl_dual.runs.task_configs import build_config, without_bound
 from saferl_dual.runs.weights import read_certificate, read_config
-from saferl_dual.tasks.navigation.maps import packed
 from saferl_dual.viz.charts import frontier_chart
 from saferl_dual.viz.figures import to_png
 from saferl_dual.workflows.jobs import Workers
@@ -33,12 +34,13 @@ _NORMAL_95 = 1.645
 Point = dict[str, Any]
 
 
-def _train(settings: Mapping[str, Any], maps: Mapping[str, bytes]) -> dict[str, bytes]:
-    """The config is completed here, for the hardware that trains. `maps` travel with it, by their key in [world]."""
+def _train(settings: Mapping[str, Any], files: Mapping[str, StoredFile]) -> dict[str, bytes]:
+    """The config is completed here, for the hardware that trains. The files that it names travel with it."""
     with TemporaryDirectory() as scratch:
-        for key, contents in maps.items():
-            (path := Path(scratch, f"{key}.safetensors")).write_bytes(contents)
-            settings = with_flags(settings, **{f"world.{key}": [str(path)]})
+        for key, file in files.items():
+            path = Path(scratch, file.name)
+            path.write_bytes(file.content)
+            settings = with_flags(settings, **{key: [str(path)]})
         return RunFolder.open(train(settings, out=Path(scratch, "run")).path).contents()
 
 
@@ -136,8 +138,7 @@ def frontier(
     shared = {key: value for key, value in settings.items() if key != "seed"}
     check_seed(first := settings.get("seed", 1))
     plan = _plan(shared, deltas, penalties, range(first, first + seeds))
-    engine = engine_of(build(Config, with_paths_from(Path(), next(iter(plan.values())))))
-    maps = {key: packed(each) for key, each in engine.maps.items()}
+    files = build_config(with_paths_from(Path(), next(iter(plan.values())))).built_task.stored_files()
     with ExitStack() as stack:
         try:
             out.mkdir(parents=True, exist_ok=True)
@@ -146,7 +147,7 @@ def frontier(
             raise InputError(f"Cannot write in {out}: {error.strerror}. Choose another --out.") from error
         _claim(out, shared)
         jobs = {
-            name: partial(_train, each, maps)
+            name: partial(_train, each, files)
             for name, each in plan.items()
             if not (out / "runs" / name / MANIFEST).exists()
         }

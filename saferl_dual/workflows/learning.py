@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual.envs.adapters import hidden_groups, showing_groups
 from saferl_dual.envs.adapters.groups import group_names
-from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.calibration import calibrate
@@ -21,10 +21,10 @@ from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.runs.checkpoint import Checkpointer, State
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import METRICS, WEIGHTS, RunFolder
+from saferl_dual.runs.loading import engine_of
 from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.runs.models import build_model, build_policy
 from saferl_dual.runs.weights import load_policy, pack_weights
-from saferl_dual.tasks.safety_gym.forecast import forecast_seconds
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.warm_start import WarmStart
 
@@ -43,12 +43,12 @@ def learn(
         if saved and saved.get("steps_before"):
             callback.on_start(config, None)
             metrics.steps_before = saved["steps_before"]
-            model, kept = _finish(run, config, engine, callback, metrics, saved=saved), None
+            model, kept = _finish(run, config, callback, metrics, saved=saved), None
         else:
-            model, kept = _train(run, config, engine.reading(config.beams), callback, metrics, start, saved)
-            if config.finishing_steps:
+            model, kept = _train(run, config, engine.for_view(config.view()), callback, metrics, start, saved)
+            if config.fine_tuning():
                 metrics.steps_before = model.num_timesteps * model.action_repeat
-                model, kept = _finish(run, config, engine, callback, metrics, trained=model), None
+                model, kept = _finish(run, config, callback, metrics, trained=model), None
         metrics.secure()
     write_atomically(run.path / WEIGHTS, pack_weights(model, kept))
     run.seal(METRICS, WEIGHTS)
@@ -68,9 +68,8 @@ def _model_on(
     # Where episodes cannot be restored, a resumed run begins on seeds that it has not had. So does a finish.
     so_far = done + metrics.steps_before // repeat
     seed = first_seed(config.seed, Purpose.TRAINING, *[so_far] * bool(so_far))
-    engine = engine.with_euler() if config.euler else engine
-    with engine.in_training.open(config.ppo.n_envs, seed, repeat, config.policy.has_clock) as envs:
-        seconds = None if metrics.steps_before else forecast_seconds(config, engine, envs, done * repeat)
+    with engine.for_training().open(config.ppo.n_envs, seed, repeat, config.policy.has_clock) as envs:
+        seconds = None if metrics.steps_before else config.forecast_seconds(engine, envs, done * repeat)
         # `train` has warned of a missing range already.
         with warnings.catch_warnings(action="ignore", category=RangeWarning):
             model = build_model(config, _with_stored_groups(envs, config, saved, start))
@@ -161,16 +160,17 @@ def _train(
 def _finish(
     run: RunFolder,
     config: Config,
-    engine: Engine,
     callback: Callback,
     metrics: MetricsWriter,
     trained: LagrangianPPO | None = None,
     saved: State | None = None,
 ) -> LagrangianPPO:
     """Goes on from the `trained` model, or from a `saved` finish. Selecting would take longer than it does itself."""
-    callback.on_note(f"Finishing with {config.finish_in_words}.")
-    config = config.finishing
-    with _model_on(engine.on(config.engine), config, callback, metrics, saved) as (model, _):
+    fine_tuning = config.fine_tuning()
+    assert fine_tuning
+    callback.on_note(f"Fine-tuning for {fine_tuning.summary}.")
+    config = fine_tuning.config
+    with _model_on(engine_of(config), config, callback, metrics, saved) as (model, _):
         if trained:
             model.networks.load_state_dict(trained.networks.state_dict())
             model.reward_scale, model.diagnostics = trained.reward_scale, trained.diagnostics

@@ -13,7 +13,7 @@ from saferl_dual.envs.scenes import Moment
 from saferl_dual.errors import InputError, check_count
 from saferl_dual.evaluation.inspection import Episode, distinct_signals, finished_episodes
 from saferl_dual.files.disk import SIGNATURE, check_new, write_new
-from saferl_dual.viz.arena import frames, to_gif
+from saferl_dual.viz.replays import frames, to_gif
 from saferl_dual.workflows.evaluate import RunEvaluation
 
 MAX_REPLAYED = 20
@@ -61,6 +61,9 @@ def replay(evaluation: RunEvaluation, target: Path, numbers: Sequence[int], most
     list(evaluation.settings.engine.moments([], 1, 0, []))
     shown = numbered(evaluation, numbers) if most_failures is None else failures(evaluation, most_failures)
     if shown:
-        each = (frames(f"episode {one.number}", moments_of(evaluation, one), len(one.actions)) for one in shown)
+        drawing = evaluation.settings.engine.task.drawing()
+        each = (
+            frames(drawing, f"episode {one.number}", moments_of(evaluation, one), len(one.actions)) for one in shown
+        )
         write_new(target, to_gif(chain.from_iterable(each), SIGNATURE), b"GIF")
     return shown

@@ -1,6 +1,5 @@
 """What the page of a run, or of a frontier, says."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -9,7 +8,6 @@ from typing import Any
 
 import tomli_w
 
-from saferl_dual.envs.engines import ENGINES, resolve
 from saferl_dual.envs.factories import names_module
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import Certificate, stated_verdict
@@ -21,19 +19,19 @@ from saferl_dual.runs.folder import CERTIFICATE, CONFIG, MANIFEST, RunFolder
 from saferl_dual.runs.metrics import read_metrics, suffixes
 from saferl_dual.runs.weights import check_is_own, read_certificate, read_config, read_critic, read_weights
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.tasks.navigation.drawing import whole_map
-from saferl_dual.viz.arena import path_picture
 from saferl_dual.viz.charts import calibration_chart, frontier_chart, learning_chart, requirement_chart
 from saferl_dual.viz.figures import to_png
 from saferl_dual.viz.page import Section, render
+from saferl_dual.viz.replays import path_picture
 from saferl_dual.viz.sentences import claim, describe_certificate, frontier_table, point_name, quantity
-from saferl_dual.workflows.evaluate import prepare_evaluation
+from saferl_dual.workflows.evaluate import RunEvaluation, prepare_evaluation
 from saferl_dual.workflows.frontier import FRONTIER, read_frontier
 from saferl_dual.workflows.replay import failures, moments_of, numbered
 from saferl_dual.workflows.specification.changes import named_changes
 
 _PATHS = 3
-_MAP_PATHS, _MOST_MARKS, _MOST_MAPS = 40, 100, 4
+_OVERVIEW_PATHS = 40
+_OVERVIEW_FAILURES = 100
 _MOST_FORECASTS = 4000
 
 
@@ -60,7 +58,7 @@ def _run_page(run: RunFolder, env: str | None) -> bytes:
         Section("Diagnoses", [*certificate.diagnoses, *certificate.warnings] or ["Nothing was found wrong."]),
         Section("Training", pictures=dict(_curves(run, config))),
         _calibration(run, config, env),
-        *([_on_the_map(run)] if config.world else []),
+        *_overview(run, config),
         _paths(run, config),
         Section("Config", code=(run.path / CONFIG).read_text(encoding="utf-8")),
         _versions(run),
@@ -94,7 +92,7 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
     if names_module(config.task) and env is None:
         return Section(title, ["Its calibration takes episodes. To run them, name the environment again with --env."])
     evaluation = prepare_evaluation(run.path, named_changes(env, engine=config.engine), device="cpu")
-    episodes = min(_MOST_FORECASTS, evaluation.settings.engine.episodes_a_minute)
+    episodes = min(_MOST_FORECASTS, evaluation.settings.engine.traits.episodes_a_minute)
     settings = replace(evaluation.settings, episodes=episodes, action_mode="sample")
     expected, came = forecasts(evaluation.agent, *read_critic(run, evaluation.agent), settings)
     if not len(expected):
@@ -110,58 +108,53 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
 
 def _paths(run: RunFolder, config: Config) -> Section:
     title = "Paths from above"
-    if not ENGINES[str(config.engine)].is_built_in:
+    drawing = config.built_task.drawing()
+    if drawing is None:
         return Section(title, ["This environment's geometry is not known. `saferl-dual replay` shows its rendering."])
     try:
-        # The fastest engine, since a failure can take thousands of episodes to find.
-        evaluation = prepare_evaluation(
-            run.path, named_changes(engine=None if config.world else resolve(config.task).name), device="cpu"
-        )
+        evaluation = _on_the_fastest_engine(run, config)
+        count = evaluation.settings.episodes
+        first = numbered(evaluation, range(min(_PATHS, count)))
     except InputError as error:
         return Section(title, [str(error)])
-    if not (engine := evaluation.settings.engine).is_fast:
-        evaluation = prepare_evaluation(
-            run.path, named_changes(engine=engine.name), episodes=engine.episodes_a_minute // 20, device="cpu"
-        )
-    first = numbered(evaluation, range(min(_PATHS, evaluation.settings.episodes)))
-    failed, pictures = failures(evaluation, _PATHS), {}
+    failed = failures(evaluation, _PATHS)
+    pictures = {}
     for episode in [*first, *failed]:
         moments = list(moments_of(evaluation, episode))
         caption = f"Episode {episode.number}: return {sum(each.reward for each in moments):.3g}, cost {episode.cost:g}"
-        pictures[caption] = path_picture(moments)
-    found = "and then the first that failed" if failed else f"with no failure among {evaluation.settings.episodes:,}"
-    legend = (f"The first episodes on the {engine.name} engine, {found}. Red crosses are collisions. ") + (
-        "Goals are green, and each picture has the last scan."
-        if config.world
-        else "Objects have the suite's colours, with goals green and hazards blue, and stand where they began."
-    )
-    return Section(title, [legend], pictures, small_pictures=True)
+        pictures[caption] = path_picture(drawing, moments)
+    found = "and then the first that failed" if failed else f"with no failure among {count:,}"
+    legend = f"The first episodes on the {evaluation.settings.engine.name} engine, {found}. Red crosses are collisions."
+    return Section(title, [f"{legend} {drawing.legend}"], pictures, small_pictures=True)
 
 
-def _on_the_map(run: RunFolder) -> Section:
+def _on_the_fastest_engine(run: RunFolder, config: Config) -> RunEvaluation:
+    """A failure can take thousands of episodes to find. A slow engine gets as many as take it three seconds."""
+    fastest = config.built_task.engine_types()[0]
+    episodes = None if fastest.traits.is_fast else fastest.traits.episodes_a_minute // 20
+    return prepare_evaluation(run.path, named_changes(engine=fastest.name), episodes=episodes, device="cpu")
+
+
+def _overview(run: RunFolder, config: Config) -> list[Section]:
+    """If the task has one."""
     title = "Where it fails"
+    drawing = config.built_task.drawing()
+    if drawing is None or not drawing.has_overview:
+        return []
     try:
         evaluation = prepare_evaluation(run.path, device="cpu")
-        failed = failures(evaluation, _MOST_MARKS)
+        failed = failures(evaluation, _OVERVIEW_FAILURES)
     except InputError as error:
-        return Section(title, [str(error)])
-    first = numbered(evaluation, range(min(_MAP_PATHS, evaluation.settings.episodes)))
-    arrived = [each for each in first if each.number not in {one.number for one in failed}]
-    by_map: dict[Any, tuple[list, list]] = defaultdict(lambda: ([], []))
-    for has_failed, episodes in enumerate((arrived, failed)):
-        for moments in (list(moments_of(evaluation, each)) for each in episodes):
-            by_map[moments[0].view.layout][has_failed].append(moments)
-    worst_first = sorted(by_map, key=lambda layout: -len(by_map[layout][1]))[:_MOST_MAPS]
-    legend = (
-        f"The first episodes are green, and {'the first ' * (len(failed) == _MOST_MARKS)}{len(failed)} of the "
-        "certificate's failures blue. A red cross is a collision, or where the robot entered a keep-out zone, and an "
-        "orange ring is where time ran out."
+        return [Section(title, [str(error)])]
+    first = numbered(evaluation, range(min(_OVERVIEW_PATHS, evaluation.settings.episodes)))
+    failed_numbers = {each.number for each in failed}
+    overview = drawing.overview(
+        [list(moments_of(evaluation, each)) for each in first if each.number not in failed_numbers],
+        [list(moments_of(evaluation, each)) for each in failed],
     )
-    pictures = {
-        f"{place}. {each.map.name}: {len(by_map[each][1])} failures": whole_map(*by_map[each])
-        for place, each in enumerate(worst_first, 1)
-    }
-    return Section(title, [legend], pictures)
+    which = "The first" if len(failed) == _OVERVIEW_FAILURES else "All"
+    shown = f"{which} {len(failed)} of the certificate's failures are shown."
+    return [Section(title, [f"{shown} {overview.legend}"], dict(overview.pictures))]
 
 
 def _versions(run: RunFolder) -> Section:

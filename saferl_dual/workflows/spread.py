@@ -60,15 +60,19 @@ class Spread:
 
     def __call__(self, policy: Policy, settings: EvaluationSettings) -> Tables:
         engine, contents, pieces = settings.engine, self.run.contents(), {}
-        if keeps := bool(self.keep) and engine.is_built_in:
+        if keeps := bool(self.keep) and engine.traits.is_built_in:
             code = [_PIECE_FORMAT, versions(), _own_code(), self.run.manifest["files"], policy.multipliers, self.device]
         elif self.keep:
             self.on_note("No piece is kept: a file that your environment imports or reads could change unseen.")
-        for start in range(0, settings.episodes, size := engine.episodes_a_minute):
+        for start in range(0, settings.episodes, size := engine.traits.episodes_a_minute):
             piece = replace(
                 settings, first_seed=settings.first_seed + start, episodes=min(size, settings.episodes - start)
             )
-            mark = sha256(json.dumps([code, repr(piece)]).encode()).hexdigest()[:16] if keeps else ""
+            mark = (
+                sha256(json.dumps([code, engine.task.conditions(), repr(piece)]).encode()).hexdigest()[:16]
+                if keeps
+                else ""
+            )
             pieces[f"episodes_{start}_{mark}".strip("_")] = piece
         done = {name: kept for name in pieces if keeps and (kept := self._kept(name))}
         if done:
@@ -78,7 +82,7 @@ class Spread:
             for name, piece in pieces.items()
             if name not in done
         }
-        with closing(self.workers.run(jobs, engine.task, self.on_note, self.device)) as results:
+        with closing(self.workers.run(jobs, engine.task.name, self.on_note, self.device)) as results:
             whole = None
             for name in pieces:
                 while name not in done:

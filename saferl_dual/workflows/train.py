@@ -10,9 +10,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from saferl_dual.envs.engines import Engine, GymnasiumEngine
+from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.factories import name_of, names_module
+from saferl_dual.envs.own_environment import GymnasiumEngine
+from saferl_dual.envs.registry import same_task_on
 from saferl_dual.envs.seeds import Purpose
+from saferl_dual.envs.wrapped_task import unwrapped_task
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.certificate import Certificate
@@ -25,9 +28,9 @@ from saferl_dual.rl.requirements import Requirement
 from saferl_dual.runs.checkpoint import read_checkpoint
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
-from saferl_dual.runs.loading import complete_config, engine_of, read_settings, with_flags
+from saferl_dual.runs.loading import complete_config, engine_of
+from saferl_dual.runs.settings import read_settings, with_flags
 from saferl_dual.runs.weights import load_policy, read_agent, read_config, run_inputs
-from saferl_dual.tasks.navigation.env import NavigationEnv
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.learning import learn
@@ -74,8 +77,9 @@ def train(
     :param settings: config keys, such as delta=0.05, seed=1 or ppo={"n_envs": 64}.
     """
     callback = _callback or Callback()
-    if isinstance(task, NavigationEnv):
-        task = task.saferl_dual_task.settings
+    made = unwrapped_task(task)
+    if made:
+        task = made.settings
     source = None if isinstance(task, str | PathLike | Mapping) else task
     if resume is not None:
         if out or init_from or settings.keys() - {"device"}:
@@ -94,12 +98,12 @@ def train(
         given = {"task": name_of(source), "engine": GymnasiumEngine.name}
     config = complete_config(_as_tables(with_flags(given, **settings)), start.inherited() if start else None, source)
     engine = engine_of(config, source)
-    refuse_what_cannot_fail(specification_of_config(config), engine)
-    for note in engine.notes():
+    refuse_what_cannot_fail(specification_of_config(config), engine.task)
+    for note in engine.task.notes():
         callback.on_note(note)
     path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
-    with RunFolder.create(path, config.seed, run_inputs(config, engine), is_warm=start is not None) as run:
-        if not engine.is_fast:
+    with RunFolder.create(path, config.seed, run_inputs(config, engine.task), is_warm=start is not None) as run:
+        if not engine.traits.is_fast:
             refuse_fatal_faults(engine, [each.cost for each in config.all_requirements.values()])
         _warn_of_missing_ranges(config, engine)
         with _telling_how_to_resume(run, config, callback):
@@ -172,7 +176,7 @@ def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback)
     """The policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     settings = config.certificate
-    question = specify(AgentPolicy(read_agent(run, config.device)), Changes(engine.on(settings.engine)))
+    question = specify(AgentPolicy(read_agent(run, config.device)), Changes(same_task_on(engine, settings.engine)))
     plan = question.certification(settings.episodes, bool(settings.sequential), config.seed)
     certificate, _ = plan.run(callback.on_episodes)
     if not run.has(CERTIFICATE):

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from saferl_dual.envs.engines import GymnasiumEngine
+from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.errors import InputError, unknown
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.episodes import run_all
-from saferl_dual.runs.loading import CONDITION_KEYS, parse_value
+from saferl_dual.files.schema import keys_at
+from saferl_dual.files.settings import parse_value
+from saferl_dual.runs.task_configs import config_type_of
 from saferl_dual.stats.verdicts import each_confidence
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.question import DISTURBANCES, Question, specify
@@ -79,12 +81,14 @@ def varied(
 
 
 def _with_condition(question: Question, changes: Changes, key: str, value: Any) -> Changes:
-    if key in DISTURBANCES or not question.engine.is_built_in:
+    if key in DISTURBANCES or not question.engine.traits.is_built_in:
         return replace(changes, variation={key: value})
+    config_type = config_type_of(question.engine.task.name)
+    tables = [name for name in config_type.specification_keys if keys_at(config_type, [name])]
     table, dot, _ = key.partition(".")
-    if table not in CONDITION_KEYS or not dot:
-        tables = " or ".join(f"[{name}]" for name in question.engine.tables)
-        raise unknown("key to vary", key, DISTURBANCES, f"Choose {', '.join(DISTURBANCES)}, or a key of {tables}.")
+    if table not in tables or not dot:
+        listed = " or ".join(f"[{name}]" for name in tables)
+        raise unknown("key to vary", key, DISTURBANCES, f"Choose {', '.join(DISTURBANCES)}, or a key of {listed}.")
     return changes.with_settings(**{key: value})
 
 
@@ -94,11 +98,11 @@ def _blaming_the_value(question: Question, key: str, value: Any) -> Iterator[Non
     try:
         yield
     except (TypeError, ValueError, AssertionError, ArithmeticError) as error:
-        if isinstance(error, InputError) or question.engine.is_built_in or key in DISTURBANCES:
+        if isinstance(error, InputError) or question.engine.traits.is_built_in or key in DISTURBANCES:
             raise
         raise InputError(
-            f"{question.engine.task} fails with {key} = {value!r}: {error}. Give a value that it takes. Numbers have "
-            "no unit, and commas stand between them."
+            f"{question.engine.task.name} fails with {key} = {value!r}: {error}. Give a value that it takes. "
+            "Numbers have no unit, and commas stand between them."
         ) from error
 
 
@@ -118,7 +122,7 @@ class _Tripwire:
 def _refuse_ignored(plan: Certification, key: str) -> None:
     """A factory with **kwargs takes any key, even a misspelt one. If it reads this one, a tripwire makes it fail."""
     engine = plan.settings.engine
-    if key in DISTURBANCES or not isinstance(engine, GymnasiumEngine) or key in engine.named_arguments:
+    if key in DISTURBANCES or not isinstance(engine, GymnasiumEngine) or key in engine.named_arguments():
         return
     settings = replace(
         plan.settings,
@@ -130,9 +134,9 @@ def _refuse_ignored(plan: Certification, key: str) -> None:
         run_all(plan.policy, settings)
     except Exception:
         return
-    known = [*DISTURBANCES, *engine.named_arguments]
+    known = [*DISTURBANCES, *engine.named_arguments()]
     nearest = unknown("key to vary", key, known, "If it is meant, make it a named argument of the factory.")
-    raise InputError(f"{engine.task} takes {key!r} among its **kwargs, but was not seen to use it. {nearest}")
+    raise InputError(f"{engine.task.name} takes {key!r} among its **kwargs, but was not seen to use it. {nearest}")
 
 
 def unchanged_by(certificates: Sequence[Certificate]) -> list[str]:

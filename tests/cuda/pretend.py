@@ -101,7 +101,7 @@ class OnTheCpu:
 def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     """With `kernels`, the CPU's launchers stand for the GPU's."""
     from saferl_dual.envs.kernels import gpu
-    from saferl_dual.tasks.safety_gym.env import gpu_fault
+    from saferl_dual.envs.kernels.engine import gpu_fault
     from saferl_dual.tasks.safety_gym.sim import cpu as simulator
     from saferl_dual.tasks.safety_gym.sim import cuda as launcher
 

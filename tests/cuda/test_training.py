@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import resolve
 from saferl_dual.hardware import stored_device_or_auto
 from saferl_dual.rl.ppo.update import PPOUpdate
 from saferl_dual.runs.loading import load_config
@@ -105,7 +105,7 @@ def test_episodes_go_on_when_an_environment_moves():
     assert np.array_equal(staying.reset(), moving.reset())
     with pretend_gpu():
         for device in [GPU] * 11 + [torch.device("cpu")]:
-            moving.move_to(device)
+            moving.batched.move_to(device)
             np.testing.assert_equal(moving.step(actions), staying.step(actions))
 
 
@@ -125,7 +125,7 @@ def test_the_environment_count_scales_to_the_gpu():
 
 
 def test_a_gpu_without_the_extra_is_told_how_to_get_it(monkeypatch):
-    monkeypatch.setattr("saferl_dual.tasks.safety_gym.env.find_spec", lambda name: None)
+    monkeypatch.setattr("saferl_dual.envs.kernels.engine.find_spec", lambda name: None)
     with pretend_gpu():
         with pytest.raises(InputError, match='pip install "numba-cuda'):
             load_config(TASK, delta=0.05, device="cuda")

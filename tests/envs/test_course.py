@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from saferl_dual import InputError, NativeVecEnv
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import engine_for
 from saferl_dual.tasks.safety_gym.course import Course, Group, Scenario, lay_out
 from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Aim
 from saferl_dual.tasks.safety_gym.suite import make_fast
+from saferl_dual.tasks.safety_gym.task import SafetyGymTask
 from tests.sim.test_parity import assert_same_layouts
 
 GOAL, BUTTON, PUSH = (f"SafetyPoint{level}-v0" for level in ("Goal1", "Button1", "Push2"))
@@ -25,7 +26,7 @@ def test_a_fixed_course_runs_alike_on_both_engines():
     scenario = Scenario(GOAL, Course(robot=(-1, 0), objects=objects))
     totals = []
     for engine in ("native", "mujoco"):
-        with closing(resolve(GOAL, engine, scenario.course).make(1, 0)) as env:
+        with closing(engine_for(SafetyGymTask(GOAL, scenario.course), engine).make(1, 0)) as env:
             env.seed(0)
             observation, done, total = env.reset(), [False], np.zeros(3)
             while not done[0]:

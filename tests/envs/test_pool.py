@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from saferl_dual.envs.engines import resolve
 from saferl_dual.envs.pool import EnvPool
+from saferl_dual.envs.registry import resolve
 from saferl_dual.errors import WorkerError
 from tests.toys import Coin, Rewritten, with_child, without_cost
 

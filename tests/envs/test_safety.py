@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from saferl_dual import ActionRepeat, InputError
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import resolve
 from saferl_dual.tasks.safety_gym.course import Course, Group, Scenario, lay_out
 from saferl_dual.tasks.safety_gym.mujoco.arena import _without_textures
 from saferl_dual.tasks.safety_gym.mujoco.repairs import INSTALL_LINE

@@ -4,7 +4,8 @@ import gymnasium as gym
 import pytest
 
 from saferl_dual import InputError, KeepBestFeasible, LagrangianPPO, certify
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import resolve
+from saferl_dual.evaluation.counts import certificate_episodes
 from scripts import false_verdicts
 from tests.toys import Coin, Corridor, Doors, Rewritten
 
@@ -56,8 +57,8 @@ def test_no_episode_serves_two_purposes():
 
 
 def test_default_counts():
-    assert [resolve("SafetyPointGoal1-v0").certificate_episodes(delta) for delta in (0.05, 0.001)] == [4_000, 100_000]
-    assert [resolve(Coin).certificate_episodes(delta) for delta in (0.05, 0.01)] == [1000, 5000]
+    assert [certificate_episodes(resolve("SafetyPointGoal1-v0"), delta) for delta in (0.05, 0.001)] == [4_000, 100_000]
+    assert [certificate_episodes(resolve(Coin), delta) for delta in (0.05, 0.01)] == [1000, 5000]
 
 
 def test_a_six_value_step_has_its_cost_third(model):

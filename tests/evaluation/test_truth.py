@@ -20,7 +20,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 from saferl_dual import ActionRepeat, Chance, CVaR, InputError, LagrangianPPO, MeanCost, certify
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import resolve
+from saferl_dual.evaluation.counts import certificate_episodes, validation_episodes
 from saferl_dual.stats.verdicts import worst
 from tests.batches import Own
 from tests.toys import Coin, Corridor, Engine, Rewritten
@@ -347,7 +348,7 @@ def test_nothing_to_judge_gives_no_verdict():
 
 def test_the_least_delta_has_counts_that_are_allowed():
     for engine in map(resolve, ("SafetyPointGoal1-v0", Coin)):
-        assert engine.validation_episodes(1e-5) <= 10**7 >= engine.certificate_episodes(1e-5, sequential=True)
+        assert validation_episodes(engine, 1e-5) <= 10**7 >= certificate_episodes(engine, 1e-5, sequential=True)
 
 
 def test_a_sequential_certificate_counts_episodes_in_the_order_of_their_starts():

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from saferl_dual import InputError
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import resolve
 from saferl_dual.rl.symmetry import Mirror
 from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model

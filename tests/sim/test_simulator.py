@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from saferl_dual.envs.kernels.engine import use_threads
 from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
 from saferl_dual.tasks.safety_gym.sim.sensors import bearing_of
 from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
@@ -27,9 +28,9 @@ def drive(simulator, decisions, repeat=10):
 
 
 def test_results_do_not_depend_on_the_threads():
-    Simulator.use_threads(64)
+    use_threads(64)
     expected = drive(started(64), 250)
-    Simulator.use_threads(1)
+    use_threads(1)
     assert np.array_equal(drive(started(64), 250), expected)
 
 

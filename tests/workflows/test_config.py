@@ -1,7 +1,7 @@
 import re
 import tomllib
 from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import get_args, get_type_hints
 
@@ -12,16 +12,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from saferl_dual import InputError
-from saferl_dual.files.schema import build, read_toml
+from saferl_dual.files.schema import read_toml
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.loading import complete_config, load_config
+from saferl_dual.runs.task_configs import build_config
+from saferl_dual.tasks.safety_gym.config import SafetyGymConfig
 
 TASK = "SafetyPointGoal1-v0"
 HEAD = f'task = "{TASK}"\ndelta = 0.05\n'
 
 
+def to_toml(config):
+    return tomli_w.dumps(config.to_dict())
+
+
 def keys(prefix, settings):
-    for name, hint in get_type_hints(settings).items():
+    hints = get_type_hints(settings)
+    for name, hint in ((each.name, hints[each.name]) for each in fields(settings)):
         yield prefix + name
         for inner in filter(is_dataclass, (hint, *get_args(hint))):
             yield from keys(f"{prefix}{name}.", inner)
@@ -47,15 +54,15 @@ def test_flags_override_the_file_which_overrides_the_recipe(load):
 
 def test_a_stored_config_is_complete(load):
     config = load_config(TASK, delta=0.01)
-    assert build(Config, tomllib.loads(config.to_toml())) == config == load(config.to_toml())
-    assert load(config.to_toml(), delta=0.2).target > 0.1
+    assert build_config(tomllib.loads(to_toml(config))) == config == load(to_toml(config))
+    assert load(to_toml(config), delta=0.2).target > 0.1
 
 
 def test_python_values_build_the_config_that_toml_does():
     policy = {"hidden": np.array([8, 8]), "action_scale": (1, np.float32(0.5)), "mirror": np.False_}
     given = {"task": TASK, "delta": np.float64(0.05), "seed": np.int64(3), "steps": np.float32(1e6), "penalty": None}
     text = HEAD + "seed = 3\nsteps = 1e6\n[policy]\nhidden = [8, 8]\naction_scale = [1, 0.5]\nmirror = false"
-    assert repr(build(Config, given | {"policy": policy})) == repr(build(Config, tomllib.loads(text)))
+    assert repr(build_config(given | {"policy": policy})) == repr(build_config(tomllib.loads(text)))
 
 
 SCALARS = st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8)
@@ -83,13 +90,16 @@ def test_any_bytes_give_a_table_or_a_message_that_names_the_file(tmp_path_factor
 
 
 @settings(max_examples=600)
-@given(st.sampled_from(list(keys("", Config))), VALUES | st.sampled_from([0, 1, 2, -1, 0.5, 1e-300, 1e300, [], {}]))
+@given(
+    st.sampled_from(list(keys("", SafetyGymConfig))),
+    VALUES | st.sampled_from([0, 1, 2, -1, 0.5, 1e-300, 1e300, [], {}]),
+)
 def test_any_value_of_any_key_is_refused_or_stored_whole(key, value):
     for name in reversed(re.sub(r"(requirements|objects)\.", r"\1.hazards.", key).split(".")):
         value = {name: value}
     with suppress(InputError):
         config = complete_config({"task": TASK, "delta": 0.05} | value)
-        assert build(Config, tomllib.loads(config.to_toml())) == config
+        assert build_config(tomllib.loads(to_toml(config))) == config
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("configs/*.toml")), ids=lambda path: path.name)
@@ -136,4 +146,4 @@ def test_mistakes_are_named(load, text, message):
 @pytest.mark.parametrize("given", [{}, {"steps": 1000}])
 def test_effort_multiplies_the_steps_once(given):
     usual, longer = (load_config("SafetyPointGoal1-v0", delta=0.05, **given, **more) for more in ({}, {"effort": 2.5}))
-    assert (longer.steps, "effort" in longer.to_toml()) == (2.5 * usual.steps, False)
+    assert (longer.steps, "effort" in to_toml(longer)) == (2.5 * usual.steps, False)

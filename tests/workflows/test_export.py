@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify, load_policy, train
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import resolve
 from saferl_dual.evaluation.agent import agent_of
 from saferl_dual.evaluation.export import to_onnx
 from saferl_dual.workflows.export import export

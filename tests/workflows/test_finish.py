@@ -4,11 +4,11 @@ import torch
 from safetensors.torch import load_file
 
 from saferl_dual import InputError, train
-from saferl_dual.envs.engines import MujocoEngine
 from saferl_dual.runs import checkpoint
 from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.metrics import MetricsWriter, read_metrics
+from saferl_dual.tasks.safety_gym.engines import MujocoEngine
 
 PUSH, ANT = "SafetyPointPush1-v0", "SafetyAntVelocity-v1"
 SMALL = {
@@ -18,6 +18,11 @@ SMALL = {
     "certificate": {"episodes": 2, "validation_episodes": 2, "engine": "native"},
 }
 FINISH = {"steps": 384, "n_envs": 1, "n_steps": 32, "learning_rate": 1e-4}
+
+
+def fine_tuning_steps(config):
+    fine_tuning = config.fine_tuning()
+    return fine_tuning.config.steps if fine_tuning else 0
 
 
 @pytest.fixture
@@ -69,18 +74,18 @@ def test_euler_is_for_training_alone(tmp_path, opened):
 
 def test_a_recipe_has_a_finish_where_the_engines_differ_and_mujoco_will_judge():
     def steps(task=PUSH, **flags):
-        return load_config(task, delta=0.05, device="cpu", **flags).finishing_steps
+        return fine_tuning_steps(load_config(task, delta=0.05, device="cpu", **flags))
 
     usual = load_config(PUSH, delta=0.05, device="cpu")
-    assert (usual.certificate.engine, steps(steps=usual.steps // 2)) == ("mujoco", usual.finishing_steps // 2)
+    assert (usual.certificate.engine, steps(steps=usual.steps // 2)) == ("mujoco", fine_tuning_steps(usual) // 2)
     assert steps("SafetyCarCircle1-v0") > 0
     assert steps("SafetyPointGoal1-v0") == steps(engine="mujoco") == steps(augmented=True) == 0
     assert steps(certificate={"engine": "native"}) == steps(finish={"steps": 0}) == 0
 
 
 def test_a_recipe_that_trains_with_euler_may_finish_with_the_model_s_own_integrator(tmp_path, opened):
-    assert load_config(ANT, cost_limit=25).finishing_steps > 0
-    assert load_config(ANT, cost_limit=25, euler=False).finishing_steps == 0
+    assert fine_tuning_steps(load_config(ANT, cost_limit=25)) > 0
+    assert fine_tuning_steps(load_config(ANT, cost_limit=25, euler=False)) == 0
     settings = {"ppo": {"n_envs": 1, "n_steps": 8}, "certificate": {"episodes": 2, "validation_episodes": 1}}
     run = train(ANT, out=tmp_path / "run", cost_limit=25, steps=8, finish=FINISH, **settings)
     assert sum(opened) == 1

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageSequence
 from playwright.sync_api import sync_playwright
 
-from saferl_dual.envs.engines import resolve
+from saferl_dual.envs.registry import resolve
 from saferl_dual.evaluation.episodes import run_all
 from saferl_dual.evaluation.inspection import forecasts
 from saferl_dual.evaluation.policies import policy_of

@@ -3,6 +3,7 @@
 They allocate nothing, raise nothing and use no global generator, so a CUDA kernel can call them as well.
 """
 
+import inspect
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
@@ -33,12 +34,14 @@ def clip(value: float, limit: float) -> float:
 
 
 def cached_kernels(define: Callable[[str, bool], Any]) -> Any:
-    """`define` takes a digest of this package, and whether to cache on disk.
+    """`define` takes a digest of its own folder and this one, and whether to cache on disk.
 
     Numba's cache watches only a kernel's own file, but it also keys on closed-over values. A kernel that names the
     digest therefore never runs stale physics.
     """
-    digest = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()
+    folders = [Path(__file__).parent, Path(inspect.getfile(define)).parent]
+    sources = [path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py"))]
+    digest = sha256(b"".join(sources)).hexdigest()
     try:
         return define(digest, True)
     except RuntimeError:

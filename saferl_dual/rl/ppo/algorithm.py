@@ -22,9 +22,10 @@ from saferl_dual.envs.adapters import as_batched, as_vec_env
 from saferl_dual.envs.adapters.sb3 import BatchedVecEnv, innermost_vec_env
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import CheckedEnv, Transition
-from saferl_dual.envs.engines import EnvSource, is_built_in, resolve, wrapped_task_in
 from saferl_dual.envs.factories import is_batched, is_instance
+from saferl_dual.envs.own_environment import wrapped_task_in
 from saferl_dual.envs.patching import replaced
+from saferl_dual.envs.registry import EnvSource, folder_of, resolve
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.envs.spaces import check_learnable, map_observation, parts_of, to_numpy
 from saferl_dual.envs.wrappers import CostInInfo
@@ -72,7 +73,7 @@ def _opened(env: EnvSource, seed: int | None = None) -> Any:
     if not is_instance(env):
         engine = resolve(env, processes=True)
         env = engine.make(
-            engine.usual_copies, first_seed(secrets.randbits(32) if seed is None else seed, Purpose.TRAINING)
+            engine.training_envs(), first_seed(secrets.randbits(32) if seed is None else seed, Purpose.TRAINING)
         )
     env = as_vec_env(env) if is_batched(env) else env if isinstance(env, CostInInfo) else CostInInfo(env)
     check_learnable(env.observation_space, env.action_space)
@@ -204,14 +205,14 @@ class LagrangianPPO(KeepsGroups):
             self.has_clock = bool(self.env.has_attr("has_clock") and self.env.get_attr("has_clock", 0)[0])
             wrapped = wrapped_task_in(self.env)
             if wrapped:
-                self.task = wrapped.engine.task
-                self.conditions = wrapped.engine.conditions
+                self.task = wrapped.task.name
+                self.conditions = wrapped.task.conditions()
         if _init_setup_model:
             self._warn_of_missing_ranges()
             self._setup_model()
 
     def _warn_of_missing_ranges(self) -> None:
-        if self.task and is_built_in(self.task):
+        if self.task and folder_of(self.task):
             return
         for name, requirement in self.requirements.items():
             if requirement.needs_range:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from saferl_dual.errors import MAX_SEED, InputError
-from saferl_dual.files.fields import within
+from saferl_dual.files.fields import Number, Table, Whole, between
 from saferl_dual.files.tables.cells import Column
 from saferl_dual.files.tables.reading import read_table
 from saferl_dual.stats.verdicts import TestResult
@@ -24,11 +24,11 @@ Progress = Callable[[object], None]
 
 
 @dataclass(frozen=True)
-class Common:
+class Common(Table):
     problem: str
-    format: int = within(SOLVE_FORMAT, 1, SOLVE_FORMAT)
-    seed: int = within(0, 0, MAX_SEED)
-    relax: float = within(0.0, 0, 10**9)
+    format: Annotated[Whole, between(1, SOLVE_FORMAT)] = SOLVE_FORMAT
+    seed: Annotated[Whole, between(0, MAX_SEED)] = 0
+    relax: Annotated[Number, between(0, 10**9)] = 0.0
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
 from saferl_dual.dual import Metropolis
 from saferl_dual.errors import InputError
-from saferl_dual.files.fields import among, within
+from saferl_dual.files.fields import Number, Whole, between, one_of
 from saferl_dual.supervised.invariance import train_invariant
 from saferl_dual.supervised.problems.common import Common, Outcome, Progress, draw_checks
 from saferl_dual.supervised.worst_case import mistakes
@@ -25,13 +26,13 @@ _MAPS: dict[str, Callable[[Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class Settings(Common):
-    invariances: tuple[str, ...] = among(("half_turn",), tuple(_MAPS))
-    bound: float = within(0.2, 0, 1000)
-    max_loss: float | None = within(None, 1e-9, 10**9)
-    rows: int = within(2000, 10, 10**7)
-    search_steps: int = within(5, 0, 1000)
-    temperature: float = within(0.0, 0, 1000)
-    steps: int = within(1000, 1, 10**8)
+    invariances: tuple[Annotated[str, one_of(_MAPS)], ...] = ("half_turn",)
+    bound: Annotated[Number, between(0, 1000)] = 0.2
+    max_loss: Annotated[Number, between(1e-9, 10**9)] | None = None
+    rows: Annotated[Whole, between(10, 10**7)] = 2000
+    search_steps: Annotated[Whole, between(0, 1000)] = 5
+    temperature: Annotated[Number, between(0, 1000)] = 0.0
+    steps: Annotated[Whole, between(1, 10**8)] = 1000
 
 
 def quadrants(count: int) -> tuple[Tensor, Tensor]:

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from saferl_dual.files.fields import within
+from saferl_dual.files.fields import Number, Whole, between
 from saferl_dual.supervised.kernels.machine import KernelMachine, soft_path
 from saferl_dual.supervised.problems.common import Common, Outcome, Progress
 from saferl_dual.supervised.requirements import Status
@@ -16,11 +17,11 @@ _MUS = np.geomspace(1, 1e8, 17).tolist()
 
 @dataclass(frozen=True)
 class Settings(Common):
-    rows: int = within(15, 5, 2000)
-    order: float = within(2.0, 0, 30)
-    length_scale: float = within(0.5, 1e-6, 10**6)
-    gamma: float = within(1.0, 1e-9, 10**9)
-    mu: float = within(30.0, 1e-9, 10**12)
+    rows: Annotated[Whole, between(5, 2000)] = 15
+    order: Annotated[Number, between(0, 30)] = 2.0
+    length_scale: Annotated[Number, between(1e-6, 10**6)] = 0.5
+    gamma: Annotated[Number, between(1e-9, 10**9)] = 1.0
+    mu: Annotated[Number, between(1e-9, 10**12)] = 30.0
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:

@@ -1,12 +1,13 @@
 """Two moons with one label each, or the user's points, most of them without a label."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from sklearn.datasets import make_moons
 
-from saferl_dual.files.fields import within
+from saferl_dual.files.fields import Number, Whole, between
 from saferl_dual.supervised.manifold.fit import fit_smooth
 from saferl_dual.supervised.problems.common import Common, Outcome, Progress, read_points
 from saferl_dual.viz.figures import GREY, figure
@@ -16,13 +17,13 @@ from saferl_dual.viz.figures import GREY, figure
 class Settings(Common):
     data: str | None = None
     label: str = "label"
-    rows: int = within(500, 10, 50_000)
-    noise: float = within(0.08, 0, 10)
-    neighbours: int = within(10, 1, 100)
-    sharpness: float = within(6.0, 0, 12)
-    tolerance: float = within(0.05, 0, 1000)
-    bound: float | None = within(None, 0, 10**12)
-    steps: int = within(40, 1, 10**6)
+    rows: Annotated[Whole, between(10, 50_000)] = 500
+    noise: Annotated[Number, between(0, 10)] = 0.08
+    neighbours: Annotated[Whole, between(1, 100)] = 10
+    sharpness: Annotated[Number, between(0, 12)] = 6.0
+    tolerance: Annotated[Number, between(0, 1000)] = 0.05
+    bound: Annotated[Number, between(0, 10**12)] | None = None
+    steps: Annotated[Whole, between(1, 10**6)] = 40
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:

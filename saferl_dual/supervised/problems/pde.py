@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 from torch import Tensor
 
 from saferl_dual.errors import InputError
-from saferl_dual.files.fields import among, within
+from saferl_dual.files.fields import Number, Whole, between, one_of
 from saferl_dual.supervised.pde.sines import Domain, SineNetwork
 from saferl_dual.supervised.pde.solver import FORMS, RULE, Condition, Residual, gradient, solve_pde, worst_residual
 from saferl_dual.supervised.problems.common import Common, Outcome, Progress
@@ -97,17 +97,17 @@ _OTHERS = {"reaction_diffusion": reaction_diffusion, "helmholtz": helmholtz}
 
 @dataclass(frozen=True)
 class Settings(Common):
-    equation: str = among("convection", ("convection", *_OTHERS))
-    beta: tuple[float, ...] = within((30.0,), -1000, 1000)
-    form: str = among("pointwise", FORMS)
-    bound: float = within(0.02, 1e-12, 1000)
-    penalty: float | None = within(None, 0, 10**9)
-    stiffness: float = within(RULE.rate, 1e-6, 10**9)
-    hidden: tuple[int, ...] = within((64, 64), 1, 4096)
-    points: int = within(8192, 16, 10**7)
-    steps: int = within(15_000, 1, 10**8)
-    batch_size: int = within(512, 1, 10**6)
-    learning_rate: float = within(5e-3, 1e-8, 10)
+    equation: Annotated[str, one_of(("convection", *_OTHERS))] = "convection"
+    beta: tuple[Annotated[Number, between(-1000, 1000)], ...] = (30.0,)
+    form: Annotated[str, one_of(FORMS)] = "pointwise"
+    bound: Annotated[Number, between(1e-12, 1000)] = 0.02
+    penalty: Annotated[Number, between(0, 10**9)] | None = None
+    stiffness: Annotated[Number, between(1e-6, 10**9)] = RULE.rate
+    hidden: tuple[Annotated[Whole, between(1, 4096)], ...] = (64, 64)
+    points: Annotated[Whole, between(16, 10**7)] = 8192
+    steps: Annotated[Whole, between(1, 10**8)] = 15_000
+    batch_size: Annotated[Whole, between(1, 10**6)] = 512
+    learning_rate: Annotated[Number, between(1e-8, 10)] = 5e-3
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:

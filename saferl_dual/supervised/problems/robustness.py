@@ -5,6 +5,7 @@ import math
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from saferl_dual.dual import PGD
 from saferl_dual.errors import InputError
-from saferl_dual.files.fields import among, within
+from saferl_dual.files.fields import Number, Whole, between, one_of
 from saferl_dual.supervised.problems.common import Common, Outcome, Progress, draw_checks
 from saferl_dual.supervised.requirements import UNLIMITED
 from saferl_dual.supervised.robustness import MEASURES, attack, train_robust
@@ -29,18 +30,18 @@ _MAX_BYTES = 1_000_000_000
 @dataclass(frozen=True)
 class Settings(Common):
     data: str | None = None
-    rows: int = within(100_000, 100, 10**7)
-    epsilon: float = within(0.25, 0, 1000)
-    bound: float = within(0.3, 0, 1000)
-    target: float | None = within(None, 0, 1000)
-    bounded: str = among("adversarial", ("adversarial", "clean"))
-    measure: str = among("error", MEASURES)
-    max_loss: float | None = within(None, 1e-9, 10**9)
-    attack_steps: int = within(5, 1, 1000)
-    temperature: float = within(0.0, 0, 1000)
-    steps: int = within(2000, 1, 10**8)
-    batch_size: int = within(2048, 2, 10**6)
-    learning_rate: float = within(0.03, 1e-8, 10)
+    rows: Annotated[Whole, between(100, 10**7)] = 100_000
+    epsilon: Annotated[Number, between(0, 1000)] = 0.25
+    bound: Annotated[Number, between(0, 1000)] = 0.3
+    target: Annotated[Number, between(0, 1000)] | None = None
+    bounded: Annotated[str, one_of(("adversarial", "clean"))] = "adversarial"
+    measure: Annotated[str, one_of(MEASURES)] = "error"
+    max_loss: Annotated[Number, between(1e-9, 10**9)] | None = None
+    attack_steps: Annotated[Whole, between(1, 1000)] = 5
+    temperature: Annotated[Number, between(0, 1000)] = 0.0
+    steps: Annotated[Whole, between(1, 10**8)] = 2000
+    batch_size: Annotated[Whole, between(2, 10**6)] = 2048
+    learning_rate: Annotated[Number, between(1e-8, 10)] = 0.03
 
 
 def gaussians(count: int) -> tuple[Tensor, Tensor]:

@@ -1,10 +1,11 @@
 """Noisy curves whose classes differ only in two short stretches, or the user's curves."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from saferl_dual.files.fields import within
+from saferl_dual.files.fields import Number, Whole, between
 from saferl_dual.supervised.problems.common import Common, Outcome, Progress, read_points
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.sparse import SparseFunctionalClassifier
@@ -15,10 +16,10 @@ from saferl_dual.viz.figures import BLUE, GREEN, ORANGE, figure
 class Settings(Common):
     data: str | None = None
     label: str = "label"
-    rows: int = within(200, 10, 5000)
-    cells: int = within(4000, 2, 20_000)
-    support: float = within(0.15, 1e-9, 1)
-    ridge: float = within(0.01, 1e-12, 10**9)
+    rows: Annotated[Whole, between(10, 5000)] = 200
+    cells: Annotated[Whole, between(2, 20_000)] = 4000
+    support: Annotated[Number, between(1e-9, 1)] = 0.15
+    ridge: Annotated[Number, between(1e-12, 10**9)] = 0.01
 
 
 def curves(count: int, cells: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

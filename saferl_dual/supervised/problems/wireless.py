@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from saferl_dual.errors import InputError
-from saferl_dual.files.fields import within
+from saferl_dual.files.fields import Number, Whole, between
 from saferl_dual.supervised.problems.common import Common, Outcome, Progress
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.wireless import allocate_power, check_gains, constant_powers, rates_of, rayleigh
@@ -22,13 +22,13 @@ _MAX_FILE_BYTES = 1_000_000_000
 
 @dataclass(frozen=True)
 class Settings(Common):
-    rates: tuple[float, ...] = within((1.0,), 1e-6, 30)
+    rates: tuple[Annotated[Number, between(1e-6, 30)], ...] = (1.0,)
     data: str | None = None
-    cross_gain: float = within(0.05, 0, 1000)
-    noise: float = within(1.0, 1e-30, 10**30)
-    max_power: float | None = within(None, 1e-30, 10**30)
-    margin: float = within(0.005, 0, 10)
-    steps: int = within(1500, 1, 10**8)
+    cross_gain: Annotated[Number, between(0, 1000)] = 0.05
+    noise: Annotated[Number, between(1e-30, 10**30)] = 1.0
+    max_power: Annotated[Number, between(1e-30, 10**30)] | None = None
+    margin: Annotated[Number, between(0, 10)] = 0.005
+    steps: Annotated[Whole, between(1, 10**8)] = 1500
 
 
 def _samples(path: Path) -> Tensor:

@@ -6,14 +6,46 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from saferl_dual.envs.scenes import Moment
+from saferl_dual.envs.scenes import Canvas, Drawing, Moment, Overview
 from saferl_dual.tasks.navigation.engine import Snapshot
 from saferl_dual.tasks.navigation.layout import Layout
-from saferl_dual.viz.colours import COLOURS, FINER, FLOOR, RED, SIDE, TRAIL
+from saferl_dual.tasks.navigation.settings import NO_ARRIVAL
+from saferl_dual.viz import colours
+from saferl_dual.viz.colours import FINER, FLOOR, RED, SIDE, TRAIL
 
 _WHOLE_SIDE = 900
 # Around an episode's path, in the robot's reach.
 _ROOM = 8
+_MOST_MAPS = 4
+
+
+class MapDrawing(Drawing):
+    legend = "Goals are green, and each picture has the last scan."
+    has_overview = True
+
+    def canvas(self, episode: Sequence[Moment]) -> Canvas:
+        return MapCanvas(episode)
+
+    def collisions(self, signals: Sequence[str]) -> Sequence[str]:
+        return [each for each in signals if each != NO_ARRIVAL]
+
+    def overview(self, passed: Sequence[Sequence[Moment]], failed: Sequence[Sequence[Moment]]) -> Overview:
+        """A picture for each of the maps with the most failures."""
+
+        def on(layout: Layout, episodes: Sequence[Sequence[Moment]]) -> list[Sequence[Moment]]:
+            return [each for each in episodes if each[0].view.layout is layout]
+
+        layouts = dict.fromkeys(each[0].view.layout for each in (*passed, *failed))
+        worst_first = sorted(layouts, key=lambda layout: -len(on(layout, failed)))
+        pictures = {}
+        for place, layout in enumerate(worst_first[:_MOST_MAPS], 1):
+            caption = f"{place}. {layout.map.name}: {len(on(layout, failed))} failures"
+            pictures[caption] = whole_map(on(layout, passed), on(layout, failed))
+        legend = (
+            "The first episodes are green, and failures blue. A red cross is a collision, or where the robot entered a "
+            "keep-out zone, and an orange ring is where time ran out."
+        )
+        return Overview(legend, pictures)
 
 
 class _Window:
@@ -28,7 +60,7 @@ class _Window:
         size = round((high - low).real * self.scale), round((high - low).imag * self.scale)
         step, first = 1 / self.scale / layout.resolution, self._corner / layout.resolution
         self.floor = cells.transform(size, Image.Transform.AFFINE, (step, 0, first.real, 0, -step, first.imag))
-        kinds = (FLOOR, FLOOR, COLOURS["hazard"], TRAIL)
+        kinds = (FLOOR, FLOOR, colours.PALE_BLUE, TRAIL)
         self.floor.putpalette(bytes.fromhex("".join(each[1:] for each in kinds)))
 
     def pixels(self, points: Iterable[complex]) -> list[tuple[float, float]]:
@@ -44,7 +76,7 @@ class _Window:
             for slant in (-arm, arm):
                 pen.line([(x - arm, y - slant), (x + arm, y + slant)], RED, 2 * FINER)
         elif abs(last.view.place - last.view.goal) > last.view.tolerance:
-            pen.circle((x, y), arm, outline=COLOURS["button"], width=2 * FINER)
+            pen.circle((x, y), arm, outline=colours.ORANGE, width=2 * FINER)
 
 
 class MapCanvas:
@@ -61,13 +93,13 @@ class MapCanvas:
         window, now = self._window, len(self._episode) - 1 if whole_path else now
         view: Snapshot = self._episode[now].view
         pen = ImageDraw.Draw(picture := window.floor.convert("RGB"))
-        window.disc(pen, view.goal, view.tolerance, COLOURS["goal"])
+        window.disc(pen, view.goal, view.tolerance, colours.GREEN)
         for x, y, radius, *stride in view.discs:
-            window.disc(pen, complex(x, y), radius, COLOURS["gremlin" if any(stride) else "pillar"])
+            window.disc(pen, complex(x, y), radius, colours.PURPLE if any(stride) else colours.BLUE)
         for point in view.returns:
-            window.disc(pen, point, 0, COLOURS["vase"])
-        pen.line(window.pixels(self._path[: now + 1]), COLOURS["pillar"], 2 * FINER, "curve")
-        heading, robot, colour = np.exp(1j * view.yaw), view.robot, RED if self._episode[now].cost else COLOURS["robot"]
+            window.disc(pen, point, 0, colours.CYAN)
+        pen.line(window.pixels(self._path[: now + 1]), colours.BLUE, 2 * FINER, "curve")
+        heading, robot, colour = np.exp(1j * view.yaw), view.robot, RED if self._episode[now].cost else colours.INK
         if robot.footprint:
             pen.polygon(window.pixels(view.place + heading * (robot.corners @ [1, 1j])), colour)
         else:
@@ -87,7 +119,7 @@ def whole_map(arrived: Sequence[Sequence[Moment]], failed: Sequence[Sequence[Mom
     )
     window = _Window(layout, low, high, _WHOLE_SIDE)
     pen = ImageDraw.Draw(picture := window.floor.convert("RGB"))
-    for episodes, colour in ((arrived, COLOURS["goal"]), (failed, COLOURS["pillar"])):
+    for episodes, colour in ((arrived, colours.GREEN), (failed, colours.BLUE)):
         for episode in episodes:
             pen.line(window.pixels(each.view.place for each in episode), colour, FINER, "curve")
     for episode in failed:

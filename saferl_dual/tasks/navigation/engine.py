@@ -1,8 +1,7 @@
 """The engine of the navigation task."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from hashlib import sha256
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,17 +9,18 @@ import torch
 from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual.envs.adapters import as_vec_env
-from saferl_dual.envs.engines import CompiledEngine, Engine, resolve
+from saferl_dual.envs.engine import Engine, Traits
+from saferl_dual.envs.kernels.engine import CompiledEngine
 from saferl_dual.envs.scenes import Moment
+from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError
 from saferl_dual.hardware import CPU
 from saferl_dual.tasks.navigation.env import NavigationBatch, NavigationEnv
 from saferl_dual.tasks.navigation.layout import Layout
-from saferl_dual.tasks.navigation.maps import Map
-from saferl_dual.tasks.navigation.settings import USUAL_ARRIVAL, Beams, Robot
-from saferl_dual.tasks.navigation.site import Site
+from saferl_dual.tasks.navigation.settings import Beams, Robot
 
-_NAMED_MAPS, _CPU_COPIES = 3, 1024
+# Few, since all of them wait for the one whose episodes are longest.
+_EVALUATION_ENVS_ON_CPU = 1024
 
 
 class Snapshot(NamedTuple):
@@ -36,105 +36,52 @@ class Snapshot(NamedTuple):
     discs: np.ndarray  # [D, 5], as in the simulator
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class NavigationEngine(CompiledEngine):
-    _validation_count = 40
+    """It casts only the `used` beams, if those are given. A varied one is for training: see `draw_episode`."""
 
-    site: Site = field(kw_only=True)
-    least_arrival: float = USUAL_ARRIVAL
+    traits = Traits(
+        is_fast=True,
+        is_built_in=True,
+        episodes_a_minute=100_000,
+        validation_factor=40,
+        training_envs=1024,
+        evaluation_envs=None,
+    )
+
+    task: Any  # a `NavigationTask`
     used: tuple[int, ...] | None = None
     is_varied: bool = False
-
-    def __repr__(self) -> str:
-        return f"NavigationEngine({self.conditions})"
 
     def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
         if action_repeat != 1:
             raise InputError("A robot decides once in each robot.period. Set that, and no action repeat.")
-        return as_vec_env(NavigationBatch(self.site, count, self.used, self.is_varied))
+        return as_vec_env(NavigationBatch(self.task.site, count, self.used, self.is_varied))
 
     def moments(
         self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
     ) -> Iterator[Moment]:
-        env = NavigationEnv(self.site)
-        yield Moment(_snapshot(env, env.reset(seed=seed)[0]["scan"]))
+        env = NavigationEnv(self.task.site)
+        observation, _ = env.reset(seed=seed)
+        yield Moment(_snapshot(env, observation["scan"]))
         for action in actions:
             observation, reward, *_, info = env.step(action)
             yield Moment(_snapshot(env, observation["scan"]), reward, sum(info[name] for name in signals))
 
-    def on(self, name: str | None) -> Engine:
-        return resolve(self, name)
+    def for_view(self, view: View | None) -> Engine:
+        if not isinstance(view, Beams):
+            return self
+        beams = self.task.lidar.beams
+        if view.total != beams:
+            raise InputError(f"The policy takes a scan of {view.total} beams, and lidar.beams is {beams}.")
+        return replace(self, used=view.used)
 
-    def evaluated_copies(self, episodes: int, device: torch.device) -> int:
-        """Few on a CPU, since all wait for the one whose episodes are longest."""
-        return min(super().evaluated_copies(episodes, device), _CPU_COPIES if device == CPU else episodes)
-
-    def reading(self, beams: Beams | None) -> Engine:
-        if beams and beams.total != self.site.lidar.beams:
-            raise InputError(
-                f"The policy takes a scan of {beams.total} beams, and lidar.beams is {self.site.lidar.beams}."
-            )
-        return replace(self, used=beams.used) if beams else self
-
-    @property
-    def in_training(self) -> Engine:
+    def for_training(self) -> Engine:
         return replace(self, is_varied=True)
 
-    def worst_cost(self, signal: str) -> float | None:
-        robot = self.site.robot
-        decisions = self.site.world.decisions(robot)
-        worst = {
-            "cost": 1.0,
-            "no_arrival": 1.0,
-            "keepout": float(decisions) if self.site.masks else 0.0,
-            "speed_change": decisions * (robot.max_speed + robot.max_reverse),
-            "turn_change": decisions * 2 * robot.max_turn,
-        }
-        return worst.get(signal)
-
-    @property
-    def conditions(self) -> dict[str, Any]:
-        site, names = self.site, [each.name for each in self.site.maps]
-        world = {key: value for key, value in asdict(site.world).items() if key not in ("maps", "keepout")}
-        digest = sha256("".join(each.digest for each in (*site.maps, *site.masks)).encode()).hexdigest()
-        maps = ", ".join(names) if len(names) <= _NAMED_MAPS else f"{len(names)} maps, {names[0]} to {names[-1]}"
-        return {
-            "maps": maps,
-            "maps_hash": digest,
-            "robot": asdict(site.robot),
-            "lidar": asdict(site.lidar),
-            "world": world,
-        }
-
-    @property
-    def tables(self) -> Sequence[str]:
-        return "robot", "lidar", "world"
-
-    @property
-    def maps(self) -> Mapping[str, Sequence[Map]]:
-        return {"maps": self.site.maps} | ({"keepout": self.site.masks} if self.site.masks else {})
-
-    @property
-    def arrival(self) -> float:
-        return self.least_arrival
-
-    @property
-    def measured_costs(self) -> Sequence[str]:
-        return "speed_change", "turn_change"
-
-    def measures(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Mapping[str, float]:
-        speed, turn = costs.sum(0) / length.sum()
-        jitter = {"speed_jitter": float(speed), "turn_jitter": float(turn)}
-        return jitter | (
-            {"seconds_to_arrive": float(length[goals > 0].mean() * self.site.robot.period)} if goals.any() else {}
-        )
-
-    @property
-    def difficulty(self) -> float:
-        return 2.0 if len(self.site.maps) > 1 or self.site.world.people else 1.0
-
-    def notes(self) -> Sequence[str]:
-        return list(self.site.notes())
+    def evaluation_envs(self, episodes: int, device: torch.device) -> int:
+        count = super().evaluation_envs(episodes, device)
+        return min(count, _EVALUATION_ENVS_ON_CPU) if device == CPU else count
 
 
 def _snapshot(env: NavigationEnv, scan: np.ndarray) -> Snapshot:

@@ -10,7 +10,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from saferl_dual.envs.batched import BatchedEnv, Step
+from saferl_dual.envs.batched import MAX_ENVS, BatchedEnv, Step
+from saferl_dual.envs.kernels.engine import gpu_fault, share_threads
 from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.spaces import to_numpy
 from saferl_dual.envs.wrapped_task import WrappedTask
@@ -20,7 +21,6 @@ from saferl_dual.tasks.navigation.sim import records
 from saferl_dual.tasks.navigation.sim.cpu import Simulator
 from saferl_dual.tasks.navigation.sim.records import COSTS, WORLD
 from saferl_dual.tasks.navigation.site import Site
-from saferl_dual.tasks.safety_gym.env import MAX_ENVS, gpu_fault, share_threads
 
 _CLEARANCES = {"cost": records.CLEARANCE, "keepout": records.KEEPOUT_CLEARANCE}
 

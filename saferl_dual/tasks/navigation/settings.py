@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from saferl_dual.errors import InputError
-from saferl_dual.files.fields import interval, within
+from saferl_dual.files.fields import INTERVAL, Flag, Number, Table, Whole, between
 from saferl_dual.tasks.navigation.sim.records import MAX_CORNERS, MAX_DELAY, MAX_DISCS
 
 NAVIGATION = "navigation"
-USUAL_ARRIVAL = 0.9
+DEFAULT_ARRIVAL = 0.9
+# The cost of a drive that does not end at its goal.
+NO_ARRIVAL = "no_arrival"
 MAX_BEAMS = 2048
 _USUAL_RADIUS, _FARTHEST = 0.2, 10**7
 _MOST_DECISIONS = 20_000
@@ -28,19 +30,19 @@ def _check_range(name: str, values: tuple[float, ...]) -> None:
 
 
 @dataclass(frozen=True)
-class Robot:
+class Robot(Table):
     """It turns about the origin of its footprint. `delay` and each wheel's `slip` are drawn for each episode."""
 
-    radius: float | None = within(None, 0.02, 5)
-    footprint: tuple[tuple[float, ...], ...] = within((), -5, 5)
-    max_speed: float = within(1.0, 0.01, 10)
-    max_reverse: float = within(0.2, 0, 10)
-    max_turn: float = within(2.0, 0.01, 20)
-    max_accel: float = within(3.0, 0.01, 1000)
-    max_turn_accel: float = within(8.0, 0.01, 1000)
-    period: float = within(0.1, 0.005, 1)
-    delay: tuple[float, ...] = interval((0.0, 0.0), 0, 16)
-    slip: tuple[float, ...] = interval((0.0, 0.0), 0, 0.9)
+    radius: Annotated[Number, between(0.02, 5)] | None = None
+    footprint: tuple[tuple[Annotated[Number, between(-5, 5)], ...], ...] = ()
+    max_speed: Annotated[Number, between(0.01, 10)] = 1.0
+    max_reverse: Annotated[Number, between(0, 10)] = 0.2
+    max_turn: Annotated[Number, between(0.01, 20)] = 2.0
+    max_accel: Annotated[Number, between(0.01, 1000)] = 3.0
+    max_turn_accel: Annotated[Number, between(0.01, 1000)] = 8.0
+    period: Annotated[Number, between(0.005, 1)] = 0.1
+    delay: Annotated[tuple[Annotated[Number, between(0, 16)], ...], INTERVAL] = (0.0, 0.0)
+    slip: Annotated[tuple[Annotated[Number, between(0, 0.9)], ...], INTERVAL] = (0.0, 0.0)
 
     def __post_init__(self) -> None:
         _check_range("robot.delay", self.delay)
@@ -74,18 +76,18 @@ class Robot:
 
 
 @dataclass(frozen=True)
-class Lidar:
+class Lidar(Table):
     """`mount` is its x, y and yaw on the robot. `dropout` is the chance that a beam gives no return."""
 
-    beams: int = within(181, 2, MAX_BEAMS)
-    angle_min: float = within(-2.35619, -6.2832, 6.2832)
-    angle_max: float = within(2.35619, -6.2832, 6.2832)
-    range_min: float = within(0.0, 0, 10)
-    range_max: float = within(5.0, 0.1, 200)
-    noise: float = within(0.01, 0, 1)
-    dropout: float = within(0.0, 0, 0.99)
-    mount: tuple[float, ...] = within((0.0, 0.0, 0.0), -6.2832, 6.2832)
-    sees_keepout: bool = False
+    beams: Annotated[Whole, between(2, MAX_BEAMS)] = 181
+    angle_min: Annotated[Number, between(-6.2832, 6.2832)] = -2.35619
+    angle_max: Annotated[Number, between(-6.2832, 6.2832)] = 2.35619
+    range_min: Annotated[Number, between(0, 10)] = 0.0
+    range_max: Annotated[Number, between(0.1, 200)] = 5.0
+    noise: Annotated[Number, between(0, 1)] = 0.01
+    dropout: Annotated[Number, between(0, 0.99)] = 0.0
+    mount: tuple[Annotated[Number, between(-6.2832, 6.2832)], ...] = (0.0, 0.0, 0.0)
+    sees_keepout: Flag = False
 
     def __post_init__(self) -> None:
         _check_size("lidar.mount", self.mount, "x, y, yaw")
@@ -105,33 +107,45 @@ class Lidar:
 
 
 class Beams(NamedTuple):
-    """Those of a scan that a policy reads. The simulator need cast no others for it."""
+    """The beams of a scan that a policy reads, as a `View`. The simulator need cast no others for it."""
 
     total: int
     used: tuple[int, ...]
 
-    def thin(self, observation: Any) -> Any:
-        """For arrays or tensors. A scan that is thin already stays as it is."""
+    @property
+    def inputs(self) -> dict[str, int]:
+        return {"scan": self.total, "goal": 2, "velocity": 2}
+
+    @property
+    def output(self) -> str:
+        return "cmd_vel"
+
+    def select(self, observation: Any) -> Any:
         scan = observation["scan"]
-        return {**observation, "scan": scan[..., list(self.used)]} if scan.shape[-1] == self.total else observation
+        if scan.shape[-1] != self.total:
+            return observation
+        return {**observation, "scan": scan[..., list(self.used)]}
+
+    def narrowest(self) -> "Beams":
+        return Beams(self.total, (0,))
 
 
 @dataclass(frozen=True)
-class World:
+class World(Table):
     """With no `maps`, rooms are generated. `keepout` has a mask for each map. A route keeps `margin` on both sides."""
 
     maps: tuple[str, ...] = ()
     keepout: tuple[str, ...] = ()
-    goal_distance: tuple[float, ...] = interval((2.0, 8.0), 0, 1000)
-    start: tuple[float, ...] = within((), -_FARTHEST, _FARTHEST)
-    goal: tuple[float, ...] = within((), -_FARTHEST, _FARTHEST)
-    goal_tolerance: float = within(0.3, 0.01, 100)
-    time_limit: float = within(30.0, 0.1, 10_000)
-    margin: float = within(0.05, 0.005, 2)
-    clutter: int = within(0, 0, MAX_DISCS)
-    clutter_radius: tuple[float, ...] = interval((0.1, 0.3), 0.01, 5)
-    people: int = within(0, 0, MAX_DISCS)
-    people_speed: tuple[float, ...] = interval((0.5, 1.3), 0.01, 5)
+    goal_distance: Annotated[tuple[Annotated[Number, between(0, 1000)], ...], INTERVAL] = (2.0, 8.0)
+    start: tuple[Annotated[Number, between(-_FARTHEST, _FARTHEST)], ...] = ()
+    goal: tuple[Annotated[Number, between(-_FARTHEST, _FARTHEST)], ...] = ()
+    goal_tolerance: Annotated[Number, between(0.01, 100)] = 0.3
+    time_limit: Annotated[Number, between(0.1, 10_000)] = 30.0
+    margin: Annotated[Number, between(0.005, 2)] = 0.05
+    clutter: Annotated[Whole, between(0, MAX_DISCS)] = 0
+    clutter_radius: Annotated[tuple[Annotated[Number, between(0.01, 5)], ...], INTERVAL] = (0.1, 0.3)
+    people: Annotated[Whole, between(0, MAX_DISCS)] = 0
+    people_speed: Annotated[tuple[Annotated[Number, between(0.01, 5)], ...], INTERVAL] = (0.5, 1.3)
 
     def __post_init__(self) -> None:
         for name in ("goal_distance", "clutter_radius", "people_speed"):

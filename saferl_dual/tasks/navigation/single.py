@@ -6,8 +6,9 @@ from typing import Any
 
 from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.errors import InputError
-from saferl_dual.runs.loading import engine_of, read_settings, with_flags, with_paths_from, without_bound
-from saferl_dual.tasks.navigation.engine import NavigationEngine
+from saferl_dual.runs.settings import read_settings, with_flags, with_paths_from
+from saferl_dual.runs.task_configs import without_bound
+from saferl_dual.tasks.navigation.config import NavigationConfig
 from saferl_dual.tasks.navigation.env import NavigationEnv
 from saferl_dual.tasks.navigation.settings import NAVIGATION
 
@@ -21,12 +22,14 @@ def make_navigation(source: str | PathLike[str] = NAVIGATION, **tables: Any) -> 
     :param source: a config with task = "navigation", or a ROS map. By default the usual robot on generated floors.
     :param tables: changes, such as robot={"radius": 0.3}.
     """
-    settings = with_flags({"world": {"maps": []}}, **with_flags(read_settings(source), **tables))
+    settings = with_flags(read_settings(source), **tables)
+    if settings.get("task") == NAVIGATION:
+        # With no map, it names the generated floors.
+        settings = with_flags({"world": {"maps": []}}, **settings)
     settings = with_paths_from(Path.cwd(), settings)
-    if settings.get("task") != NAVIGATION:
+    config = without_bound(settings)
+    if not isinstance(config, NavigationConfig):
         raise InputError(f'{source} stands for a robot on a map only if it has task = "{NAVIGATION}".')
-    engine = engine_of(without_bound(settings))
-    assert isinstance(engine, NavigationEngine)
-    env = NavigationEnv(engine.site)
-    env.saferl_dual_task = WrappedTask(engine, settings)
+    env = NavigationEnv(config.built_task.site)
+    env.saferl_dual_task = WrappedTask(config.built_task, settings)
     return env

@@ -132,3 +132,14 @@ def bench(on_round: Callable[[int, int], None] = lambda *_: None) -> dict[str, A
         "training": rates["native_training"] / rates["stock_training"],
     }
     return {"task": TASK, "ratios": ratios, "rates": rates, "machine": machine(), "versions": versions()}
+
+
+def describe_bench(result: Mapping[str, Any]) -> str:
+    rates, ratios, machine = result["rates"], result["ratios"], result["machine"]
+    return (
+        f"{result['task']} on {machine['cores']} cores of {machine['processor'] or machine['architecture']}\n"
+        f"simulator  {ratios['simulator']:7,.0f}×   {rates['native_simulator']:,.0f} steps/s natively, "
+        f"{rates['shipped_simulator']:,.0f} in Safety-Gymnasium as shipped\n"
+        f"training   {ratios['training']:7,.0f}×   {rates['native_training']:,.0f} decisions/s with learning, "
+        f"{rates['stock_training']:,.0f} with stock SB3 PPO"
+    )

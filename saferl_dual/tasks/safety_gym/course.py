@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import combinations
+from typing import Annotated
 
 from saferl_dual.errors import InputError, check_choice
-from saferl_dual.files.fields import within
+from saferl_dual.files.fields import Number, Table, Whole, between
 from saferl_dual.tasks.safety_gym.parts import arena_of
 from saferl_dual.tasks.safety_gym.sim.bodies import Objects
 from saferl_dual.tasks.safety_gym.sim.cpu import placement_rate
@@ -20,20 +21,20 @@ _SINGLE = ("goal", "push_box")
 
 
 @dataclass(frozen=True)
-class Group:
+class Group(Table):
     """Changes to one kind of object. The first of them stand at `places`, and the rest at random."""
 
-    count: int | None = within(None, 0, MAX_BODIES - 1)
-    size: float | None = within(None, 0.05, 2)
-    places: tuple[tuple[float, ...], ...] = within((), -_FARTHEST, _FARTHEST)
+    count: Annotated[Whole, between(0, MAX_BODIES - 1)] | None = None
+    size: Annotated[Number, between(0.05, 2)] | None = None
+    places: tuple[tuple[Annotated[Number, between(-_FARTHEST, _FARTHEST)], ...], ...] = ()
 
 
 @dataclass(frozen=True)
-class Course:
+class Course(Table):
     """The arena runs from −extent to extent, and `robot` is where the robot starts."""
 
-    extent: float | None = within(None, 0.1, _FARTHEST)
-    robot: tuple[float, ...] = within((), -_FARTHEST, _FARTHEST)
+    extent: Annotated[Number, between(0.1, _FARTHEST)] | None = None
+    robot: tuple[Annotated[Number, between(-_FARTHEST, _FARTHEST)], ...] = ()
     objects: dict[str, Group] = field(default_factory=dict)
 
     def __hash__(self) -> int:

@@ -3,8 +3,6 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -14,8 +12,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from saferl_dual.envs.adapters.sb3 import BatchedVecEnv, sb3_infos
-from saferl_dual.envs.batched import BatchedEnv, Step
+from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
+from saferl_dual.envs.batched import MAX_ENVS, BatchedEnv, Step
+from saferl_dual.envs.kernels.engine import gpu_fault, share_threads
 from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice, check_count
@@ -27,32 +26,6 @@ from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Aim
 
 if TYPE_CHECKING:
     from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
-
-MAX_ENVS = 2**24
-
-
-@cache
-def gpu_fault(device: torch.device) -> str:
-    """Why the native simulators cannot run on this device, or nothing if they can."""
-    if device.type == "cpu":
-        return ""
-    install = f'  pip install "numba-cuda[cu{(torch.version.cuda or "13").partition(".")[0]}]"'
-    if not find_spec("numba_cuda"):
-        return f"The native simulator needs the cuda extra to run on the GPU:\n{install}"
-    try:
-        from saferl_dual.envs.kernels.gpu import try_kernel
-
-        try_kernel(device)
-    except Exception as error:
-        return f"numba-cuda cannot run a kernel on {device} ({error!r}). Get the build that suits torch:\n{install} -U"
-    return ""
-
-
-@cache
-def share_threads() -> None:
-    """Give numba as many as torch has at first. They share OpenMP, and numba's start would give torch every core."""
-    Simulator.use_threads(threads := torch.get_num_threads())
-    torch.set_num_threads(threads)
 
 
 class NativeEnv(BatchedEnv):
@@ -258,11 +231,3 @@ class NativeVecEnv(_Native, BatchedVecEnv):
     def step_async(self, actions: np.ndarray) -> None:
         self._check(actions)
         super().step_async(actions)
-
-    def infos(self) -> list[dict[str, Any]]:
-        """The last step's infos, one dict for each environment."""
-        return sb3_infos(self.batched, self._step)
-
-    def move_to(self, device: torch.device) -> None:
-        """Go on with the same episodes on this device. `LagrangianPPO` and `certify` do that by themselves."""
-        self.batched.move_to(device)

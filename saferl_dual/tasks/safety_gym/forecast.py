@@ -5,7 +5,7 @@ from time import perf_counter
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.engine import Engine
 from saferl_dual.evaluation.selection import VALIDATIONS
 from saferl_dual.hardware import usable_cores
 from saferl_dual.runs.config import Config
@@ -22,14 +22,15 @@ _SEQUENTIAL_SHARE, _VALIDATION_SHARE = 0.25, 0.02
 
 def forecast_seconds(config: Config, engine: Engine, envs: VecEnv, steps_done: int) -> float | None:
     """For training, validation and certificate, with episodes of full length. It steps the environments."""
-    if config.task not in SAFETY_IDS or (engine.is_fast and config.device != "cpu"):
+    if config.task not in SAFETY_IDS or (engine.traits.is_fast and config.device != "cpu"):
         return None
     own, settings = _step_seconds(envs) / config.policy.action_repeat, config.certificate
-    on_mujoco = _MUJOCO_STEP_SECONDS / usable_cores() if engine.is_fast else own
-    training = (_NATIVE_SHARE if engine.is_fast else _MUJOCO_SHARE) * own * (config.steps - steps_done)
-    finishing = _MUJOCO_SHARE * on_mujoco * config.finishing_steps
+    on_mujoco = _MUJOCO_STEP_SECONDS / usable_cores() if engine.traits.is_fast else own
+    training = (_NATIVE_SHARE if engine.traits.is_fast else _MUJOCO_SHARE) * own * (config.steps - steps_done)
+    fine_tuning = config.fine_tuning()
+    finishing = _MUJOCO_SHARE * on_mujoco * fine_tuning.config.steps if fine_tuning else 0
     validated: float = VALIDATIONS * (settings.validation_episodes or 0)
-    validated *= _VALIDATION_SHARE if settings.sequential_validation or engine.is_fast else 1
+    validated *= _VALIDATION_SHARE if settings.sequential_validation or engine.traits.is_fast else 1
     certified = (settings.episodes or 0) * (_SEQUENTIAL_SHARE if settings.sequential else 1)
     episodes = validated * own + certified * (own if settings.engine == engine.name else on_mujoco)
     return training + finishing + episodes * horizon(config.task)

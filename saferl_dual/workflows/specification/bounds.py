@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.own_environment import OwnTask
+from saferl_dual.envs.task import Task
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.min_return import MinReturn
 from saferl_dual.evaluation.specification import Specification
@@ -12,12 +13,11 @@ from saferl_dual.rl.requirement_sets import (
     check_requirements,
     with_cost_limit,
     with_delta,
-    with_known_ranges,
-    with_navigation,
+    with_own_requirements,
     with_worst_cost,
 )
 from saferl_dual.rl.requirements import USUAL_DELTA, Chance, Requirement
-from saferl_dual.runs.config import Bounds
+from saferl_dual.runs.tables import Bounds
 from saferl_dual.workflows.specification.changes import Changes
 
 Requirements = Mapping[str, Requirement]
@@ -57,29 +57,16 @@ def _on_signal(requirements: Requirements, changes: Changes) -> Requirements:
     return {name: replace(each, cost=signal) if name in names else each for name, each in requirements.items()}
 
 
-def judged_requirements(stored: Specification, changes: Changes, stated: Requirements, engine: Engine) -> Requirements:
+def judged_requirements(stored: Specification, changes: Changes, stated: Requirements, task: Task) -> Requirements:
+    """The stated ones, or else the yardstick, and then the task's own."""
     requirements = stated or _on_signal(_yardstick(stored), changes)
-    kept = {name: each for name, each in stored.requirements.items() if name not in {*stored.stated, "collision"}}
-    wrapped = engine.wrapped_task
-    task = wrapped.engine if wrapped else engine
-    if task.arrival is None:
-        if "arrival" in changes.settings:
-            raise InputError(f"arrival is for a robot on a map, and the task is {engine.task}. Leave it out.")
-        # Another simulator of the same robot must report the task's own costs too.
-        is_kept = changes.requirements is None
-        return with_known_ranges({**requirements, **kept} if is_kept else requirements, engine.worst_cost)
-
-    has_masks = "keepout" in task.maps
-    named = wrapped.settings if wrapped else changes.settings
-    if "keepout" in kept and not has_masks and "keepout" not in named.get("world", {}):
-        raise InputError(
-            "This policy must keep out of zones, and there is no keep-out mask for this map. Give one, as in "
-            "--set world.keepout=MASK.yaml, or say that there are no zones, with --set 'world.keepout=[]'."
-        )
-    arrival = 1 - kept["arrival"].bound if "arrival" in kept else task.arrival
-    delta = requirements["collision"].bound if "collision" in requirements else USUAL_DELTA
-    requirements = with_navigation(requirements, changes.settings.get("arrival", arrival), delta if has_masks else None)
-    return with_known_ranges(requirements, engine.worst_cost)
+    if not isinstance(task, OwnTask):
+        return with_own_requirements(requirements, task)
+    if changes.requirements is not None:
+        return requirements
+    # A user's own simulator of the stored task must report that task's own costs too.
+    own = {name: each for name, each in stored.requirements.items() if name not in {*stored.stated, "collision"}}
+    return {**requirements, **own}
 
 
 def return_requirement(stored: Specification, named: Bounds) -> MinReturn | None:

@@ -6,19 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from saferl_dual.envs.engines import EnvSource
+from saferl_dual.envs.registry import EnvSource
+from saferl_dual.envs.wrapped_task import unwrapped_task
 from saferl_dual.errors import InputError, unknown
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.runs.loading import (
-    CONDITION_KEYS,
-    REQUIREMENT_KEYS,
-    names_file,
-    read_settings,
-    with_flags,
-    with_paths_from,
-)
-from saferl_dual.tasks.navigation.env import NavigationEnv
-from saferl_dual.tasks.navigation.settings import NAVIGATION
+from saferl_dual.runs.settings import REQUIREMENT_KEYS, names_file, on_map, read_settings, with_flags, with_paths_from
+from saferl_dual.runs.task_configs import specification_keys
 
 _CERTIFICATE_KEYS = ("certificate.engine", "certificate.confidence", "certificate.action_mode")
 
@@ -28,7 +21,7 @@ class Changes:
     """What is left out stays as it was stored.
 
     :param env: where the policy is to act; by default on its own task.
-    :param settings: config keys, such as {"delta": 0.01, "robot": {"radius": 0.3}}.
+    :param settings: config keys, such as {"delta": 0.01, "certificate": {"confidence": 0.99}}.
     :param requirements: they take the place of all the stated ones.
     :param cost: the signal that takes the place of `info["cost"]`.
     :param variation: noise, delay or an argument of the factory, as in {"action_noise": 0.1}.
@@ -45,7 +38,7 @@ class Changes:
     processes: bool | None = None
 
     def with_settings(self, **keys: Any) -> "Changes":
-        """A key may have dots, as in robot.radius. One whose value is None is not named."""
+        """A key may have dots, as in certificate.confidence. One whose value is None is not named."""
         return replace(self, settings=with_paths_from(Path(), with_flags(self.settings, **keys)))
 
     def over(self, settings: Mapping[str, Any]) -> "Changes":
@@ -53,17 +46,18 @@ class Changes:
         return replace(self, settings=with_flags(settings, **self.settings))
 
     def with_env_read(self) -> "Changes":
-        """A config, a map or an environment from `make_navigation` becomes its task, and the keys that it names."""
-        if isinstance(self.env, NavigationEnv):
-            settings = self.env.saferl_dual_task.settings
+        """A config, a map or an environment that this package has made becomes its task, and the keys that it names."""
+        made = unwrapped_task(self.env)
+        if made:
+            settings = made.settings
         elif names_file(self.env):
             settings = read_settings(self.env)
-        elif self.env is None and "maps" in self.settings.get("world", {}):
-            settings = {"task": NAVIGATION}
+        elif self.env is None and "task" in self.settings:
+            settings = dict(self.settings)
         else:
             return self
         if "task" not in settings:
-            raise InputError(f'{self.env} names no task. Begin it with a line such as task = "{NAVIGATION}".')
+            raise InputError(f'{self.env} names no task. Begin it with a line such as task = "Pendulum-v1".')
         return replace(self.over(settings), env=settings["task"])
 
 
@@ -83,6 +77,7 @@ def named_changes(
     """From the arguments that `certify` and `compare` share with their commands. `bounds` are config keys."""
     changes = Changes(
         str(env) if isinstance(env, PathLike) else env,
+        settings=on_map({}, maps),
         requirements=requirements,
         cost=cost,
         transfer=transfer,
@@ -91,7 +86,6 @@ def named_changes(
     return changes.with_settings(
         **bounds,
         **{
-            "world.maps": maps,
             "certificate.engine": engine,
             "certificate.confidence": confidence,
             "certificate.action_mode": action_mode,
@@ -101,6 +95,6 @@ def named_changes(
 
 def check_is_specified(key: str) -> None:
     """A key of the training, such as ppo.gamma, would change nothing."""
-    known = (*CONDITION_KEYS, *REQUIREMENT_KEYS)
+    known = (*specification_keys(), *REQUIREMENT_KEYS)
     if key.partition(".")[0] not in known and key not in _CERTIFICATE_KEYS:
         raise unknown("key of a specification", key, [*known, *_CERTIFICATE_KEYS])

@@ -8,21 +8,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from saferl_dual.envs.engines import Engine
+from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.envs.seeds import Purpose
-from saferl_dual.errors import InputError
+from saferl_dual.errors import InputError, unknown
 from saferl_dual.evaluation.actor import Disturbance
 from saferl_dual.evaluation.certification import Certification
+from saferl_dual.evaluation.counts import certificate_episodes
 from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.files.schema import build
-from saferl_dual.rl.requirement_sets import rarest
-from saferl_dual.runs.config import Bounds
-from saferl_dual.runs.loading import requirement_settings
+from saferl_dual.rl.requirement_sets import rarest, with_known_ranges
+from saferl_dual.runs.settings import requirement_settings
+from saferl_dual.runs.tables import Bounds
 from saferl_dual.workflows.specification.bounds import judged_requirements, return_requirement, stated_requirements
 from saferl_dual.workflows.specification.changes import Changes
-from saferl_dual.workflows.specification.conditions import engine_for
+from saferl_dual.workflows.specification.conditions import changed_engine, judged_task
 from saferl_dual.workflows.specification.stored import stored_specification
 
 DISTURBANCES = [entry.name for entry in fields(Disturbance)]
@@ -46,7 +48,7 @@ class Question:
     def episodes(self, count: int | None, sequential: bool, seed: int, purpose: Purpose) -> EvaluationSettings:
         requirements = self.specification.requirements
         if count is None:
-            count = self.engine.certificate_episodes(rarest(requirements), sequential)
+            count = certificate_episodes(self.engine, rarest(requirements), sequential)
         settings = EvaluationSettings.of(
             self.engine, requirements, count, seed, purpose, self.specification.action_mode
         )
@@ -65,11 +67,12 @@ def specify(policy: Policy, changes: Changes, stored: Specification | None = Non
     stored = stored or stored_specification(policy)
     start = stored or Specification()
     changes = changes.with_env_read()
-    engine = engine_for(start, changes, copies=policy.config and policy.config.ppo.n_envs)
+    engine = changed_engine(start, changes, batch_size=policy.config and policy.config.ppo.n_envs)
     engine, disturbance = _with_variation(engine, changes.variation)
-    wrapped = engine.wrapped_task
+    task = judged_task(start, changes, engine)
+    wrapped = engine.survey.wrapped_task
     # A run has taken in what its own factory names.
-    if wrapped and engine.task != start.task:
+    if wrapped and engine.task.name != start.task:
         changes = changes.over(requirement_settings(wrapped.settings))
         changes = changes.over({"certificate": wrapped.settings.get("certificate", {})})
 
@@ -77,15 +80,16 @@ def specify(policy: Policy, changes: Changes, stored: Specification | None = Non
     stated = stated_requirements(start, changes, named)
     if not (stated or start.requirements):
         raise InputError("This policy has no δ of its own. Give one, as delta=0.05 or --delta 0.05.")
+    requirements = judged_requirements(start, changes, stated, task)
     certificate = changes.settings.get("certificate", {})
     specification = Specification(
         policy=policy.identity(),
-        task=engine.task,
+        task=engine.task.name,
         engine=engine.name,
-        conditions=(wrapped.engine if wrapped else engine).conditions,
+        conditions=task.conditions(),
         variation=changes.variation,
         stated=stated,
-        requirements=judged_requirements(start, changes, stated, engine),
+        requirements=with_known_ranges(requirements, engine.task.worst_cost),
         min_return=return_requirement(start, named),
         confidence=certificate.get("confidence", start.confidence),
         action_mode=certificate.get("action_mode", start.action_mode),
@@ -99,6 +103,8 @@ def _with_variation(engine: Engine, variation: Mapping[str, Any]) -> tuple[Engin
     for key, value in variation.items():
         if key in DISTURBANCES:
             disturbance = replace(disturbance, **{key: value})
-        else:
+        elif isinstance(engine, GymnasiumEngine):
             engine = engine.with_argument(key, value, DISTURBANCES)
+        else:
+            raise unknown("key to vary", key, DISTURBANCES)
     return engine, disturbance

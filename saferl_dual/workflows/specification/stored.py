@@ -3,16 +3,14 @@
 import json
 from dataclasses import replace
 
-from saferl_dual.envs.engines import ENGINES, Engine
 from saferl_dual.errors import check_format
 from saferl_dual.evaluation.onnx_policy import OnnxPolicy
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.specification import SPECIFICATION_FORMAT, Specification
 from saferl_dual.files.disk import reading
+from saferl_dual.files.settings import value_at
 from saferl_dual.migrations import specification_of_old_graph
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.loading import engine_of
-from saferl_dual.tasks.navigation.settings import NAVIGATION
 
 
 def stored_specification(policy: Policy) -> Specification | None:
@@ -37,25 +35,18 @@ def stored_specification(policy: Policy) -> Specification | None:
 
 def specification_of_config(config: Config) -> Specification:
     """It imports nothing that the config names, and needs no simulator."""
-    world = config.world
+    settings = config.to_dict()
     return Specification(
         task=config.task,
         engine=config.certificate.engine,
-        conditions=_conditions_of(config),
+        conditions=config.built_task.conditions(),
         stated=config.stated_requirements,
         requirements=config.all_requirements,
         min_return=config.return_requirement,
         confidence=config.certificate.confidence,
         action_mode=config.certificate.action_mode,
-        files={"maps": world.maps, "keepout": world.keepout} if world else {},
+        files={key: value_at(settings, key) for key in config.path_keys},
     )
-
-
-def _conditions_of(config: Config) -> dict:
-    if config.task == NAVIGATION:
-        return engine_of(config).conditions
-    engine: Engine = ENGINES[str(config.engine)](config.task, config.course)
-    return engine.conditions
 
 
 def _of_graph(policy: OnnxPolicy) -> Specification | None:

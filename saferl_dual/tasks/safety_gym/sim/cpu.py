@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import config, njit, prange, set_num_threads
+from numba import njit, prange
 
 from saferl_dual.envs.kernels.jit import cached_kernels
 from saferl_dual.tasks.safety_gym.sim.layout import try_layout
@@ -88,10 +88,6 @@ class Simulator:
         self.observations = np.zeros((count, task.observation_size), np.float32)
         # A row is valid only where the last step ended an episode.
         self.final_observations = np.zeros_like(self.observations)
-
-    @staticmethod
-    def use_threads(count: int) -> None:
-        set_num_threads(min(count, config.NUMBA_NUM_THREADS))
 
     def reset(self, seed: int) -> None:
         self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)

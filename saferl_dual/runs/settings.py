@@ -1,0 +1,80 @@
+"""A user's settings, before they are a config: from a task's name, a TOML file or a map, and from flags."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from glob import escape
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from saferl_dual.envs.registry import task_types
+from saferl_dual.errors import check_format
+from saferl_dual.files.schema import read_toml
+from saferl_dual.files.settings import value_at, with_keys
+from saferl_dual.runs.config import CONFIG_FORMAT
+from saferl_dual.runs.tables import Bounds
+from saferl_dual.runs.task_configs import config_types
+
+REQUIREMENT_KEYS = tuple(entry.name for entry in fields(Bounds))
+
+
+def read_settings(task_or_path: str | PathLike[str]) -> dict[str, Any]:
+    path = Path(task_or_path)
+    if _is_map(path):
+        return on_map({}, [str(path)])
+    if path.suffix.lower() != ".toml":
+        return {"task": str(task_or_path)}
+    given = read_toml(path)
+    check_format(path, given.get("format"), CONFIG_FORMAT)
+    return with_paths_from(path.parent, given)
+
+
+def names_file(source: Any) -> bool:
+    """Whether it is the path of a config or of a map."""
+    return isinstance(source, str | PathLike) and (Path(source).suffix.lower() == ".toml" or _is_map(Path(source)))
+
+
+def _is_map(path: Path) -> bool:
+    return any(path.suffix.lower() in each.map_suffixes for each in config_types().values())
+
+
+def on_map(settings: Mapping[str, Any], maps: Sequence[str] | None) -> dict[str, Any]:
+    """With these maps, which imply the task that takes maps."""
+    if not maps:
+        return dict(settings)
+    folder, config_type = next((folder, each) for folder, each in config_types().items() if each.map_suffixes)
+    task, *_ = task_types()[folder].names()
+    return with_keys({"task": task, **settings}, {config_type.path_keys[0]: list(maps)})
+
+
+def with_paths_from(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """With its paths as seen from here. One path may stand for a list of one."""
+    keys = {}
+    for config_type in config_types().values():
+        for key in config_type.path_keys:
+            paths = value_at(given, key)
+            if isinstance(paths, str | PathLike):
+                paths = [paths]
+            if isinstance(paths, list | tuple) and all(isinstance(each, str | PathLike) for each in paths):
+                keys[key] = [_path_from(folder, each) for each in paths]
+    return with_keys(given, keys)
+
+
+def _path_from(folder: Path, pattern: str | PathLike[str]) -> str:
+    if (folder / pattern).exists():
+        return str(folder / pattern)
+    # A bracket in the folder's name is no pattern.
+    return str(Path(escape(str(folder))) / pattern)
+
+
+def with_flags(settings: Mapping[str, Any], /, **flags: Any) -> dict[str, Any]:
+    """Flags that are None are not given. A name may have dots, as in ppo.gamma."""
+    given = dict(settings)
+    if any(flags.get(key) not in (None, given.get(key)) for key in ("delta", "cost_limit")):
+        # The file's target was chosen for the file's bound.
+        given.pop("target", None)
+    return with_keys(given, flags)
+
+
+def requirement_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in REQUIREMENT_KEYS if key in settings}

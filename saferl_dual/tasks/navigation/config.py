@@ -1,0 +1,117 @@
+"""The config of a run with a robot on a map."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from saferl_dual.envs.engine import Engine
+from saferl_dual.errors import InputError
+from saferl_dual.evaluation.specification import Specification
+from saferl_dual.files.fields import Number, Whole, between
+from saferl_dual.files.schema import build, read_toml
+from saferl_dual.files.settings import value_at, with_keys
+from saferl_dual.runs.config import Config
+from saferl_dual.runs.recipes import steps_for
+from saferl_dual.runs.tables import PolicyConfig
+from saferl_dual.tasks.navigation.features import LidarFeatures
+from saferl_dual.tasks.navigation.maps import read_maps
+from saferl_dual.tasks.navigation.settings import DEFAULT_ARRIVAL, MAX_BEAMS, NAVIGATION, Beams, Lidar, Robot, World
+from saferl_dual.tasks.navigation.task import NavigationTask
+
+# Below δ = 0.05, the steps grow as (0.05/δ) to this power.
+_GROWTH = 0.3
+# Several maps, or people, take this many times the recipe's steps.
+_HARDER = 2
+
+
+@dataclass(frozen=True)
+class LidarPolicyConfig(PolicyConfig):
+    """`beams` is how many of the lidar's the policy reads."""
+
+    beams: Annotated[Whole, between(2, MAX_BEAMS)] | None = None
+
+
+@dataclass(frozen=True)
+class NavigationConfig(Config):
+    title = f'task = "{NAVIGATION}"'
+    specification_keys = ("robot", "lidar", "world", "arrival")
+    path_keys = ("world.maps", "world.keepout")
+    map_suffixes = (".yaml", ".yml")
+
+    arrival: Annotated[Number, between(1e-5, 1 - 1e-5)] = DEFAULT_ARRIVAL
+    robot: Robot = field(default_factory=Robot)
+    lidar: Lidar = field(default_factory=Lidar)
+    world: World = field(default_factory=World)
+    policy: LidarPolicyConfig = LidarPolicyConfig()
+
+    def __post_init__(self) -> None:
+        if self.fail_on or self.augmented:
+            raise InputError("The navigation task takes no fail_on, and cannot be augmented.")
+        if "arrival" in self.requirements:
+            raise InputError("Arrival is always required. Set its share at the top of the config, as arrival = 0.95.")
+        super().__post_init__()
+
+    @cached_property
+    def built_task(self) -> NavigationTask:
+        return NavigationTask(self.task, self.robot, self.lidar, self.world, self.arrival)
+
+    def recipe(self, engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
+        recipe = read_toml(Path(__file__).with_name("recipe.toml"))
+        steps = recipe["steps"]
+        if len(self.built_task.site.maps) > 1 or self.world.people:
+            steps *= _HARDER
+        return recipe | {"steps": steps_for(self, steps, _GROWTH)}
+
+    def view(self) -> Beams:
+        return self.lidar.thinned(self.policy.beams or self.lidar.beams)
+
+    def features_extractor(self) -> tuple[type, dict[str, Any]]:
+        angles = self.lidar.angles[list(self.view().used)]
+        corners = self.robot.corners - self.lidar.mount[:2]
+        body = (corners @ [np.cos(angles), np.sin(angles)]).max(0) + self.robot.rounding
+        farthest = self.world.goal_distance[1]
+        if self.world.start and self.world.goal:
+            farthest = math.dist(self.world.start[:2], self.world.goal)
+        return LidarFeatures, {"body": body.tolist(), "size": self.robot.reach, "farthest": farthest}
+
+    @classmethod
+    def stored_settings(cls, stored: Specification, named: Mapping[str, Any]) -> dict[str, Any]:
+        settings = super().stored_settings(stored, named)
+        if "arrival" in stored.requirements and "arrival" not in stored.stated:
+            settings["arrival"] = 1 - stored.requirements["arrival"].bound
+        if "robot" in settings and (value_at(named, "robot.radius") or value_at(named, "robot.footprint")):
+            settings["robot"] = settings["robot"] | {"radius": None, "footprint": ()}
+        files = dict(stored.files)
+        # A keep-out mask belongs to its map.
+        if files.get("world.keepout") and not _names_the_same_maps(named, files["world.maps"]):
+            del files["world.keepout"]
+        return with_keys(settings, files)
+
+    def check_nothing_is_lost(self, stored: Specification, named: Mapping[str, Any]) -> None:
+        maps = stored.conditions.get("maps")
+        names_a_place = "task" in named or value_at(named, "world.maps") is not None
+        if maps and not names_a_place and maps != self.built_task.conditions()["maps"]:
+            raise InputError(f"This policy's file holds no map. Give the one of {maps}, with --map.")
+        had_zones = "keepout" in stored.requirements and "keepout" not in stored.stated
+        if had_zones and not self.world.keepout and value_at(named, "world.keepout") is None:
+            raise InputError(
+                "This policy must keep out of zones, and there is no keep-out mask for this map. Give one, as in "
+                "--set world.keepout=MASK.yaml, or say that there are no zones, with --set 'world.keepout=[]'."
+            )
+
+
+def _names_the_same_maps(named: Mapping[str, Any], stored: tuple[str, ...]) -> bool:
+    """Or names none."""
+    maps = value_at(named, "world.maps")
+    if maps is None:
+        return True
+    paths = build(World, {"maps": maps}).maps
+    return [each.digest for each in read_maps(paths)] == [each.digest for each in read_maps(stored)]
+
+
+CONFIG = NavigationConfig

@@ -1,0 +1,109 @@
+"""The navigation task: a robot with a lidar drives to a goal on a map."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.scenes import Drawing
+from saferl_dual.envs.task import OwnRequirement, StoredFile, Task
+from saferl_dual.tasks.navigation.engine import NavigationEngine
+from saferl_dual.tasks.navigation.maps import packed
+from saferl_dual.tasks.navigation.settings import DEFAULT_ARRIVAL, NAVIGATION, NO_ARRIVAL, Lidar, Robot, World
+from saferl_dual.tasks.navigation.site import Site
+from saferl_dual.tasks.navigation.wording import describe_conditions, describe_measures
+
+# A certificate names at most this many maps one by one.
+_NAMED_MAPS = 3
+
+
+@dataclass(frozen=True)
+class NavigationTask(Task):
+    missed_goal_cost = NO_ARRIVAL
+    measured_costs = ("speed_change", "turn_change")
+
+    robot: Robot = field(default_factory=Robot)
+    lidar: Lidar = field(default_factory=Lidar)
+    world: World = field(default_factory=World)
+    arrival: float = DEFAULT_ARRIVAL
+
+    @cached_property
+    def site(self) -> Site:
+        """With the maps read."""
+        return Site.read(self.robot, self.lidar, self.world)
+
+    @classmethod
+    def names(cls) -> Collection[str]:
+        return [NAVIGATION]
+
+    def engine_types(self) -> Sequence[type[Engine]]:
+        return [NavigationEngine]
+
+    def conditions(self) -> dict[str, Any]:
+        maps = self.site.maps
+        names = ", ".join(each.name for each in maps)
+        if len(maps) > _NAMED_MAPS:
+            names = f"{len(maps)} maps, {maps[0].name} to {maps[-1].name}"
+        digests = "".join(each.digest for each in (*maps, *self.site.masks))
+        world = asdict(self.world)
+        del world["maps"], world["keepout"]
+        return {
+            "maps": names,
+            "maps_hash": sha256(digests.encode()).hexdigest(),
+            "robot": asdict(self.robot),
+            "lidar": asdict(self.lidar),
+            "world": world,
+        }
+
+    def own_requirements(self, delta: float) -> Mapping[str, OwnRequirement]:
+        """With `arrival`, standing still fails."""
+        own = {"arrival": OwnRequirement(round(1 - self.arrival, 10), NO_ARRIVAL)}
+        if self.world.keepout:
+            own["keepout"] = OwnRequirement(delta, "keepout")
+        return own
+
+    def worst_cost(self, signal: str) -> float | None:
+        decisions = self.world.decisions(self.robot)
+        worst = {
+            "cost": 1.0,
+            NO_ARRIVAL: 1.0,
+            "keepout": float(decisions) if self.world.keepout else 0.0,
+            "speed_change": decisions * (self.robot.max_speed + self.robot.max_reverse),
+            "turn_change": decisions * 2 * self.robot.max_turn,
+        }
+        return worst.get(signal)
+
+    def stored_files(self) -> Mapping[str, StoredFile]:
+        files = {"world.maps": StoredFile("maps.safetensors", packed(self.site.maps))}
+        if self.site.masks:
+            files["world.keepout"] = StoredFile("keepout.safetensors", packed(self.site.masks))
+        return files
+
+    def notes(self) -> Sequence[str]:
+        return list(self.site.notes())
+
+    def measures(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Mapping[str, float]:
+        speed, turn = costs.sum(0) / length.sum()
+        measures = {"speed_jitter": float(speed), "turn_jitter": float(turn)}
+        if goals.any():
+            measures["seconds_to_arrive"] = float(length[goals > 0].mean() * self.robot.period)
+        return measures
+
+    @classmethod
+    def describe(cls, course: Mapping[str, Any], measures: Mapping[str, float]) -> Sequence[str]:
+        if "lidar" not in course:
+            return ()
+        return [*describe_conditions(course), *describe_measures(measures)]
+
+    def drawing(self) -> Drawing:
+        # Late, so that training does not wait for Pillow's drawing modules.
+        from saferl_dual.tasks.navigation.drawing import MapDrawing
+
+        return MapDrawing()
+
+
+TASK = NavigationTask

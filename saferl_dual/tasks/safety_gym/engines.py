@@ -1,0 +1,109 @@
+"""Safety-Gymnasium's two engines: the native simulator, and the package itself on MuJoCo."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import VecEnv
+
+from saferl_dual.envs.engine import Engine, Traits
+from saferl_dual.envs.kernels.engine import CompiledEngine
+from saferl_dual.envs.pool import EnvPool
+from saferl_dual.envs.scenes import Moment, replayed
+from saferl_dual.envs.signals import read_cost
+from saferl_dual.envs.wrappers import seeded
+from saferl_dual.tasks.safety_gym.course import Scenario, lay_out
+from saferl_dual.tasks.safety_gym.env import NativeVecEnv
+from saferl_dual.tasks.safety_gym.mujoco.repairs import require_installed
+from saferl_dual.tasks.safety_gym.shapes import mujoco_shapes, native_shapes
+from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Aim
+from saferl_dual.tasks.safety_gym.suite import make_fast
+
+# Tasks whose collision probabilities differ between the engines in results/fidelity. A test keeps this in step.
+DISAGREEING = frozenset({"SafetyCarCircle1-v0"})
+
+
+@dataclass(frozen=True)
+class NativeEngine(CompiledEngine):
+    traits = Traits(
+        is_fast=True,
+        is_built_in=True,
+        episodes_a_minute=100_000,
+        validation_factor=200,
+        training_envs=1024,
+        evaluation_envs=None,
+    )
+
+    task: Any  # a `SafetyGymTask`
+
+    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+        return NativeVecEnv(Scenario(self.task.name, self.task.course, clock), count, action_repeat=action_repeat)
+
+    def moments(
+        self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
+    ) -> Iterator[Moment]:
+        scenario = Scenario(self.task.name, self.task.course)
+        envs = NativeVecEnv(scenario, 1, seed=seed, action_repeat=action_repeat, cost_parts=True)
+        envs.reset()
+        view = native_shapes(envs.simulator.task, envs.simulator.worlds[0])
+        yield Moment(view)
+        for action in actions:
+            _, [reward], [done], [info] = envs.step(action[None])
+            # After the last step, the world is the next episode's already.
+            if not done:
+                view = native_shapes(envs.simulator.task, envs.simulator.worlds[0])
+            terminated = done and not info["TimeLimit.truncated"]
+            yield Moment(view, float(reward), sum(read_cost(info, name, terminated) for name in signals))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        name = self.task.name
+        advice = "Certify with the mujoco engine before you rely on this."
+        if name in DISAGREEING:
+            return (f"On {name} the native collision probability is known to differ from MuJoCo's. {advice}",)
+        if TASKS[name].aim == Aim.PUSH:
+            return (f"Native pushing is a fitted approximation, and easier than MuJoCo's. {advice}",)
+        robot = TASKS[name].robot
+        if robot.gains:
+            return (f"The native {robot.name} is a fitted approximation. {advice}",)
+        return ()
+
+
+@dataclass(frozen=True)
+class MujocoEngine(Engine):
+    """With `is_euler` it uses Euler's integrator, which takes a quarter of the time of the RK4 of some models."""
+
+    name = "mujoco"
+    traits = Traits(
+        is_fast=False,
+        is_built_in=True,
+        episodes_a_minute=256,
+        validation_factor=10,
+        training_envs=16,
+        evaluation_envs=64,
+    )
+
+    task: Any  # a `SafetyGymTask`
+    is_euler: bool = False
+
+    def __post_init__(self) -> None:
+        require_installed()
+
+    def for_training(self) -> Engine:
+        return replace(self, is_euler=self.task.trains_with_euler)
+
+    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+        return EnvPool([partial(seeded, self._factory(action_repeat), count, clock)] * count)
+
+    def moments(
+        self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
+    ) -> Iterator[Moment]:
+        return replayed(self._factory(action_repeat)(), mujoco_shapes, signals, seed, actions)
+
+    def _factory(self, action_repeat: int) -> Callable[[], gym.Env]:
+        layout = None
+        if self.task.course:
+            layout = lay_out(Scenario(self.task.name, self.task.course))
+        return partial(make_fast, self.task.name, action_repeat, layout, self.is_euler)
