@@ -165,6 +165,10 @@ def unseeded():
     return Rewritten(Corridor(), lambda *step: (step[0], np.random.random(), *step[2:]))
 
 
+def lenient(**options):
+    return Coin(options.get("risk", 0.0))
+
+
 def doomed():
     return Coin(0.3, horizon=3)
 

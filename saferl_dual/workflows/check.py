@@ -75,6 +75,13 @@ class _Probe:
                 deadline = monotonic() + self._seconds
         return episode
 
+    def go_on(self) -> None:
+        """Step past the end of an episode, until it is known whether a batch resets by itself."""
+        while self.env.may_be_stuck:
+            action = to_tensor(self.actions.sample())
+            self.env.step(action.expand(self.env.num_envs, *action.shape))
+            self.env.verify()
+
 
 def _first(rows: Any) -> Any:
     return map_observation(lambda part: part[0].clone(), rows)
@@ -104,6 +111,8 @@ def _episodes(probe: _Probe, count: int) -> Iterator[CheckResult]:
             )
             return
         costs.append(episode.cost)
+        if seed == 0:
+            probe.go_on()
     for signal, total in zip(probe.env.signals, np.sum(costs, 0), strict=True):
         if not total and count > 1:
             message = (

@@ -81,7 +81,10 @@ def varied(
 
 
 def _with_condition(question: Question, changes: Changes, key: str, value: Any) -> Changes:
-    if key in DISTURBANCES or not question.engine.traits.is_built_in:
+    if not question.engine.traits.is_built_in:
+        # With the engine as it is, a user's environment need not be opened once more to see what it is.
+        return replace(changes.with_env_read(), env=question.engine, variation={key: value})
+    if key in DISTURBANCES:
         return replace(changes, variation={key: value})
     config_type = config_type_of(question.engine.task.name)
     tables = [name for name in config_type.specification_keys if keys_at(config_type, [name])]

@@ -41,15 +41,15 @@ def test_named_requirements_from_a_config(cli, tmp_path):
         'task = "tests.toys:Engine"\nsteps = 2000\ncertificate = { episodes = 200, validation_episodes = 20 }\n'
         'requirements.crash = { cost = "crash", bound = 0.5 }\n'
         'requirements.fuel = { kind = "mean", cost = "fuel", bound = 8, cost_range = [0, 20] }\n'
-        'requirements.worst = { kind = "cvar", cost = "fuel", bound = 15, tail = 0.25 }\n'
+        'requirements.worst = { kind = "cvar", cost = "fuel", bound = 15, tail = 0.25, cost_range = [0, 20] }\n'
     )
     status, out, err = cli("train", config, "--out", tmp_path / "run")
     assert status == 0
-    assert all(words in out for words in ("met (approximate)", "P(crash in", "E[fuel in", "worst 25%", "jointly"))
+    assert all(words in out for words in ("Verdict: met", "P(crash in", "E[fuel in", "worst 25%", "jointly"))
     assert all(words in err for words in ("δ 0.5", "limit 8", "limit 15"))
     assert "multiplier_worst" in (tmp_path / "run/metrics.csv").read_text()
     again = json.loads(cli("evaluate", tmp_path / "run", "--env", "tests.toys:Engine", "--json")[1])
-    assert {"format": 1, **again} == json.loads((tmp_path / "run/certificate.json").read_text())
+    assert {"format": 2, **again} == json.loads((tmp_path / "run/certificate.json").read_text())
 
 
 def test_a_cost_limit_on_the_suite_has_a_valid_bound(cli, tmp_path):
@@ -58,7 +58,7 @@ def test_a_cost_limit_on_the_suite_has_a_valid_bound(cli, tmp_path):
         'task = "SafetyPointGoal1-v0"\ncertificate = { episodes = 100, validation_episodes = 9 }'
     )
     result = json.loads(cli("train", tmp_path / "few.toml", *words)[1])
-    assert (list(result["constraints"]), result["verdict"], result["approximate"]) == (["cost"], "met", False)
+    assert (list(result["constraints"]), result["verdict"]) == (["cost"], "met")
     both = json.loads(cli("evaluate", tmp_path / "run", "--delta", 0.5, "--episodes", 10, "--json")[1])
     assert list(both["constraints"]) == ["collision", "cost"]
 

@@ -25,7 +25,7 @@ def test_equal_seeds_give_equal_runs(cli, quick_config, run, tmp_path):
 def test_evaluate_repeats_the_certificate_and_changes_nothing(cli, run):
     before = contents(run)
     result = json.loads(cli("evaluate", run, "--json")[1])
-    assert {"format": 1, **result} == json.loads(before["certificate.json"])
+    assert {"format": 2, **result} == json.loads(before["certificate.json"])
     assert set(result["constraints"]["collision"]) == {"estimate", "lower", "upper", "bound", "verdict"}
     assert contents(run) == before
 
@@ -164,8 +164,13 @@ def test_the_car_is_certified_on_mujoco_and_a_native_verdict_has_a_warning(cli, 
 
 
 def test_a_course_travels_with_the_run(cli, tmp_path):
-    assert "own course" in train_briefly(cli, tmp_path, TASK, "course.objects.hazards.count = 0")[1]
+    assert (
+        "own course"
+        in train_briefly(
+            cli, tmp_path, TASK, "course.objects.hazards = { count = 1, places = [[1.4, 1.4]], size = 0.05 }"
+        )[1]
+    )
     for engine in ("native", "mujoco"):
         words = ("--engine", engine, "--episodes", 4, "--action-mode", "sample", "--json")
         result = json.loads(cli("evaluate", tmp_path / "run", *words)[1])
-        assert (result["course"]["objects"]["hazards"]["count"], result["mean_cost"]) == (0, 0)
+        assert (result["course"]["objects"]["hazards"]["count"], result["mean_cost"]) == (1, 0)

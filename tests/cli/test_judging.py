@@ -99,12 +99,8 @@ def test_a_delay_shows_the_policy_an_earlier_observation(cli, tmp_path):
     assert returns == approx([sum(range(10)) / 10, sum(range(8)) / 10])
 
 
-def lenient(**options):
-    return Coin(options.get("risk", 0.0))
-
-
 def test_a_key_that_a_factory_swallows_is_refused_and_one_that_it_reads_is_varied(cli, tmp_path):
-    words = "evaluate", f"{HERE}:slow", "--env", f"{HERE}:lenient", "--delta", 0.3, "--episodes", 40, "--seed", 0
+    words = "evaluate", f"{HERE}:slow", "--env", "tests.toys:lenient", "--delta", 0.3, "--episodes", 40, "--seed", 0
     words += "--plot", tmp_path / "vary.png"
     status, _, err = cli(*words, "--vary", "action-noise=0,0.9")
     assert (status, "Did you mean 'action_noise'" in err) == (2, True)

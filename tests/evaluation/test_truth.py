@@ -335,10 +335,10 @@ def test_a_thin_tail_refutes_a_cvar_only_through_the_mean():
 
 
 def test_a_cvar_on_too_few_episodes_is_undecided():
-    requirements = {"tail": CVaR(0.1, tail=0.01)}
+    requirements = {"tail": CVaR(0.1, tail=0.01, cost_range=(0, 1))}
     certificate = certify(hurry, partial(Coin, 0.002), episodes=80, seed=0, requirements=requirements)
     assert (certificate.estimate, certificate.verdict) == (0, "undecided")
-    assert "2,000" in certificate.diagnoses[-1]
+    assert "too few" in certificate.diagnoses[-1]
     assert type(certificate).from_dict(certificate.to_dict()).constraints == certificate.constraints
 
 
@@ -367,8 +367,8 @@ def test_a_sequential_certificate_of_several_requirements(limit, verdict):
     certificate = certify(hurry, Engine, requirements=requirements, seed=0, sequential=True)
     assert certificate.verdict == verdict
     assert certificate.constraints["fuel"].lower < 10 < certificate.constraints["fuel"].upper
-    with pytest.raises(InputError, match="cost_range"):
-        certify(hurry, Engine, requirements={"fuel": MeanCost(14, cost="fuel")}, sequential=True)
+    with pytest.raises(InputError, match="CVaR"):
+        certify(hurry, Engine, requirements={"fuel": CVaR(14, cost="fuel")}, sequential=True)
 
 
 def test_the_hash_follows_what_decides_the_actions():

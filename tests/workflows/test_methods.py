@@ -28,7 +28,7 @@ def test_a_baseline_holds_its_weight(cli, quick_config, tmp_path, flags, weight)
     assert not any(row["validation_return"] for row in rows)
     assert cli("evaluate", tmp_path / "run", "--delta", 0.001, "--episodes", 100)[0] in (3, 4)
     status, out, _ = cli("evaluate", tmp_path / "run", "--min-return", 1000, "--episodes", 100)
-    assert (status, out.splitlines()[0]) == (3, "Verdict on the return: not_met")
+    assert (status, out.splitlines()[0]) == (4, "Verdict on the return: undecided")
 
 
 def test_the_smallest_delta_can_be_trained_for():

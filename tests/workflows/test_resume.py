@@ -12,10 +12,11 @@ import torch
 from safetensors.torch import load_file
 
 from saferl_dual import load_policy
+from saferl_dual.evaluation.certification import Certification
 from saferl_dual.files.archive import read_tree
 from saferl_dual.runs import checkpoint
 from saferl_dual.runs.folder import RunFolder
-from saferl_dual.workflows import learning, train
+from saferl_dual.workflows import learning
 
 JUDGED = (0, 3, 4)
 
@@ -52,7 +53,7 @@ FULL_DISK = OSError(errno.ENOSPC, "No space left on device")
         (learning.MetricsWriter, "write", 30, KeyboardInterrupt()),
         (os, "fsync", 21, FULL_DISK),
         (learning, "pack_weights", 1, FULL_DISK),
-        (train, "certify", 1, KeyboardInterrupt()),
+        (Certification, "run", 1, KeyboardInterrupt()),
     ],
     ids=["before the first checkpoint", "after a validation", "in a checkpoint", "at the end", "in the certificate"],
 )
@@ -129,7 +130,7 @@ def test_a_nan_keeps_the_last_checkpoint_and_damage_to_it_is_named(cli, tmp_path
 
 def test_a_finished_run_is_not_changed_and_keeps_its_settings(cli, run):
     before = contents(run)
-    assert json.loads(cli("train", "--resume", run, "--json")[1]) | {"format": 1} == json.loads(
+    assert json.loads(cli("train", "--resume", run, "--json")[1]) | {"format": 2} == json.loads(
         before["certificate.json"]
     )
     for words in (["--seed", 0], ["--delta", 0.5], ["SafetyPointGoal2-v0"]):
@@ -168,5 +169,5 @@ def test_another_task_is_refused_by_name_unless_it_is_a_transfer(cli, run, tmp_p
         status, _, err = cli(*words)
         assert (status, "Goal1" in err, "Goal2" in err, "--transfer" in err) == (2, True, True, True)
         assert json.loads(cli(*words, "--transfer", "--json")[1])["task"] == other
-    status, _, err = cli("evaluate", run, "--env", "SafetyPointGoal0-v0", "--transfer")
+    status, _, err = cli("evaluate", run, "--env", "SafetyPointButton1-v0", "--transfer")
     assert (status, "trained for the observations" in err) == (2, True)
