@@ -22,7 +22,7 @@ from saferl_dual.errors import InputError, TrainingWarning, unknown
 
 MAX_EPISODE_LENGTH = 100_000
 # A warning comes once an episode has gone on for longer than both of these.
-_USUAL_LENGTH, _PATIENT_SECONDS = 1000, 3.0
+_DEFAULT_LENGTH, _PATIENT_SECONDS = 1000, 3.0
 _TINY = torch.finfo(torch.float32).tiny
 HORIZON_ADVICE = (
     "The requirement is about whole episodes, so give the environment a horizon, such as "
@@ -30,7 +30,7 @@ HORIZON_ADVICE = (
 )
 
 
-class Transition(NamedTuple):
+class CheckedStep(NamedTuple):
     """A `Step` that is whole and checked, on the policy's device, with a cost for each of K signals."""
 
     observation: Observation  # [N, ...]
@@ -97,7 +97,7 @@ class CheckedEnv:
         """Whether the next steps may show that the batch does not reset."""
         return self._watch is not None and self._watch.may_be_stuck
 
-    def step(self, actions: Tensor) -> Transition:
+    def step(self, actions: Tensor) -> CheckedStep:
         device = torch.device(self.env.device)
         step = self._send(batch_of(self.env.action_space, actions, self.num_envs, device, "action"))
         self._step = step
@@ -116,7 +116,7 @@ class CheckedEnv:
                 goals * ~skipped,
                 cost.masked_fill(skipped[:, None], 0),
             )
-        result = Transition(self._observation, final, reward, cost, goals, clearance, terminated, truncated, skipped)
+        result = CheckedStep(self._observation, final, reward, cost, goals, clearance, terminated, truncated, skipped)
 
         self._ages += 1
         # A sum is finite only if its terms are, and the root of a negative cost is NaN.
@@ -153,7 +153,7 @@ class CheckedEnv:
             self._watch.verify()
         if (longest := int(self._ages.max())) >= most:
             raise InputError(f"An episode has not ended after {longest:,} steps. {HORIZON_ADVICE}")
-        if longest <= _USUAL_LENGTH:
+        if longest <= _DEFAULT_LENGTH:
             self._since = monotonic()
         elif self._warns and monotonic() - self._since > _PATIENT_SECONDS:
             self._warns = False
@@ -246,7 +246,7 @@ class CheckedEnv:
                 column[i] = function_cost(functions[k], seen, sent[i], after, infos[i])
         return {k: torch.as_tensor(column, device=self.device) for k, column in costs.items()}
 
-    def _name_fault(self, step: Transition) -> None:
+    def _name_fault(self, step: CheckedStep) -> None:
         """It may find none: a sum can overflow, and a final observation means nothing where no episode ended."""
         done = step.terminated | step.truncated
         self._check_finite("reward", step.reward)

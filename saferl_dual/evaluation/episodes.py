@@ -13,7 +13,7 @@ from torch import Tensor
 
 from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
-from saferl_dual.envs.checked import MAX_EPISODE_LENGTH, CheckedEnv, Transition
+from saferl_dual.envs.checked import MAX_EPISODE_LENGTH, CheckedEnv, CheckedStep
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.pool import EnvPool
@@ -22,10 +22,10 @@ from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.envs.signals import Signal
 from saferl_dual.envs.spaces import map_observation, parts_of, to_numpy
 from saferl_dual.errors import InputError, check_choice, check_count, check_seed
-from saferl_dual.evaluation.actor import Actor, Disturbance
 from saferl_dual.evaluation.freshness import fingerprint, look_at_generators, randomness_of
 from saferl_dual.evaluation.groups import with_groups_for
 from saferl_dual.evaluation.policies import HasMemory, Policy
+from saferl_dual.evaluation.runner import Disturbance, PolicyRunner
 from saferl_dual.evaluation.table import MARKS, MOVES, Episodes, Stopping
 from saferl_dual.hardware import torch_threads
 from saferl_dual.rl.diagnosis import is_acting
@@ -66,12 +66,12 @@ class EvaluationSettings:
         )
 
 
-class Decision(NamedTuple):
+class EpisodeStep(NamedTuple):
     """One in each of N copies."""
 
     seen: Observation
     sent: Tensor
-    step: Transition
+    step: CheckedStep
     episode: Tensor  # [N], the number of the episode that each copy is in
     totals: Tensor  # [N, F], that episode's `Totals` with this step, packed
     ended: Tensor  # [N], whether an episode that counts has just ended
@@ -156,7 +156,9 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
                 )
 
 
-def _marked(marks: Tensor, envs: VecEnv, seen: Observation, sent: Tensor, step: Transition, is_first: Tensor) -> Tensor:
+def _marked(
+    marks: Tensor, envs: VecEnv, seen: Observation, sent: Tensor, step: CheckedStep, is_first: Tensor
+) -> Tensor:
     """An episode's moves and its two fingerprints, [N, 3], after one more step."""
     count = len(sent)
     changes = map_observation(lambda old, new: (old != new).reshape(count, -1).any(1), seen, step.observation)
@@ -193,7 +195,7 @@ def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
 
 def decisions(
     policy: Policy, envs: VecEnv, settings: EvaluationSettings, on_reset: Callable[[], Any] = bool
-) -> Iterator[Decision]:
+) -> Iterator[EpisodeStep]:
     """Copy i runs episodes i, i + N, i + 2N, and so on. An episode that is not whole does not use up its number."""
     env, count = CheckedEnv(envs, settings.signals, policy.device), envs.num_envs
     if (
@@ -205,7 +207,7 @@ def decisions(
             "This environment holds each action for several steps and shows none of them, so a cost function would "
             "miss collisions. Give it with an action repeat of 1: the policy's is then applied around it."
         )
-    actor = Actor(policy, envs, env.env.action_repeat, settings.action_mode == "sample", settings.disturbance)
+    actor = PolicyRunner(policy, envs, env.env.action_repeat, settings.action_mode == "sample", settings.disturbance)
     with replaced(env.env, episodes_read=settings.episodes):
         observation = env.reset(settings.first_seed)
     on_reset()
@@ -214,7 +216,7 @@ def decisions(
     totals = torch.zeros(count, SCALARS + len(settings.signals), dtype=torch.float64, device=env.device)
 
     # Decisions are held back while the batch may turn out not to reset.
-    held: list[Decision] = []
+    held: list[EpisodeStep] = []
     while held or episode.min() < settings.episodes:
         is_whole = env.whole_episodes()
         sent = actor(observation, starts, totals[:, 0])
@@ -223,7 +225,7 @@ def decisions(
         done = step.terminated | step.truncated
         totals += Totals.pack_steps(step.reward, step.goals, step.cost, step.skipped)
         counted = done & is_whole
-        held.append(Decision(observation, sent, step, episode, totals, counted & (episode < settings.episodes)))
+        held.append(EpisodeStep(observation, sent, step, episode, totals, counted & (episode < settings.episodes)))
         if not env.may_be_stuck:
             yield from held
             held.clear()

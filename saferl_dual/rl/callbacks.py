@@ -9,7 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Conve
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
-from saferl_dual.envs.checked import Transition
+from saferl_dual.envs.checked import CheckedStep
 from saferl_dual.envs.spaces import map_observation, to_numpy
 from saferl_dual.rl.policy import channels_first
 from saferl_dual.rl.requirement_sets import rarest
@@ -47,7 +47,7 @@ def reads_steps(callback: BaseCallback) -> bool:
 
 
 @torch.no_grad()
-def step_locals(policy: ActorCriticPolicy, rollout: Rollout, t: int, sent: Tensor, step: Transition) -> dict[str, Any]:
+def step_locals(policy: ActorCriticPolicy, rollout: Rollout, t: int, sent: Tensor, step: CheckedStep) -> dict[str, Any]:
     """The local variables of SB3's own loop, which its callbacks read."""
     observation = channels_first(policy, map_observation(lambda rows: rows[t], rollout.observations))
     return {

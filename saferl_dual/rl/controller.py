@@ -27,7 +27,7 @@ _MOST_COST_SO_FAR = 3.0
 def constraint_for(requirement: Requirement, rule: Rule, initial: float, cap: float | None) -> Constraint:
     assert requirement.target is not None
     target = max(requirement.target / requirement.unit, _LEAST_TARGET)
-    cap = cap or max(initial, requirement.usual_cap(target))
+    cap = cap or max(initial, requirement.default_cap(target))
     return Constraint(target, rule, initial=min(initial, cap), cap=cap, shared=False)
 
 

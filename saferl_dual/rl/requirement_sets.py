@@ -8,7 +8,7 @@ from saferl_dual.dual import Dual
 from saferl_dual.envs.signals import signal_name
 from saferl_dual.envs.task import Task
 from saferl_dual.errors import InputError
-from saferl_dual.rl.requirements import CONFIDENCE, USUAL_DELTA, Chance, MeanCost, Requirement
+from saferl_dual.rl.requirements import CONFIDENCE, DEFAULT_DELTA, Chance, MeanCost, Requirement
 from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_REQUIREMENTS = 16
@@ -60,13 +60,13 @@ def gathered(
     others = dict(named or {})
     if "collision" in others:
         raise InputError('delta is short for the requirement named "collision". Give only one of the two.')
-    return completed({"collision": Chance(USUAL_DELTA if delta is None else delta, target=target)} | others)
+    return completed({"collision": Chance(DEFAULT_DELTA if delta is None else delta, target=target)} | others)
 
 
 def with_own_requirements(named: Mapping[str, Requirement], task: Task) -> dict[str, Requirement]:
     """With those that the task makes of every policy, unless their costs are bounded already."""
     collision = named.get("collision")
-    delta = collision.bound if isinstance(collision, Chance) else USUAL_DELTA
+    delta = collision.bound if isinstance(collision, Chance) else DEFAULT_DELTA
     requirements = dict(named)
     for name, own in task.own_requirements(delta).items():
         if any(each.cost == own.cost for each in named.values()):

@@ -18,7 +18,7 @@ from saferl_dual.stats.planning import student_margin
 from saferl_dual.stats.verdicts import TestResult
 
 SMALLEST_DELTA = 1e-5
-USUAL_DELTA = 0.05
+DEFAULT_DELTA = 0.05
 CONFIDENCE = 0.95
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
@@ -90,7 +90,7 @@ class Requirement(ABC):
         """Far enough under the bound to leave room for a certificate."""
 
     @abstractmethod
-    def usual_cap(self, target: float) -> float:
+    def default_cap(self, target: float) -> float:
         """The cap on λ, unless the user sets one."""
 
     @property
@@ -197,7 +197,7 @@ class Chance(Requirement):
         """The risk that 50/δ episodes certify nine times in ten: about 0.6 δ."""
         return certifiable_probability(self.bound, math.ceil(round(50 / self.bound, 6)), confidence, power=0.9)
 
-    def usual_cap(self, target: float) -> float:
+    def default_cap(self, target: float) -> float:
         return _CAP_TIMES_TARGET / target
 
     @property
@@ -262,7 +262,7 @@ class MeanCost(Requirement):
 
     @property
     def rarity(self) -> float:
-        return USUAL_DELTA
+        return DEFAULT_DELTA
 
     @property
     def unit(self) -> float:
@@ -271,7 +271,7 @@ class MeanCost(Requirement):
     def default_target(self, confidence: float) -> float:
         return _AIM_AT_SHARE * self.bound
 
-    def usual_cap(self, target: float) -> float:
+    def default_cap(self, target: float) -> float:
         return _CAP_OF_A_MEAN
 
     @property
@@ -333,7 +333,7 @@ class CVaR(MeanCost):
 
     @property
     def rarity(self) -> float:
-        return min(USUAL_DELTA, self.tail / 2)
+        return min(DEFAULT_DELTA, self.tail / 2)
 
     @property
     def cost_so_far_unit(self) -> float | None:

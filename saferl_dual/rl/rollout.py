@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from saferl_dual.envs.batched import BatchedEnv, Observation
-from saferl_dual.envs.checked import Transition
+from saferl_dual.envs.checked import CheckedStep
 from saferl_dual.envs.spaces import map_observation, parts_of
 
 # Measured: what a row takes in accounting and advantages, and in the update of networks of the default size.
@@ -48,7 +48,7 @@ class Rollout:
     cost_weights: Tensor  # [T, N, K], 0 where the cost critic has nothing to learn
     context: Tensor  # [T, N, E], the cost critic's inputs beside the observation
 
-    # Where each field of a Transition goes, after its observation.
+    # Where each field of a CheckedStep goes, after its observation.
     _STEP_FIELDS = (
         "final_observations",
         "rewards",
@@ -67,7 +67,7 @@ class Rollout:
         self._store("observations", t, observation, self.buffer_size + 1)
         self._store("inputs", t, prepared, self.buffer_size + 1)
 
-    def add(self, t: int, actions: Tensor, log_probs: Tensor, step: Transition) -> None:
+    def add(self, t: int, actions: Tensor, log_probs: Tensor, step: CheckedStep) -> None:
         names = ("actions", "log_probs", *self._STEP_FIELDS)
         for name, value in zip(names, (actions, log_probs, *step[1:]), strict=True):
             self._store(name, t, value, self.buffer_size)

@@ -18,7 +18,7 @@ from saferl_dual.evaluation.specification import Specification
 from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
 from saferl_dual.files.settings import without_none
 from saferl_dual.rl.requirement_sets import completed, with_known_ranges, with_own_requirements, with_worst_cost
-from saferl_dual.rl.requirements import USUAL_DELTA, Chance, MeanCost, Requirement
+from saferl_dual.rl.requirements import DEFAULT_DELTA, Chance, MeanCost, Requirement
 from saferl_dual.runs.tables import (
     MAX_STEPS,
     CertificateConfig,
@@ -97,7 +97,7 @@ class Config(Table):
     @cached_property
     def all_requirements(self) -> dict[str, Requirement]:
         """Every requirement, with its target: the stated ones, and the task's own."""
-        requirements = self._as_stated or {"collision": Chance(USUAL_DELTA, cost=self.fail_on or "cost")}
+        requirements = self._as_stated or {"collision": Chance(DEFAULT_DELTA, cost=self.fail_on or "cost")}
         requirements = with_own_requirements(requirements, self.built_task)
         requirements = with_known_ranges(requirements, self.built_task.worst_cost)
         return completed(requirements, self.certificate.confidence)

@@ -9,9 +9,9 @@ import torch
 from saferl_dual.envs.engine import Engine
 from saferl_dual.files.settings import merged, value_at
 from saferl_dual.hardware import busy_width, memory_of
-from saferl_dual.rl.ppo.algorithm import usual_rollout
+from saferl_dual.rl.ppo.algorithm import default_rollout
 from saferl_dual.rl.requirement_sets import rarest
-from saferl_dual.rl.requirements import USUAL_DELTA
+from saferl_dual.rl.requirements import DEFAULT_DELTA
 from saferl_dual.runs.config import Config
 
 # About three times what an environment takes in training, which leaves most of a GPU to others.
@@ -34,7 +34,7 @@ def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
         "stop_early": "steps" not in given,
     }
     if survey.is_batched or engine.instance is not None:
-        n_steps, batch_size = usual_rollout(n_envs)
+        n_steps, batch_size = default_rollout(n_envs)
         recipe["ppo"] |= {"n_steps": n_steps, "batch_size": batch_size}
         recipe["steps"] = max(_DEFAULT_STEPS, _DEFAULT_ROLLOUTS * n_envs * n_steps)
     return recipe
@@ -42,7 +42,7 @@ def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def steps_for(config: Config, steps: float, growth: float) -> int:
     """Rarer collisions take more experience: the recipe's `steps` are for δ ≥ 0.05, and grow as (0.05/δ)^`growth`."""
-    factor = (USUAL_DELTA / rarest(config.all_requirements)) ** growth
+    factor = (DEFAULT_DELTA / rarest(config.all_requirements)) ** growth
     least = _AUGMENTED_FACTOR if config.augmented else 1
     return int(round(steps * max(factor, least), -5))
 

@@ -14,7 +14,7 @@ from saferl_dual.evaluation.episodes import ACTION_MODES
 from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
-from saferl_dual.rl.ppo.augmented import USUAL_RANGE, check_range
+from saferl_dual.rl.ppo.augmented import DEFAULT_RANGE, check_range
 from saferl_dual.rl.requirements import CONFIDENCE, KINDS, Requirement
 
 MAX_STEPS = 10**12
@@ -97,7 +97,7 @@ class DualConfig(Table):
     kp: Annotated[Number, between(0, 10**6)] = Paced.kp
     initial: Annotated[Number, between(0, 10**9)] | None = None
     cap: Annotated[Number, between(1e-3, 10**9)] | None = None
-    range: tuple[Number, ...] = USUAL_RANGE
+    range: tuple[Number, ...] = DEFAULT_RANGE
 
     def __post_init__(self) -> None:
         check_range("dual.range", self.range)

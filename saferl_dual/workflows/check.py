@@ -77,10 +77,12 @@ class _Probe:
 
     def go_on(self) -> None:
         """Step past the end of an episode, until it is known whether a batch resets by itself."""
-        while self.env.may_be_stuck:
+        while True:
             action = to_tensor(self.actions.sample())
             self.env.step(action.expand(self.env.num_envs, *action.shape))
             self.env.verify()
+            if not self.env.may_be_stuck:
+                return
 
 
 def _first(rows: Any) -> Any:

@@ -14,7 +14,7 @@ from saferl_dual.evaluation.episodes import Progress
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.specification import Specification, differing_values
 from saferl_dual.files.disk import check_new
-from saferl_dual.rl.requirements import USUAL_DELTA, Chance, Requirement
+from saferl_dual.rl.requirements import DEFAULT_DELTA, Chance, Requirement
 from saferl_dual.workflows.certify import File, write_csv
 from saferl_dual.workflows.policies import open_policy
 from saferl_dual.workflows.specification.changes import Changes, named_changes
@@ -98,7 +98,7 @@ def _joined(stored: Specification, both: list[Specification]) -> Specification:
         for name, each in other.stated.items():
             stated.setdefault(name, each)
             requirements.setdefault(name, each)
-    return replace(stored, stated=stated, requirements=requirements or {"collision": Chance(USUAL_DELTA)})
+    return replace(stored, stated=stated, requirements=requirements or {"collision": Chance(DEFAULT_DELTA)})
 
 
 def _setting(question: Question) -> dict[str, Any]:

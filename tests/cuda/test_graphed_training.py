@@ -208,7 +208,9 @@ def weights_with_a_live_node(module):
 def test_no_autograd_node_outlives_a_minibatch(algorithm, policy, action_space, options, monkeypatch):
     model = algorithm(policy, Drift("cpu", action_space), device="cpu", **SIZES, **options)
     live = []
-    monkeypatch.setattr(update.Descent, "step", lambda self: live.append(weights_with_a_live_node(model.networks)))
+    monkeypatch.setattr(
+        update.ClippedOptimizer, "step", lambda self: live.append(weights_with_a_live_node(model.networks))
+    )
     model.learn(1)
     assert live == [[]] * 4
 

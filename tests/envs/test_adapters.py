@@ -168,7 +168,7 @@ def test_neighbouring_and_large_seeds_share_no_episode(batch):
 
 
 def test_an_endless_episode_is_said_at_once_and_then_refused(monkeypatch):
-    monkeypatch.setattr(checked, "_USUAL_LENGTH", 20)
+    monkeypatch.setattr(checked, "_DEFAULT_LENGTH", 20)
     monkeypatch.setattr(checked, "_PATIENT_SECONDS", 0)
     monkeypatch.setattr("saferl_dual.evaluation.episodes.MAX_EPISODE_LENGTH", 50)
     with pytest.warns(TrainingWarning, match="not ended after 21 steps"), pytest.raises(InputError, match="TimeLimit"):

@@ -14,7 +14,7 @@ from saferl_dual.files.logs.names import Role, is_step_data
 _IDS = (Role.EPISODE, Role.RUN)
 _LABELS = (Role.EPISODE, Role.RUN, Role.WORKER, Role.SETTING, Role.DATE)
 _MOST_INTERLEAVINGS = 6
-_USUAL_ENVIRONMENT_COUNTS = (*range(2, 33), 48, 50, 64, 100, 128, 256, 512, 1024, 2048, 4096)
+_DEFAULT_ENVIRONMENT_COUNTS = (*range(2, 33), 48, 50, 64, 100, 128, 256, 512, 1024, 2048, 4096)
 # In seconds. Rows that follow each other faster than the first are steps, and slower than the second need not be.
 _FAST_PERIOD = 1.0
 _SLOW_PERIOD = 30.0
@@ -219,7 +219,7 @@ def _sign_of_turns(columns: list[LogColumn]) -> str | None:
     for column in columns:
         if column.role in _LABELS or column.is_serial or len(column.cells) < 5 or not _has_no_order(column):
             continue
-        for count in _USUAL_ENVIRONMENT_COUNTS:
+        for count in _DEFAULT_ENVIRONMENT_COUNTS:
             rows = np.arange(0, min(len(column.codes), 2000 * count), count)
             if column.take(rows).is_gradual:
                 return f"{column.label} changes gradually over rows {count} apart, as if environments took turns"

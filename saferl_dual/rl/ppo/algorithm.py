@@ -21,7 +21,7 @@ from saferl_dual.dual import Dual, Fixed, Paced, Rule
 from saferl_dual.envs.adapters import as_batched, as_vec_env
 from saferl_dual.envs.adapters.sb3 import BatchedVecEnv, innermost_vec_env
 from saferl_dual.envs.batched import Observation
-from saferl_dual.envs.checked import CheckedEnv, Transition
+from saferl_dual.envs.checked import CheckedEnv, CheckedStep
 from saferl_dual.envs.factories import is_batched, is_instance
 from saferl_dual.envs.own_environment import wrapped_task_in
 from saferl_dual.envs.patching import replaced
@@ -49,7 +49,7 @@ from saferl_dual.rl.policy import (
     value_of,
 )
 from saferl_dual.rl.ppo.loading import KeepsGroups
-from saferl_dual.rl.ppo.update import Descent, PPOUpdate, UpdateSettings
+from saferl_dual.rl.ppo.update import ClippedOptimizer, PPOUpdate, UpdateSettings
 from saferl_dual.rl.requirement_sets import gathered
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, training_bytes
@@ -62,7 +62,7 @@ _SPREAD_MEMORY = 0.9
 _ENTROPY_BONUS, _FADING_SHARE = 0.01, 0.4
 
 
-def usual_rollout(copies: int, steps: int | None = None) -> tuple[int, int]:
+def default_rollout(copies: int, steps: int | None = None) -> tuple[int, int]:
     """`n_steps` and `batch_size` for this many environments."""
     steps = steps or max(32, 2048 // copies)
     return steps, max(256, steps * copies // 8)
@@ -172,13 +172,13 @@ class LagrangianPPO(KeepsGroups):
         if gae_lambda is None:
             # A critic of numbered states can be exact, so leaning on it takes noise away and adds no bias.
             gae_lambda = 0.85 if envs and isinstance(envs.observation_space, gym.spaces.Discrete) else 0.95
-        n_steps = n_steps or usual_rollout(count)[0]
+        n_steps = n_steps or default_rollout(count)[0]
         super().__init__(
             policy,
             envs,  # type: ignore[arg-type]
             learning_rate=learning_rate,
             n_steps=n_steps,
-            batch_size=batch_size or usual_rollout(count, n_steps)[1],
+            batch_size=batch_size or default_rollout(count, n_steps)[1],
             n_epochs=n_epochs,
             gae_lambda=gae_lambda,
             gamma=gamma,
@@ -301,7 +301,7 @@ class LagrangianPPO(KeepsGroups):
         # A schedule changes the settings in every update, and a graph would then be recorded for one use.
         if not (self._is_graphed and self._update and self._update.settings == settings):
             descents = [
-                Descent(each, self.max_grad_norm, mirror)
+                ClippedOptimizer(each, self.max_grad_norm, mirror)
                 for each, mirror in zip(optimizers, self._gradient_mirrors, strict=True)
             ]
             graphs = self._graphs if self._is_graphed and not self._update else None
@@ -378,7 +378,7 @@ class LagrangianPPO(KeepsGroups):
         return prepared
 
     @torch.no_grad()
-    def _act(self, t: int, observation: Observation) -> tuple[Tensor, Transition]:
+    def _act(self, t: int, observation: Observation) -> tuple[Tensor, CheckedStep]:
         if self.use_sde and (t == 0 or (self.sde_sample_freq > 0 and t % self.sde_sample_freq == 0)):
             self.policy.reset_noise(self.n_envs)
         distribution = distribution_of(self.policy, features_of(self.policy, self._see(t, observation))[0])

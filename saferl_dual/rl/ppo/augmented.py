@@ -19,7 +19,7 @@ from saferl_dual.rl.features import WithMultipliers, extractor_for
 from saferl_dual.rl.policy import has_fixed_features
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 
-USUAL_RANGE = (0.3, 100.0)
+DEFAULT_RANGE = (0.3, 100.0)
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53)
 
 
@@ -54,7 +54,7 @@ class AugmentedPPO(LagrangianPPO):
         policy: Any,
         env: Any,
         *,
-        multiplier_range: tuple[float, ...] = USUAL_RANGE,
+        multiplier_range: tuple[float, ...] = DEFAULT_RANGE,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:

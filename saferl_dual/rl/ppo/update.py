@@ -59,7 +59,7 @@ def _minibatches(rows: Tensor, size: int, epochs: int) -> Iterator[Tensor]:
         yield from rows.index_select(0, order).split(size)
 
 
-class Descent:
+class ClippedOptimizer:
     """An optimiser whose gradients lie in one vector, where clipping or mirroring them is a single operation."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, max_norm: float, mirror: Mirror | None) -> None:
@@ -105,7 +105,7 @@ class PPOUpdate:
         self,
         policy: ActorCriticPolicy,
         cost_critic: CostCritic,
-        descents: Sequence[Descent],
+        descents: Sequence[ClippedOptimizer],
         settings: UpdateSettings,
         graphs: GraphSwitch | None,
     ) -> None:

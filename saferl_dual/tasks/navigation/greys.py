@@ -7,7 +7,7 @@ unknown space as 205.
 import numpy as np
 from scipy.ndimage import binary_opening, maximum_filter, minimum_filter
 
-_USUAL_UNKNOWN = 205
+_DEFAULT_UNKNOWN = 205
 # Greys this near to the floor's are floor too. A saver writes 254, and an editor's eraser 255.
 _FLOOR_TOLERANCE = 8
 # An image with more greys was resampled or compressed.
@@ -21,13 +21,13 @@ _NOISY_CUT = 0.7
 def is_floor(grey: np.ndarray) -> np.ndarray:
     """Where an image of uint8, with black walls, shows the floor and cannot be showing unknown space."""
     if np.count_nonzero(np.bincount(grey.ravel())) <= _MOST_EXACT_GREYS:
-        return (grey >= int(grey.max()) - _FLOOR_TOLERANCE) & (grey > _USUAL_UNKNOWN + _FLOOR_TOLERANCE)
+        return (grey >= int(grey.max()) - _FLOOR_TOLERANCE) & (grey > _DEFAULT_UNKNOWN + _FLOOR_TOLERANCE)
 
     is_flat = maximum_filter(grey, 3) == minimum_filter(grey, 3)
     flat_counts = np.bincount(grey[is_flat], minlength=256)
     flat_greys = np.flatnonzero(flat_counts >= _LEAST_FLAT_SHARE * grey.size)
-    floor = max(flat_greys[flat_greys > _USUAL_UNKNOWN + _FLOOR_TOLERANCE], default=255)
-    unknown = max([_USUAL_UNKNOWN, *flat_greys[flat_greys < floor - _FLOOR_TOLERANCE]])
+    floor = max(flat_greys[flat_greys > _DEFAULT_UNKNOWN + _FLOOR_TOLERANCE], default=255)
+    unknown = max([_DEFAULT_UNKNOWN, *flat_greys[flat_greys < floor - _FLOOR_TOLERANCE]])
 
     # Lossy compression overshoots beside edges, past the floor's grey unless that is white. Blending never does.
     if grey.max() == floor < 255:

@@ -15,7 +15,7 @@ DEFAULT_ARRIVAL = 0.9
 # The cost of a drive that does not end at its goal.
 NO_ARRIVAL = "no_arrival"
 MAX_BEAMS = 2048
-_USUAL_RADIUS, _FARTHEST = 0.2, 10**7
+_DEFAULT_RADIUS, _FARTHEST = 0.2, 10**7
 _MOST_DECISIONS = 20_000
 
 
@@ -50,7 +50,7 @@ class Robot(Table):
         if self.delay[1] > MAX_DELAY * self.period:
             raise InputError(f"robot.delay must be at most {MAX_DELAY} periods, {MAX_DELAY * self.period:g} s.")
         if not self.footprint:
-            object.__setattr__(self, "radius", self.radius or _USUAL_RADIUS)
+            object.__setattr__(self, "radius", self.radius or _DEFAULT_RADIUS)
             return
         if self.radius is not None:
             raise InputError("Give robot.radius or robot.footprint, and not both.")

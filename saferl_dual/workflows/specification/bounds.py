@@ -16,7 +16,7 @@ from saferl_dual.rl.requirement_sets import (
     with_own_requirements,
     with_worst_cost,
 )
-from saferl_dual.rl.requirements import USUAL_DELTA, Chance, Requirement
+from saferl_dual.rl.requirements import DEFAULT_DELTA, Chance, Requirement
 from saferl_dual.runs.tables import Bounds
 from saferl_dual.workflows.specification.changes import Changes
 
@@ -43,7 +43,7 @@ def _yardstick(stored: Specification) -> Requirements:
     """What is measured where no requirement is stated."""
     if not stored.stated and "collision" in stored.requirements:
         return {"collision": stored.requirements["collision"]}
-    return {"collision": Chance(USUAL_DELTA)}
+    return {"collision": Chance(DEFAULT_DELTA)}
 
 
 def _on_signal(requirements: Requirements, changes: Changes) -> Requirements:

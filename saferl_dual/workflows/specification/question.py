@@ -12,11 +12,11 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.errors import InputError, unknown
-from saferl_dual.evaluation.actor import Disturbance
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.counts import certificate_episodes
 from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.policies import Policy
+from saferl_dual.evaluation.runner import Disturbance
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.files.schema import build
 from saferl_dual.rl.requirement_sets import rarest, with_known_ranges

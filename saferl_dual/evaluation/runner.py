@@ -69,7 +69,7 @@ def _noisy(space: spaces.Box, rows: Tensor, spread: Tensor | float) -> Tensor:
     return (noisy if rows.is_floating_point() else noisy.round()).to(rows.dtype)
 
 
-class Actor:
+class PolicyRunner:
     """A policy in one environment. It normalises observations and holds actions, as far as that does not."""
 
     def __init__(self, policy: Policy, envs: VecEnv, held: int, sample: bool, disturbance: Disturbance) -> None:
