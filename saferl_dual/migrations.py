@@ -1,12 +1,57 @@
-"""What earlier releases stored, brought to today's form. It works on parsed data, and never changes a file."""
+"""Every name and key of an older stored format, and how it becomes today's. Nothing here changes a file."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
+
+# A pickle names each class by its module. These have moved: by old module and old name, the new place.
+_MOVED = {
+    "saferl_dual.rl.diagnosis": {"Doctor": "saferl_dual.rl.diagnosis:Diagnostics"},
+    "saferl_dual.rl.features": {"SensorFeatures": "saferl_dual.tasks.safety_gym.features:SensorFeatures"},
+    "saferl_dual.rl.lidar_features": {"LidarFeatures": "saferl_dual.tasks.navigation.features:LidarFeatures"},
+    "saferl_dual.stats.verdicts": {"Finding": "saferl_dual.stats.verdicts:TestResult"},
+    "saferl_dual.supervised.fairness": {"FairClassifier": "saferl_dual.supervised:FairClassifier"},
+    "saferl_dual.supervised.groups": {
+        "Audit": "saferl_dual.supervised.fairness.groups:Audit",
+        "GroupRate": "saferl_dual.supervised.fairness.groups:GroupRate",
+    },
+    "saferl_dual.supervised.kernels": {"KernelMachine": "saferl_dual.supervised:KernelMachine"},
+    "saferl_dual.supervised.sines": {"SineNetwork": "saferl_dual.supervised.pde.sines:SineNetwork"},
+}
 
 _NOT_A_VALID_TEST = (
     "The verdict on {names} was stored by release 0.1, and rests on Student's t, which a rare extreme episode defeats. "
     "Do not rely on it: `saferl-dual evaluate` takes a valid one."
 )
+
+
+def moved_names(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module in which old pickles look for a class that has moved."""
+
+    def find(name: str) -> Any:
+        if name not in _MOVED[module]:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        new_module, _, new_name = _MOVED[module][name].partition(":")
+        return getattr(import_module(new_module), new_name)
+
+    return find
+
+
+class RemovedModules:
+    """An import hook for the modules that old pickles name, and that no longer exist."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _MOVED:
+            return None
+        return ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python makes an ordinary module."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = moved_names(module.__name__)
 
 
 def upgraded_certificate(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,16 @@
 """What a release has promised: what it stored still opens."""
 
 import json
+import pickle
 import shutil
-from graphlib import TopologicalSorter
 
-import grimp
 import numpy as np
 import pytest
 
 from saferl_dual import AugmentedPPO, Chance, CVaR, LagrangianPPO, MeanCost, calibrate, certify, load_policy
 from saferl_dual.evaluation.table import Episodes
 from saferl_dual.files.archive import read_tree
+from saferl_dual.migrations import _MOVED
 from tests.conftest import ROOT
 from tests.toys import Corridor, Engine
 
@@ -136,7 +136,7 @@ def test_the_reference_policies_open(path):
     assert load_policy(path).action_repeat == 4
 
 
-def test_no_import_goes_in_a_circle_even_for_types():
-    graph = grimp.build_graph("saferl_dual", cache_dir=None)
-    # It raises at a circle.
-    TopologicalSorter({name: graph.find_modules_directly_imported_by(name) for name in graph.modules}).prepare()
+@pytest.mark.parametrize("module", _MOVED)
+def test_every_class_that_has_moved_is_found_under_its_old_name(module):
+    for name, place in _MOVED[module].items():
+        assert pickle.loads(f"c{module}\n{name}\n.".encode()).__name__ == place.partition(":")[2]

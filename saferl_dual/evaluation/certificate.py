@@ -12,6 +12,10 @@ from saferl_dual.stats.verdicts import AtLeast, TestResult, Verdict, joint_verdi
 _FOUND = ("estimate", "lower", "upper", "bound")
 
 
+def _finite_or_none(value: float) -> float | None:
+    return None if math.isinf(value) else value
+
+
 class Verdicts:
     """What follows from a test result for each requirement. `estimate`, `lower` and `upper` are the first one's."""
 
@@ -39,13 +43,10 @@ class Verdicts:
 
     def _verdicts(self) -> dict[str, Any]:
         """For JSON, which has no infinity."""
-        constraints = {
-            name: {
-                key: None if (value := getattr(found, key)) in (math.inf, -math.inf) else value
-                for key in (*_FOUND, "verdict")
-            }
-            for name, found in self.constraints.items()
-        }
+        constraints = {}
+        for name, result in self.constraints.items():
+            numbers = {key: _finite_or_none(getattr(result, key)) for key in _FOUND}
+            constraints[name] = numbers | {"verdict": result.verdict}
         return {"constraints": constraints, "verdict": self.verdict}
 
 
@@ -58,7 +59,7 @@ class Certificate(Verdicts):
     task's own. `warnings` says where the engine is known to differ from the real simulator, and `diagnoses` what went
     wrong and what to try. `multipliers` are the λ at which an augmented policy acted, and `conditions` what was varied.
     `idle_return` and `random_return` are those of doing nothing and of acting at random, where they could be had.
-    On the navigation task `course` has the robot and its maps, and `measures` the jitter and the time to arrive.
+    For a robot on a map `course` has the robot and its maps, and `measures` the jitter and the time to arrive.
     `changes` has each value that differs from the specification that the policy was stored with.
     """
 
@@ -109,4 +110,6 @@ def stated_verdict(certificate: Certificate, has_bound: bool) -> Verdict | None:
     """With no bound δ is only a yardstick, but a least return is still a requirement."""
     if has_bound:
         return certificate.verdict
-    return certificate.constraints[RETURN].verdict if RETURN in certificate.constraints else None
+    if RETURN in certificate.constraints:
+        return certificate.constraints[RETURN].verdict
+    return None

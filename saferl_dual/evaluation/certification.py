@@ -26,14 +26,27 @@ def doubt_about(table: Episodes, policy: Policy, settings: EvaluationSettings) -
         return None
     starts, traces = table.fingerprints
     cause = repetition(starts, traces, table.copies, table.randomness)
-    if not cause and table.first_seed is None and settings.engine.instance is None and is_varied(traces):
-        # A simulator that seeds itself when it is built gives every evaluation the episodes that selection saw.
-        other = replace(
-            settings, first_seed=settings.first_seed + settings.episodes, episodes=min(len(table), table.copies)
-        )
-        if is_replay(run_all(policy, other).fingerprints[1], traces):
-            cause = "it gives the same episodes whatever its seed"
-    return cause and f"The episodes are not fresh, so nothing can be met: {cause}. {REMEDY}"
+    if not cause and _ignores_its_seed(table, policy, settings):
+        cause = "it gives the same episodes whatever its seed"
+    if not cause:
+        return None
+    return f"The episodes are not fresh, so nothing can be met: {cause}. {REMEDY}"
+
+
+def _ignores_its_seed(table: Episodes, policy: Policy, settings: EvaluationSettings) -> bool:
+    """A simulator that seeds itself when it is built gives every evaluation the episodes that selection saw."""
+    _, traces = table.fingerprints
+    if table.first_seed is not None or settings.engine.instance is not None or not is_varied(traces):
+        return False
+    other_seeds = replace(
+        settings, first_seed=settings.first_seed + settings.episodes, episodes=min(len(table), table.copies)
+    )
+    _, other_traces = run_all(policy, other_seeds).fingerprints
+    return is_replay(other_traces, traces)
+
+
+def _mean_return(totals: Any) -> float | None:
+    return None if totals is None else float(totals.reward.mean())
 
 
 @dataclass(frozen=True)
@@ -102,8 +115,8 @@ class Certification:
             return_std=float(table.reward.std()),
             mean_cost=float(table.cost[:, 0].mean()),
             mean_goals=table.mean_goals,
-            idle_return=baselines.idle and float(baselines.idle.reward.mean()),
-            random_return=baselines.random and float(baselines.random.reward.mean()),
+            idle_return=_mean_return(baselines.idle),
+            random_return=_mean_return(baselines.random),
             measures=self._measures(engine, len(table)),
             warnings=engine.warnings,
             diagnoses=diagnoses,

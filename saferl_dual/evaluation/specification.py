@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+import numpy as np
+
 from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.errors import InputError, check_choice, check_confidence
 from saferl_dual.evaluation.episodes import ACTION_MODES
@@ -141,9 +143,13 @@ def differing_values(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str
 
 def _as_json(value: Any) -> Any:
     """With lists for tuples and Python's numbers for NumPy's, so that a value equals its stored form."""
-    return json.loads(
-        json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
-    )
+    return json.loads(json.dumps(value, default=_for_json))
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return str(value)
 
 
 class _LostFunction:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from saferl_dual.dual import Fixed
-from saferl_dual.errors import TrainingWarning as TrainingWarning
+from saferl_dual.migrations import moved_names
 from saferl_dual.rl.controller import LagrangeController
 from saferl_dual.rl.requirements import Chance, Requirement, measured_name
 from saferl_dual.stats.binomial import trials_to_decide
@@ -168,5 +168,4 @@ def too_few_episodes(
     )
 
 
-# The name under which saved models of format 1 pickled it.
-Doctor = Diagnostics
+__getattr__ = moved_names(__name__)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation, parts_of
+from saferl_dual.migrations import moved_names
 
 _SMALLEST_IMAGE = 36
 
@@ -103,3 +104,6 @@ class WithMultipliers(BaseFeaturesExtractor):
         features = self.inner(observation)
         codes = (self.multipliers.clamp(*self.span) / self._middle).log() / self._reach
         return torch.cat([features, codes.expand(features.shape[0], -1)], 1)
+
+
+__getattr__ = moved_names(__name__)

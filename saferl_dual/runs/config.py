@@ -122,11 +122,15 @@ class Config(Table):
         stated = short | {name: each.build(name) for name, each in self.requirements.items()}
         if self.fail_on and self.delta is None and stated:
             raise InputError(f'fail_on goes with delta. In a named requirement, set cost = "{self.fail_on}".')
-        return stated if self.worst_cost is None else with_worst_cost(stated, self.worst_cost)
+        if self.worst_cost is not None:
+            return with_worst_cost(stated, self.worst_cost)
+        return stated
 
     @property
     def return_requirement(self) -> MinReturn | None:
-        return None if self.min_return is None else MinReturn(self.min_return, self.worst_return)
+        if self.min_return is None:
+            return None
+        return MinReturn(self.min_return, self.worst_return)
 
     def to_dict(self) -> dict[str, Any]:
         """As TOML can hold it."""

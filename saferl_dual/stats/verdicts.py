@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from saferl_dual.migrations import moved_names
+
 Verdict = Literal["met", "not_met", "undecided"]
 _WORST_FIRST: tuple[Verdict, ...] = ("not_met", "undecided", "met")
 
@@ -40,10 +42,6 @@ class AtLeast(TestResult):
         return TestResult(-self.estimate, -self.upper, -self.lower, -self.bound).verdict
 
 
-# The released name, which pickled results carry.
-Finding = TestResult
-
-
 def each_confidence(confidence: float, count: int) -> float:
     """So that `count` bounds on one side all hold together with this confidence (Bonferroni)."""
     return confidence if count == 1 else 1 - (1 - confidence) / count
@@ -57,3 +55,6 @@ def worst(verdicts: Iterable[str | None]) -> Verdict | None:
 
 def joint_verdict(results: Iterable[TestResult]) -> Verdict | None:
     return worst(result.verdict for result in results)
+
+
+__getattr__ = moved_names(__name__)

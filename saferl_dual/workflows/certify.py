@@ -120,4 +120,6 @@ def write_csv(path: Path, columns: Mapping[str, np.ndarray]) -> list[str]:
         place = write_new(path, text.getvalue().encode())
     except InputError as error:
         return [f"The table of episodes is not saved. {error}"]
-    return [] if place == path else [f"The table of episodes is in {place}."]
+    if place != path:
+        return [f"The table of episodes is in {place}."]
+    return []

@@ -43,12 +43,13 @@ def _values_of(listed: str) -> list[Any]:
     try:
         return tomllib.loads(f"values = [{listed}]")["values"]
     except tomllib.TOMLDecodeError:
-        # With semicolons between the values, a comma is a decimal mark.
-        words = listed.replace(",", ".").split(";") if ";" in listed else _split_outside_brackets(listed)
-        return [parse_value(word) for word in words if word.strip()]
+        return [parse_value(word) for word in _words_of(listed) if word.strip()]
 
 
-def _split_outside_brackets(listed: str) -> list[str]:
+def _words_of(listed: str) -> list[str]:
+    """Split at the commas outside brackets. With semicolons between the values, a comma is a decimal mark."""
+    if ";" in listed:
+        return listed.replace(",", ".").split(";")
     words: list[str] = []
     for piece in listed.split(","):
         if words and words[-1].count("[") > words[-1].count("]"):

@@ -6,7 +6,8 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import Chance, InputError, LagrangianPPO, MeanCost, certify
-from saferl_dual.rl.diagnosis import Diagnostics, TrainingWarning, Window
+from saferl_dual.errors import TrainingWarning
+from saferl_dual.rl.diagnosis import Diagnostics, Window
 from tests.toys import Coin, Corridor, Engine, Rewritten, with_nan
 
 

@@ -1,3 +1,5 @@
-"""Fair classification. Released pickles look for the estimator here."""
+"""Fair classification."""
 
-from saferl_dual.supervised.fairness.classifier import FairClassifier as FairClassifier
+from saferl_dual.migrations import moved_names
+
+__getattr__ = moved_names(__name__)

@@ -1,3 +1,5 @@
-"""Kernel machines under pointwise constraints. Released pickles look for the estimator here."""
+"""Kernel machines under pointwise constraints."""
 
-from saferl_dual.supervised.kernels.machine import KernelMachine as KernelMachine
+from saferl_dual.migrations import moved_names
+
+__getattr__ = moved_names(__name__)
