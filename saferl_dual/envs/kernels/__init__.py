@@ -1,1 +1,1 @@
-"""What the compiled simulators share, on the CPU and on a GPU."""
+"""The numba code that the native simulators share, on the CPU and on a GPU."""

@@ -1,4 +1,4 @@
-"""What the engines of the compiled simulators share."""
+"""The base class of the native engines: their choice of device, and their CPU threads."""
 
 import warnings
 from functools import cache
@@ -13,25 +13,25 @@ from saferl_dual.hardware import CPU, choose_device
 
 
 class CompiledEngine(Engine):
-    """One of this package's own simulators, in numba."""
+    """An engine whose simulator is this package's own, compiled with numba."""
 
     name = "native"
 
     def choose_device(self, device: torch.device | str) -> torch.device:
-        """The simulator goes to the GPU too, which takes the cuda extra."""
+        """Return the device for both the networks and the simulator. On a GPU, the simulator needs the cuda extra."""
         chosen = choose_device(device)
-        advice = gpu_fault(chosen)
-        if not advice:
+        fault = gpu_fault(chosen)
+        if not fault:
             return chosen
         if str(device) != "auto":
-            raise InputError(advice)
-        warnings.warn(f"Using the CPU. {advice}", stacklevel=1)
+            raise InputError(fault)
+        warnings.warn(f"Using the CPU. {fault}", stacklevel=1)
         return CPU
 
 
 @cache
 def gpu_fault(device: torch.device) -> str:
-    """Why the compiled simulators cannot run on this device, or nothing if they can."""
+    """Return why the native simulators cannot run on this device and how to fix that, or "" if they can."""
     if device.type == "cpu":
         return ""
     cuda_version = (torch.version.cuda or "13").partition(".")[0]
@@ -48,12 +48,16 @@ def gpu_fault(device: torch.device) -> str:
 
 
 def use_threads(count: int) -> None:
+    """Run the kernels on `count` threads, or on as many as numba has if that is fewer."""
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
 
 
 @cache
 def share_threads() -> None:
-    """Give numba as many threads as torch has. They share OpenMP, and numba's start would give torch every core."""
+    """Give numba as many threads as torch has.
+
+    The two share OpenMP, and starting numba's threads would give torch every core, so torch's count is set again.
+    """
     threads = torch.get_num_threads()
     use_threads(threads)
     torch.set_num_threads(threads)

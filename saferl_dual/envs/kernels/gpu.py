@@ -1,5 +1,6 @@
-"""What both simulators need on a GPU: numba's kernels, in torch's memory and on torch's stream."""
+"""Runs numba's CUDA kernels on torch's memory and on torch's stream."""
 
+import math
 import warnings
 from typing import Any
 
@@ -12,24 +13,34 @@ vars(np).setdefault("row_stack", np.vstack)
 
 from numba import cuda  # noqa: E402
 
-_THREADS = 64
+_THREADS_PER_BLOCK = 64
 
 
 def field_of(records: Tensor, layout: np.dtype, name: str, kind: torch.dtype) -> Tensor:
-    """A view of one field of records that are held as rows of bytes."""
+    """Return a view of one field of `records`, a tensor of bytes with one record of dtype `layout` in each row."""
     assert layout.fields
-    start = layout.fields[name][1] // kind.itemsize
-    return records.view(kind)[:, slice(start, start + layout[name].shape[0]) if layout[name].shape else start]
+    byte_offset = layout.fields[name][1]
+    start = byte_offset // kind.itemsize
+    columns = records.view(kind)
+    shape = layout[name].shape
+    if shape:
+        return columns[:, start : start + shape[0]]
+    return columns[:, start]
 
 
 def as_records(rows: Tensor, layout: np.dtype) -> Any:
+    """Return a tensor of bytes as a numba device array of dtype `layout`, without a copy."""
     return cuda.as_cuda_array(rows.flatten(), sync=False).view(layout)
 
 
 def to_gpu(array: np.ndarray, device: torch.device) -> Any:
-    """A copy for kernels to read. torch owns it: numba frees memory at moments that would break a CUDA graph."""
-    held = torch.tensor(array.view(np.uint8) if array.dtype.names else array, device=device)
-    return as_records(held, array.dtype) if array.dtype.names else cuda.as_cuda_array(held, sync=False)
+    """Return a copy on the GPU, for kernels to read.
+
+    torch owns the memory, because numba frees its own at moments that would break a CUDA graph.
+    """
+    if array.dtype.names:
+        return as_records(torch.tensor(array.view(np.uint8), device=device), array.dtype)
+    return cuda.as_cuda_array(torch.tensor(array, device=device), sync=False)
 
 
 def to_host(tensor: Tensor) -> np.ndarray:
@@ -37,16 +48,17 @@ def to_host(tensor: Tensor) -> np.ndarray:
 
 
 def launch(kernel: Any, device: torch.device, count: int, *arguments: Any) -> None:
-    """With a thread for each of `count` worlds."""
+    """Launch a kernel on torch's current stream, with one thread for each of `count` worlds."""
+    blocks = math.ceil(count / _THREADS_PER_BLOCK)
     with torch.cuda.device(device), warnings.catch_warnings():
-        # A validation is small on purpose.
+        # numba warns of a grid that cannot fill the GPU, but a validation has few worlds on purpose.
         warnings.filterwarnings("ignore", ".*Grid size")
         stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
-        kernel[-(-count // _THREADS), _THREADS, stream](*arguments)
+        kernel[blocks, _THREADS_PER_BLOCK, stream](*arguments)
 
 
 def try_kernel(device: torch.device) -> None:
-    """Raises what any kernel would, where the driver, the compiler and the libraries do not fit together."""
+    """Run a trivial kernel, which raises if the driver, the compiler and the libraries are incompatible."""
 
     @cuda.jit
     def fill(values: np.ndarray) -> None:

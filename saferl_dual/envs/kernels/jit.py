@@ -1,6 +1,6 @@
-"""How the per-world functions are compiled.
+"""How the simulators' per-world functions are compiled with numba.
 
-They allocate nothing, raise nothing and use no global generator, so a CUDA kernel can call them as well.
+These functions allocate nothing, raise nothing and use no global random generator, so a CUDA kernel can call them too.
 """
 
 import inspect
@@ -11,39 +11,49 @@ from typing import Any
 
 from numba import njit
 
-# One element of an array of `records.TASK`, `WORLD` or `OUTCOME`; numba passes it by pointer.
+# One element of a structured numpy array, such as the state of one world. numba passes it by pointer.
 Record = Any
 
-_OPTIONS = {
-    "error_model": "numpy",
-    # Nothing here is NaN, which makes min and max one instruction each.
-    "fastmath": {"contract", "nsz", "nnan"},
-    # No reference counts: every thread would update the same one for each row that it takes from an array.
+# numba does not document these options, so pyproject.toml bounds its version, and tests/envs/test_jit.py checks them.
+_PRIVATE_OPTIONS = {
+    # No reference counting: every thread would update the same count for each row that it takes from an array.
     "_nrt": False,
+    # Only kernels call these functions, so wrappers for Python and C would only add to the compile time.
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+_OPTIONS = {
+    "error_model": "numpy",
+    # No value is ever NaN, and saying so makes min and max one instruction each.
+    "fastmath": {"contract", "nsz", "nnan"},
+    **_PRIVATE_OPTIONS,
+}
+
+# The decorator for a function that is inlined into its callers, on the CPU and on a GPU.
 portable = njit(forceinline=True, **_OPTIONS)
-# For large functions off the usual path, whose copies would slow the compiler down.
+# The same without forced inlining, for large or rarely called functions, whose copies would slow the compiler down.
 outlined = njit(**_OPTIONS)
 
 
 @portable
 def clip(value: float, limit: float) -> float:
+    """Return the value clipped to [−limit, limit]."""
     return min(max(value, -limit), limit)
 
 
 def cached_kernels(define: Callable[[str, bool], Any]) -> Any:
-    """`define` takes a digest of its own folder and this one, and whether to cache on disk.
+    """Return the kernels that `define(source_digest, cache)` makes, cached on disk where that is possible.
 
-    Numba's cache watches only a kernel's own file, but it also keys on closed-over values. A kernel that names the
-    digest therefore never runs stale physics.
+    numba's cache watches only a kernel's own file, but its key includes the values that the kernel closes over.
+    `source_digest` is a hash of the sources in this folder and in `define`'s, so a kernel that mentions it is compiled
+    again whenever the physics changes.
     """
-    folders = [Path(__file__).parent, Path(inspect.getfile(define)).parent]
-    sources = [path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py"))]
-    digest = sha256(b"".join(sources)).hexdigest()
+    digest = sha256()
+    for folder in (Path(__file__).parent, Path(inspect.getfile(define)).parent):
+        for path in sorted(folder.glob("*.py")):
+            digest.update(path.read_bytes())
     try:
-        return define(digest, True)
+        return define(digest.hexdigest(), True)
     except RuntimeError:
-        # Neither the install nor the user's cache folder can be written, so every process compiles anew.
-        return define(digest, False)
+        # Neither the installation nor the user's cache folder is writable, so every process compiles again.
+        return define(digest.hexdigest(), False)
