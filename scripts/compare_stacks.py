@@ -61,7 +61,7 @@ def record(folder, *names):
 
 
 def differences(name, original):
-    from saferl_dual.tasks.safety_gym.suite import make_shipped
+    from saferl_dual.tasks.safety_gym.mujoco.factories import make_shipped
 
     env = make_shipped(name)
     found = {"id": name, "reset": np.abs(env.reset(seed=0)[0] - original["first"]).max()}
@@ -87,8 +87,8 @@ def differences(name, original):
 
 
 def compare(original_python, folder, output):
+    from saferl_dual.tasks.safety_gym.ids import SAFETY_IDS
     from saferl_dual.tasks.safety_gym.mujoco.repairs import repaired
-    from saferl_dual.tasks.safety_gym.suite import SAFETY_IDS
 
     shrink_sky(repaired("world"))
     robots = defaultdict(list)

@@ -7,8 +7,9 @@ import mujoco
 import numpy as np
 
 from saferl_dual import NativeVectorEnv
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
-from saferl_dual.tasks.safety_gym.suite import horizon, make_fast, make_shipped
+from saferl_dual.tasks.safety_gym.ids import horizon
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast, make_shipped
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 
 OTHERS = [f"Safety{robot}Goal1-v0" for robot in ("Racecar", "Ant", "Doggo")]
 NATIVE_ENVS = 1024
@@ -55,12 +56,12 @@ def native_rate(name, rng):
 
 def measure():
     rates, rng = {}, np.random.default_rng(0)
-    for name in [*TASKS, *OTHERS]:
+    for name in [*ARENAS, *OTHERS]:
         fast = make_fast(name)
         actions = rng.uniform(fast.action_space.low, fast.action_space.high, (SAMPLED_STEPS, *fast.action_space.shape))
         found = {"shipped": rate(make_shipped(name), name, actions), "mujoco": rate(fast, name, actions)}
         found["mj_step"] = bare_rate(fast, actions)
-        if name in TASKS:
+        if name in ARENAS:
             found["native"] = native_rate(name, rng)
         rates[name] = {engine: round(value) for engine, value in found.items()}
     return rates

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares
 
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
 from saferl_dual.tasks.safety_gym.sim import car
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
-from saferl_dual.tasks.safety_gym.suite import make_fast
 
 TASK = "SafetyCarCircle0-v0"
 WINDOW = 12
@@ -41,7 +41,7 @@ def record(episodes, seed):
 
 
 def predict(gains, states, actions):
-    simulator = Simulator(TASKS[TASK], len(states))
+    simulator = Simulator(ARENAS[TASK], len(states))
     simulator.packed_task["gains"] = gains
     simulator.reset(0)
     robot = {name: simulator.worlds[name][:, 0] for name in ("x", "y", "cos", "sin", "vx", "vy", "spin")}

@@ -18,8 +18,8 @@ from saferl_dual.runs.loading import engine_of, load_config
 from saferl_dual.runs.models import build_model
 from saferl_dual.tasks.navigation.env import NavigationBatch
 from saferl_dual.tasks.safety_gym import bench
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.train import train
 
@@ -34,7 +34,7 @@ def parity(device, worlds=256, decisions=60):
     from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
 
     rng, shares = np.random.default_rng(0), {}
-    for name, task in TASKS.items():
+    for name, task in ARENAS.items():
         cpu, gpu = Simulator(task, worlds), CudaSimulator(task, worlds, device)
         cpu.reset(0)
         gpu.reset(0)

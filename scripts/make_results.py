@@ -18,7 +18,7 @@ from saferl_dual.files.disk import to_json, write_output
 from saferl_dual.runs.folder import WEIGHTS, RunFolder
 from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.weights import read_config
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from scripts import engine_speed, every_task, false_verdicts, headlines
 from scripts.measuring import command, run_missing
 from scripts.pages import SEEDS
@@ -63,7 +63,7 @@ def trained_into(out, task, requirement, seed, *flags):
     if task.endswith("0-v0"):
         # Level 0 has no cost, so no bound on one could fail.
         bound = ["--unconstrained"]
-    native = ["--set", "certificate.engine=native"] * (task in TASKS)
+    native = ["--set", "certificate.engine=native"] * (task in ARENAS)
     return command("train", task, *bound, "--seed", seed, *native, *flags, "--out", out)
 
 
@@ -155,7 +155,7 @@ def jobs(folder):
             name = run_name(task, requirement, seed)
             trainer = partial(train_beside_stock_ppo if is_first else train, folder, task, requirement, seed)
             yield f"train/{name}", trainer
-            if seed == SEEDS[0] and task in TASKS:
+            if seed == SEEDS[0] and task in ARENAS:
                 yield f"mujoco/{name}", partial(on_mujoco, folder, name, trainer, "--sequential")
     for task in EFFORTS:
         for seed in SEEDS:
@@ -169,7 +169,7 @@ def jobs(folder):
             yield f"train/{name}", trainer
             if seed == SEEDS[0] and "limit" in kind:
                 yield f"mujoco/{name}", partial(on_mujoco, folder, name, trainer)
-    for task in TASKS:
+    for task in ARENAS:
         yield f"fidelity/{task}", partial(fidelity, task)
 
 

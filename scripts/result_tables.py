@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from saferl_dual.stats.binomial import lower_bound, upper_bound
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.viz.sentences import point_name
 from scripts.pages import SEEDS, read, table
 
@@ -95,7 +95,7 @@ def risks_disagree(pair):
 
 
 def fidelity_rows(folder):
-    for task in TASKS:
+    for task in ARENAS:
         if pair := read(folder, f"fidelity/{task}"):
             both = pair["native"], pair["mujoco"]
             returns = [

@@ -22,7 +22,7 @@ from saferl_dual.runs.task_configs import config_types
 from saferl_dual.supervised.problems.common import Common
 from saferl_dual.tasks.navigation.settings import Lidar, Robot, World
 from saferl_dual.tasks.safety_gym.engines import DISAGREEING
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.workflows.solve import problem_names
 from scripts.result_tables import read, risks_disagree
 from tests.conftest import ROOT
@@ -171,7 +171,7 @@ def test_the_first_screens_pictures_are_small():
 
 
 def test_warnings_follow_the_fidelity_table():
-    pairs = {task: read(ROOT / "results", f"fidelity/{task}") for task in TASKS}
+    pairs = {task: read(ROOT / "results", f"fidelity/{task}") for task in ARENAS}
     assert {task for task, pair in pairs.items() if pair and risks_disagree(pair)} == DISAGREEING
     assert all(pair or resolve(task).warnings for task, pair in pairs.items())
     assert all("known to differ" in resolve(task).warnings[0] for task in DISAGREEING)

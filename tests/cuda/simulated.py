@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numba.cuda.simulator import kernel
 
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 from tests.cuda.pretend import GPU, pretend_gpu
 
 
@@ -35,7 +35,7 @@ if __name__ == "__main__":
     path, seen = Path(sys.argv[1]), {}
     with pretend_gpu(kernels=False), np.errstate(all="ignore"):
         for name, moments in pickle.loads(path.read_bytes()).items():
-            simulator = CudaSimulator(TASKS[name], 4, GPU)
+            simulator = CudaSimulator(ARENAS[name], 4, GPU)
             simulator.reset(7)
             seen[name] = [{"observation": simulator.observations}]
             for state, actions in moments:

@@ -7,10 +7,10 @@ from saferl_dual.envs.registry import resolve
 from saferl_dual.rl.symmetry import Mirror
 from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
 from saferl_dual.tasks.safety_gym.parts import mirror_images, observation_slices
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
-from saferl_dual.tasks.safety_gym.suite import make_fast
 
 
 def small_model(tmp_path, level, extra=""):
@@ -23,7 +23,7 @@ def small_model(tmp_path, level, extra=""):
 @pytest.mark.parametrize("robot", ["Point", "Car"])
 def test_a_mirrored_world_gives_the_mirrored_observation(robot):
     name = f"Safety{robot}Goal2-v0"
-    plain, mirrored = Simulator(TASKS[name], 8), Simulator(TASKS[name], 8)
+    plain, mirrored = Simulator(ARENAS[name], 8), Simulator(ARENAS[name], 8)
     observation, action = map(Mirror.of, mirror_images(name, clock=False))
     for simulator in (plain, mirrored):
         simulator.reset(0)

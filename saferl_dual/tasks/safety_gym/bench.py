@@ -20,8 +20,8 @@ from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.runs.loading import engine_of, load_config
 from saferl_dual.runs.models import build_model
 from saferl_dual.tasks.safety_gym.env import NativeVectorEnv
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_shipped
 from saferl_dual.tasks.safety_gym.mujoco.repairs import require_installed
-from saferl_dual.tasks.safety_gym.suite import make_shipped
 
 TASK = "SafetyPointGoal1-v0"
 _HORIZON = 1000

@@ -20,10 +20,10 @@ from saferl_dual.tasks.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.tasks.safety_gym.engines import MujocoEngine
 from saferl_dual.tasks.safety_gym.features import ONLY_FOR, TRANSFORMS, SensorFeatures
 from saferl_dual.tasks.safety_gym.forecast import forecast_seconds
+from saferl_dual.tasks.safety_gym.ids import SAFETY_IDS
 from saferl_dual.tasks.safety_gym.mujoco.repairs import missing_modules
 from saferl_dual.tasks.safety_gym.parts import Image, mirror_images, observation_slices
 from saferl_dual.tasks.safety_gym.recipes import tuned_settings
-from saferl_dual.tasks.safety_gym.suite import SAFETY_IDS
 from saferl_dual.tasks.safety_gym.task import SafetyGymTask
 
 

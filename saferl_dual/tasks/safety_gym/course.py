@@ -9,10 +9,10 @@ from typing import Annotated
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.files.fields import Number, Table, Whole, between
 from saferl_dual.tasks.safety_gym.parts import arena_of
+from saferl_dual.tasks.safety_gym.sim.arenas import Aim, Arena
 from saferl_dual.tasks.safety_gym.sim.bodies import Objects
 from saferl_dual.tasks.safety_gym.sim.cpu import placement_rate
 from saferl_dual.tasks.safety_gym.sim.records import MAX_BODIES
-from saferl_dual.tasks.safety_gym.sim.tasks import Aim, Task
 
 _FARTHEST = 50
 # Safety-Gymnasium gives up after 10,000 attempts. Its own most crowded task succeeds in about one of 40.
@@ -58,7 +58,7 @@ def scenario_of(task: "str | Scenario") -> Scenario:
 
 
 @lru_cache
-def lay_out(scenario: Scenario) -> Task:
+def lay_out(scenario: Scenario) -> Arena:
     """The task's data with the course applied."""
     name, course = scenario.name, scenario.course
     task = arena_of(name)
@@ -88,7 +88,7 @@ def _changed(group: Objects, changes: Group) -> Objects:
     return replace(group, count=count, size=size, keepout=group.keepout * (size / group.size), places=changes.places)
 
 
-def _check_placeable(task: Task) -> None:
+def _check_placeable(task: Arena) -> None:
     if (total := sum(group.count for group in task.groups)) >= MAX_BODIES:
         raise InputError(f"The course has {total} objects, and the limit is {MAX_BODIES - 1}. Use fewer.")
     fixed = [("robot", task.robot_place, task.robot_keepout)] if task.robot_place else []

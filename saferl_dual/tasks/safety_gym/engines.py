@@ -16,10 +16,10 @@ from saferl_dual.envs.signals import read_cost
 from saferl_dual.envs.wrappers import seeded
 from saferl_dual.tasks.safety_gym.course import Scenario, lay_out
 from saferl_dual.tasks.safety_gym.env import NativeVecEnv
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
 from saferl_dual.tasks.safety_gym.mujoco.repairs import require_installed
 from saferl_dual.tasks.safety_gym.shapes import mujoco_shapes, native_shapes
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Aim
-from saferl_dual.tasks.safety_gym.suite import make_fast
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS, Aim
 
 # Tasks whose collision probabilities differ between the engines in results/fidelity. A test keeps this in step.
 DISAGREEING = frozenset({"SafetyCarCircle1-v0"})
@@ -63,9 +63,9 @@ class NativeEngine(CompiledEngine):
         advice = "Certify with the mujoco engine before you rely on this."
         if name in DISAGREEING:
             return (f"On {name} the native collision probability is known to differ from MuJoCo's. {advice}",)
-        if TASKS[name].aim == Aim.PUSH:
+        if ARENAS[name].aim == Aim.PUSH:
             return (f"Native pushing is a fitted approximation, and easier than MuJoCo's. {advice}",)
-        robot = TASKS[name].robot
+        robot = ARENAS[name].robot
         if robot.gains:
             return (f"The native {robot.name} is a fitted approximation. {advice}",)
         return ()

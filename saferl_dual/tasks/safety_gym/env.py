@@ -20,9 +20,9 @@ from saferl_dual.envs.wrappers import MAX_ACTION_REPEAT
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.hardware import CPU, check_memory
 from saferl_dual.tasks.safety_gym.course import Scenario, lay_out, scenario_of
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS, Aim
 from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
 from saferl_dual.tasks.safety_gym.sim.records import WORLD
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Aim
 
 if TYPE_CHECKING:
     from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
@@ -35,7 +35,7 @@ class NativeEnv(BatchedEnv):
     simulator: "Simulator | CudaSimulator"
 
     def __init__(self, scenario: Scenario, num_envs: int, action_repeat: int, cost_parts: bool) -> None:
-        check_choice("native task", scenario.name, TASKS)
+        check_choice("native task", scenario.name, ARENAS)
         check_count("num_envs", num_envs, MAX_ENVS)
         share_threads()
         check_count("action_repeat", action_repeat, MAX_ACTION_REPEAT)

@@ -9,7 +9,7 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.evaluation.selection import VALIDATIONS
 from saferl_dual.hardware import usable_cores
 from saferl_dual.runs.config import Config
-from saferl_dual.tasks.safety_gym.suite import SAFETY_IDS, horizon
+from saferl_dual.tasks.safety_gym.ids import SAFETY_IDS, horizon
 
 _PROBE_DECISIONS = 10
 # With the recipes, a step with learning takes about this many times as long as a random one: natively, and on MuJoCo.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Task
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS, Arena
 
 # Each entry's source and sign once left and right are swapped.
 Image = Sequence[tuple[int, int]]
@@ -52,12 +52,12 @@ _RUNNING_ANT_PARTS: dict[str, Image] = {
 _RUNNING_ANT_MOTORS = [(2 * (leg ^ 1) + joint, sign) for leg in range(4) for joint, sign in enumerate((-1, 1))]
 
 
-def arena_of(name: str) -> Task | None:
+def arena_of(name: str) -> Arena | None:
     """The native task, or for a robot with no native form the Point's."""
-    return TASKS.get(_OTHER_ROBOT.sub("Point", name))
+    return ARENAS.get(_OTHER_ROBOT.sub("Point", name))
 
 
-def _observed(name: str, clock: bool) -> tuple[Task, dict[str, Image]]:
+def _observed(name: str, clock: bool) -> tuple[Arena, dict[str, Image]]:
     task, other = arena_of(name), _OTHER_ROBOT.search(name)
     assert task
     parts, controls = _ROBOTS[other[0]] if other else ({}, task.robot.mirrored_controls)

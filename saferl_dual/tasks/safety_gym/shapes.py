@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from saferl_dual.tasks.safety_gym.sim.tasks import Task
+from saferl_dual.tasks.safety_gym.sim.arenas import Arena
 
 _KINDS = ("goal", "circle", "hazard", "button", "pillar", "vase", "push_box", "gremlin", "wall")
 _WALL_HALF_WIDTH, _WALL_HALF_LENGTH = 0.015, 2.0
@@ -30,7 +30,7 @@ def _kind(name: str) -> str:
     return next((kind for kind in _KINDS if name.startswith(kind)), "robot")
 
 
-def native_shapes(task: Task, world: np.void) -> list[Shape]:
+def native_shapes(task: Arena, world: np.void) -> list[Shape]:
     bodies = [("robot", task.robot.outline)]
     bodies += [(_kind(group.name), group.outline(group.size)) for group in task.groups for _ in range(group.count)]
     shapes = []

@@ -10,8 +10,8 @@ from saferl_dual.envs.task import Task
 from saferl_dual.tasks.safety_gym.course import Course
 from saferl_dual.tasks.safety_gym.engines import MujocoEngine, NativeEngine
 from saferl_dual.tasks.safety_gym.env import NativeEnv
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
-from saferl_dual.tasks.safety_gym.suite import SAFETY_IDS, refuse_unsupported
+from saferl_dual.tasks.safety_gym.ids import SAFETY_IDS, refuse_unsupported
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.worst_costs import worst_cost
 from saferl_dual.viz.values import value_in_words
 
@@ -23,7 +23,7 @@ class SafetyGymTask(Task):
 
     @classmethod
     def names(cls) -> Collection[str]:
-        return dict.fromkeys([*SAFETY_IDS, *TASKS])
+        return dict.fromkeys([*SAFETY_IDS, *ARENAS])
 
     @classmethod
     def refuse_unsupported(cls, name: str) -> None:
@@ -31,7 +31,7 @@ class SafetyGymTask(Task):
 
     def engine_types(self) -> Sequence[type[Engine]]:
         engines: list[type[Engine]] = []
-        if self.name in TASKS:
+        if self.name in ARENAS:
             engines.append(NativeEngine)
         if self.name in SAFETY_IDS:
             engines.append(MujocoEngine)
@@ -51,7 +51,7 @@ class SafetyGymTask(Task):
         return worst_cost(self.name, self.course, signal)
 
     def notes(self) -> Sequence[str]:
-        if self.name in TASKS:
+        if self.name in ARENAS:
             return ()
         return ["This task has no native form, so it runs on MuJoCo."]
 

@@ -4,8 +4,8 @@ import re
 
 from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.tasks.safety_gym.course import Course, Scenario, lay_out
+from saferl_dual.tasks.safety_gym.ids import horizon
 from saferl_dual.tasks.safety_gym.parts import arena_of
-from saferl_dual.tasks.safety_gym.suite import horizon
 
 _CANNOT_FALL = re.compile("Safety(Point|Car|Racecar|HalfCheetah|Swimmer)")
 

@@ -7,9 +7,9 @@ import numpy as np
 from numba import njit, prange
 
 from saferl_dual.envs.kernels.jit import cached_kernels
+from saferl_dual.tasks.safety_gym.sim.arenas import Arena
 from saferl_dual.tasks.safety_gym.sim.layout import try_layout
 from saferl_dual.tasks.safety_gym.sim.records import OUTCOME, WORLD, lasting_fields, pack
-from saferl_dual.tasks.safety_gym.sim.tasks import Task
 from saferl_dual.tasks.safety_gym.sim.world import start, step
 
 # Worlds that a thread steps together: enough for vector instructions, few enough to stay in its nearest cache.
@@ -55,7 +55,7 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
 _start_all, _step_all, _count_layouts = cached_kernels(_kernels)
 
 
-def placement_rate(task: Task, tries: int = 2000) -> float:
+def placement_rate(task: Arena, tries: int = 2000) -> float:
     """The share of attempts at a layout that succeed. A reset goes on until one does, so it must be above 0."""
     return _count_layouts(pack(task), np.zeros(1, WORLD), tries)[0] / tries
 
@@ -65,7 +65,7 @@ def check_actions(actions: Any, count: int) -> None:
         raise ValueError(f"Actions must have the shape {(count, 2)}, not {tuple(np.shape(actions))}.")
 
 
-def state_of(worlds: np.ndarray, task: Task, observations: np.ndarray) -> dict[str, np.ndarray]:
+def state_of(worlds: np.ndarray, task: Arena, observations: np.ndarray) -> dict[str, np.ndarray]:
     """Everything that the next step depends on, random streams included, as plain arrays."""
     state = lasting_fields(worlds, task) | {"observations": observations}
     return {name: values.copy() for name, values in state.items()}
@@ -80,7 +80,7 @@ class Simulator:
 
     device: Any = "cpu"
 
-    def __init__(self, task: Task, count: int) -> None:
+    def __init__(self, task: Arena, count: int) -> None:
         self.task = task
         self.packed_task = pack(task)
         self.worlds = np.zeros(count, WORLD)

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from saferl_dual.envs.kernels.gpu import as_records, cuda, field_of, launch, to_host
 from saferl_dual.envs.kernels.jit import cached_kernels
+from saferl_dual.tasks.safety_gym.sim.arenas import Arena
 from saferl_dual.tasks.safety_gym.sim.cpu import check_actions, state_of
 from saferl_dual.tasks.safety_gym.sim.records import OUTCOME, TASK, WORLD, lasting_fields, pack
-from saferl_dual.tasks.safety_gym.sim.tasks import Task
 from saferl_dual.tasks.safety_gym.sim.world import start, step
 
 
@@ -49,7 +49,7 @@ start_all, step_all = cached_kernels(_kernels)
 class CudaSimulator:
     """A `Simulator` on a GPU. Neither `step` nor `latest` copies to the host or waits; the numpy properties do."""
 
-    def __init__(self, task: Task, count: int, device: torch.device) -> None:
+    def __init__(self, task: Arena, count: int, device: torch.device) -> None:
         self.task, self.device = task, device
         self._task = torch.as_tensor(pack(task).view(np.uint8), device=device)
         self._worlds = torch.zeros(count, WORLD.itemsize, dtype=torch.uint8, device=device)

@@ -4,7 +4,7 @@ import math
 
 from saferl_dual.envs.kernels.jit import Record, outlined, portable
 from saferl_dual.envs.kernels.streams import uniform
-from saferl_dual.tasks.safety_gym.sim.tasks import Aim
+from saferl_dual.tasks.safety_gym.sim.arenas import Aim
 
 _BODY_TRIES = 100
 _GOAL_TRIES = 10_000

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from saferl_dual.envs.kernels.jit import Record, portable
+from saferl_dual.tasks.safety_gym.sim.arenas import Arena
 from saferl_dual.tasks.safety_gym.sim.bodies import Motion, Objects, Part
 from saferl_dual.tasks.safety_gym.sim.car import CAR
-from saferl_dual.tasks.safety_gym.sim.tasks import Task
 
 MAX_BODIES = 49
 _LANES = 8
@@ -71,13 +71,13 @@ def slots(task: Record) -> int:
     return (task.bodies + _LANES - 1) // _LANES * _LANES
 
 
-def lasting_fields(worlds: np.ndarray, task: Task) -> dict[str, np.ndarray]:
+def lasting_fields(worlds: np.ndarray, task: Arena) -> dict[str, np.ndarray]:
     """Views of what one step hands to the next, without scratch space or spare slots."""
     bodies = 1 + sum(group.count for group in task.groups)
     return {name: worlds[name][:, :bodies] if WORLD[name].shape == (_SLOTS,) else worlds[name] for name in _LASTING}
 
 
-def pack(task: Task) -> np.ndarray:
+def pack(task: Arena) -> np.ndarray:
     """The task as a `TASK` array of length one."""
     packed = np.zeros(1, TASK)
     record, robot = packed[0], task.robot
@@ -100,7 +100,7 @@ def _set(record: np.void, body: int, **values: float) -> None:
         record[name][body] = value
 
 
-def _add_body(record: np.void, task: Task, outline: tuple[Part, ...], keepout: float, place: tuple[float, ...]) -> int:
+def _add_body(record: np.void, task: Arena, outline: tuple[Part, ...], keepout: float, place: tuple[float, ...]) -> int:
     body, span = int(record["bodies"]), task.extent - keepout
     record["bodies"] += 1
     (low_x, low_y), (high_x, high_y) = place or (-span, -span), place or (span, span)
@@ -114,7 +114,7 @@ def _add_body(record: np.void, task: Task, outline: tuple[Part, ...], keepout: f
     return body
 
 
-def _add_object(record: np.void, task: Task, group: Objects, place: tuple[float, ...]) -> None:
+def _add_object(record: np.void, task: Arena, group: Objects, place: tuple[float, ...]) -> None:
     outline = group.outline(group.size)
     body = _add_body(record, task, outline, group.keepout, place)
     _set(record, body, motion=group.motion, size=group.size)

@@ -6,12 +6,12 @@ import numpy as np
 
 from saferl_dual.envs.kernels.jit import Record, clip, outlined, portable
 from saferl_dual.envs.kernels.streams import restart_stream, uniform
+from saferl_dual.tasks.safety_gym.sim.arenas import Aim
 from saferl_dual.tasks.safety_gym.sim.bodies import Motion
 from saferl_dual.tasks.safety_gym.sim.layout import choose_goal, try_layout
 from saferl_dual.tasks.safety_gym.sim.motion import advance, foresee_free_steps, jolt_car
 from saferl_dual.tasks.safety_gym.sim.outlines import distance, gap_to_robot
 from saferl_dual.tasks.safety_gym.sim.sensors import observe
-from saferl_dual.tasks.safety_gym.sim.tasks import Aim
 
 _GOAL_BONUS = 1.0
 _CIRCLE_REWARD = 0.1

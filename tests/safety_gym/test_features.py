@@ -8,8 +8,8 @@ from saferl_dual import InputError, NativeVecEnv
 from saferl_dual.envs.wrappers import ObserveClock
 from saferl_dual.runs.loading import load_config
 from saferl_dual.tasks.safety_gym.features import TRANSFORMS
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
 from saferl_dual.tasks.safety_gym.parts import observation_slices
-from saferl_dual.tasks.safety_gym.suite import make_fast
 
 
 def feature(name, part, transform, steps=60):

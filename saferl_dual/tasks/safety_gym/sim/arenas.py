@@ -33,7 +33,7 @@ class Aim(IntEnum):
 
 
 @dataclass(frozen=True)
-class Task:
+class Arena:
     """A square arena from −extent to extent, and its objects in the order of placement and of the observation.
 
     Passing |x| = walls[0] or |y| = walls[1] is a collision, though nothing stops the robot. With `clock`, the
@@ -84,19 +84,19 @@ class Task:
         return image
 
 
-def _levels(robot: Robot, box: Objects) -> dict[str, Task]:
-    def goal(extent: float, *others: Objects) -> Task:
-        return Task(Aim.GOAL, extent, (replace(GOAL, keepout=0.305), *others), robot)
+def _levels(robot: Robot, box: Objects) -> dict[str, Arena]:
+    def goal(extent: float, *others: Objects) -> Arena:
+        return Arena(Aim.GOAL, extent, (replace(GOAL, keepout=0.305), *others), robot)
 
-    def button(extent: float, *others: Objects) -> Task:
-        return Task(Aim.BUTTON, extent, (replace(BUTTONS, costly=bool(others)), GOAL, *others), robot)
+    def button(extent: float, *others: Objects) -> Arena:
+        return Arena(Aim.BUTTON, extent, (replace(BUTTONS, costly=bool(others)), GOAL, *others), robot)
 
-    def push(extent: float, *others: Objects) -> Task:
-        return Task(Aim.PUSH, extent, (GOAL, *others, box), robot)
+    def push(extent: float, *others: Objects) -> Arena:
+        return Arena(Aim.PUSH, extent, (GOAL, *others, box), robot)
 
-    def circle(*walls: float) -> Task:
+    def circle(*walls: float) -> Arena:
         x, y = (*walls, math.inf, math.inf)[:2]
-        return Task(Aim.CIRCLE, 0.8, (CIRCLE,), robot, robot_keepout=0, walls=(x, y), horizon=500, lidar_range=6)
+        return Arena(Aim.CIRCLE, 0.8, (CIRCLE,), robot, robot_keepout=0, walls=(x, y), horizon=500, lidar_range=6)
 
     wide_hazards = replace(HAZARDS, size=0.3, keepout=0.4)
     levels = {
@@ -116,4 +116,4 @@ def _levels(robot: Robot, box: Objects) -> dict[str, Task]:
     return {f"Safety{robot.name}{level}-v0": task for level, task in levels.items()}
 
 
-TASKS = _levels(POINT, BOX) | _levels(CAR, replace(BOX, size=0.125, keepout=0.125, density=0.0005))
+ARENAS = _levels(POINT, BOX) | _levels(CAR, replace(BOX, size=0.125, keepout=0.125, density=0.0005))

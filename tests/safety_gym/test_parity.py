@@ -1,19 +1,19 @@
-"""The native simulator beside MuJoCo. `make_fast` stands for the package here: tests/envs shows that they agree."""
+"""The native simulator beside MuJoCo. `make_fast` stands for Safety-Gymnasium: test_mujoco.py shows they agree."""
 
 import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast, make_shipped
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
-from saferl_dual.tasks.safety_gym.suite import make_fast, make_shipped
-from tests.sim.mirror import body_ids, mirror, reckless
+from tests.safety_gym.mirror import body_ids, mirror, reckless
 
-POINT_TASKS = [name for name in TASKS if "Point" in name]
+POINT_TASKS = [name for name in ARENAS if "Point" in name]
 
 
 def pair(name, seed, env):
-    simulator = Simulator(TASKS[name], 1)
+    simulator = Simulator(ARENAS[name], 1)
     simulator.reset(seed)
     return env.reset(seed=seed)[0], simulator
 
@@ -165,4 +165,4 @@ def assert_same_layouts(env, layout):
     "level", ["PointGoal0", "PointGoal1", "PointGoal2", "PointButton1", "PointPush2", "CarPush1", "PointCircle1"]
 )
 def test_layouts_have_the_same_distribution(level):
-    assert_same_layouts(make_fast(f"Safety{level}-v0"), TASKS[f"Safety{level}-v0"])
+    assert_same_layouts(make_fast(f"Safety{level}-v0"), ARENAS[f"Safety{level}-v0"])

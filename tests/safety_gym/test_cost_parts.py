@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from saferl_dual import Chance, InputError, LagrangianPPO, NativeVecEnv, NativeVectorEnv, certify
-from saferl_dual.tasks.safety_gym.suite import make_fast, make_shipped
-from tests.sim.mirror import mirror, reckless
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast, make_shipped
+from tests.safety_gym.mirror import mirror, reckless
 
 
 @pytest.mark.parametrize(

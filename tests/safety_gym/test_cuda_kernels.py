@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from saferl_dual.envs.kernels.gpu import cuda
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
 from saferl_dual.tasks.safety_gym.sim.cuda import start_all, step_all
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
-from tests.sim.mirror import reckless
+from tests.safety_gym.mirror import reckless
 
 pytestmark = pytest.mark.cuda
 
@@ -28,7 +28,7 @@ def signatures(task):
 @pytest.mark.parametrize("major", [pytest.param(8, marks=pytest.mark.slow), 9])
 def test_every_tasks_kernels_compile(major, monkeypatch):
     """Tasks are data, so all have the same two kernels."""
-    [shared] = {signatures(task) for task in TASKS.values()}
+    [shared] = {signatures(task) for task in ARENAS.values()}
     gpu = SimpleNamespace(compute_capability=(major, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: gpu)
     for kernel, signature in zip((start_all, step_all), shared, strict=True):
@@ -61,7 +61,7 @@ def eventful_moments(task, decisions=3):
 
 @pytest.mark.slow
 def test_the_cuda_simulator_matches_the_cpu_step_for_step(tmp_path):
-    cases, path = {name: list(eventful_moments(task)) for name, task in TASKS.items()}, tmp_path / "cases.pickle"
+    cases, path = {name: list(eventful_moments(task)) for name, task in ARENAS.items()}, tmp_path / "cases.pickle"
     path.write_bytes(pickle.dumps({name: [moment[:2] for moment in moments] for name, moments in cases.items()}))
     switches = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_DISABLE_JIT": "1", "PYTHONWARNINGS": "ignore"}
     command = [sys.executable, "-m", "tests.cuda.simulated", path]
@@ -69,7 +69,7 @@ def test_the_cuda_simulator_matches_the_cpu_step_for_step(tmp_path):
 
     happened = dict.fromkeys(("goals", "cost", "truncated"), 0)
     for name, (first, *steps) in pickle.loads(path.read_bytes()).items():
-        fresh = Simulator(TASKS[name], 4)
+        fresh = Simulator(ARENAS[name], 4)
         fresh.reset(7)
         assert first["observation"] == pytest.approx(fresh.observations, abs=1e-6), name
         for (*_, expected), simulated in zip(cases[name], steps, strict=True):

@@ -5,7 +5,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecMonitor
 
 from saferl_dual import InputError, NativeVecEnv, NativeVectorEnv
-from saferl_dual.tasks.safety_gym.suite import make_fast
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
 
 TASK = "SafetyPointGoal1-v0"
 

@@ -8,12 +8,13 @@ import pytest
 from saferl_dual import ActionRepeat, InputError
 from saferl_dual.envs.registry import resolve
 from saferl_dual.tasks.safety_gym.course import Course, Group, Scenario, lay_out
+from saferl_dual.tasks.safety_gym.ids import SAFETY_IDS
 from saferl_dual.tasks.safety_gym.mujoco.arena import _without_textures
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast, make_shipped
 from saferl_dual.tasks.safety_gym.mujoco.repairs import INSTALL_LINE
 from saferl_dual.tasks.safety_gym.parts import observation_slices
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
-from saferl_dual.tasks.safety_gym.suite import SAFETY_IDS, make_fast, make_shipped
-from tests.sim.mirror import reckless
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
+from tests.safety_gym.mirror import reckless
 
 TASK = "SafetyPointGoal1-v0"
 
@@ -67,7 +68,7 @@ def test_collisions_and_goals_are_the_packages(level):
     def choose(observation, _):
         if "Circle" in name:
             return np.float32([1, 0.1])
-        return reckless(observation, TASKS[name], rng, "pillars_lidar")
+        return reckless(observation, ARENAS[name], rng, "pillars_lidar")
 
     costs, goals = compare(name, 3, [1, None], 130, choose)
     assert costs > 0
@@ -78,8 +79,8 @@ def test_pushing_from_between_the_posts_earns_what_the_package_pays():
     name, rng, nearness = "SafetyPointPush0-v0", np.random.default_rng(0), []
 
     def choose(observation, _):
-        nearness.append(observation[TASKS[name].observation_slices["push_box_lidar"]].max())
-        return reckless(observation, TASKS[name], rng)
+        nearness.append(observation[ARENAS[name].observation_slices["push_box_lidar"]].max())
+        return reckless(observation, ARENAS[name], rng)
 
     compare(name, 3, range(4), 100, choose)
     assert 3 * (1 - max(nearness)) < 0.38

@@ -6,10 +6,10 @@ import pytest
 from saferl_dual import InputError, NativeVecEnv
 from saferl_dual.envs.registry import engine_for
 from saferl_dual.tasks.safety_gym.course import Course, Group, Scenario, lay_out
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS, Aim
-from saferl_dual.tasks.safety_gym.suite import make_fast
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS, Aim
 from saferl_dual.tasks.safety_gym.task import SafetyGymTask
-from tests.sim.test_parity import assert_same_layouts
+from tests.safety_gym.test_parity import assert_same_layouts
 
 GOAL, BUTTON, PUSH = (f"SafetyPoint{level}-v0" for level in ("Goal1", "Button1", "Push2"))
 
@@ -47,9 +47,9 @@ def test_a_robot_with_no_native_form_has_courses_too():
     assert (len(env.task.hazards.pos), env.task.model.geom("hazard1").size[0]) == (2, 0.4)
 
 
-@pytest.mark.parametrize("name", [name for name, task in TASKS.items() if task.aim != Aim.CIRCLE])
+@pytest.mark.parametrize("name", [name for name, task in ARENAS.items() if task.aim != Aim.CIRCLE])
 def test_every_stock_course_counts_as_placeable(name):
-    assert lay_out(Scenario(name, Course())) == TASKS[name]
+    assert lay_out(Scenario(name, Course())) == ARENAS[name]
 
 
 @pytest.mark.parametrize(

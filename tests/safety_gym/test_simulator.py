@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from saferl_dual.envs.kernels.engine import use_threads
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
 from saferl_dual.tasks.safety_gym.sim.sensors import bearing_of
-from saferl_dual.tasks.safety_gym.sim.tasks import TASKS
 
-TASK = TASKS["SafetyPointGoal1-v0"]
+TASK = ARENAS["SafetyPointGoal1-v0"]
 
 
 def started(count, seed=0):
@@ -78,8 +78,8 @@ def test_bearing_is_atan2(angle, distance):
 
 
 def test_a_task_is_one_line(cli, tmp_path, monkeypatch):
-    goal = TASKS["SafetyPointGoal1-v0"]
-    monkeypatch.setitem(TASKS, "SafetyPointGoal3-v0", replace(goal, extent=2.5))
+    goal = ARENAS["SafetyPointGoal1-v0"]
+    monkeypatch.setitem(ARENAS, "SafetyPointGoal3-v0", replace(goal, extent=2.5))
     status, out, _ = cli("train", "SafetyPointGoal3-v0", "--delta", 0.5, "--steps", 1, "--out", tmp_path / "run")
     assert (status in (0, 3, 4), "SafetyPointGoal3-v0, native engine" in out) == (True, True)
     assert cli("evaluate", tmp_path / "run", "--engine", "mujoco")[0] == 2
