@@ -1,4 +1,4 @@
-"""A policy from what a user names: an object, a run, an ONNX file, a saved SB3 model, or module:name."""
+"""Opens the policy that a user names: an object, a run, an ONNX file, a saved SB3 model, or module:name."""
 
 import inspect
 from os import PathLike
@@ -19,10 +19,13 @@ from saferl_dual.runs.weights import load_policy
 
 
 def is_run(name: str | PathLike[str]) -> bool:
-    """Whether it can only be meant as a run folder."""
+    """Tell whether `name` can only mean a run folder, which need not exist."""
     path = Path(name)
-    is_code = names_module(path.name) and not path.exists()
-    return path.is_dir() or not (is_code or path.is_file() or path.suffix.lower() in (".onnx", ".zip"))
+    if path.is_dir():
+        return True
+    if path.is_file() or path.suffix.lower() in (".onnx", ".zip"):
+        return False
+    return path.exists() or not names_module(path.name)
 
 
 def open_policy(given: Any, trust: bool = False, device: str = "auto") -> Policy:
@@ -36,9 +39,7 @@ def open_policy(given: Any, trust: bool = False, device: str = "auto") -> Policy
     if not path.exists():
         if not names_module(path.name):
             raise InputError(f"There is no file {path}.")
-        found = import_named(str(given))
-        is_maker = (inspect.isfunction(found) or inspect.isclass(found)) and not parameters_of(found)
-        return policy_of(found() if is_maker else found)
+        return _imported_policy(str(given))
     if not is_zipfile(path):
         return OnnxPolicy(path)
     if not trust:
@@ -50,17 +51,26 @@ def open_policy(given: Any, trust: bool = False, device: str = "auto") -> Policy
         return policy_of(_saved_model(path))
 
 
+def _imported_policy(name: str) -> Policy:
+    """Import module:name. A function or class without parameters is a factory, and is called once."""
+    found = import_named(name)
+    if (inspect.isfunction(found) or inspect.isclass(found)) and not parameters_of(found):
+        return policy_of(found())
+    return policy_of(found)
+
+
 def _saved_model(path: Path) -> Any:
-    """Of an algorithm that is not ours, only the policy: that is the same for all of SB3 and sb3-contrib."""
+    """Load our own model whole. Of any other, load only the policy, which all of SB3 and sb3-contrib store alike."""
     data, parameters, _ = load_from_zip_file(path, device="cpu")
     assert data
     if "dual_rule" in data:
         return LagrangianPPO.load(path, device="cpu")
-    kind, settings = data["policy_class"], data["policy_kwargs"]
-    settings = {"use_sde": True} | settings if data.get("use_sde") else settings
-    policy = kind(data["observation_space"], data["action_space"], lambda _: 0.0, **settings)
+    policy_kwargs = data["policy_kwargs"]
+    if data.get("use_sde"):
+        policy_kwargs = {"use_sde": True} | policy_kwargs
+    policy = data["policy_class"](data["observation_space"], data["action_space"], lambda _: 0.0, **policy_kwargs)
     policy.load_state_dict(parameters["policy"])
-    # What tells how it explored, and whether it saw normalised observations.
+    # These attributes of the model tell how it explored, and whether its observations were normalised.
     known = ("n_steps", "sde_sample_freq", "train_freq", "_last_obs", "_last_original_obs")
     vars(policy).update({name: data[name] for name in known if name in data})
     return policy

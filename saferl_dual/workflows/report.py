@@ -1,4 +1,4 @@
-"""What the page of a run, or of a frontier, says."""
+"""Writes the HTML report of a run or of a frontier."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,25 +37,31 @@ _MOST_FORECASTS = 4000
 
 def report(path: Path, target: Path, env: str | None = None) -> None:
     check_new(target, b"<!doctype")
-    if (path / "runs").is_dir() and not (path / FRONTIER).exists() and not (path / MANIFEST).exists():
+    is_frontier = (path / FRONTIER).exists()
+    if (path / "runs").is_dir() and not is_frontier and not (path / MANIFEST).exists():
         raise InputError(f"{path} has neither a {FRONTIER} nor a {MANIFEST}. Give a frontier's folder, or a run's.")
-    page = _frontier_page(path) if (path / FRONTIER).exists() else _run_page(RunFolder.open(path), env)
+    if is_frontier:
+        page = _frontier_page(path)
+    else:
+        page = _run_page(RunFolder.open(path), env)
     write_new(target, page, b"<!doctype")
 
 
 def _run_page(run: RunFolder, env: str | None) -> bytes:
-    config, stored = read_config(run), read_certificate(run)
+    config = read_config(run)
+    stored = read_certificate(run)
     check_is_own(config, env)
     if stored is None:
         raise InputError(f"{run.path} has no certificate yet. Take it: saferl-dual train --resume {run.path}")
     with run.reading(CERTIFICATE):
         certificate = Certificate.from_dict(stored)
-        details = [line.strip() for line in describe_certificate(certificate, with_warnings=False).splitlines()[1:]]
+        description = describe_certificate(certificate, with_warnings=False)
+    details = [line.strip() for line in description.splitlines()[1:]]
     verdict = stated_verdict(certificate, config.has_bound) or "nothing to judge"
     claims = "; ".join(claim(name, certificate) for name in certificate.constraints)
     sections = [
         Section("Certificate", details),
-        Section("Diagnoses", [*certificate.diagnoses, *certificate.warnings] or ["Nothing was found wrong."]),
+        _diagnoses([*certificate.diagnoses, *certificate.warnings]),
         Section("Training", pictures=dict(_curves(run, config))),
         _calibration(run, config, env),
         *_overview(run, config),
@@ -67,19 +73,35 @@ def _run_page(run: RunFolder, env: str | None) -> bytes:
     return render(f"{run.path.resolve().name}: {config.task}", verdict, headline, sections, SIGNATURE)
 
 
+def _diagnoses(findings: list[str]) -> Section:
+    if not findings:
+        return Section("Diagnoses", ["Nothing was found wrong."])
+    return Section("Diagnoses", findings)
+
+
 def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
+    """Yield the caption and the PNG of each learning curve."""
     columns = read_metrics(run)
-    steps, kept = columns["steps"], read_weights(run)[1].get("kept_steps")
-    mixed = ", over the whole range of λ" if config.augmented else ""
-    yield f"Return{mixed}", to_png(learning_chart(steps, columns["return"], columns["validation_return"], kept))
+    steps = columns["steps"]
+    kept_steps = read_weights(run)[1].get("kept_steps")
+    scope = ""
+    if config.augmented:
+        scope = ", over the whole range of λ"
+    chart = learning_chart(steps, columns["return"], columns["validation_return"], kept_steps)
+    yield f"Return{scope}", to_png(chart)
+
     for name, suffix in suffixes(config).items():
-        each = config.all_requirements[name]
-        multiplier = None if config.augmented else columns[f"multiplier{suffix}"]
-        target = each.target if config.updates_multipliers else None
-        chart = requirement_chart(
-            quantity(name, each.to_dict()), name, steps, columns[f"risk{suffix}"], multiplier, each.bound, target, kept
-        )
-        yield f"The requirement {name}, with sampled actions{mixed}", to_png(chart)
+        requirement = config.all_requirements[name]
+        multiplier = None
+        if not config.augmented:
+            multiplier = columns[f"multiplier{suffix}"]
+        target = None
+        if config.updates_multipliers:
+            target = requirement.target
+        label = quantity(name, requirement.to_dict())
+        risk = columns[f"risk{suffix}"]
+        chart = requirement_chart(label, name, steps, risk, multiplier, requirement.bound, target, kept_steps)
+        yield f"The requirement {name}, with sampled actions{scope}", to_png(chart)
 
 
 def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
@@ -94,16 +116,15 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
     evaluation = prepare_evaluation(run.path, named_changes(env, engine=config.engine), device="cpu")
     episodes = min(_MOST_FORECASTS, evaluation.settings.engine.traits.episodes_a_minute)
     settings = replace(evaluation.settings, episodes=episodes, action_mode="sample")
-    expected, came = forecasts(evaluation.agent, *read_critic(run, evaluation.agent), settings)
-    if not len(expected):
+    predicted, observed = forecasts(evaluation.agent, *read_critic(run, evaluation.agent), settings)
+    if not len(predicted):
         return Section(title, ["Every episode had collided or ended before its forecast was due."])
     summary = (
-        f"At one random moment of each of {len(expected):,} episodes with sampled actions, the critic gave a collision "
-        f"a mean chance of {expected.mean():.3g}, and {came.mean():.3g} of them had one."
+        f"At one random moment of each of {len(predicted):,} episodes with sampled actions, the critic gave a "
+        f"collision a mean chance of {predicted.mean():.3g}, and {observed.mean():.3g} of them had one."
     )
-    return Section(
-        title, [summary], {"Calibration: a true critic is on the dots": to_png(calibration_chart(expected, came))}
-    )
+    picture = to_png(calibration_chart(predicted, observed))
+    return Section(title, [summary], {"Calibration: a calibrated critic lies on the dotted line": picture})
 
 
 def _paths(run: RunFolder, config: Config) -> Section:
@@ -121,22 +142,28 @@ def _paths(run: RunFolder, config: Config) -> Section:
     pictures = {}
     for episode in [*first, *failed]:
         moments = list(moments_of(evaluation, episode))
-        caption = f"Episode {episode.number}: return {sum(each.reward for each in moments):.3g}, cost {episode.cost:g}"
+        episode_return = sum(moment.reward for moment in moments)
+        caption = f"Episode {episode.number}: return {episode_return:.3g}, cost {episode.cost:g}"
         pictures[caption] = path_picture(drawing, moments)
-    found = "and then the first that failed" if failed else f"with no failure among {count:,}"
+    if failed:
+        found = "and then the first that failed"
+    else:
+        found = f"with no failure among {count:,}"
     legend = f"The first episodes on the {evaluation.settings.engine.name} engine, {found}. Red crosses are collisions."
     return Section(title, [f"{legend} {drawing.legend}"], pictures, small_pictures=True)
 
 
 def _on_the_fastest_engine(run: RunFolder, config: Config) -> RunEvaluation:
-    """A failure can take thousands of episodes to find. A slow engine gets as many as take it three seconds."""
+    """Prepare the search for failures, which can take thousands of episodes. A slow engine gets three seconds."""
     fastest = config.built_task.engine_types()[0]
-    episodes = None if fastest.traits.is_fast else fastest.traits.episodes_a_minute // 20
+    episodes = None
+    if not fastest.traits.is_fast:
+        episodes = fastest.traits.episodes_a_minute // 20
     return prepare_evaluation(run.path, named_changes(engine=fastest.name), episodes=episodes, device="cpu")
 
 
 def _overview(run: RunFolder, config: Config) -> list[Section]:
-    """If the task has one."""
+    """Return a section that draws many episodes in one picture, if the task's drawing can do that."""
     title = "Where it fails"
     drawing = config.built_task.drawing()
     if drawing is None or not drawing.has_overview:
@@ -152,8 +179,10 @@ def _overview(run: RunFolder, config: Config) -> list[Section]:
         [list(moments_of(evaluation, each)) for each in first if each.number not in failed_numbers],
         [list(moments_of(evaluation, each)) for each in failed],
     )
-    which = "The first" if len(failed) == _OVERVIEW_FAILURES else "All"
-    shown = f"{which} {len(failed)} of the certificate's failures are shown."
+    if len(failed) == _OVERVIEW_FAILURES:
+        shown = f"The first {len(failed)} of the certificate's failures are shown."
+    else:
+        shown = f"All {len(failed)} of the certificate's failures are shown."
     return [Section(title, [f"{shown} {overview.legend}"], dict(overview.pictures))]
 
 
@@ -162,42 +191,50 @@ def _versions(run: RunFolder) -> Section:
         return Section("Versions", table=[["Package", "Version"], *run.manifest["versions"].items()])
 
 
+def _frontier_headline(points: list[dict[str, Any]], verdicts: list[str]) -> str:
+    safest = min(points, key=lambda point: point["estimate"])
+    riskiest = max(points, key=lambda point: point["estimate"])
+    trade_off = (
+        f"return goes from {riskiest['mean_return']:.4g} at a risk of {riskiest['estimate']:.3g} to "
+        f"{safest['mean_return']:.4g} at {safest['estimate']:.3g}."
+    )
+    if not verdicts:
+        return f"The {trade_off}"
+    return f"{verdicts.count('met')} of {len(verdicts)} runs met their requirements, and the {trade_off}"
+
+
+def _run_label(point: dict[str, Any]) -> str:
+    return f"{point_name(point)}, seed {point['seed']}"
+
+
 def _frontier_page(folder: Path) -> bytes:
     frontier = read_frontier(folder)
     points: list[dict[str, Any]] = frontier["points"]
     if not points:
         raise InputError(f"{folder} holds no finished run yet. Give the frontier's command again.")
-    verdicts = [each["verdict"] for each in points if each["verdict"]]
-    verdict = worst(verdicts) or ""
-    safest, boldest = (pick(points, key=lambda each: each["estimate"]) for pick in (min, max))
-    headline = (
-        f"{verdicts.count('met')} of {len(verdicts)} runs met their requirements, and the" if verdicts else "The"
-    ) + (
-        f" return goes from {boldest['mean_return']:.4g} at a risk of {boldest['estimate']:.3g} to "
-        f"{safest['mean_return']:.4g} at {safest['estimate']:.3g}."
-    )
     caption = "Each mark is one run on fresh episodes. The ends of a bar are one-sided bounds, for that run alone."
-    diagnoses = [f"{point_name(each)}, seed {each['seed']}: {text}" for each in points for text in each["diagnoses"]]
+    chart = to_png(frontier_chart(frontier["task"], points))
+    findings = []
+    for point in points:
+        findings += [f"{_run_label(point)}: {text}" for text in point["diagnoses"]]
     sections = [
-        Section(
-            "Return against risk",
-            (),
-            {caption: to_png(frontier_chart(frontier["task"], points))},
-            frontier_table(points),
-        ),
-        Section("Diagnoses", diagnoses or ["Nothing was found wrong."]),
+        Section("Return against risk", pictures={caption: chart}, table=frontier_table(points)),
+        _diagnoses(findings),
     ]
-    for point in (next(group) for _, group in groupby(points, point_name)):
-        run = RunFolder.open(folder / point["run"])
+    for _, seeds in groupby(points, point_name):
+        first_seed = next(seeds)
+        run = RunFolder.open(folder / first_seed["run"])
         curves = dict(_curves(run, read_config(run)))
-        sections.append(Section(f"Training for {point_name(point)}, seed {point['seed']}", pictures=curves))
-    run = RunFolder.open(folder / points[0]["run"])
-    paths = _paths(run, read_config(run))
+        sections.append(Section(f"Training for {_run_label(first_seed)}", pictures=curves))
+
+    first_run = RunFolder.open(folder / points[0]["run"])
+    paths = _paths(first_run, read_config(first_run))
+    settings = tomli_w.dumps(frontier["settings"])
     sections += [
-        replace(paths, title=f"{paths.title}: {point_name(points[0])}, seed {points[0]['seed']}"),
-        Section(
-            "Config", ["What was given. Each run's folder has the whole."], code=tomli_w.dumps(frontier["settings"])
-        ),
-        _versions(run),
+        replace(paths, title=f"{paths.title}: {_run_label(points[0])}"),
+        Section("Config", ["These settings were given. Each run's folder has its complete config."], code=settings),
+        _versions(first_run),
     ]
-    return render(f"The price of safety on {frontier['task']}", verdict, headline, sections, SIGNATURE)
+    verdicts = [point["verdict"] for point in points if point["verdict"]]
+    headline = _frontier_headline(points, verdicts)
+    return render(f"The price of safety on {frontier['task']}", worst(verdicts) or "", headline, sections, SIGNATURE)

@@ -1,7 +1,7 @@
-"""An evaluation cut into pieces for `Workers`. The episodes are those of an uncut one."""
+"""Spreads an evaluation over `Workers`, in pieces. It runs the same episodes as a single process would."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,26 +31,52 @@ def _run_piece(
 ) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
         agent = read_agent(RunFolder.unpack(Path(scratch), contents), str(settings.engine.choose_device(device)))
-    policy = AgentPolicy(agent.at(*multipliers.values()) if multipliers else agent)
-    return {"format": _PIECE_FORMAT, "table": vars(run_all(policy, settings))}
+    if multipliers:
+        agent = agent.at(*multipliers.values())
+    return {"format": _PIECE_FORMAT, "table": vars(run_all(AgentPolicy(agent), settings))}
 
 
 def _joined(first: Episodes, second: Episodes) -> Episodes:
-    """Each piece has opened the environment anew, and one that ignores its seed then gives the same episodes."""
-    if (randomness := first.randomness) and is_replay(second.fingerprints[1], first.fingerprints[1]):
+    """Concatenate two tables, and record whether the second repeats the first.
+
+    Each piece makes the environment anew, so one that ignores its seed gives the same episodes in every piece.
+    """
+    randomness = first.randomness
+    if randomness and is_replay(second.fingerprints[1], first.fingerprints[1]):
         randomness = randomness._replace(shared="a seed of its own in each job")
     return replace(first, rows=np.concatenate([first.rows, second.rows]), randomness=randomness)
 
 
-def _own_code() -> str:
-    """A checkout can change while its version stays."""
+def _source_hash() -> str:
+    """Hash this package's source, because a checkout can change while its version stays the same."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
+def _cut(settings: EvaluationSettings) -> dict[int, EvaluationSettings]:
+    """Return pieces of about a minute each, by the number of their first episode."""
+    size = settings.engine.traits.episodes_a_minute
+    pieces = {}
+    for start in range(0, settings.episodes, size):
+        episodes = min(size, settings.episodes - start)
+        pieces[start] = replace(settings, first_seed=settings.first_seed + start, episodes=episodes)
+    return pieces
+
+
+def _read_kept(folder: Path, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Return the pieces that are in `folder` already. A damaged one is left out, so that it is run again."""
+    kept = {}
+    for name in names:
+        with suppress(OSError, ValueError, KeyError, TypeError, SafetensorError):
+            piece = read_tree(folder / f"{name}.safetensors")
+            if piece:
+                kept[name] = piece
+    return kept
+
+
 @dataclass(frozen=True)
 class Spread:
-    """Does what `run_episodes` does. Pieces are kept in `keep`, under names that change with what they came from."""
+    """A replacement for `run_episodes` that runs on workers. It caches finished pieces in the folder `keep`."""
 
     run: RunFolder
     workers: Workers
@@ -59,42 +85,46 @@ class Spread:
     device: str = "cpu"
 
     def __call__(self, policy: Policy, settings: EvaluationSettings) -> Tables:
-        engine, contents, pieces = settings.engine, self.run.contents(), {}
-        if keeps := bool(self.keep) and engine.traits.is_built_in:
-            code = [_PIECE_FORMAT, versions(), _own_code(), self.run.manifest["files"], policy.multipliers, self.device]
-        elif self.keep:
+        contents = self.run.contents()
+        cache = self.keep
+        if cache and not settings.engine.traits.is_built_in:
             self.on_note("No piece is kept: a file that your environment imports or reads could change unseen.")
-        for start in range(0, settings.episodes, size := engine.traits.episodes_a_minute):
-            piece = replace(
-                settings, first_seed=settings.first_seed + start, episodes=min(size, settings.episodes - start)
-            )
-            mark = (
-                sha256(json.dumps([code, engine.task.conditions(), repr(piece)]).encode()).hexdigest()[:16]
-                if keeps
-                else ""
-            )
-            pieces[f"episodes_{start}_{mark}".strip("_")] = piece
-        done = {name: kept for name in pieces if keeps and (kept := self._kept(name))}
+            cache = None
+
+        if cache:
+            pieces = self._pieces_by_cache_key(policy, settings)
+            done = _read_kept(cache, pieces)
+        else:
+            pieces = {f"episodes_{start}": piece for start, piece in _cut(settings).items()}
+            done = {}
         if done:
-            self.on_note(f"{len(done)} of {len(pieces)} pieces are in {self.keep} already.")
+            self.on_note(f"{len(done)} of {len(pieces)} pieces are in {cache} already.")
+
         jobs = {
             name: partial(_run_piece, contents, policy.multipliers, self.device, piece)
             for name, piece in pieces.items()
             if name not in done
         }
-        with closing(self.workers.run(jobs, engine.task.name, self.on_note, self.device)) as results:
-            whole = None
+        with closing(self.workers.run(jobs, settings.engine.task.name, self.on_note, self.device)) as results:
+            whole: Episodes | None = None
             for name in pieces:
+                # Jobs finish in any order, but the table must grow in the order of the seeds.
                 while name not in done:
-                    finished, done[finished] = next(results)
-                    if keeps and self.keep:
-                        write_output(self.keep / f"{finished}.safetensors", pack_tree(done[finished]))
+                    finished, result = next(results)
+                    done[finished] = result
+                    if cache:
+                        write_output(cache / f"{finished}.safetensors", pack_tree(result))
                 table = Episodes(**done[name]["table"])
-                yield (whole := _joined(whole, table) if whole else table)
+                whole = _joined(whole, table) if whole else table
+                yield whole
 
-    def _kept(self, name: str) -> dict[str, Any] | None:
-        """A damaged piece is run again."""
-        if self.keep:
-            with suppress(OSError, ValueError, KeyError, TypeError, SafetensorError):
-                return read_tree(self.keep / f"{name}.safetensors")
-        return None
+    def _pieces_by_cache_key(self, policy: Policy, settings: EvaluationSettings) -> dict[str, EvaluationSettings]:
+        """Name each piece with a hash of everything that its episodes depend on."""
+        files = self.run.manifest["files"]
+        origin = [_PIECE_FORMAT, versions(), _source_hash(), files, policy.multipliers, self.device]
+        conditions = settings.engine.task.conditions()
+        pieces = {}
+        for start, piece in _cut(settings).items():
+            digest = sha256(json.dumps([origin, conditions, repr(piece)]).encode()).hexdigest()
+            pieces[f"episodes_{start}_{digest[:16]}"] = piece
+        return pieces

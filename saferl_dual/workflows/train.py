@@ -1,4 +1,4 @@
-"""Train, keep the best feasible checkpoint, and certify it once. A training that was broken off can be resumed."""
+"""Trains, keeps the best feasible checkpoint, and certifies it once. An interrupted training can be resumed."""
 
 import re
 import shlex
@@ -43,7 +43,7 @@ from saferl_dual.workflows.warm_start import WarmStart
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. It stands for its folder wherever a path is taken."""
+    """A finished run. It can be passed wherever its folder's path is accepted."""
 
     path: Path
     certificate: Certificate
@@ -71,32 +71,35 @@ def train(
 
     :param task: whatever `LagrangianPPO` accepts as its `env`; a config, as a TOML file's path or a dict; or a ROS map.
     :param out: a new or empty folder; by default one under runs/.
-    :param resume: a run that was broken off. If it was not trained on an id, give its `task` again.
+    :param resume: a run that was interrupted. If it was not trained on an id, give its `task` again.
     :param init_from: a finished run, whose networks this one starts from. With `transfer` its task may be another.
     :param multipliers: with `init_from`, whether to "keep" its λ or to "reset" them.
     :param settings: config keys, such as delta=0.05, seed=1 or ppo={"n_envs": 64}.
     """
     callback = _callback or Callback()
-    made = unwrapped_task(task)
-    if made:
-        task = made.settings
-    source = None if isinstance(task, str | PathLike | Mapping) else task
+    wrapped = unwrapped_task(task)
+    if wrapped:
+        task = wrapped.settings
+    # `source` is the user's own environment or factory, as opposed to a name or a config.
+    source = None
+    if not isinstance(task, str | PathLike | Mapping):
+        source = task
     if resume is not None:
         if out or init_from or settings.keys() - {"device"}:
             raise InputError(
                 "A resumed run keeps its own settings and folder. Give only resume, and the task or device."
             )
-        named = task.get("task") if isinstance(task, Mapping) else task and name_of(task)
-        return _resume(Path(resume), named, source, settings.get("device"), callback)
+        return _resume(Path(resume), _task_name(task), source, settings.get("device"), callback)
     if task is None:
         raise InputError("Give a task to train on, or a run to resume.")
     check_choice("multipliers", multipliers, ("keep", "reset"))
-    start = WarmStart(Path(init_from), multipliers == "keep", transfer) if init_from else None
-    if source is None:
-        given = task if isinstance(task, Mapping) else read_settings(task)
-    else:
-        given = {"task": name_of(source), "engine": GymnasiumEngine.name}
-    config = complete_config(_as_tables(with_flags(given, **settings)), start.inherited() if start else None, source)
+    given = _as_tables(with_flags(_settings_of(task), **settings))
+    start = None
+    inherited = None
+    if init_from:
+        start = WarmStart(Path(init_from), multipliers == "keep", transfer)
+        inherited = start.inherited()
+    config = complete_config(given, inherited, source)
     engine = engine_of(config, source)
     refuse_what_cannot_fail(specification_of_config(config), engine.task)
     for note in engine.task.notes():
@@ -111,8 +114,26 @@ def train(
             return _certify(run, config, engine, callback)
 
 
+def _task_name(task: Any) -> str | None:
+    """Return the name of the task that was given beside `resume`, if any."""
+    if isinstance(task, Mapping):
+        return task.get("task")
+    if task is None:
+        return None
+    return name_of(task)
+
+
+def _settings_of(task: Any) -> Mapping[str, Any]:
+    """Return the config keys that the `task` argument of `train` stands for."""
+    if isinstance(task, Mapping):
+        return task
+    if isinstance(task, str | PathLike):
+        return read_settings(task)
+    return {"task": name_of(task), "engine": GymnasiumEngine.name}
+
+
 def _warn_of_missing_ranges(config: Config, engine: Engine) -> None:
-    """With values that random actions suggest, since there is no policy yet."""
+    """Warn of requirements that need a range. Random actions suggest its values, since there is no policy yet."""
     policy = RandomPolicy()
     question = specify(policy, Changes(engine), specification_of_config(config))
     settings = question.episodes(None, False, config.seed, Purpose.COMPARISON)
@@ -120,38 +141,41 @@ def _warn_of_missing_ranges(config: Config, engine: Engine) -> None:
 
 
 def _as_tables(settings: dict[str, Any]) -> dict[str, Any]:
-    """With requirements that are objects written as in a config."""
-    if not isinstance(named := settings.get("requirements"), Mapping):
+    """Replace each `Requirement` object in the settings by the table that a config would have."""
+    requirements = settings.get("requirements")
+    if not isinstance(requirements, Mapping):
         return settings
-    tables = dict(named)
-    for name, each in named.items():
-        if isinstance(each, Requirement):
-            if callable(each.cost):
-                raise InputError(
-                    f"The cost of {name} is a function, and a run folder holds no code. Put the cost in the "
-                    "environment's info, or use LagrangianPPO."
-                )
-            tables[name] = {key: value for key, value in asdict(each).items() if value is not None} | {
-                "kind": each.kind
-            }
+    tables = dict(requirements)
+    for name, requirement in requirements.items():
+        if not isinstance(requirement, Requirement):
+            continue
+        if callable(requirement.cost):
+            raise InputError(
+                f"The cost of {name} is a function, and a run folder holds no code. Put the cost in the "
+                "environment's info, or use LagrangianPPO."
+            )
+        table = {key: value for key, value in asdict(requirement).items() if value is not None}
+        tables[name] = table | {"kind": requirement.kind}
     return settings | {"requirements": tables}
 
 
 def _resume(path: Path, named: str | None, source: Any, device: str | None, callback: Callback) -> Run:
-    """Go on from the last checkpoint. A run that is finished already is not changed."""
+    """Resume from the last checkpoint. A run that is finished already is not changed."""
     with RunFolder.reopen(path) as run:
         config = read_config(run)
         check_is_named(config.task, named)
         if named not in (None, config.task):
             raise InputError(f"This run was trained on {config.task!r}, not on {named!r}. For that, use --init-from.")
         engine = engine_of(config, source)
-        config = replace(config, device=str(engine.choose_device(device or stored_device_or_auto(config.device))))
-        saved = None if run.has(WEIGHTS) else read_checkpoint(run)
-        if run.manifest.get("warm_start") and not (saved or run.has(WEIGHTS)):
+        chosen_device = engine.choose_device(device or stored_device_or_auto(config.device))
+        config = replace(config, device=str(chosen_device))
+        is_trained = run.has(WEIGHTS)
+        saved = None if is_trained else read_checkpoint(run)
+        if run.manifest.get("warm_start") and not (saved or is_trained):
             raise InputError(f"{path} was stopped before it began. Remove it, and give --init-from again.")
         run.has_progress = True
         with _telling_how_to_resume(run, config, callback):
-            if run.has(WEIGHTS):
+            if is_trained:
                 callback.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
             else:
                 _warn_of_missing_ranges(config, engine)
@@ -165,18 +189,19 @@ def _telling_how_to_resume(run: RunFolder, config: Config, callback: Callback) -
         yield
     except BaseException as error:
         if run.outlives(error):
-            words = ["saferl-dual", "train", "--resume", str(run.path)] + ["--env", config.task] * names_module(
-                config.task
-            )
+            words = ["saferl-dual", "train", "--resume", str(run.path)]
+            if names_module(config.task):
+                words += ["--env", config.task]
             callback.on_note(f"The run is kept. To go on: {shlex.join(words)}")
         raise
 
 
 def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback) -> Run:
-    """The policy as it was stored, so that the certificate is about the file that the user keeps."""
+    """Certify the policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     settings = config.certificate
-    question = specify(AgentPolicy(read_agent(run, config.device)), Changes(same_task_on(engine, settings.engine)))
+    policy = AgentPolicy(read_agent(run, config.device))
+    question = specify(policy, Changes(same_task_on(engine, settings.engine)))
     plan = question.certification(settings.episodes, bool(settings.sequential), config.seed)
     certificate, _ = plan.run(callback.on_episodes)
     if not run.has(CERTIFICATE):
