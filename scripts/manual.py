@@ -17,7 +17,7 @@ INCLUDED = (
     "examples/*.*",
     "configs/**/*.toml",
     "scripts/*/*.py",
-    "saferl_dual/tasks/safety_gym/tuned.toml",
+    "saferl_dual/tasks/safety_gym/recipes/*.toml",
 )
 PUBLIC = ("saferl_dual", "saferl_dual.dual", "saferl_dual.supervised", "saferl_dual.stats.pacc")
 

@@ -76,11 +76,13 @@ class SafetyGymConfig(Config):
     def built_task(self) -> SafetyGymTask:
         return SafetyGymTask(self.task, self.course, self.euler)
 
-    def recipe(self, engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
-        lone = {}
+    def recipe(self, engine: Engine, given: Mapping[str, Any]) -> dict[str, Any] | None:
+        only_bound = {}
         if len(self.all_requirements) == 1:
-            lone = {"delta": self.delta, "cost_limit": self.cost_limit}
-        recipe = tuned_settings(self.task, engine.name, lone)
+            only_bound = {"delta": self.delta, "cost_limit": self.cost_limit}
+        recipe = tuned_settings(self.task, engine.name, only_bound)
+        if recipe is None:
+            return None
         recipe["steps"] = steps_for(self, recipe["steps"], recipe.pop("growth"))
         if "features" in given.get("policy", {}):
             # The user's own features may have no mirror image.
