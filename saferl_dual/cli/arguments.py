@@ -255,7 +255,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     _add_training(partial(add, "policies"))
     _add_judging(partial(add, "judging"))
     _add_others(partial(add, "policies"))
-    _add_supervised(partial(add, "learners"))
+    _add_supervised(partial(add, "supervised"))
     return parser, dict(commands.choices)
 
 
