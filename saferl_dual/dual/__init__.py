@@ -6,14 +6,11 @@ from saferl_dual.dual.prices import Price
 from saferl_dual.dual.rules import PI, Ascent, Augmented, Fixed, Multiplicative, Paced, Rule
 from saferl_dual.dual.samplers import PGD, Metropolis
 
-Climb = PGD
-
 __all__ = [
     "PGD",
     "PI",
     "Ascent",
     "Augmented",
-    "Climb",
     "Constraint",
     "Dual",
     "Fixed",

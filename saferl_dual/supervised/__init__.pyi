@@ -1,6 +1,5 @@
 from .fairness.classifier import FairClassifier as FairClassifier
 from .invariance import train_invariant as train_invariant
-from .invariance import worst_transformed as worst_transformed
 from .kernels.machine import KernelMachine as KernelMachine
 from .kernels.machine import soft_path as soft_path
 from .manifold.fit import fit_smooth as fit_smooth
@@ -12,7 +11,6 @@ from .pde.solver import worst_residual as worst_residual
 from .requirements import Require as Require
 from .robustness import attack as attack
 from .robustness import train_robust as train_robust
-from .solution import Solution as Solution
 from .sparse import SparseFunctionalClassifier as SparseFunctionalClassifier
 from .trainer import quasi_newton as quasi_newton
 from .trainer import train as train

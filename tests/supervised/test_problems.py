@@ -16,6 +16,7 @@ from torch.distributions import Bernoulli, kl_divergence
 from saferl_dual import supervised as s
 from saferl_dual.dual import PGD, Metropolis
 from saferl_dual.errors import InputError
+from saferl_dual.supervised.invariance import worst_transformed
 from saferl_dual.supervised.problems.invariance import quadrants
 from saferl_dual.supervised.problems.pde import convection, helmholtz, reaction_diffusion
 from saferl_dual.supervised.problems.robustness import MEANS, gaussians
@@ -75,7 +76,7 @@ def test_the_sampler_matches_enumeration_of_a_group(temperature):
     model, x, y = nn.Linear(4, 3), 3 * torch.randn(1, 4).expand(20_000, 4), torch.zeros(20_000, dtype=torch.long)
     images = torch.cat([turn(x[:1]) for turn in turns])
     exact = (classification_loss(model(images), y[:4]) / max(temperature, 1e-6)).softmax(0)
-    drawn = s.worst_transformed(model, x, y, turns, Metropolis(40, temperature))
+    drawn = worst_transformed(model, x, y, turns, Metropolis(40, temperature))
     torch.testing.assert_close((drawn[:, None] == images).all(2).float().mean(0), exact, atol=0.012, rtol=0)
 
 
