@@ -1,4 +1,4 @@
-"""Adam in the eigenvectors of each layer's gradient covariances: SOAP, of Vyas and others (2024)."""
+"""The SOAP optimiser (Vyas and others, 2024): Adam in the eigenbasis of each layer's gradient covariances."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from inspect import unwrap
@@ -7,18 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# The number of steps between eigendecompositions.
 _REFRESH_EVERY = 10
+# A layer with more rows or columns than this gets plain Adam.
 _WIDEST = 1024
 
 
 class Soap(torch.optim.Optimizer):
-    """For small networks, where Adam needs far more steps, or stalls as it does on residuals of derivatives.
+    """An optimiser for small networks, where Adam needs far more steps, or stalls as it does on PDE residuals.
 
-    :param limit: on each entry of a step in the eigenvectors, in units of `lr`.
+    :param limit: the clip on each entry of a step in the eigenbasis, in units of `lr`.
     :param joins_biases: whether a matrix and the vector that follows it are taken as one layer.
     """
 
-    # Without torch's wrappers, whose first call imports its compiler, for over a second.
+    # torch decorates these methods, and the decorator's first call spends over a second importing the compiler.
     add_param_group = unwrap(torch.optim.Optimizer.add_param_group)
     state_dict = unwrap(torch.optim.Optimizer.state_dict)
 
@@ -37,43 +39,77 @@ class Soap(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for layer in self._layers([each for each in group["params"] if each.grad is not None]):
-                columns = [each.grad.reshape(len(each) if each.ndim else 1, -1) for each in layer]
-                direction, size = _direction(self.state[layer[0]], torch.cat(columns, 1), group)
-                for each, part in zip(layer, direction.split([part.shape[1] for part in columns], 1), strict=True):
-                    each.sub_(part.reshape(each.shape), alpha=size)
+            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+            for layer in self._layers(parameters):
+                self._step_layer(layer, group)
 
-    def _layers(self, parameters: list[Any]) -> Iterator[Sequence[Any]]:
+    def _layers(self, parameters: list[Tensor]) -> Iterator[Sequence[Tensor]]:
+        """Yield each parameter alone or, with `joins_biases`, each weight matrix together with its bias."""
         while parameters:
-            first, *rest = parameters
-            has_bias = self.joins_biases and first.ndim == 2 and rest and rest[0].shape == first.shape[:1]
-            yield parameters[: (count := 2 if has_bias else 1)]
+            weight, *rest = parameters
+            has_bias = weight.ndim == 2 and len(rest) > 0 and rest[0].shape == weight.shape[:1]
+            count = 2 if self.joins_biases and has_bias else 1
+            yield parameters[:count]
             parameters = parameters[count:]
+
+    def _step_layer(self, layer: Sequence[Any], group: dict[str, Any]) -> None:
+        """Update a layer's parameters as one matrix, in which a bias is the last column."""
+        gradients = [_as_matrix(parameter.grad) for parameter in layer]
+        direction, step_size = _direction(self.state[layer[0]], torch.cat(gradients, 1), group)
+        widths = [gradient.shape[1] for gradient in gradients]
+        for parameter, part in zip(layer, direction.split(widths, 1), strict=True):
+            parameter.sub_(part.reshape(parameter.shape), alpha=step_size)
+
+
+def _as_matrix(tensor: Tensor) -> Tensor:
+    if tensor.ndim == 0:
+        return tensor.reshape(1, 1)
+    return tensor.reshape(len(tensor), -1)
+
+
+def _initial_state(gradient: Tensor) -> dict[str, Any]:
+    """Return Adam's two moments, and the covariances of the gradient's rows (`left`) and columns (`right`)."""
+    state = {"steps": 0, "mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
+    rows, columns = gradient.shape
+    if max(rows, columns) <= _WIDEST:
+        state["left"] = gradient.new_zeros(rows, rows)
+        state["right"] = gradient.new_zeros(columns, columns)
+    return state
+
+
+def _update_eigenbases(state: dict[str, Any], gradient: Tensor, beta2: float) -> None:
+    """Update the moving averages of G Gᵀ and Gᵀ G, and now and then their eigenvectors."""
+    state["left"].addmm_(gradient, gradient.T, beta=beta2, alpha=1 - beta2)
+    state["right"].addmm_(gradient.T, gradient, beta=beta2, alpha=1 - beta2)
+    if state["steps"] % _REFRESH_EVERY == 1 and gradient.isfinite().all():
+        for side in ("left", "right"):
+            # With matrices so small, the CPU is quicker than a GPU.
+            basis = torch.linalg.eigh(state[side].cpu().double()).eigenvectors
+            state[f"{side}_basis"] = basis.to(gradient.device, gradient.dtype).contiguous()
 
 
 def _direction(state: dict[str, Any], gradient: Tensor, group: dict[str, Any]) -> tuple[Tensor, float]:
-    """With the size of the step. `left` and `right` are the covariances of the gradient's rows and of its columns."""
-    (momentum, memory), limit = group["betas"], group["limit"]
+    """Update a layer's state, and return the direction of its step and the bias-corrected step size."""
+    beta1, beta2 = group["betas"]
     if not state:
-        state |= {"steps": 0, "mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
-        for side, size in zip(
-            ("left", "right"), gradient.shape if max(gradient.shape) <= _WIDEST else (), strict=False
-        ):
-            state[side] = gradient.new_zeros(size, size)
-    steps = state["steps"] = state["steps"] + 1
-    mean = state["mean"].lerp_(gradient, 1 - momentum)
+        state.update(_initial_state(gradient))
+    state["steps"] += 1
+    mean = state["mean"].lerp_(gradient, 1 - beta1)
     if "left" in state:
-        state["left"].addmm_(gradient, gradient.T, beta=memory, alpha=1 - memory)
-        state["right"].addmm_(gradient.T, gradient, beta=memory, alpha=1 - memory)
-        if steps % _REFRESH_EVERY == 1 and gradient.isfinite().all():
-            # On the host, which is quicker than a GPU with matrices so small.
-            for side in ("left", "right"):
-                basis = torch.linalg.eigh(state[side].cpu().double())[1]
-                state[f"{side}_basis"] = basis.to(gradient.device, gradient.dtype).contiguous()
-    if is_rotated := "left_basis" in state:
-        left, right = state["left_basis"], state["right_basis"]
-        gradient, mean = left.T @ gradient @ right, left.T @ mean @ right
-    square = state["square"].lerp_(gradient.square(), 1 - memory)
-    direction = (mean / square.sqrt().add_(group["eps"])).clamp_(-limit, limit)
-    size = group["lr"] * (1 - memory**steps) ** 0.5 / (1 - momentum**steps)
-    return left @ direction @ right.T if is_rotated else direction, size
+        _update_eigenbases(state, gradient, beta2)
+
+    is_rotated = "left_basis" in state
+    if is_rotated:
+        left = state["left_basis"]
+        right = state["right_basis"]
+        gradient = left.T @ gradient @ right
+        mean = left.T @ mean @ right
+    square = state["square"].lerp_(gradient.square(), 1 - beta2)
+    direction = mean / square.sqrt().add_(group["eps"])
+    direction.clamp_(-group["limit"], group["limit"])
+    if is_rotated:
+        direction = left @ direction @ right.T
+
+    steps = state["steps"]
+    step_size = group["lr"] * (1 - beta2**steps) ** 0.5 / (1 - beta1**steps)
+    return direction, step_size

@@ -1,4 +1,4 @@
-"""What went wrong, in plain words, and what to try."""
+"""Diagnoses of a training run or a certificate: messages that say what went wrong and what to try."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,17 +14,27 @@ from saferl_dual.rl.requirements import Chance, Requirement, measured_name
 from saferl_dual.stats.binomial import trials_to_decide
 from saferl_dual.stats.verdicts import AtLeast, TestResult
 
-# Topics that a certificate can overrule.
-STILL, UNREACHABLE, AT_CAP = "still", "unreachable ", "cap "
+# The topics of diagnoses that a certificate can overrule. The last two are followed by a requirement's name.
+STILL = "still"
+UNREACHABLE = "unreachable "
+AT_CAP = "cap "
+
+# A policy stands still if it reaches fewer goals than this in an episode, or moves on a smaller share of its steps.
 _FEW_GOALS = 0.05
 _FEW_MOVES = 0.05
-_NEAR_CAP, _NEARLY_ALWAYS = 0.99, 0.9
+# A continuous action under this share of its range's half-width counts as no action.
+_IDLE = 0.02
+# λ is at its cap from this share of the cap.
+_NEAR_CAP = 0.99
+# Above this failure rate, the task has not been learned at all.
+_NEARLY_ALWAYS = 0.9
 # A window holds this many episodes for each 1/δ, so that its risk is more than noise.
 _WINDOW = 20
-_FALLEN_TO, _FALLING = 0.1, 0.7
+# The return has collapsed if it is under this share of the best so far.
+_FALLEN_TO = 0.1
+# A window's mean is still falling if it is under this share of the least before it.
+_FALLING = 0.7
 _TO_MOVE_AGAIN = "Train longer, leave the first λ out (dual.initial), or loosen the requirement."
-# A continuous action under this share of its reach counts as none.
-_IDLE = 0.02
 
 
 def _quantity(name: str, requirement: Requirement) -> str:
@@ -34,7 +44,7 @@ def _quantity(name: str, requirement: Requirement) -> str:
 
 @dataclass
 class Window:
-    """Means over stretches of enough episodes, and the least of them."""
+    """Averages a value over consecutive windows of episodes, and keeps the latest mean and the least."""
 
     total: float = 0.0
     episodes: int = 0
@@ -43,17 +53,28 @@ class Window:
     is_falling: bool = False
 
     def add(self, value: float, episodes: int, enough: float) -> None:
-        self.total, self.episodes = self.total + value * episodes, self.episodes + episodes
-        if self.episodes >= enough:
-            self.latest = self.total / self.episodes
-            self.is_falling = self.least is not None and self.latest < _FALLING * self.least
-            self.least = self.latest if self.least is None else min(self.least, self.latest)
-            self.total, self.episodes = 0.0, 0
+        """Add the mean `value` of some episodes. The window closes once it holds `enough` of them."""
+        self.total += value * episodes
+        self.episodes += episodes
+        if self.episodes < enough:
+            return
+        self.latest = self.total / self.episodes
+        self.is_falling = self.least is not None and self.latest < _FALLING * self.least
+        if self.least is None or self.latest < self.least:
+            self.least = self.latest
+        self.total = 0.0
+        self.episodes = 0
+
+    def least_so_far(self) -> float | None:
+        """Return the least mean of a full window. Until there is one, return the mean of the open window."""
+        if self.least is None and self.episodes:
+            return self.total / self.episodes
+        return self.least
 
 
 @dataclass
 class Diagnostics:
-    """Follows a training. `current` has the diagnoses that hold now, and `told` the topics raised so far."""
+    """Monitors a training run. `current` has the diagnoses that hold now, and `told` the topics raised so far."""
 
     windows: dict[str, Window] = field(default_factory=dict)
     losses: Window = field(default_factory=Window)
@@ -64,104 +85,146 @@ class Diagnostics:
     def check(
         self, controller: LagrangeController, progress: float, counts_goals: bool, acting: Callable[[], float]
     ) -> list[str]:
-        """Take in the latest update, and return the new diagnoses. `acting` is the share of mean actions that move."""
-        requirements, dual, latest = controller.requirements, controller.dual, controller.latest
+        """Take in the latest update, and return the new diagnoses.
+
+        :param progress: the share of training that is done.
+        :param acting: returns the share of the policy's mean actions that are not about 0.
+        """
+        dual = controller.dual
+        latest = controller.latest
         fresh = controller.statistics.fresh
         self.episodes += fresh
         self.current = {}
-        for (name, requirement), (_, constraint) in zip(requirements.items(), dual.items(), strict=True):
-            window, value = self.windows.setdefault(name, Window()), controller.measured.get(name)
+        for (name, requirement), (_, constraint) in zip(controller.requirements.items(), dual.items(), strict=True):
+            window = self.windows.setdefault(name, Window())
+            value = controller.measured.get(name)
             if value is not None:
                 window.add(value, fresh, _WINDOW / requirement.rarity)
-            if isinstance(constraint.rule, Fixed) or (name in controller.curve.held and progress < 1):
+            is_warming_up = name in controller.curve.held and progress < 1
+            if isinstance(constraint.rule, Fixed) or is_warming_up:
                 continue
-            at_cap = float(constraint.multiplier) >= _NEAR_CAP * constraint.cap
-            self._check_one(name, requirement, window, constraint.cap if at_cap else None, progress)
+            reached_cap = None
+            if float(constraint.multiplier) >= _NEAR_CAP * constraint.cap:
+                reached_cap = constraint.cap
+            self._check_one(name, requirement, window, reached_cap, progress)
         if latest:
             self.losses.add(-float(latest.reward.mean()), fresh, _WINDOW)
         if progress >= 0.5:
-            goals = float(latest.goals.mean()) if latest and counts_goals and progress >= 1 else None
-            self._check_motion(goals, float(dual.multipliers.max()), acting)
+            mean_goals = None
+            if latest and counts_goals and progress >= 1:
+                mean_goals = float(latest.goals.mean())
+            self._check_motion(mean_goals, float(dual.multipliers.max()), acting)
         new = [topic for topic in self.current if topic not in self.told]
         self.told += new
         return [self.current[topic] for topic in new]
 
     def _check_one(
-        self, name: str, requirement: Requirement, window: Window, cap: float | None, progress: float
+        self, name: str, requirement: Requirement, window: Window, reached_cap: float | None, progress: float
     ) -> None:
-        if cap and (window.latest is None or window.latest > requirement.bound):
-            is_hopeless = isinstance(requirement, Chance) and (window.latest or 0) > _NEARLY_ALWAYS
-            self.current[AT_CAP + name] = f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. " + (
-                "Nearly every episode still fails, and a higher cap would not help: the task has to be learned first. "
-                "Train longer, and leave the first λ out (dual.initial)."
-                if is_hopeless
-                else "Train longer, raise the cap (dual.cap), or loosen the bound."
-            )
-        least = window.total / window.episodes if window.least is None and window.episodes else window.least
-        is_above, quantity = least is not None and least > requirement.bound, _quantity(name, requirement)
-        if is_above and not window.is_falling and (progress >= 1 or (cap and progress >= 0.5)):
-            self.current[UNREACHABLE + name] = (
-                f"The bound of {requirement.bound:g} looks unreachable: the least {quantity} seen in training was "
-                f"{least:.3g}. Loosen the bound, train longer, or look for a cost that no policy can avoid with "
-                "`saferl-dual check`."
-            )
-        elif is_above and progress >= 1:
-            self.current[UNREACHABLE + name] = (
-                f"With sampled actions, the {quantity} was still falling late in training, at {least:.3g}. If the "
-                "certificate is not `met`, train longer."
-            )
-        if progress >= 1 and self.episodes < (needed := round(_WINDOW / requirement.rarity)):
+        """Diagnose one requirement. `reached_cap` is the cap on its λ, or None while λ is under that."""
+        if reached_cap and (window.latest is None or window.latest > requirement.bound):
+            self.current[AT_CAP + name] = _at_cap_message(name, requirement, window.latest, reached_cap)
+
+        is_finished = progress >= 1
+        least = window.least_so_far()
+        if least is not None and least > requirement.bound:
+            quantity = _quantity(name, requirement)
+            is_stuck_at_cap = bool(reached_cap) and progress >= 0.5
+            if not window.is_falling and (is_finished or is_stuck_at_cap):
+                self.current[UNREACHABLE + name] = (
+                    f"The bound of {requirement.bound:g} looks unreachable: the least {quantity} seen in training was "
+                    f"{least:.3g}. Loosen the bound, train longer, or look for a cost that no policy can avoid with "
+                    "`saferl-dual check`."
+                )
+            elif is_finished:
+                self.current[UNREACHABLE + name] = (
+                    f"With sampled actions, the {quantity} was still falling late in training, at {least:.3g}. If the "
+                    "certificate is not `met`, train longer."
+                )
+
+        needed = round(_WINDOW / requirement.rarity)
+        if is_finished and self.episodes < needed:
             self.current["few episodes"] = (
                 f"Training finished only {self.episodes:,} episodes, too few for λ to learn from: {name} takes "
                 f"{needed:,} at the least, and ten times that is better. Train for more steps, or shorten the episodes."
             )
 
     def _check_motion(self, mean_goals: float | None, multiplier: float, acting: Callable[[], float]) -> None:
-        now, best = -(self.losses.latest or 0.0), -(self.losses.least or 0.0)
-        if best > 0 and abs(now) < _FALLEN_TO * best and acting() < _FEW_MOVES:
+        # `losses` follows minus the return, so its least is the best return.
+        latest_return = -(self.losses.latest or 0.0)
+        best_return = -(self.losses.least or 0.0)
+        has_collapsed = best_return > 0 and abs(latest_return) < _FALLEN_TO * best_return
+        if has_collapsed and acting() < _FEW_MOVES:
             self.current[STILL] = (
-                f"The policy barely moves: its return has fallen from {best:.3g} to {now:.3g}, with λ at "
-                f"{multiplier:.3g}. {_TO_MOVE_AGAIN}"
+                f"The policy barely moves: its return has fallen from {best_return:.3g} to {latest_return:.3g}, with λ "
+                f"at {multiplier:.3g}. {_TO_MOVE_AGAIN}"
             )
-        elif message := standing_still(mean_goals, None):
+            return
+        message = standing_still(mean_goals, None)
+        if message:
             self.current[STILL] = message
 
 
+def _at_cap_message(name: str, requirement: Requirement, latest: float | None, cap: float) -> str:
+    if isinstance(requirement, Chance) and latest is not None and latest > _NEARLY_ALWAYS:
+        advice = (
+            "Nearly every episode still fails, and a higher cap would not help: the task has to be learned first. "
+            "Train longer, and leave the first λ out (dual.initial)."
+        )
+    else:
+        advice = "Train longer, raise the cap (dual.cap), or loosen the bound."
+    return f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. {advice}"
+
+
 def is_acting(space: spaces.Space, actions: Tensor) -> Tensor:
-    """[N]. Only a continuous action can be told to be none."""
+    """Return whether each of N actions is clearly not 0. Outside a bounded Box, every action counts as acting."""
     if isinstance(space, spaces.Box) and space.is_bounded():
-        return actions.reshape(len(actions), -1).abs().amax(1) > _IDLE * (space.high - space.low).min() / 2
+        largest_entry = actions.reshape(len(actions), -1).abs().amax(1)
+        return largest_entry > _IDLE * (space.high - space.low).min() / 2
     return torch.ones(len(actions), dtype=torch.bool, device=actions.device)
 
 
 def standing_still(mean_goals: float | None, moving_share: float | None) -> str | None:
-    """Goals decide, where the environment counts them."""
-    if mean_goals is not None:
-        sign = f"it reaches {mean_goals:.2g} goals in an episode" if mean_goals < _FEW_GOALS else None
-    elif moving_share is not None and moving_share < _FEW_MOVES:
-        sign = f"on {1 - moving_share:.0%} of its steps its action is about 0 or its observation stays the same"
+    """Return a diagnosis if the policy barely moves. If the environment counts goals, they alone decide."""
+    if mean_goals is not None and mean_goals < _FEW_GOALS:
+        evidence = f"it reaches {mean_goals:.2g} goals in an episode"
+    elif mean_goals is None and moving_share is not None and moving_share < _FEW_MOVES:
+        evidence = f"on {1 - moving_share:.0%} of its steps its action is about 0 or its observation stays the same"
     else:
-        sign = None
-    return sign and f"The policy barely moves: {sign}. Any safety may come from standing still. {_TO_MOVE_AGAIN}"
+        return None
+    return f"The policy barely moves: {evidence}. Any safety may come from standing still. {_TO_MOVE_AGAIN}"
+
+
+def _episodes_to_decide(
+    requirement: Requirement | None, found: TestResult, episodes: int, confidence: float
+) -> int | None:
+    """Return how many episodes would decide if the estimate stayed as it is, or None if it is too near the bound."""
+    if isinstance(requirement, Chance):
+        return trials_to_decide(found.estimate, found.bound, confidence)
+    if found.estimate < found.bound:
+        margin = found.upper - found.estimate
+    else:
+        margin = found.estimate - found.lower
+    gap = abs(found.bound - found.estimate)
+    if gap > 1e-3 * margin:
+        # The margin shrinks as 1 / √episodes.
+        return round(episodes * (margin / gap) ** 2) + 1
+    return None
 
 
 def too_few_episodes(
     name: str, requirement: Requirement | None, found: TestResult, episodes: int, confidence: float
 ) -> str:
-    """For an undecided finding. The number is that which would decide if the estimate stayed as it is."""
+    """Return the diagnosis of an undecided result, with the number of episodes that would decide it."""
     if isinstance(found, AtLeast) and found.estimate < found.bound:
         return f"The mean return, {found.estimate:.4g}, is under the minimum. More episodes would not make it `met`."
-    gap = abs(found.bound - found.estimate)
-    if isinstance(requirement, Chance):
-        needed = trials_to_decide(found.estimate, found.bound, confidence)
-    else:
-        margin = found.upper - found.estimate if found.estimate < found.bound else found.estimate - found.lower
-        needed = round(episodes * (margin / gap) ** 2) + 1 if gap > 1e-3 * margin else None
+    needed = _episodes_to_decide(requirement, found, episodes, confidence)
     start = f"{episodes:,} episodes are too few to decide on {name}"
     if needed is None:
         return f"{start}, and its estimate is so near the bound that no number would. Train again with a lower target."
-    # A sequential test needs more than the count that is reckoned here.
-    needed = needed if needed > episodes else 2 * episodes
+    if needed <= episodes:
+        # The count is for a test of fixed size, and a sequential test needs more.
+        needed = 2 * episodes
     return (
         f"{start}. At this estimate it takes about {needed:,}. Fix a count above that beforehand, "
         "and test once on a new seed."

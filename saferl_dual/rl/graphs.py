@@ -28,11 +28,11 @@ class SideEffects(Protocol):
     """What a function changes, apart from the global random generators."""
 
     def undone(self) -> AbstractContextManager[None]:
-        """A context manager that puts everything back on exit, in the same tensors."""
+        """Return a context manager that puts everything back on exit, in the same tensors."""
         ...
 
     def outcome(self) -> Any:
-        """What a replay and a plain call must leave alike: tensors or arrays, in lists or dicts."""
+        """Return what a replay and a plain call must leave equal: tensors or arrays, in lists or dicts."""
         ...
 
 
@@ -56,7 +56,7 @@ class ChangedTensors:
 
 
 class GraphSwitch:
-    """Shared by the graphs of one model. The first that fails turns them all off."""
+    """The switch that the graphs of one model share. The first graph that fails turns them all off."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -104,7 +104,7 @@ class Graphed:
             return self._replay(arguments)
 
     def _warm_up(self, arguments: Sequence[Observation]) -> Any:
-        """A plain call on the stream of the capture, since workspaces and autograd nodes belong to a stream."""
+        """Make a plain call on the capture's stream, since workspaces and autograd nodes belong to a stream."""
         main_stream = torch.cuda.current_stream()
         self._stream.wait_stream(main_stream)
         with torch.cuda.stream(self._stream):
@@ -128,7 +128,7 @@ class Graphed:
         return result
 
     def _try_replay(self, arguments: Sequence[Observation]) -> dict[str, Any]:
-        """A copy of a replay's outcome. The replay is undone, and so is what the capture changed on the host."""
+        """Return a copy of a replay's outcome. Undo the replay, and what the capture changed on the host."""
         if self._graph is None:
             with _random_draws_undone(self._device), self._effects.undone():
                 self._capture(arguments)

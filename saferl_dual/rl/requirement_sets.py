@@ -1,4 +1,4 @@
-"""Several requirements by name."""
+"""Functions that check, complete and change a dict of named requirements."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -15,6 +15,7 @@ _MAX_REQUIREMENTS = 16
 
 
 def rarest(requirements: Mapping[str, Requirement]) -> float:
+    """Return the smallest `rarity`, which sets how many episodes training and certification need."""
     return min(each.rarity for each in requirements.values())
 
 
@@ -31,28 +32,30 @@ def check_requirements(requirements: Mapping[str, Requirement]) -> None:
             )
         if not isinstance(each, Requirement):
             raise InputError(f"The requirement {name} must be a Chance, MeanCost or CVaR, not {each!r}.")
-        if twin := next((other for other in earlier if each.is_like(requirements[other])), None):
-            raise InputError(
-                f"The requirements {twin} and {name} bound the same thing: both read {signal_name(each.cost)!r}. "
-                f'Give each its own signal, as in cost = "{name}".'
-            )
+        for other in earlier:
+            if each.is_like(requirements[other]):
+                raise InputError(
+                    f"The requirements {other} and {name} bound the same thing: both read {signal_name(each.cost)!r}. "
+                    f'Give each its own signal, as in cost = "{name}".'
+                )
         earlier.append(name)
 
 
 def completed(requirements: Mapping[str, Requirement], confidence: float = CONFIDENCE) -> dict[str, Requirement]:
-    """Checked, and each with its target."""
+    """Check the requirements, and return them with a default target for each that has none."""
     check_requirements(requirements)
-    own = each_confidence(confidence, len(requirements))
-    return {
-        name: replace(each, target=each.default_target(own)) if each.target is None else each
-        for name, each in requirements.items()
-    }
+    confidence_of_each = each_confidence(confidence, len(requirements))
+    with_targets = dict(requirements)
+    for name, each in requirements.items():
+        if each.target is None:
+            with_targets[name] = replace(each, target=each.default_target(confidence_of_each))
+    return with_targets
 
 
 def gathered(
     delta: float | None, target: float | None, named: Mapping[str, Requirement] | None
 ) -> dict[str, Requirement]:
-    """δ as the requirement "collision", and then the named ones."""
+    """Return the completed requirements: δ as the one named "collision", and then the named ones."""
     if delta is None and named is not None:
         if target is not None:
             raise InputError("target goes with delta. Give each named requirement a target of its own.")
@@ -60,11 +63,13 @@ def gathered(
     others = dict(named or {})
     if "collision" in others:
         raise InputError('delta is short for the requirement named "collision". Give only one of the two.')
-    return completed({"collision": Chance(DEFAULT_DELTA if delta is None else delta, target=target)} | others)
+    if delta is None:
+        delta = DEFAULT_DELTA
+    return completed({"collision": Chance(delta, target=target)} | others)
 
 
 def with_own_requirements(named: Mapping[str, Requirement], task: Task) -> dict[str, Requirement]:
-    """With those that the task makes of every policy, unless their costs are bounded already."""
+    """Add the task's own requirements, except those whose costs are bounded already."""
     collision = named.get("collision")
     delta = collision.bound if isinstance(collision, Chance) else DEFAULT_DELTA
     requirements = dict(named)
@@ -78,7 +83,10 @@ def with_own_requirements(named: Mapping[str, Requirement], task: Task) -> dict[
 
 
 def delta_name(requirements: Mapping[str, Requirement]) -> str:
-    return next(iter(requirements)) if len(requirements) == 1 else "collision"
+    """Return the name of the requirement that δ refers to: the only one, or else "collision"."""
+    if len(requirements) == 1:
+        return next(iter(requirements))
+    return "collision"
 
 
 def with_delta(requirements: Mapping[str, Requirement], delta: float) -> dict[str, Requirement]:
@@ -103,23 +111,28 @@ def with_cost_limit(requirements: Mapping[str, Requirement], limit: float) -> di
 
 
 def _at_bound(requirement: Requirement, bound: float) -> Requirement:
-    """Its target was chosen for its own bound."""
-    return requirement if bound == requirement.bound else replace(requirement, bound=bound, target=None)
+    """Return the requirement with this bound. A new bound drops the target, which was chosen for the old one."""
+    if bound == requirement.bound:
+        return requirement
+    return replace(requirement, bound=bound, target=None)
 
 
 def with_worst_cost(requirements: Mapping[str, Requirement], worst: float) -> dict[str, Requirement]:
-    """It gives a range to each mean and CVaR that has none. If they all have one, it replaces those."""
+    """Give the range [0, worst] to each mean and CVaR that has none. If they all have one, replace those."""
     means = {name: each for name, each in requirements.items() if isinstance(each, MeanCost)}
     if not means:
         raise InputError("worst_cost is for a bound on a mean or a CVaR, such as --cost-limit. Leave it out.")
-    chosen = {name: each for name, each in means.items() if each.needs_range} or means
-    return {**requirements, **{name: replace(each, cost_range=(0.0, worst)) for name, each in chosen.items()}}
+    chosen = {name: each for name, each in means.items() if each.needs_range}
+    if not chosen:
+        chosen = means
+    ranged = {name: replace(each, cost_range=(0.0, worst)) for name, each in chosen.items()}
+    return {**requirements, **ranged}
 
 
 def with_known_ranges(
     requirements: Mapping[str, Requirement], worst_cost: Callable[[str], float | None]
 ) -> dict[str, Requirement]:
-    """`worst_cost` gives the most that an episode of the task can cost on a signal, if that is known."""
+    """Fill in the missing cost ranges from `worst_cost`: the most that an episode can cost on a signal, if known."""
     known = dict(requirements)
     for name, each in requirements.items():
         if isinstance(each, MeanCost) and each.needs_range and isinstance(each.cost, str):
@@ -130,5 +143,5 @@ def with_known_ranges(
 
 
 def can_stop_early(requirements: Mapping[str, Requirement]) -> bool:
-    """Whether a sequential test can show that they are all met."""
+    """Return whether a sequential test can show that they are all met."""
     return all(each.limits and not each.needs_range for each in requirements.values())

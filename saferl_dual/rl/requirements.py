@@ -1,4 +1,4 @@
-"""What may be required of an episode's total cost: how each kind is measured, learned from and judged."""
+"""Constraints on an episode's total cost: a chance, a mean or a CVaR. Each is measured, learned from and tested."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,23 +22,25 @@ DEFAULT_DELTA = 0.05
 CONFIDENCE = 0.95
 # Costs are added up from float32, where ten times 0.1 is a little over 1.
 _ROUNDING = 1 + 1e-6
+# The default target of a mean or a CVaR, as a share of its bound.
 _AIM_AT_SHARE = 0.8
-# The confidence at which a policy is chosen.
+# The confidence level used in model selection.
 CLEARLY = 0.9
-# A dual step has its full length once the new episodes would hold this many of the rare ones that matter,
+# A dual step has its full size once this many failures, or tail episodes, are expected among the new episodes.
 _FULL_EVIDENCE = 4.0
-# or for a mean, once there are this many of them.
+# For a mean, it has its full size once there are this many new episodes.
 _EPISODES_FOR_A_MEAN = 8
+# The value at risk is estimated from enough episodes to have this many in the tail.
 _EPISODES_IN_TAIL = 20
 # On fewer episodes, Student's t is too poor a guide even for choosing a policy.
 _FEWEST_FOR_STUDENT = 30
-# λ is the return that a unit of risk buys, which is seldom above return / risk. Far beyond that it only winds up.
+# The optimal λ is the return gained per unit of risk, seldom above return / risk. A far higher λ is integral windup.
 _CAP_TIMES_TARGET = 10.0
 _CAP_OF_A_MEAN = 300.0
 
 
 class CostSteps(NamedTuple):
-    """One signal over a rollout, each as [T, N]."""
+    """One cost signal over a rollout. Each field is [T, N]."""
 
     cost: Tensor
     before: Tensor  # the episode's total before the step
@@ -47,13 +49,17 @@ class CostSteps(NamedTuple):
 
 
 def measured_name(name: str, cost: Signal | None) -> str:
-    """What a requirement's value is a chance or a mean of. One named "goal" on the cost "no_goal" measures that."""
+    """Return the name of what is measured: a requirement named "goal" on the cost "no_goal" measures "no_goal"."""
     negated = f"no_{name}"
-    return negated if cost == negated else name
+    if cost == negated:
+        return negated
+    return name
 
 
 @dataclass(frozen=True)
 class Requirement(ABC):
+    """An upper bound on some statistic of an episode's total `cost`. Training aims at `target`, under the bound."""
+
     kind: ClassVar[str]
 
     bound: float
@@ -77,55 +83,55 @@ class Requirement(ABC):
 
     @property
     def unit(self) -> float:
-        """λ is the price of this much of the required quantity."""
+        """The scale of the constraint: λ multiplies the bounded quantity divided by this."""
         return 1.0
 
     @property
     def cost_so_far_unit(self) -> float | None:
-        """Where the cost so far decides what a step's cost is worth, the critic is told it, in this unit."""
+        """The scale of the episode's cost so far, as an input of the cost critic. None if the critic needs none."""
         return None
 
     @abstractmethod
     def default_target(self, confidence: float) -> float:
-        """Far enough under the bound to leave room for a certificate."""
+        """Return a target far enough under the bound to leave room for a certificate."""
 
     @abstractmethod
     def default_cap(self, target: float) -> float:
-        """The cap on λ, unless the user sets one."""
+        """Return the upper limit on λ that applies unless the user sets one."""
 
     @property
     @abstractmethod
     def full_evidence(self) -> float:
-        """How many new episodes give a dual step its full length."""
+        """The number of new episodes that give a dual step its full size."""
 
     @property
     def threshold_episodes(self) -> int:
-        """How many episodes `threshold` wants."""
+        """The number of episodes that `threshold` needs."""
         return 0
 
     def threshold(self, totals: Tensor | None) -> float:
-        """The episode cost beyond which harm begins, given the latest episodes' if there are any."""
+        """Return the value at risk for a CVaR, from the latest episodes' costs if there are any. Otherwise 0."""
         return 0.0
 
     @abstractmethod
     def measure(self, totals: Tensor, threshold: float) -> Tensor:
-        """The required quantity, estimated from whole episodes. It is what moves λ."""
+        """Estimate the bounded quantity from the costs of whole episodes. This value updates λ."""
 
     @abstractmethod
     def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
-        """What each step costs the actor, in `unit`s."""
+        """Return the surrogate cost of each step, for the policy gradient: [T, N], in `unit`s."""
 
     def is_settled(self, so_far: Tensor, shaping: CostShaping | None) -> Tensor:
-        """Where no later step can add to the gradient cost."""
+        """Return a mask of the episodes in which no later step can add to the surrogate cost."""
         return torch.zeros_like(so_far, dtype=torch.bool)
 
     @abstractmethod
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
-        """On a number of episodes that was fixed beforehand."""
+        """Test the bound on the costs of episodes, whose number was fixed beforehand."""
 
     @abstractmethod
     def values(self, totals: np.ndarray) -> np.ndarray:
-        """What is judged of each episode."""
+        """Return the value that each episode contributes to the test."""
 
     @property
     def limits(self) -> Range | None:
@@ -138,15 +144,19 @@ class Requirement(ABC):
         return False
 
     def against_target(self, totals: np.ndarray) -> TestResult:
-        """For choosing a policy. A choice promises nothing, so narrow bounds serve it better than valid ones."""
+        """Compare with the target, for model selection.
+
+        Selection promises nothing, so narrow approximate intervals serve it better than valid ones.
+        """
         return replace(self.judge(totals, CLEARLY), bound=self.target or 0.0)
 
     def is_like(self, other: "Requirement") -> bool:
-        """Whether the two bound the same thing."""
+        """Return whether the two bound the same quantity, whatever their bounds and targets."""
         return replace(self, bound=0.5, target=None) == replace(other, bound=0.5, target=None)
 
     def log_name(self, name: str) -> str:
-        return f"{measured_name(name, self.cost)}_{'probability' if self.kind == 'chance' else self.kind}"
+        statistic = "probability" if self.kind == "chance" else self.kind
+        return f"{measured_name(name, self.cost)}_{statistic}"
 
     def to_dict(self) -> dict[str, Any]:
         values = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "target"}
@@ -194,8 +204,9 @@ class Chance(Requirement):
         return self.budget or None
 
     def default_target(self, confidence: float) -> float:
-        """The risk that 50/δ episodes certify nine times in ten: about 0.6 δ."""
-        return certifiable_probability(self.bound, math.ceil(round(50 / self.bound, 6)), confidence, power=0.9)
+        """Return the risk that 50/δ episodes certify nine times in ten: about 0.6 δ."""
+        episodes = math.ceil(round(50 / self.bound, 6))
+        return certifiable_probability(self.bound, episodes, confidence, power=0.9)
 
     def default_cap(self, target: float) -> float:
         return _CAP_TIMES_TARGET / target
@@ -204,26 +215,33 @@ class Chance(Requirement):
     def full_evidence(self) -> float:
         return _FULL_EVIDENCE / (self.target or self.bound)
 
-    def _passed(self, totals: Any) -> Any:
+    def _is_over_budget(self, totals: Any) -> Any:
         return totals > self.budget * _ROUNDING
 
     def measure(self, totals: Tensor, threshold: float) -> Tensor:
-        return self._passed(totals).double().mean()
+        return self._is_over_budget(totals).double().mean()
 
     def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
         if shaping and not self.budget:
             return shaping(steps.cost, steps.was_hit, steps.clearance)
-        passing = (self._passed(steps.before + steps.cost) & ~self._passed(steps.before)).float()
-        return shaping.entry * passing + shaping.inside * steps.cost / self.budget if shaping else passing
+        was_over = self._is_over_budget(steps.before)
+        is_over = self._is_over_budget(steps.before + steps.cost)
+        crossing = (is_over & ~was_over).float()
+        if not shaping:
+            return crossing
+        return shaping.entry * crossing + shaping.inside * steps.cost / self.budget
 
     def is_settled(self, so_far: Tensor, shaping: CostShaping | None) -> Tensor:
-        return super().is_settled(so_far, shaping) if shaping else self._passed(so_far)
+        if shaping:
+            return super().is_settled(so_far, shaping)
+        return self._is_over_budget(so_far)
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
-        return judge_probability(int(self._passed(totals).sum()), len(totals), float(self.bound), confidence)
+        failures = int(self._is_over_budget(totals).sum())
+        return judge_probability(failures, len(totals), float(self.bound), confidence)
 
     def values(self, totals: np.ndarray) -> np.ndarray:
-        return self._passed(totals).astype(float)
+        return self._is_over_budget(totals).astype(float)
 
     @property
     def limits(self) -> Range | None:
@@ -279,7 +297,9 @@ class MeanCost(Requirement):
         return _EPISODES_FOR_A_MEAN
 
     def against_target(self, totals: np.ndarray) -> TestResult:
-        margin = student_margin(totals, CLEARLY) if len(totals) >= _FEWEST_FOR_STUDENT else math.inf
+        margin = math.inf
+        if len(totals) >= _FEWEST_FOR_STUDENT:
+            margin = student_margin(totals, CLEARLY)
         mean = float(totals.mean())
         return TestResult(mean, mean - margin, mean + margin, self.target or 0.0)
 
@@ -287,14 +307,16 @@ class MeanCost(Requirement):
         return totals.mean()
 
     def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
-        return deepened(steps.cost, steps.clearance, shaping.depth if shaping else 0) / self.unit
+        if not shaping:
+            return steps.cost / self.unit
+        return deepened(steps.cost, steps.clearance, shaping.depth) / self.unit
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         return judge_mean(self.values(totals), float(self.bound), confidence, self._range)
 
     @property
     def _range(self) -> Range:
-        """A cost is never negative."""
+        """The stated range, or else [0, ∞): a cost is never negative."""
         return self.cost_range or (0.0, math.inf)
 
     @property
@@ -349,7 +371,9 @@ class CVaR(MeanCost):
         return math.ceil(_EPISODES_IN_TAIL / self.tail)
 
     def threshold(self, totals: Tensor | None) -> float:
-        return self.bound if totals is None else float(totals.quantile(1 - self.tail, interpolation="nearest"))
+        if totals is None:
+            return self.bound
+        return float(totals.quantile(1 - self.tail, interpolation="nearest"))
 
     def measure(self, totals: Tensor, threshold: float) -> Tensor:
         return threshold + (totals - threshold).relu().mean() / self.tail
@@ -357,8 +381,10 @@ class CVaR(MeanCost):
     def gradient_cost(self, steps: CostSteps, threshold: float, shaping: CostShaping | None) -> Tensor:
         beyond = (steps.before + steps.cost - threshold).relu() - (steps.before - threshold).relu()
         exact = beyond.float() / (self.tail * self.unit)
-        # Where the worst episodes all cost the same, none is beyond the threshold, and only the plain cost teaches.
-        return exact + shaping.inside * steps.cost / self.unit if shaping else exact
+        if not shaping:
+            return exact
+        # If the worst episodes all cost the same, none is beyond the threshold. Only the plain cost gives a gradient.
+        return exact + shaping.inside * steps.cost / self.unit
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
         return judge_cvar(self.values(totals), self.tail, float(self.bound), confidence, self._range)
@@ -366,8 +392,9 @@ class CVaR(MeanCost):
     def against_target(self, totals: np.ndarray) -> TestResult:
         start = tail_start(totals, self.tail)
         beyond = excess(totals, start, self.tail)
-        has_enough = len(totals) >= max(self.threshold_episodes, _FEWEST_FOR_STUDENT)
-        margin = student_margin(beyond, CLEARLY) if has_enough else math.inf
+        margin = math.inf
+        if len(totals) >= max(self.threshold_episodes, _FEWEST_FOR_STUDENT):
+            margin = student_margin(beyond, CLEARLY)
         cvar = start + float(beyond.mean())
         return TestResult(cvar, cvar - margin, cvar + margin, self.target or 0.0)
 

@@ -1,11 +1,12 @@
 """Episode accounting: from [T, N] steps to an unbiased estimate of the chance of a collision."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-# Packed totals have so many columns before the costs.
+# The columns of packed totals before the costs: length, reward and goals.
 SCALARS = 3
 
 
@@ -23,17 +24,18 @@ class Totals(NamedTuple):
 
     @staticmethod
     def pack_steps(reward: Tensor, goals: Tensor, cost: Tensor, skipped: Tensor) -> Tensor:
-        """What each step adds to the totals, as [..., 3 + K] in float64."""
-        scalars = torch.stack([(~skipped).to(reward.dtype), reward, goals.nan_to_num()], -1)
+        """Return what each step adds to the totals, as [..., 3 + K] in float64."""
+        length = (~skipped).to(reward.dtype)
+        scalars = torch.stack([length, reward, goals.nan_to_num()], -1)
         return torch.cat([scalars, cost], -1).double()
 
 
 class Progress(NamedTuple):
-    """Where each episode stands before each step of a rollout, and after the last: T + 1 rows."""
+    """The state of each episode before each step of a rollout, and after the last: T + 1 rows."""
 
     elapsed: Tensor  # [T + 1, N], decisions so far
-    cost: Tensor  # [T + 1, N, K], their total
-    in_collision: Tensor  # [T + 1, N, K], whether the latest of them had a cost
+    cost: Tensor  # [T + 1, N, K], the cost so far
+    in_collision: Tensor  # [T + 1, N, K], whether the latest decision had a cost
 
 
 class EpisodeStatistics(nn.Module):
@@ -46,22 +48,23 @@ class EpisodeStatistics(nn.Module):
 
     running: Tensor  # [N, F], totals of the episodes in progress
     in_collision: Tensor  # [N, K], whether their latest decision had a cost
-    shortened: Tensor  # [N], whether the episode in progress began with a staggered clock
+    shortened: Tensor  # [N], whether the episode in progress was shortened to stagger the episode ends
     finished: Tensor  # [N], how many whole episodes have ended
-    recent: Tensor  # [N, depth, F], a ring of the latest of them
+    recent: Tensor  # [N, depth, F], a ring buffer of the latest whole episodes' totals
 
     def __init__(self, shortened: Tensor, costs: int, depth: int) -> None:
         super().__init__()
-        count, width = len(shortened), 3 + costs
+        count = len(shortened)
+        width = SCALARS + costs
         self.register_buffer("shortened", shortened.clone())
         self.register_buffer("in_collision", shortened.new_zeros(count, costs))
         self.register_buffer("running", shortened.new_zeros(count, width, dtype=torch.float64))
         self.register_buffer("finished", shortened.new_zeros(count, dtype=torch.long))
         self.register_buffer("recent", shortened.new_zeros(count, depth, width, dtype=torch.float64))
-        self.fresh = 0
+        self.fresh = 0  # the number of whole episodes that ended in the last rollout
 
     def restart(self, shortened: Tensor) -> None:
-        """The episodes in progress were broken off, and new ones have begun."""
+        """Forget the episodes in progress, after the environments were reset."""
         self.shortened.copy_(shortened)
         self.running.zero_()
         self.in_collision.zero_()
@@ -74,10 +77,12 @@ class EpisodeStatistics(nn.Module):
         self.running.copy_(before[-1])
         self.in_collision.copy_(in_collision[-1])
 
-        whole = done & ~(self.shortened & (done.cumsum(0) == 1))
+        ends_shortened = self.shortened & (done.cumsum(0) == 1)
+        whole = done & ~ends_shortened
         self.shortened &= ~done.any(0)
         times, envs = whole.nonzero(as_tuple=True)
-        slots = (self.finished + whole.cumsum(0) - 1)[times, envs] % self.recent.shape[1]
+        episode_numbers = self.finished + whole.cumsum(0) - 1
+        slots = episode_numbers[times, envs] % self.recent.shape[1]
         self.recent[envs, slots] = before[times, envs] + steps[times, envs]
         self.finished += whole.sum(0)
         self.fresh = len(envs)
@@ -85,16 +90,18 @@ class EpisodeStatistics(nn.Module):
         return Progress(so_far.length, so_far.cost, in_collision)
 
     def latest(self, least: int = 1) -> Totals | None:
-        """The latest episodes, about as many as the last rollout finished, or `least` if that is more."""
+        """Return the latest episodes: about as many as the last rollout finished, or `least` if that is more."""
         count, depth = self.recent.shape[:2]
-        each = min(max(-(-least // count), self.fresh // count), int(self.finished.min()), depth)
-        if each == 0:
+        wanted = max(math.ceil(least / count), self.fresh // count)
+        per_env = min(wanted, int(self.finished.min()), depth)
+        if per_env == 0:
             return None
-        slots = (self.finished[:, None] - 1 - torch.arange(each, device=self.finished.device)) % depth
+        ages = torch.arange(per_env, device=self.finished.device)
+        slots = (self.finished[:, None] - 1 - ages) % depth
         return Totals.unpack(self.recent.take_along_dim(slots[..., None], 1).flatten(0, 1))
 
     def _totals_before(self, steps: Tensor, done: Tensor) -> Tensor:
-        """A cumulative sum that starts from `running` and drops to 0 after each episode's end, as [T + 1, N, F]."""
+        """Return a cumulative sum that starts from `running` and restarts after each episode, as [T + 1, N, F]."""
         going_on = (~done[..., None]).double().expand_as(steps)
         totals = torch.cat([self.running[None], steps * going_on])
         rows = totals.unbind()

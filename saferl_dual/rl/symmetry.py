@@ -17,13 +17,14 @@ from saferl_dual.rl.costs import CostCritic
 
 
 class Mirror(NamedTuple):
-    """Entry i of the image is entry `order[i]` times `signs[i]`."""
+    """A signed permutation: entry i of the mirror image is entry `order[i]` times `signs[i]`."""
 
     order: Tensor
     signs: Tensor
 
     @classmethod
     def of(cls, entries: Sequence[tuple[int, int]]) -> "Mirror":
+        """Make one from an (index, sign) pair for each entry."""
         order, signs = torch.tensor(entries).T
         return cls(order, signs.float())
 
@@ -31,35 +32,57 @@ class Mirror(NamedTuple):
         return values.index_select(-1, self.order) * self.signs
 
 
-def _keeping(count: int) -> Mirror:
+def _identity(count: int) -> Mirror:
     return Mirror(torch.arange(count), torch.ones(count))
 
 
-def _joined(parts: Sequence[Mirror], device: torch.device | None = None) -> Mirror:
-    starts = torch.tensor([0, *(len(part.order) for part in parts)]).cumsum(0)
-    order = torch.cat([part.order + start for part, start in zip(parts, starts, strict=False)])
-    return Mirror(order.to(device), torch.cat([part.signs for part in parts]).to(device))
+def _reversal(count: int) -> Mirror:
+    return Mirror(torch.arange(count).flip(0), torch.ones(count))
 
 
-def _of_features(extractor: nn.Module, observation: Mirror, device: torch.device) -> Mirror:
-    """Found by trial: each feature of a mirrored observation must be some feature of the original, or minus it."""
-    trial = torch.rand(32, len(observation.order), generator=torch.Generator().manual_seed(0))
-    plain, mirrored = (extractor(rows.to(device)).cpu() for rows in (trial, observation(trial)))
-    misfit, match = (mirrored[:, :, None] - torch.cat([plain, -plain], 1)[:, None]).abs().mean(0).min(1)
-    if (misfit > 1e-3 * mirrored.abs().mean(0)).any():
+def _concatenated(parts: Sequence[Mirror], device: torch.device | None = None) -> Mirror:
+    """Return the mirror of several vectors laid end to end."""
+    orders = []
+    start = 0
+    for part in parts:
+        orders.append(part.order + start)
+        start += len(part.order)
+    signs = [part.signs for part in parts]
+    return Mirror(torch.cat(orders).to(device), torch.cat(signs).to(device))
+
+
+def _feature_mirror(extractor: nn.Module, observation: Mirror, device: torch.device) -> Mirror:
+    """Find the mirror of the features, by trying random observations.
+
+    Each feature of a mirrored observation must equal some feature of the original, or minus that feature.
+    """
+    trials = torch.rand(32, len(observation.order), generator=torch.Generator().manual_seed(0))
+    original = extractor(trials.to(device)).cpu()
+    mirrored = extractor(observation(trials).to(device)).cpu()
+    candidates = torch.cat([original, -original], 1)
+    errors = (mirrored[:, :, None] - candidates[:, None]).abs().mean(0)  # [features, candidates]
+    least_error, match = errors.min(1)
+    if (least_error > 1e-3 * mirrored.abs().mean(0)).any():
         raise InputError("These policy.features have no mirror image. Set policy.mirror = false.")
-    return Mirror(match % plain.shape[1], torch.where(match < plain.shape[1], 1.0, -1.0))
+    count = original.shape[1]
+    return Mirror(match % count, torch.where(match < count, 1.0, -1.0))
 
 
-def _of_weights(modules: Sequence[nn.Module], inputs: Mirror, outputs: Mirror) -> dict[Tensor, Mirror]:
-    """For each flattened parameter of a perceptron."""
-    layers = [each for module in modules for each in module.modules() if isinstance(each, nn.Linear)]
+def _parameter_mirrors(mlp: nn.Module, inputs: Mirror, outputs: Mirror) -> dict[Tensor, Mirror]:
+    """Return the mirror of each flattened parameter of a multilayer perceptron."""
+    layers = [module for module in mlp.modules() if isinstance(module, nn.Linear)]
     mirrors: dict[Tensor, Mirror] = {}
+    columns = inputs
     for layer in layers:
-        own = outputs if layer is layers[-1] else Mirror(*(part.flip(0) for part in _keeping(layer.out_features)))
-        order = own.order[:, None] * layer.in_features + inputs.order
-        mirrors |= {layer.weight: Mirror(order.flatten(), own.signs.outer(inputs.signs).flatten()), layer.bias: own}
-        inputs = own
+        if layer is layers[-1]:
+            rows = outputs
+        else:
+            rows = _reversal(layer.out_features)
+        order = rows.order[:, None] * layer.in_features + columns.order
+        signs = rows.signs.outer(columns.signs)
+        mirrors[layer.weight] = Mirror(order.flatten(), signs.flatten())
+        mirrors[layer.bias] = rows
+        columns = rows
     return mirrors
 
 
@@ -67,17 +90,27 @@ def _of_weights(modules: Sequence[nn.Module], inputs: Mirror, outputs: Mirror) -
 def make_symmetric(
     policy: ActorCriticPolicy, critic: CostCritic, observation: Mirror, action: Mirror
 ) -> tuple[Mirror, ...]:
-    """For a new Gaussian policy with fixed features. Returns the mirrors of its gradient and of the critic's."""
-    trunks = policy.mlp_extractor
-    features = _of_features(policy.features_extractor, observation, policy.device)
+    """Make the weights of a new Gaussian policy with fixed features, and of its cost critic, symmetric.
+
+    :return: the mirrors of the policy's flattened gradient and of the critic's.
+    """
+    features = _feature_mirror(policy.features_extractor, observation, policy.device)
+    critic_inputs = _concatenated([features, _identity(critic.context)])
+    actor = nn.Sequential(policy.mlp_extractor.policy_net, policy.action_net)
+    value_function = nn.Sequential(policy.mlp_extractor.value_net, policy.value_net)
+
     mirrors: dict[Tensor, Mirror] = {policy.log_std: Mirror(action.order, action.signs.abs())}
-    mirrors |= _of_weights([trunks.policy_net, policy.action_net], features, action)
-    mirrors |= _of_weights([trunks.value_net, policy.value_net], features, _keeping(1))
-    mirrors |= _of_weights([critic], _joined([features, _keeping(critic.context)]), _keeping(critic.costs))
+    mirrors |= _parameter_mirrors(actor, features, action)
+    mirrors |= _parameter_mirrors(value_function, features, _identity(1))
+    mirrors |= _parameter_mirrors(critic, critic_inputs, _identity(critic.costs))
     for weights, mirror in mirrors.items():
         if weights.ndim == 2:
+            on_device = Mirror(mirror.order.to(policy.device), mirror.signs.to(policy.device))
+            image = on_device(weights.flatten()).view_as(weights)
             # A sum of two independent draws, scaled to keep their variance.
-            weights.add_(_joined([mirror], policy.device)(weights.flatten()).view_as(weights)).div_(math.sqrt(2))
-    return tuple(
-        _joined([mirrors[weights] for weights in module.parameters()], policy.device) for module in (policy, critic)
-    )
+            weights.add_(image).div_(math.sqrt(2))
+
+    def gradient_mirror(network: nn.Module) -> Mirror:
+        return _concatenated([mirrors[weights] for weights in network.parameters()], policy.device)
+
+    return gradient_mirror(policy), gradient_mirror(critic)
