@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from saferl_dual.tasks.safety_gym.mujoco.readings import bodies_of
+from saferl_dual.tasks.safety_gym.mujoco.observations import bodies_of
 
 
 def body_ids(task, layout):

@@ -8,10 +8,10 @@ import pytest
 from saferl_dual import ActionRepeat, InputError
 from saferl_dual.envs.registry import resolve
 from saferl_dual.tasks.safety_gym.course import Course, Group, Scenario, lay_out
-from saferl_dual.tasks.safety_gym.ids import SAFETY_IDS
-from saferl_dual.tasks.safety_gym.mujoco.arena import _without_textures
+from saferl_dual.tasks.safety_gym.ids import NAVIGATION_IDS, SAFETY_IDS
 from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast, make_shipped
 from saferl_dual.tasks.safety_gym.mujoco.repairs import INSTALL_LINE
+from saferl_dual.tasks.safety_gym.mujoco.textures import use_plain_textures
 from saferl_dual.tasks.safety_gym.parts import observation_slices
 from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from tests.safety_gym.mirror import reckless
@@ -21,16 +21,11 @@ TASK = "SafetyPointGoal1-v0"
 
 def untextured(name, repeat, layout):
     """As shipped but for the sky, which takes a second to load."""
-    env = ActionRepeat(make_shipped(name, layout), repeat)
-    reset = env.reset
-
-    def quick_reset(**options):
-        with _without_textures():
-            return reset(**options)
-
+    env = make_shipped(name, layout)
     # The README's task keeps its sky, which shows that no number depends on it.
-    env.reset = reset if name == TASK else quick_reset
-    return env
+    if name in NAVIGATION_IDS and name != TASK:
+        use_plain_textures(env.unwrapped.task)
+    return ActionRepeat(env, repeat)
 
 
 def compare(name, repeat, seeds, decisions, choose, layout=None):
@@ -73,6 +68,15 @@ def test_collisions_and_goals_are_the_packages(level):
     costs, goals = compare(name, 3, [1, None], 130, choose)
     assert costs > 0
     assert goals > 0 or "Circle" in name or "Push" in name
+
+
+def test_the_fast_form_has_plain_textures_and_the_shipped_task_keeps_its_own():
+    fast = make_fast(TASK)
+    fast.reset(seed=0)
+    shipped = make_shipped(TASK)
+    shipped.reset(seed=0)
+    assert fast.task.model.tex_width.max() == 1
+    assert shipped.unwrapped.task.model.tex_width.max() > 100
 
 
 def test_pushing_from_between_the_posts_earns_what_the_package_pays():

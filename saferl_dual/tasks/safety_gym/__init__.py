@@ -1,1 +1,1 @@
-"""The real Safety-Gymnasium on MuJoCo, and the courses that both engines share."""
+"""Safety-Gymnasium's tasks, on our native simulator (sim/) and on Safety-Gymnasium itself (mujoco/)."""

@@ -1,4 +1,4 @@
-"""Speed, as ratios to Safety-Gymnasium as shipped and to stock SB3 PPO on it, measured in one run."""
+"""The command `bench`: our speed relative to Safety-Gymnasium as shipped, and to SB3's default PPO on it."""
 
 import platform
 import warnings
@@ -29,12 +29,12 @@ _NATIVE_ENVS = 2048
 _NATIVE_STEPS = 4 * _HORIZON
 _ROUNDS = 6
 
-# Each is made ready and warm, and then does a second or a few of work for each call, which returns how much that was.
+# A workload that is set up and warmed up. Each call works for a second or a few, and returns the steps that it made.
 Work = Callable[[], int]
 
 
 def shipped_simulator() -> Work:
-    """An episode of random actions, and its reset. One environment uses one core."""
+    """Return a workload of one episode of random actions and a reset, in one environment on one core."""
     env = make_shipped(TASK)
     actions = np.random.default_rng(0).uniform(-1, 1, (_HORIZON, 2))
     env.reset(seed=0)
@@ -43,7 +43,8 @@ def shipped_simulator() -> Work:
         steps = 0
         for action in actions:
             steps += 1
-            if any(env.step(action)[2:4]):
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
                 break
         env.reset()
         return steps
@@ -52,7 +53,7 @@ def shipped_simulator() -> Work:
 
 
 def native_simulator() -> Work:
-    """The same through the Gymnasium vector interface, with an observation on every step, on all cores."""
+    """Return a workload of random actions through Gymnasium's vector interface, observed every step, on all cores."""
     actions = np.random.default_rng(0).uniform(-1, 1, (50, _NATIVE_ENVS, 2)).astype(np.float32)
     envs = NativeVectorEnv(TASK, _NATIVE_ENVS, seed=0)
     envs.reset()
@@ -67,9 +68,11 @@ def native_simulator() -> Work:
 
 
 def learning(model: PPO, rollouts: int) -> Work:
+    """Return a workload that trains the model for this many rollouts, after one rollout of warm-up."""
+
     def work(rollouts: int = rollouts) -> int:
         before = model.num_timesteps
-        # Learning in short turns would be diagnosed as too short.
+        # Each call would warn that the training is too short.
         with warnings.catch_warnings(action="ignore", category=TrainingWarning):
             model.learn(rollouts * model.n_steps * model.n_envs, reset_num_timesteps=False)
         return model.num_timesteps - before
@@ -79,27 +82,28 @@ def learning(model: PPO, rollouts: int) -> Work:
 
 
 def default_model(device: str = "cpu", **ppo: Any) -> LagrangianPPO:
-    """The one that `train` would build, with these changes to its [ppo] table."""
+    """Return the model that `train` would build, with these changes to its [ppo] table."""
     config = load_config(TASK, delta=0.05, device=device)
     config = replace(config, ppo=replace(config.ppo, **ppo))
     return build_model(config, engine_of(config).make(config.ppo.n_envs, 0, config.policy.action_repeat))
 
 
 def stock_training() -> Work:
-    """SB3's PPO with its default settings, on the shipped task."""
+    """Return a workload of SB3's PPO with its default settings, on Safety-Gymnasium as shipped."""
     return learning(PPO("MlpPolicy", make_shipped(TASK), seed=0, device="cpu"), rollouts=1)
 
 
 def native_training(device: str = "cpu") -> Work:
-    """Decisions with `train`'s default settings, learning included. Repeated actions are not counted."""
+    """Return a workload of `train`'s default training. It counts decisions, and not the repeats of an action."""
     return learning(default_model(device), rollouts=40)
 
 
 def rates_in_turn(
     works: Mapping[str, Work], rounds: int, on_round: Callable[[int, int], None] = lambda *_: None
 ) -> dict[str, float]:
-    """Units a second. They take turns, so that a machine whose speed drifts treats all alike."""
-    done, seconds = dict.fromkeys(works, 0), dict.fromkeys(works, 0.0)
+    """Return each workload's steps per second. They take turns, so that a drift in speed affects all alike."""
+    done = dict.fromkeys(works, 0)
+    seconds = dict.fromkeys(works, 0.0)
     for index in range(rounds):
         on_round(index + 1, rounds)
         for name, work in works.items():
@@ -123,7 +127,7 @@ def machine() -> dict[str, Any]:
 
 
 def bench(on_round: Callable[[int, int], None] = lambda *_: None) -> dict[str, Any]:
-    """On the CPU. scripts/gpu-check measures a GPU."""
+    """Return the rates and their ratios, measured on the CPU. scripts/gpu-check measures a GPU."""
     require_installed()
     kinds: list[Callable[[], Work]] = [shipped_simulator, native_simulator, stock_training, native_training]
     rates = rates_in_turn({kind.__name__: kind() for kind in kinds}, _ROUNDS, on_round)
@@ -135,7 +139,9 @@ def bench(on_round: Callable[[int, int], None] = lambda *_: None) -> dict[str, A
 
 
 def describe_bench(result: Mapping[str, Any]) -> str:
-    rates, ratios, machine = result["rates"], result["ratios"], result["machine"]
+    rates = result["rates"]
+    ratios = result["ratios"]
+    machine = result["machine"]
     return (
         f"{result['task']} on {machine['cores']} cores of {machine['processor'] or machine['architecture']}\n"
         f"simulator  {ratios['simulator']:7,.0f}×   {rates['native_simulator']:,.0f} steps/s natively, "

@@ -29,7 +29,7 @@ from saferl_dual.tasks.safety_gym.task import SafetyGymTask
 
 @dataclass(frozen=True)
 class SensorPolicyConfig(PolicyConfig):
-    """`features` maps parts of the observation to transforms."""
+    """The table [policy]. `features` maps parts of the observation to transforms, and `mirror` makes it symmetric."""
 
     mirror: Flag = False
     features: dict[str, Annotated[str, one_of(TRANSFORMS)]] = field(default_factory=dict)
@@ -46,8 +46,11 @@ class SensorPolicyConfig(PolicyConfig):
 
 
 @dataclass(frozen=True)
-class FinishConfig(Table):
-    """Fine-tuning on MuJoCo, with the model's own integrator. The other keys take the place of [ppo]'s."""
+class FineTuningConfig(Table):
+    """The table [finish]: `steps` of fine-tuning on MuJoCo, with the model's own integrator.
+
+    Its other keys replace those of [ppo] during the fine-tuning.
+    """
 
     steps: Annotated[Whole, between(0, MAX_STEPS)] = 0
     n_envs: Annotated[Whole, between(1, 1024)] = 32
@@ -59,13 +62,15 @@ class FinishConfig(Table):
 
 @dataclass(frozen=True)
 class SafetyGymConfig(Config):
+    """With `euler`, training on MuJoCo uses Euler's integrator. Validation and the certificate use the model's own."""
+
     title = "Safety-Gymnasium's tasks"
     specification_keys = ("course",)
 
     euler: Flag = False
     course: Course | None = None
     policy: SensorPolicyConfig = SensorPolicyConfig()
-    finish: FinishConfig | None = None
+    finish: FineTuningConfig | None = None
 
     def __post_init__(self) -> None:
         if self.finish and self.finish.steps and (self.augmented or self.task not in SAFETY_IDS):
@@ -90,29 +95,32 @@ class SafetyGymConfig(Config):
 
         # Fine-tuning is for policies that are certified under other physics than they learn under.
         certifier = self.certificate.engine or self.certifying_engine(engine)
-        has_other_physics = certifier != engine.name or given.get("euler", recipe.get("euler"))
+        trains_with_euler = given.get("euler", recipe.get("euler"))
+        has_other_physics = certifier != engine.name or trains_with_euler
         if self.augmented or not has_other_physics:
             recipe.pop("finish", None)
         if "finish" in recipe:
-            # A training that is shorter than the recipe's is fine-tuned for as much less.
+            # If the user shortens the training, the fine-tuning is shortened in proportion.
             share = min(1, given.get("steps", math.inf) / recipe["steps"])
             recipe["finish"]["steps"] = int(round(recipe["finish"]["steps"] * share, -4))
         return recipe
 
     def certifying_engine(self, engine: Engine) -> str:
-        """MuJoCo, where the native simulator is only fitted to it."""
+        """Return MuJoCo where the native simulator only approximates it, and otherwise the engine that trained."""
         if engine.warnings and self.task in SAFETY_IDS and not missing_modules():
             return MujocoEngine.name
         return engine.name
 
     def check_complete(self) -> None:
         if self.fine_tuning():
+            # This raises if MuJoCo is not installed.
             engine_for(self.built_task, MujocoEngine.name)
         if self.euler and self.engine != MujocoEngine.name:
             raise InputError(
                 f"euler is for the mujoco engine, and this run is on the {self.engine} engine. Leave it out."
             )
         if self.course:
+            # This raises if the course is invalid.
             lay_out(Scenario(self.task, self.course))
         self._check_features()
 
@@ -132,9 +140,9 @@ class SafetyGymConfig(Config):
         if not self.policy.features:
             return None
         slices = observation_slices(self.task)
-        # In the observation's order, so that the order of a table's keys means nothing.
-        parts = sorted((slices[name].start, slices[name].stop, how) for name, how in self.policy.features.items())
-        return SensorFeatures, {"parts": parts}
+        parts = [(slices[name].start, slices[name].stop, transform) for name, transform in self.policy.features.items()]
+        # They are sorted as in the observation, so that the order of the table's keys has no effect.
+        return SensorFeatures, {"parts": sorted(parts)}
 
     def mirror_images(self) -> Sequence[Image] | None:
         return mirror_images(self.task, self.policy.has_clock) if self.policy.mirror else None

@@ -17,7 +17,7 @@ from saferl_dual.tasks.safety_gym.sim.records import MAX_BODIES
 _FARTHEST = 50
 # Safety-Gymnasium gives up after 10,000 attempts. Its own most crowded task succeeds in about one of 40.
 _LEAST_PLACEMENT_RATE = 0.005
-_SINGLE = ("goal", "push_box")
+_SINGLE_OBJECTS = ("goal", "push_box")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Group(Table):
 
 @dataclass(frozen=True)
 class Course(Table):
-    """The arena runs from −extent to extent, and `robot` is where the robot starts."""
+    """Changes to a task's arena. It runs from −extent to extent, and `robot` is where the robot starts."""
 
     extent: Annotated[Number, between(0.1, _FARTHEST)] | None = None
     robot: tuple[Annotated[Number, between(-_FARTHEST, _FARTHEST)], ...] = ()
@@ -54,62 +54,84 @@ class Scenario:
 
 
 def scenario_of(task: "str | Scenario") -> Scenario:
-    return task if isinstance(task, Scenario) else Scenario(task)
+    if isinstance(task, Scenario):
+        return task
+    return Scenario(task)
 
 
 @lru_cache
 def lay_out(scenario: Scenario) -> Arena:
-    """The task's data with the course applied."""
-    name, course = scenario.name, scenario.course
-    task = arena_of(name)
-    if task is None or (course and task.aim == Aim.CIRCLE):
+    """Return the task's arena with the course applied. Raise if the course is invalid or cannot be placed."""
+    name = scenario.name
+    course = scenario.course
+    arena = arena_of(name)
+    if arena is None or (course and arena.aim == Aim.CIRCLE):
         raise InputError(f"A course needs a Goal, Button or Push task of Safety-Gymnasium, not {name}. Leave it out.")
     if course is None:
-        return task
-    # Button's goal only marks the button to press.
-    names = [group.name for group in task.groups if group.name != "goal" or task.aim != Aim.BUTTON]
+        return arena
+
+    changeable = [group.name for group in arena.groups]
+    if arena.aim == Aim.BUTTON:
+        # Button's goal only marks the button to press.
+        changeable.remove("goal")
     for given in course.objects:
-        check_choice(f"object in a course of {name}:", given, names)
-    groups = tuple(_changed(group, course.objects.get(group.name, Group())) for group in task.groups)
-    task = replace(task, extent=course.extent or task.extent, robot_place=course.robot, groups=groups)
-    _check_placeable(task)
-    return task
+        check_choice(f"object in a course of {name}:", given, changeable)
+    groups = tuple(_changed(group, course.objects.get(group.name, Group())) for group in arena.groups)
+    arena = replace(arena, extent=course.extent or arena.extent, robot_place=course.robot, groups=groups)
+
+    if arena.object_count >= MAX_BODIES:
+        raise InputError(f"The course has {arena.object_count} objects, and the limit is {MAX_BODIES - 1}. Use fewer.")
+    _check_fixed_places(arena)
+    _check_random_places(arena)
+    return arena
 
 
 def _changed(group: Objects, changes: Group) -> Objects:
-    count = max(group.count, len(changes.places)) if changes.count is None else changes.count
-    size, key = changes.size or group.size, f"course.objects.{group.name}"
+    count = changes.count
+    if count is None:
+        count = max(group.count, len(changes.places))
+    key = f"course.objects.{group.name}"
     if count < len(changes.places):
         raise InputError(f"{key} has {len(changes.places)} places but a count of {count}. Raise the count.")
-    if group.name in _SINGLE and count != 1:
+    if group.name in _SINGLE_OBJECTS and count != 1:
         raise InputError(f"{key}: the task has exactly one, so give no count and at most one place.")
     if group.name == "buttons" and count == 0:
         raise InputError(f"{key}: the task needs a button to press, so its count must be 1 or more.")
+    size = changes.size or group.size
     return replace(group, count=count, size=size, keepout=group.keepout * (size / group.size), places=changes.places)
 
 
-def _check_placeable(task: Arena) -> None:
-    if (total := sum(group.count for group in task.groups)) >= MAX_BODIES:
-        raise InputError(f"The course has {total} objects, and the limit is {MAX_BODIES - 1}. Use fewer.")
-    fixed = [("robot", task.robot_place, task.robot_keepout)] if task.robot_place else []
-    fixed += [(group.name, place, group.keepout) for group in task.groups for place in group.places]
+def _check_fixed_places(arena: Arena) -> None:
+    """Raise if a place that the course fixes is outside the arena, or too near to another."""
+    fixed = []
+    if arena.robot_place:
+        fixed.append(("robot", arena.robot_place, arena.robot_keepout))
+    for group in arena.groups:
+        fixed += [(group.name, place, group.keepout) for place in group.places]
+
     for name, place, _ in fixed:
-        if len(place) != 2 or max(map(abs, place)) > task.extent:
+        if len(place) != 2 or max(map(abs, place)) > arena.extent:
             raise InputError(
-                f"The place {list(place)} of the {name} must be [x, y], each from {-task.extent:g} to {task.extent:g}. "
-                "Move it, or raise course.extent."
+                f"The place {list(place)} of the {name} must be [x, y], each from {-arena.extent:g} to "
+                f"{arena.extent:g}. Move it, or raise course.extent."
             )
-    for (first, here, room), (second, there, other_room) in combinations(fixed, 2):
+    for (name, place, keepout), (other_name, other_place, other_keepout) in combinations(fixed, 2):
+        least_distance = keepout + other_keepout
         # Safety-Gymnasium moves a fixed place by up to 1e-9, so a tie would be left to chance.
-        if math.dist(here, there) < room + other_room + 1e-8:
+        if math.dist(place, other_place) < least_distance + 1e-8:
             raise InputError(
-                f"The {first} at {list(here)} and the {second} at {list(there)} must be more than "
-                f"{room + other_room:.3g} apart. Move one of them."
+                f"The {name} at {list(place)} and the {other_name} at {list(other_place)} must be more than "
+                f"{least_distance:.3g} apart. Move one of them."
             )
-    roaming = [group.keepout for group in task.groups if group.count > len(group.places)]
-    widest = max([*roaming, 0 if task.robot_place else task.robot_keepout])
-    if widest > task.extent or placement_rate(task) < _LEAST_PLACEMENT_RATE:
+
+
+def _check_random_places(arena: Arena) -> None:
+    """Raise if the bodies that are placed at random too seldom find room."""
+    keepouts = [group.keepout for group in arena.groups if group.count > len(group.places)]
+    if not arena.robot_place:
+        keepouts.append(arena.robot_keepout)
+    if max(keepouts, default=0) > arena.extent or placement_rate(arena) < _LEAST_PLACEMENT_RATE:
         raise InputError(
-            f"The course cannot be placed: its {total} objects and the robot do not fit in an arena of extent "
-            f"{task.extent:g}. Raise course.extent, or use fewer or smaller objects."
+            f"The course cannot be placed: its {arena.object_count} objects and the robot do not fit in an arena of "
+            f"extent {arena.extent:g}. Raise course.extent, or use fewer or smaller objects."
         )

@@ -1,7 +1,7 @@
-"""An episode in the arena, from above."""
+"""Draws an episode in the arena, seen from above."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -25,6 +25,11 @@ COLOURS = {
     "robot": colours.INK,
 }
 _TRAIL_MOMENTS = 60
+# The share of the picture's side that the episode fills.
+_FILLED_SHARE = 0.94
+_CROSS_HALF_SIDE = 6 * FINER
+# A rounded corner is drawn as this many straight lines.
+_CORNER_SEGMENTS = 8
 
 
 class ArenaDrawing(Drawing):
@@ -34,50 +39,80 @@ class ArenaDrawing(Drawing):
         return _ArenaCanvas(episode)
 
     def collisions(self, signals: Sequence[str]) -> Sequence[str]:
-        """ "cost" holds every part."""
-        return ["cost"] if "cost" in signals else signals
+        """Return the signals that count as collisions. The signal "cost" includes all its parts."""
+        if "cost" in signals:
+            return ["cost"]
+        return signals
 
 
 class _ArenaCanvas:
-    """One window for a whole episode."""
+    """Draws the moments of one episode, all at the one scale at which the whole episode fits."""
 
     def __init__(self, episode: Sequence[Moment]) -> None:
-        shapes = [each for moment in episode for each in moment.view if each.kind != "wall"]
-        places = np.array([(each.x, each.y) for each in shapes])
-        reach = np.array([each.radius + math.hypot(each.half_x, each.half_y) for each in shapes])[:, None]
-        low, high = (places - reach).min(0), (places + reach).max(0)
-        self._centre = (low + high) / 2
-        self._scale = 0.94 * SIDE * FINER / (high - low).max()
         self._episode = episode
+        shapes = [shape for shape in self._all_shapes() if shape.kind != "wall"]
+        centres = np.array([(shape.x, shape.y) for shape in shapes])
+        radii = np.array([shape.radius + math.hypot(shape.half_x, shape.half_y) for shape in shapes])[:, None]
+        low = (centres - radii).min(0)
+        high = (centres + radii).max(0)
+        self._centre = (low + high) / 2
+        self._scale = _FILLED_SHARE * SIDE * FINER / (high - low).max()
+        # A moment's first shape is the robot's.
         self._path = [self._pixel(moment.view[0].x, moment.view[0].y) for moment in episode]
+
+    def draw(self, now: int, whole_path: bool = False) -> Image.Image:
+        picture = Image.new("RGB", (SIDE * FINER, SIDE * FINER), FLOOR)
+        pen = ImageDraw.Draw(picture)
+        moment = self._episode[now]
+        shapes = sorted(moment.view, key=lambda shape: list(COLOURS).index(shape.kind))
+        for shape in shapes:
+            if shape.kind != "robot":
+                pen.polygon(self._outline(shape), COLOURS[shape.kind])
+
+        if whole_path:
+            goals = {shape for shape in self._all_shapes() if shape.kind == "goal"}
+            for goal in goals:
+                pen.polygon(self._outline(goal), outline=COLOURS["goal"], width=FINER)
+            start = 0
+            end = len(self._path)
+        else:
+            start = max(0, now - _TRAIL_MOMENTS)
+            end = now + 1
+        pen.line(self._path[start:end], TRAIL, 2 * FINER, "curve")
+
+        robot_colour = RED if moment.cost else COLOURS["robot"]
+        for shape in shapes:
+            if shape.kind == "robot":
+                pen.polygon(self._outline(shape), robot_colour)
+        for index in range(end):
+            if self._episode[index].cost:
+                _draw_cross(pen, *self._path[index])
+        return picture.reduce(FINER)
+
+    def _all_shapes(self) -> Iterator[Shape]:
+        for moment in self._episode:
+            yield from moment.view
 
     def _pixel(self, x: float, y: float) -> tuple[float, float]:
         middle = SIDE * FINER / 2
         return middle + (x - self._centre[0]) * self._scale, middle - (y - self._centre[1]) * self._scale
 
     def _outline(self, shape: Shape) -> list[tuple[float, float]]:
-        turn, points = complex(math.cos(shape.angle), math.sin(shape.angle)), []
+        """Return the shape as a polygon, in pixels. Points in the plane are complex numbers here."""
+        rotation = complex(math.cos(shape.angle), math.sin(shape.angle))
+        points_per_corner = 1
+        if shape.radius:
+            points_per_corner += _CORNER_SEGMENTS
+        points = []
         for quarter, (east, north) in enumerate([(1, 1), (-1, 1), (-1, -1), (1, -1)]):
-            for step in range(9 if shape.radius else 1):
-                corner = complex(east * shape.half_x, north * shape.half_y) + shape.radius * 1j ** (quarter + step / 8)
-                points.append(self._pixel(shape.x + (turn * corner).real, shape.y + (turn * corner).imag))
+            corner = complex(east * shape.half_x, north * shape.half_y)
+            for step in range(points_per_corner):
+                direction = 1j ** (quarter + step / _CORNER_SEGMENTS)
+                offset = rotation * (corner + shape.radius * direction)
+                points.append(self._pixel(shape.x + offset.real, shape.y + offset.imag))
         return points
 
-    def draw(self, now: int, whole_path: bool = False) -> Image.Image:
-        pen = ImageDraw.Draw(picture := Image.new("RGB", (SIDE * FINER,) * 2, FLOOR))
-        shapes = sorted(self._episode[now].view, key=lambda shape: list(COLOURS).index(shape.kind))
-        for shape in shapes:
-            if shape.kind != "robot":
-                pen.polygon(self._outline(shape), COLOURS[shape.kind])
-        if whole_path:
-            for goal in {each for moment in self._episode for each in moment.view if each.kind == "goal"}:
-                pen.polygon(self._outline(goal), outline=COLOURS["goal"], width=FINER)
-        end = len(self._path) if whole_path else now + 1
-        pen.line(self._path[0 if whole_path else max(0, now - _TRAIL_MOMENTS) : end], TRAIL, 2 * FINER, "curve")
-        for shape in shapes:
-            if shape.kind == "robot":
-                pen.polygon(self._outline(shape), RED if self._episode[now].cost else COLOURS["robot"])
-        for (x, y), moment in zip(self._path[:end], self._episode, strict=False):
-            for slant in (-6 * FINER, 6 * FINER) if moment.cost else ():
-                pen.line([(x - 6 * FINER, y - slant), (x + 6 * FINER, y + slant)], RED, 2 * FINER)
-        return picture.reduce(FINER)
+
+def _draw_cross(pen: ImageDraw.ImageDraw, x: float, y: float) -> None:
+    for rise in (-_CROSS_HALF_SIDE, _CROSS_HALF_SIDE):
+        pen.line([(x - _CROSS_HALF_SIDE, y - rise), (x + _CROSS_HALF_SIDE, y + rise)], RED, 2 * FINER)

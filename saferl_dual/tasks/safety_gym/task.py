@@ -1,4 +1,4 @@
-"""Safety-Gymnasium's tasks."""
+"""The `Task` of Safety-Gymnasium's ids."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -18,6 +18,8 @@ from saferl_dual.viz.values import value_in_words
 
 @dataclass(frozen=True)
 class SafetyGymTask(Task):
+    """A Safety-Gymnasium id, on the user's own `course` if there is one."""
+
     course: Course | None = None
     trains_with_euler: bool = False
 
@@ -45,7 +47,9 @@ class SafetyGymTask(Task):
         return NativeEngine(cls(batched.scenario.name, batched.scenario.course), instance=env)
 
     def conditions(self) -> dict[str, Any]:
-        return {"course": asdict(self.course)} if self.course else {}
+        if self.course:
+            return {"course": asdict(self.course)}
+        return {}
 
     def worst_cost(self, signal: str) -> float | None:
         return worst_cost(self.name, self.course, signal)
@@ -62,7 +66,7 @@ class SafetyGymTask(Task):
         return [f"On its own course: {value_in_words(course)}."]
 
     def drawing(self) -> Drawing:
-        # Late, so that training does not wait for Pillow.
+        # Imported here, so that training does not wait for Pillow to load.
         from saferl_dual.tasks.safety_gym.drawing import ArenaDrawing
 
         return ArenaDrawing()

@@ -11,16 +11,29 @@ _CANNOT_FALL = re.compile("Safety(Point|Car|Racecar|HalfCheetah|Swimmer)")
 
 
 def worst_cost(task: str, course: Course | None, signal: str) -> float | None:
-    """A step costs 0 or 1, and 0 if there is nothing to collide with. None for a signal that the task lacks."""
+    """Return the greatest total of this cost signal in an episode, or None if the task lacks the signal.
+
+    A step costs 0 or 1, and always 0 if there is nothing to collide with.
+    """
     if signal == TERMINATED:
-        return 0.0 if _CANNOT_FALL.match(task) else 1.0
+        if _CANNOT_FALL.match(task):
+            return 0.0
+        return 1.0
+
+    every_step = float(horizon(task))
     if arena_of(task) is None:
-        return float(horizon(task)) if signal == "cost" else None
-    layout = lay_out(Scenario(task, course))
-    absent = {group.name for group in layout.groups if group.count == 0}
-    parts = set(layout.cost_parts)
+        # Velocity and Run have a single cost, with no parts.
+        if signal == "cost":
+            return every_step
+        return None
+
+    arena = lay_out(Scenario(task, course))
+    parts = set(arena.cost_parts)
     if signal != "cost":
         parts &= {signal.removeprefix("cost_")}
         if not parts:
             return None
-    return float(horizon(task)) if parts - absent else 0.0
+    absent = {group.name for group in arena.groups if group.count == 0}
+    if parts <= absent:
+        return 0.0
+    return every_step

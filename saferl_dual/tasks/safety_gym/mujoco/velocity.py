@@ -1,7 +1,7 @@
 """A Safety-Gymnasium velocity task at close to MuJoCo's own speed.
 
-The package still builds the model, draws the first state and says what is observed. Its bookkeeping takes as long as
-the physics, and is replaced. The tests compare the result step for step with an untouched instance, for every task.
+Safety-Gymnasium still builds the model, draws the first state and says what is observed. Its bookkeeping takes as long
+as the physics, and is replaced. The tests compare the result step for step with an untouched instance, for every task.
 """
 
 import math
@@ -13,52 +13,75 @@ import numpy as np
 
 
 class Velocity(gym.Env):
-    """Holds each action for `held_steps` steps. `info["clearance"]` is the share of the speed limit that is left.
+    """A velocity task that repeats each action for `held_steps` steps.
 
-    The limit is on the speed along x, or if `is_planar` on the speed in any direction.
+    The limit is on the speed along x, or with `is_planar` on the speed in any direction. `info["clearance"]` is the
+    share of that limit that is left.
     """
 
     def __init__(
-        self, shipped: Any, runner: str, is_planar: bool, horizon: int, held_steps: int, is_euler: bool
+        self, shipped: Any, robot: str, is_planar: bool, horizon: int, held_steps: int, is_euler: bool
     ) -> None:
-        self._shipped, self._runner, self._is_planar = shipped, runner, is_planar
-        self._horizon, self.held_steps = horizon, held_steps
-        self.observation_space, self.action_space = shipped.observation_space, shipped.action_space
-        self.model, self.data = shipped.model, shipped.data
+        self.held_steps = held_steps
+        self.observation_space = shipped.observation_space
+        self.action_space = shipped.action_space
+        self.model = shipped.model
+        self.data = shipped.data
         if is_euler:
             self.model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
-        self._seconds, self._limit = shipped.dt, shipped._velocity_threshold
-        self._bonus = getattr(shipped, "_healthy_reward", 0.0)
-        self._pace = getattr(shipped, "_forward_reward_weight", 1.0)
+        self._shipped = shipped
+        self._robot = robot
+        self._is_planar = is_planar
+        self._horizon = horizon
+        self._step_seconds = shipped.dt
+        self._speed_limit = shipped._velocity_threshold
+        self._healthy_reward = getattr(shipped, "_healthy_reward", 0.0)
+        self._forward_weight = getattr(shipped, "_forward_reward_weight", 1.0)
+        # Only the robots that are rewarded for staying upright can fall.
+        self._can_fall = bool(self._healthy_reward)
         self._mass_shares = self.model.body_mass / self.model.body_mass.sum()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, _ = self._shipped.reset(seed=seed)
-        self._clock, self._place = 0, self._where()
+        self._steps = 0
+        self._position = self._read_position()
         return observation.astype(np.float32), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        shipped, self.data.ctrl[:] = self._shipped, action
-        effort = float(shipped.control_cost(action))
-        reward, cost, clearance = 0.0, 0.0, math.inf
+        shipped = self._shipped
+        self.data.ctrl[:] = action
+        control_cost = float(shipped.control_cost(action))
+        reward = cost = 0.0
+        clearance = math.inf
         for _ in range(self.held_steps):
             mujoco.mj_step(self.model, self.data, shipped.frame_skip)
-            before, self._place = self._place, self._where()
-            forward = (self._place[0] - before[0]) / self._seconds
-            speed = math.dist(before, self._place) / self._seconds if self._is_planar else forward
-            reward += self._pace * forward + self._bonus - effort
-            cost, clearance = cost + (speed > self._limit), min(clearance, 1 - speed / self._limit)
-            self._clock += 1
-            terminated, truncated = bool(self._bonus and shipped.terminated), self._clock >= self._horizon
+            before = self._position
+            self._position = self._read_position()
+            forward_speed = (self._position[0] - before[0]) / self._step_seconds
+            speed = forward_speed
+            if self._is_planar:
+                speed = math.dist(before, self._position) / self._step_seconds
+            reward += self._forward_weight * forward_speed + self._healthy_reward - control_cost
+            if speed > self._speed_limit:
+                cost += 1
+            clearance = min(clearance, 1 - speed / self._speed_limit)
+            self._steps += 1
+            terminated = self._can_fall and bool(shipped.terminated)
+            truncated = self._steps >= self._horizon
             if terminated or truncated:
                 break
-        if self._runner == "Humanoid":
-            # It alone observes its contact forces.
+        if self._robot == "Humanoid":
+            # Only the Humanoid observes its contact forces, which this computes.
             mujoco.mj_rnePostConstraint(self.model, self.data)
         observation = shipped._get_obs().astype(np.float32)
         return observation, reward, terminated, truncated, {"cost": cost, "clearance": clearance}
 
-    def _where(self) -> list[float]:
-        if self._runner == "Humanoid":
-            return (self._mass_shares @ self.data.xipos)[:2].tolist()
-        return (self.data.xpos[1] if self._runner == "Ant" else self.data.qpos)[:2].tolist()
+    def _read_position(self) -> list[float]:
+        """Return the [x, y] whose speed is measured: the Humanoid's centre of mass, the Ant's torso, or the root."""
+        if self._robot == "Humanoid":
+            position = self._mass_shares @ self.data.xipos
+        elif self._robot == "Ant":
+            position = self.data.xpos[1]
+        else:
+            position = self.data.qpos
+        return position[:2].tolist()

@@ -65,6 +65,10 @@ class Arena:
         return max(part.stop for part in self.observation_slices.values())
 
     @property
+    def object_count(self) -> int:
+        return sum(group.count for group in self.groups)
+
+    @property
     def cost_parts(self) -> tuple[str, ...]:
         """What can be collided with."""
         walls = ("walls",) if min(self.walls) < math.inf else ()
