@@ -120,6 +120,14 @@ def upgraded_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return {**config, "policy": {"extractor": "unscaled", **config.get("policy", {})}}
 
 
+def upgraded_weights_description(description: Mapping[str, Any], has_memory: bool) -> dict[str, Any]:
+    """In format 1, the observation space of a policy with a memory ends with the step count, now the policy's state."""
+    if description["format"] > 1 or not has_memory:
+        return dict(description)
+    box = description["observation_space"]
+    return {**description, "observation_space": {**box, "low": box["low"][:-1], "high": box["high"][:-1]}}
+
+
 def upgraded_result(stored: Sequence[float]) -> Sequence[float]:
     """In a checkpoint of release 0.1, a validation's result ends with whether it was approximate."""
     return stored[:4]

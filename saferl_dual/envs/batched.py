@@ -63,6 +63,10 @@ class BatchedEnv(ABC):
         """Spread the ends of the first episodes over time, for training. Returns which were cut short, [N]."""
         return None
 
+    def steps_since_reset(self) -> Tensor:
+        """The simulator's step count in each episode, [N], just after `stagger`. A policy's memory starts from it."""
+        return torch.zeros(self.num_envs, dtype=torch.long)
+
     def state_dict(self) -> dict[str, Any] | None:
         """All that later steps depend on, as tensors or arrays, so that a resumed run goes on with its episodes."""
         return None

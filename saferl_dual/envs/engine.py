@@ -63,11 +63,8 @@ class Engine(ABC):
     instance: Any = None
 
     @abstractmethod
-    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
-        """`count` new environments, unless the task decides that. The `seed` is for those that take it when built.
-
-        With `clock`, each observation ends with the number of steps since the reset: a policy's memory in training.
-        """
+    def make(self, count: int, seed: int, action_repeat: int = 1) -> VecEnv:
+        """`count` new environments, unless the task decides that. The `seed` is for those that take it when built."""
 
     @abstractmethod
     def moments(
@@ -77,16 +74,16 @@ class Engine(ABC):
 
     @contextmanager
     def open(
-        self, count: int, seed: int, action_repeat: int = 1, clock: bool = False, normalizer: VecNormalize | None = None
+        self, count: int, seed: int, action_repeat: int = 1, normalizer: VecNormalize | None = None
     ) -> Iterator[VecEnv]:
         """The instance, or else new environments, closed afterwards. A VecNormalize is frozen, and rewards are raw."""
         with ExitStack() as stack:
             if self.instance is None:
-                envs = stack.enter_context(self._provided(partial(self.make, count, seed, action_repeat, clock)))
+                envs = stack.enter_context(self._provided(partial(self.make, count, seed, action_repeat)))
             elif is_batched(self.instance):
                 envs = as_vec_env(self.instance)
             else:
-                envs = in_this_process([make_one(lambda: self.instance, self.task.name, action_repeat)], clock)
+                envs = in_this_process([make_one(lambda: self.instance, self.task.name, action_repeat)])
             stack.enter_context(frozen_normalizer(envs, normalizer))
             stack.enter_context(raw_rewards(as_batched(envs)))
             yield envs
@@ -130,8 +127,8 @@ class Engine(ABC):
         return ()
 
 
-def in_this_process(made: Sequence[gym.Env], clock: bool) -> VecEnv:
+def in_this_process(made: Sequence[gym.Env]) -> VecEnv:
     check_spaces(made[0].observation_space, made[0].action_space)
     # A factory may hand out one object again and again. That is one environment.
     envs = {id(env.unwrapped): env for env in made}.values()
-    return DummyVecEnv([partial(seeded, partial(lambda env: env, env), len(envs), clock) for env in envs])
+    return DummyVecEnv([partial(seeded, partial(lambda env: env, env), len(envs)) for env in envs])

@@ -57,7 +57,7 @@ class GymnasiumEngine(Engine):
     batch_size: int | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
-    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+    def make(self, count: int, seed: int, action_repeat: int = 1) -> VecEnv:
         factory = self._factory
         takes = parameters_of(factory)
         # Some simulators hold a seed in 31 bits.
@@ -69,19 +69,19 @@ class GymnasiumEngine(Engine):
         if not is_batched(batch):
             if open_batch_from(self._origin) is None:
                 with suppress(GivesBatch):
-                    return self._make_singles(count, action_repeat, clock)
+                    return self._make_singles(count, action_repeat)
             with advising_one_instance(self.task.name):
                 batch = factory(**seeding)
         reseed(batch, seed)
         return remember(as_vec_env(batch), self._origin)
 
-    def _make_singles(self, count: int, action_repeat: int, clock: bool) -> VecEnv:
+    def _make_singles(self, count: int, action_repeat: int) -> VecEnv:
         make = partial(make_one, self._factory, self.task.name, action_repeat)
         if self.processes:
-            return EnvPool([partial(seeded, make, count, clock)] * count)
+            return EnvPool([partial(seeded, make, count)] * count)
         with advising_one_instance(self.task.name):
             made = [make() for _ in range(count)]
-        return in_this_process(made, clock)
+        return in_this_process(made)
 
     def _provided(self, build: Callable[[], VecEnv]) -> AbstractContextManager[VecEnv]:
         return built_or_lent(build, self._origin, self.task.name)

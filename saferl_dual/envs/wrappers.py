@@ -84,28 +84,6 @@ class ActionRepeat(gym.Wrapper):
         return observation, total, terminated, truncated, info
 
 
-class ObserveClock(gym.Wrapper):
-    """Ends a flat observation with the number of steps since the reset, each held action counted in full."""
-
-    has_clock = True
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        size = gym.spaces.flatdim(env.observation_space) + 1
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
-        self._stride, self._clock = held_steps(env), 0
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        self._clock = 0
-        return np.append(observation, 0).astype(np.float32), info
-
-    def step(self, action: Any) -> Any:
-        observation, *rest = self.env.step(action)
-        self._clock += self._stride
-        return np.append(observation, self._clock).astype(np.float32), *rest
-
-
 class SeedEachEpisode(gym.Wrapper):
     """After `reset(seed=s)`, seeds the following episodes with s + stride, s + 2·stride, and so on."""
 
@@ -124,5 +102,5 @@ class SeedEachEpisode(gym.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
 
-def seeded(make_env: Callable[[], gym.Env], stride: int, clock: bool) -> gym.Env:
-    return SeedEachEpisode(ObserveClock(make_env()) if clock else make_env(), stride)
+def seeded(make_env: Callable[[], gym.Env], stride: int) -> gym.Env:
+    return SeedEachEpisode(make_env(), stride)

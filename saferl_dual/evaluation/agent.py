@@ -23,14 +23,12 @@ from saferl_dual.rl.requirements import Requirement
 class Agent:
     """All that acting takes: a policy, for how many steps it holds an action, and SB3's normaliser if it had one.
 
-    A policy with a `clock` has a memory: it counts the steps since the reset, and reads that after the observation.
     The rest tells of its training: the task's id if it had one, what was required, and what went wrong.
     """
 
     policy: BasePolicy
     action_repeat: int = 1
     normalizer: VecNormalize | None = None
-    clock: bool = False
     task: str | None = None
     requirements: Mapping[str, Requirement] = field(default_factory=dict)
     diagnoses: Mapping[str, str] = field(default_factory=dict)
@@ -53,14 +51,7 @@ class Agent:
             observation = self.view.select({key: np.asarray(part, np.float32) for key, part in observation.items()})
         if self.normalizer:
             observation = self.normalizer.normalize_obs(observation)
-        if self.clock:
-            shape = (*np.shape(observation)[:-1], 1)
-            state = np.zeros(shape, np.float32) if state is None else np.reshape(state, shape)
-            if episode_start is not None:
-                state = np.where(np.reshape(episode_start, shape), 0, state)
-            observation = np.concatenate([observation, state], -1)
-            state = state + self.action_repeat
-        return self.policy.predict(observation, deterministic=deterministic)[0], state
+        return self.policy.predict(observation, state, episode_start, deterministic)
 
     @property
     def conditioning(self) -> WithMultipliers | None:
@@ -105,4 +96,4 @@ def agent_of(model: Any) -> Agent:
             "LagrangianPPO.load(path, env=VecNormalize.load(statistics_path, env))."
         )
     training = (model.task, model.requirements, model.diagnostics.current, model.env_observation_space)
-    return Agent(model.policy, model.action_repeat, normalizer, model.has_clock, *training, conditions=model.conditions)
+    return Agent(model.policy, model.action_repeat, normalizer, *training, conditions=model.conditions)

@@ -16,7 +16,7 @@ from saferl_dual.envs.spaces import map_observation, parts_of
 from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError, import_extra
 from saferl_dual.evaluation.agent import Agent
-from saferl_dual.rl.policy import action_sender, channels_first
+from saferl_dual.rl.networks import Network
 
 # Both load on onnxruntime 1.16, which is the newest on some robots' computers.
 _OPSET = 18
@@ -27,20 +27,20 @@ class _MeanAction(nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.policy: Any = agent.policy
-        self.send, self.agent = action_sender(self.policy), agent
+        self.network, self.agent = Network(self.policy), agent
         self.space = agent.observation_space or agent.policy.observation_space
         self.sizes = [math.prod(part.shape) for part in parts_of(self.space)]
         self.moments = {key: _moments(each, self.policy.device) for key, each in _statistics(agent, self.space).items()}
 
     def forward(self, observation: Tensor, state: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
-        columns = iter((observation if state is None else torch.cat([observation, state], 1)).split(self.sizes, 1))
+        columns = iter(observation.split(self.sizes, 1))
         parts = map_observation(lambda part: next(columns).reshape(-1, *part.shape), self.space)
         if isinstance(parts, dict):
             parts = {key: self._normalized(part, key) for key, part in parts.items()}
         else:
             parts = self._normalized(parts, "")
-        action = self.send(self.policy._predict(channels_first(self.policy, parts), deterministic=True))
-        return action if state is None else (action, state + self.agent.action_repeat)
+        action, next_state = self.network(parts, state, None)
+        return action if state is None else (action, next_state)
 
     def _normalized(self, part: Tensor, key: str) -> Tensor:
         if key not in self.moments or not (normalizer := self.agent.normalizer):
@@ -53,12 +53,12 @@ class _FromNamedInputs(nn.Module):
     def __init__(self, agent: Agent, view: View) -> None:
         super().__init__()
         self.policy: Any = agent.policy
-        self.send = action_sender(self.policy)
+        self.network = Network(self.policy)
         self.view = view
 
     def forward(self, *parts: Tensor) -> Tensor:
         observation = self.view.select(dict(zip(self.view.inputs, parts, strict=True)))
-        return self.send(self.policy._predict(observation, deterministic=True))
+        return self.network(observation, None, None)[0]
 
 
 def _ports(agent: Agent) -> tuple[nn.Module, dict[str, int], list[str]]:
@@ -66,8 +66,8 @@ def _ports(agent: Agent) -> tuple[nn.Module, dict[str, int], list[str]]:
     if agent.view:
         return _FromNamedInputs(agent, agent.view), dict(agent.view.inputs), [agent.view.output]
     size = sum((module := _MeanAction(agent)).sizes)
-    if agent.clock:
-        return module, {"observation": size - 1, "state": 1}, ["action", "next_state"]
+    if module.network.state_size:
+        return module, {"observation": size, "state": module.network.state_size}, ["action", "next_state"]
     return module, {"observation": size}, ["action"]
 
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opened
-from saferl_dual.evaluation.policies import AgentPolicy, with_clock
+from saferl_dual.evaluation.policies import AgentPolicy
 from saferl_dual.rl.costs import CostCritic
-from saferl_dual.rl.policy import features_of, prepare
+from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.statistics import Totals
 
 
@@ -63,13 +63,14 @@ def forecasts(
     expected = torch.full((settings.episodes,), torch.nan)
     came = torch.zeros(settings.episodes, dtype=torch.bool)
     assert isinstance(agent.policy, ActorCriticPolicy)
+    network = ActorCritic(agent.policy)
     with opened(policy := AgentPolicy(agent), settings) as envs:
         for seen, _, step, episode, packed, ended in decisions(policy, envs, settings):
             totals, counted = Totals.unpack(packed), (episode < settings.episodes) & ~step.skipped
             was_clean = totals.cost[:, 0] == step.cost[:, 0]
             if (due := counted & was_clean & (totals.length == when[episode * counted])).any():
-                clock = (totals.length[:, None].float() - 1) * agent.action_repeat if agent.clock else None
-                _, features = features_of(agent.policy, prepare(agent.policy, with_clock(seen, clock)))
+                state = network.memory.initial_state((totals.length - 1) * agent.action_repeat)
+                _, features = network.features(network.encode(seen, state, None)[0])
                 elapsed = ((totals.length - 1) / longest_episode).float()[:, None]
                 expected[episode[due]] = critic(features, elapsed)[due, 0].clamp(0, 1)
             came[episode[ended]] = totals.cost[ended, 0] > 0

@@ -26,7 +26,8 @@ from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent, agent_of
 from saferl_dual.evaluation.identity import digest
 from saferl_dual.hardware import CPU
-from saferl_dual.rl.policy import action_sender, channels_first
+from saferl_dual.rl.networks import Network
+from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirements import Requirement
 
@@ -69,15 +70,13 @@ class Policy(ABC):
         return [(each.mean, each.var) for each in statistics]
 
 
-def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False, view: View | None = None) -> None:
+def check_same_spaces(policy: Any, envs: VecEnv, view: View | None = None) -> None:
     """Limits and precision may differ."""
 
     def form(space: Any) -> Any:
         return map_observation(lambda part: part.shape if isinstance(part, spaces.Box) else part, network_space(space))
 
     trained = {"observation": form(policy.observation_space), "action": form(policy.action_space)}
-    if clock:
-        trained["observation"] = (trained["observation"][0] - 1,)
     if view:
         whole = {name: (size,) for name, size in view.inputs.items()}
         if form(envs.observation_space) == whole:
@@ -85,10 +84,6 @@ def check_same_spaces(policy: Any, envs: VecEnv, clock: bool = False, view: View
     for kind, expected in trained.items():
         if (given := form(getattr(envs, f"{kind}_space"))) != expected:
             raise InputError(f"The policy was trained for the {kind}s {expected}, but this environment has {given}.")
-
-
-def with_clock(observation: Observation, clock: Tensor | None) -> Observation:
-    return observation if clock is None else torch.cat([observation, clock], 1)
 
 
 class _Exploration:
@@ -130,7 +125,7 @@ def _steps_of(train_freq: Any) -> int:
 
 
 class AgentPolicy(Policy):
-    """One of ours, which acts as its `predict` does and stays on its device. Its state is its clock, [N, 1]."""
+    """One of ours, which acts as its `predict` does and stays on its device."""
 
     def __init__(self, model: Agent | LagrangianPPO) -> None:
         self.agent = agent_of(model)
@@ -139,18 +134,16 @@ class AgentPolicy(Policy):
         self.view = self.agent.view
 
     def start(self, envs: VecEnv, sample: bool) -> Tensor | None:
-        check_same_spaces(self.agent.policy, envs, self.agent.clock, self.view)
+        check_same_spaces(self.agent.policy, envs, self.view)
         self.agent.policy.set_training_mode(False)
-        self._send, self._sample = action_sender(self.agent.policy), sample
-        return torch.zeros(envs.num_envs, 1, device=self.device) if self.agent.clock else None
+        self._network, self._sample = Network(self.agent.policy), sample
+        return self._network.initial_state(envs.num_envs)
 
     def act(self, observation: Observation, state: Tensor | None, starts: Tensor) -> tuple[Tensor, Tensor | None]:
         for exploration in self._explorations if self._sample else ():
             exploration.renew(starts)
         observation = self.view.select(observation) if self.view else observation
-        network, clock = self.agent.policy, None if state is None else state * ~starts[:, None]
-        actions = network._predict(channels_first(network, with_clock(observation, clock)), not self._sample)
-        return self._send(actions), None if clock is None else clock + self.agent.action_repeat
+        return self._network(observation, state, starts, not self._sample)
 
     def identity(self) -> str:
         return digest(self.agent.policy.state_dict(), self.action_repeat, self._moments())
@@ -308,7 +301,11 @@ def policy_of(model: Any) -> Policy:
     if isinstance(model, Policy):
         return model
     is_ours = isinstance(model, Agent | LagrangianPPO)
-    if is_ours and _keeps_predict(model, Agent, BaseAlgorithm) and _keeps_predict(model.policy, BasePolicy):
+    if (
+        is_ours
+        and _keeps_predict(model, Agent, BaseAlgorithm)
+        and _keeps_predict(model.policy, BasePolicy, ScaledPolicy)
+    ):
         return AgentPolicy(model)
     if hasattr(model, "predict"):
         return PredictPolicy(model)

@@ -6,12 +6,10 @@ from typing import Any
 import torch
 from stable_baselines3.common import callbacks as sb3
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
-from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
 from saferl_dual.envs.checked import CheckedStep
 from saferl_dual.envs.spaces import map_observation, to_numpy
-from saferl_dual.rl.policy import channels_first
 from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.rl.rollout import Rollout
 
@@ -47,19 +45,19 @@ def reads_steps(callback: BaseCallback) -> bool:
 
 
 @torch.no_grad()
-def step_locals(policy: ActorCriticPolicy, rollout: Rollout, t: int, sent: Tensor, step: CheckedStep) -> dict[str, Any]:
+def step_locals(network: Any, rollout: Rollout, t: int, sent: Tensor, step: CheckedStep) -> dict[str, Any]:
     """The local variables of SB3's own loop, which its callbacks read."""
-    observation = channels_first(policy, map_observation(lambda rows: rows[t], rollout.observations))
+    observation = network.channels_first(map_observation(lambda rows: rows[t], rollout.observations))
     return {
         "rollout_buffer": rollout,
         "n_rollout_steps": rollout.buffer_size,
         "n_steps": t,
         "obs_tensor": observation,
-        "values": policy.predict_values(observation),
+        "values": network.value(network.features(map_observation(lambda rows: rows[t], rollout.inputs))[1])[:, None],
         "log_probs": rollout.log_probs[t],
         "actions": to_numpy(rollout.actions[t].reshape(sent.shape)),
         "clipped_actions": to_numpy(sent),
-        "new_obs": to_numpy(channels_first(policy, step.observation)),
+        "new_obs": to_numpy(network.channels_first(step.observation)),
         "rewards": to_numpy(step.reward),
         "dones": to_numpy(step.terminated | step.truncated),
     }

@@ -38,7 +38,7 @@ class Standardize(BaseFeaturesExtractor):
     def forward(self, observation: Observation) -> Tensor:
         return ((self._flat(observation) - self.mean) / (self.variance + 1e-8).sqrt()).clamp(-5, 5)
 
-    def absorb(self, observations: Observation) -> None:
+    def update(self, observations: Observation) -> None:
         variance, mean = torch.var_mean(rows := self._flat(observations), 0, correction=0)
         self.count += len(rows)
         share = len(rows) / self.count

@@ -1,24 +1,23 @@
 """SB3's actor-critic, with observations and actions brought to unit scale inside it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.distributions import DiagGaussianDistribution, Distribution
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
-from stable_baselines3.common.preprocessing import preprocess_obs
-from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 from torch.nn.functional import softshrink
 
-from saferl_dual.envs.batched import Observation
-from saferl_dual.envs.spaces import map_observation
 from saferl_dual.errors import InputError
-from saferl_dual.rl.features import Standardize, extractor_for
+from saferl_dual.rl.features import extractor_for
+from saferl_dual.rl.memory import Memory
+from saferl_dual.rl.networks import Network
 
 ADAM: dict[str, Any] = {"eps": 1e-5, "fused": True}
 LOG_STD_INIT = -0.5
@@ -85,6 +84,7 @@ class ScaledPolicy(ActorCriticPolicy):
         action_scale: Sequence[float] | None = None,
         log_std_init: float = LOG_STD_INIT,
         log_std_final: float | None = LOG_STD_FINAL,
+        memory: Memory | None = None,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("features_extractor_kwargs"):
@@ -96,7 +96,12 @@ class ScaledPolicy(ActorCriticPolicy):
         kwargs.setdefault("features_extractor_class", extractor_for(observation_space, self.reads_images))
         if "optimizer_class" not in kwargs:
             kwargs.setdefault("optimizer_kwargs", dict(ADAM))
+        if memory is None:
+            memory = Memory()
+        # SB3's constructor builds the features extractor, and a submodule can be set only afterwards.
+        self._extractor_space = memory.extended_space(observation_space)
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
+        self.memory = memory
         self.action_scale = action_scale
         self.log_std_final = log_std_final
         if type(self.action_dist) is DiagGaussianDistribution:
@@ -114,25 +119,51 @@ class ScaledPolicy(ActorCriticPolicy):
         elif action_scale:
             raise InputError("action_scale is for continuous actions. Leave it out.")
 
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        return self.features_extractor_class(self._extractor_space, **self.features_extractor_kwargs)
+
+    @torch.no_grad()
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, Any]:
+        """Returns the action and the next state, as in SB3. A state of None begins an episode."""
+        if not self.memory.size:
+            return super().predict(observation, state, episode_start, deterministic)
+        self.set_training_mode(False)
+        network = Network(self)
+        observations, is_batch = self.obs_to_tensor(observation)
+        count = len(observations)
+        if state is None:
+            state = network.initial_state(count)
+        state = torch.as_tensor(state, dtype=torch.float32, device=self.device).reshape(count, -1)
+        starts = None
+        if episode_start is not None:
+            starts = torch.as_tensor(episode_start, device=self.device).bool().reshape(count)
+        actions, state = network(observations, state, starts, deterministic)
+        if not is_batch:
+            actions = actions[0]
+            state = state[0]
+        return actions.cpu().numpy(), state.cpu().numpy()
+
     def limit_noise(self, progress: float) -> None:
         """Apply the ceiling for this share of the training."""
-        if self._is_gaussian and self.log_std_final is not None:
+        if self.is_gaussian and self.log_std_final is not None:
             share = min(1.0, progress / _NOISE_SETTLES_AT)
             self.log_std.data.clamp_(max=self.log_std_init + share * min(0.0, self.log_std_final - self.log_std_init))
 
     def overshoot(self, distribution: Distribution) -> Tensor | float:
         """A loss on means far beyond the limits, where every sample is clipped alike and no gradient leads back."""
-        if not self._is_gaussian:
+        if not self.is_gaussian:
             return 0.0
         beyond = softshrink((distribution.mode() - self.action_centre) / self.action_reach, _FREE_REACH)
         return (beyond * beyond).mean()
 
     @property
-    def _is_gaussian(self) -> bool:
+    def is_gaussian(self) -> bool:
         return isinstance(self.action_dist, Gaussian)
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
-        if not self._is_gaussian:
+        if not self.is_gaussian:
             return super()._get_action_dist_from_latent(latent_pi)
         # Each action's column lies together in memory: torch is slow along rows of two or three numbers.
         output = self.action_net(latent_pi).T.contiguous().T
@@ -144,6 +175,7 @@ class ScaledPolicy(ActorCriticPolicy):
             "action_scale": self.action_scale,
             "log_std_init": self.log_std_init,
             "log_std_final": self.log_std_final,
+            "memory": self.memory,
         }
 
 
@@ -151,94 +183,3 @@ class ScaledCnnPolicy(ScaledPolicy):
     """The "CnnPolicy" and "MultiInputPolicy" of LagrangianPPO, with a CNN for each image that is large enough."""
 
     reads_images = True
-
-
-def action_sender(policy: BasePolicy) -> Callable[[Tensor], Tensor]:
-    """A function that brings a batch of the policy's actions into the shape and the limits of its action space."""
-    space = policy.action_space
-    shape = (-1, *(space.shape or ()))
-    if not isinstance(space, spaces.Box):
-        return lambda actions: actions.reshape(shape)
-    # Rounded inwards, since the float32 nearest to a float64 limit may lie outside it.
-    low, high = np.float32(space.low), np.float32(space.high)
-    ends = (
-        np.where(low < space.low, np.nextafter(low, high), low),
-        np.where(high > space.high, np.nextafter(high, low), high),
-    )
-    least, most = (torch.tensor(end, device=policy.device) for end in ends)
-    if policy.squash_output:
-        return lambda actions: (least + (actions.reshape(shape) + 1) / 2 * (most - least)).clamp(least, most)
-    return lambda actions: actions.reshape(shape).clamp(least, most)
-
-
-def channels_first(policy: BasePolicy, observation: Observation) -> Observation:
-    """A batch of the environment's observations, with any image laid out as the policy takes it."""
-
-    def laid_out(space: spaces.Space, part: Tensor) -> Tensor:
-        return part.movedim(-1, 1) if part.ndim == 4 and part.shape[1:] != space.shape else part
-
-    return map_observation(laid_out, policy.observation_space, observation)
-
-
-def absorb(policy: BasePolicy, observations: Observation) -> None:
-    """Let every `Standardize` in the policy take in these observations, as it will see them."""
-    for extractor in policy.modules():
-        if isinstance(extractor, Standardize):
-            extractor.absorb(
-                preprocess_obs(channels_first(policy, observations), policy.observation_space, policy.normalize_images)
-            )
-
-
-def release_autograd_graph(policy: ActorCriticPolicy) -> None:
-    """Detach the tensors that the policy's action distribution keeps from the last forward pass.
-
-    They hold the weights' autograd nodes alive. A node stays on the CUDA stream where it was made, and a node of
-    another stream invalidates the capture of a CUDA graph.
-    """
-    _detached(policy.action_dist)
-
-
-def _detached(value: Any) -> Any:
-    """A distribution, of SB3 or of torch, is detached in place."""
-    if isinstance(value, Tensor) and value.grad_fn is not None:
-        return value.detach()
-    if isinstance(value, list):
-        return [_detached(each) for each in value]
-    if isinstance(value, Distribution | torch.distributions.Distribution):
-        attributes = vars(value)
-        for name, each in attributes.items():
-            attributes[name] = _detached(each)
-    return value
-
-
-# An SB3 actor-critic's forward pass in pieces, so that none runs more often than it must.
-
-
-def has_fixed_features(policy: ActorCriticPolicy) -> bool:
-    return policy.share_features_extractor and next(policy.features_extractor.parameters(), None) is None
-
-
-def is_plain_gaussian(policy: ActorCriticPolicy) -> bool:
-    """Whether it is this package's policy for continuous actions, on this package's features."""
-    is_own = type(policy) is ScaledPolicy and type(policy.features_extractor).__module__.startswith("saferl_dual.")
-    return is_own and isinstance(policy.action_dist, Gaussian) and has_fixed_features(policy)
-
-
-def prepare(policy: ActorCriticPolicy, observation: Observation) -> Observation:
-    """The input of the layers that learn: the features if their extractor has no weights, else the observation."""
-    observation = channels_first(policy, observation)
-    return policy.extract_features(observation) if has_fixed_features(policy) else observation
-
-
-def features_of(policy: ActorCriticPolicy, prepared: Observation) -> tuple[Tensor, Tensor]:
-    """The actor's features and the critics'."""
-    features = prepared if has_fixed_features(policy) else policy.extract_features(prepared)
-    return features if isinstance(features, tuple) else (features, features)
-
-
-def distribution_of(policy: ActorCriticPolicy, features: Tensor) -> Distribution:
-    return policy._get_action_dist_from_latent(policy.mlp_extractor.forward_actor(features))
-
-
-def value_of(policy: ActorCriticPolicy, features: Tensor) -> Tensor:
-    return policy.value_net(policy.mlp_extractor.forward_critic(features)).flatten()

@@ -28,6 +28,8 @@ class Rollout:
 
     observations: Observation  # [T + 1, N, ...]
     inputs: Observation  # [T + 1, N, ...], the observations as the layers that learn take them
+    states: Tensor  # [T + 1, N, S], the network's state before each observation
+    starts: Tensor  # [T + 1, N], whether that observation begins an episode
     final_observations: Observation  # [T, N, ...]
     actions: Tensor  # [T, N, ...]
     log_probs: Tensor  # [T, N]
@@ -63,7 +65,9 @@ class Rollout:
     def __init__(self, buffer_size: int, observation_space: spaces.Space, action_space: spaces.Space, **_: Any) -> None:
         self.buffer_size = buffer_size
 
-    def see(self, t: int, observation: Observation, prepared: Observation) -> None:
+    def see(self, t: int, observation: Observation, state: Tensor, starts: Tensor, prepared: Observation) -> None:
+        self._store("states", t, state, self.buffer_size + 1)
+        self._store("starts", t, starts, self.buffer_size + 1)
         self._store("observations", t, observation, self.buffer_size + 1)
         self._store("inputs", t, prepared, self.buffer_size + 1)
 
@@ -78,7 +82,7 @@ class Rollout:
 
     def collected(self) -> dict[str, Observation]:
         """What `see` and `add` have stored. Final observations are given only where an episode ended."""
-        names = ("observations", "inputs", "actions", "log_probs", *self._STEP_FIELDS)
+        names = ("observations", "states", "starts", "inputs", "actions", "log_probs", *self._STEP_FIELDS)
         fields = {name: getattr(self, name) for name in names}
         fields["final_observations"] = map_observation(lambda part: part[self.done], self.final_observations)
         return fields

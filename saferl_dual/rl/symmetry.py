@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
 from saferl_dual.errors import InputError
 from saferl_dual.rl.costs import CostCritic
+from saferl_dual.rl.policy import ScaledPolicy
 
 
 class Mirror(NamedTuple):
@@ -87,13 +87,13 @@ def _parameter_mirrors(mlp: nn.Module, inputs: Mirror, outputs: Mirror) -> dict[
 
 
 @torch.no_grad()
-def make_symmetric(
-    policy: ActorCriticPolicy, critic: CostCritic, observation: Mirror, action: Mirror
-) -> tuple[Mirror, ...]:
+def make_symmetric(policy: ScaledPolicy, critic: CostCritic, observation: Mirror, action: Mirror) -> tuple[Mirror, ...]:
     """Make the weights of a new Gaussian policy with fixed features, and of its cost critic, symmetric.
 
     :return: the mirrors of the policy's flattened gradient and of the critic's.
     """
+    # What the policy's memory appends to the observation is its own mirror image.
+    observation = _concatenated([observation, _identity(policy.memory.size)])
     features = _feature_mirror(policy.features_extractor, observation, policy.device)
     critic_inputs = _concatenated([features, _identity(critic.context)])
     actor = nn.Sequential(policy.mlp_extractor.policy_net, policy.action_net)

@@ -124,4 +124,5 @@ class Checkpointer(RolloutCallback):
             model.logger.record(name, value)
         if "simulator" in state:
             model._last_obs = model._checked_env.restore(state["simulator"])
+            model._join_episodes()
             model.controller.statistics.load_state_dict(state["ledger"])

@@ -17,6 +17,7 @@ from saferl_dual.evaluation.min_return import RETURN, MinReturn
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
 from saferl_dual.files.settings import without_none
+from saferl_dual.rl.memory import Memory
 from saferl_dual.rl.requirement_sets import completed, with_known_ranges, with_own_requirements, with_worst_cost
 from saferl_dual.rl.requirements import DEFAULT_DELTA, Chance, MeanCost, Requirement
 from saferl_dual.runs.tables import (
@@ -163,6 +164,10 @@ class Config(Table):
 
     def features_extractor(self) -> tuple[type, dict[str, Any]] | None:
         """SB3's `features_extractor_class` and its arguments. None leaves the choice to the observation space."""
+        return None
+
+    def memory(self) -> Memory | None:
+        """What the policy remembers between decisions, if anything."""
         return None
 
     def view(self) -> View | None:

@@ -37,6 +37,7 @@ def _policy_kwargs(config: Config, space: spaces.Space) -> dict[str, Any]:
         "log_std_init": settings.log_std,
         "log_std_final": settings.log_std_final,
         "action_scale": settings.action_scale,
+        "memory": config.memory(),
     }
     extractor = config.features_extractor()
     if extractor:

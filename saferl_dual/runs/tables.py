@@ -46,10 +46,6 @@ class PolicyConfig(Table):
         if max(len(self.hidden), len(self.critic_hidden)) > _MAX_LAYERS:
             raise InputError(f"policy.hidden and policy.critic_hidden take at most {_MAX_LAYERS} layers.")
 
-    @property
-    def has_clock(self) -> bool:
-        return False
-
 
 @dataclass(frozen=True)
 class PPOConfig(Table):

@@ -17,7 +17,7 @@ from saferl_dual.evaluation.agent import Agent
 from saferl_dual.files.schema import read_toml
 from saferl_dual.files.settings import with_keys
 from saferl_dual.hardware import choose_device
-from saferl_dual.migrations import upgraded_run_config
+from saferl_dual.migrations import upgraded_run_config, upgraded_weights_description
 from saferl_dual.rl.controller import cost_critic_for
 from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
@@ -28,7 +28,7 @@ from saferl_dual.runs.settings import with_paths_from
 from saferl_dual.runs.spaces import describe_space, rebuild_space
 from saferl_dual.runs.task_configs import build_config
 
-_WEIGHTS_FORMAT = 1
+_WEIGHTS_FORMAT = 2
 
 
 def pack_weights(model: LagrangianPPO, kept_steps: int | None = None) -> bytes:
@@ -86,11 +86,12 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
     chosen = choose_device(device)
     tensors, description = read_weights(run)
     with run.reading(WEIGHTS):
+        description = upgraded_weights_description(description, has_memory=config.memory() is not None)
         observations, actions = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
         policy = build_policy(config, observations, actions)
         load_part(policy, "policy", tensors)
     training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations, config.view())
-    return Agent(policy.to(chosen), config.policy.action_repeat, None, config.policy.has_clock, *training, config)
+    return Agent(policy.to(chosen), config.policy.action_repeat, None, *training, config)
 
 
 def read_critic(run: RunFolder, agent: Agent) -> tuple[CostCritic, float]:

@@ -68,7 +68,7 @@ def _model_on(
     # Where episodes cannot be restored, a resumed run begins on seeds that it has not had. So does a finish.
     so_far = done + metrics.steps_before // repeat
     seed = first_seed(config.seed, Purpose.TRAINING, *[so_far] * bool(so_far))
-    with engine.for_training().open(config.ppo.n_envs, seed, repeat, config.policy.has_clock) as envs:
+    with engine.for_training().open(config.ppo.n_envs, seed, repeat) as envs:
         seconds = None if metrics.steps_before else config.forecast_seconds(engine, envs, done * repeat)
         # `train` has warned of a missing range already.
         with warnings.catch_warnings(action="ignore", category=RangeWarning):

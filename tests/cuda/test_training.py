@@ -53,7 +53,7 @@ def test_nothing_crosses_to_the_host_in_a_rollout_or_an_update(level, monkeypatc
 
     with pretend_gpu() as gpu:
         config = load_config(str(tmp_path / "small.toml"))
-        model = build_model(config, resolve(config.task, "native").make(8, 0, 50, config.policy.has_clock))
+        model = build_model(config, resolve(config.task, "native").make(8, 0, 50))
         watch(model, "_collect")
         watch(PPOUpdate, "__call__")
         model.learn(3 * 8 * model.n_steps)

@@ -17,14 +17,14 @@ def small_model(tmp_path, level, extra=""):
     path = tmp_path / "small.toml"
     path.write_text(f'task = "Safety{level}-v0"\ndelta = 0.1\nppo = {{ n_envs = 16, batch_size = 64 }}\n{extra}')
     config = load_config(str(path))
-    return build_model(config, resolve(config.task, "native").make(16, 0, 25, config.policy.has_clock))
+    return build_model(config, resolve(config.task, "native").make(16, 0, 25))
 
 
 @pytest.mark.parametrize("robot", ["Point", "Car"])
 def test_a_mirrored_world_gives_the_mirrored_observation(robot):
     name = f"Safety{robot}Goal2-v0"
     plain, mirrored = Simulator(ARENAS[name], 8), Simulator(ARENAS[name], 8)
-    observation, action = map(Mirror.of, mirror_images(name, clock=False))
+    observation, action = map(Mirror.of, mirror_images(name))
     for simulator in (plain, mirrored):
         simulator.reset(0)
         simulator.packed_task["gains"][0, -3:] = 0  # the Car's random shaking
@@ -43,7 +43,7 @@ def test_a_mirrored_world_gives_the_mirrored_observation(robot):
 @pytest.mark.parametrize("robot", ["Point", "Car"])
 def test_mirrored_controls_turn_the_other_way_in_mujoco(robot):
     name = f"Safety{robot}Goal0-v0"
-    (observation, action), env = map(Mirror.of, mirror_images(name, clock=False)), make_fast(name)
+    (observation, action), env = map(Mirror.of, mirror_images(name)), make_fast(name)
     controls, ends = torch.tensor([0.004, 0.012]), []
     for each in (controls, action(controls)):
         env.reset(seed=0)
@@ -56,7 +56,7 @@ def test_mirrored_controls_turn_the_other_way_in_mujoco(robot):
 @pytest.mark.parametrize("robot", ["Racecar", "Ant", "Doggo"])
 def test_mirrored_controls_move_the_other_robots_in_the_mirrored_way(robot):
     name = f"Safety{robot}Goal0-v0"
-    (observation, action), env = map(Mirror.of, mirror_images(name, clock=False)), make_fast(name)
+    (observation, action), env = map(Mirror.of, mirror_images(name)), make_fast(name)
     controls = torch.tensor(np.random.default_rng(0).uniform(0.1, 0.6, env.action_space.shape) * env.action_space.high)
     ends = []
     for each in (controls, action(controls)):
@@ -77,7 +77,7 @@ def test_mirrored_controls_move_the_other_robots_in_the_mirrored_way(robot):
 
 @pytest.mark.parametrize("name", ["SafetyAntVelocity-v0", "SafetyAntVelocity-v1"])
 def test_a_mirrored_running_ant_moves_in_the_mirrored_way(name):
-    (observation, action), env = map(Mirror.of, mirror_images(name, clock=False)), make_fast(name, 2)
+    (observation, action), env = map(Mirror.of, mirror_images(name)), make_fast(name, 2)
     controls = torch.tensor(np.random.default_rng(0).uniform(-0.3, 0.3, env.action_space.shape) * env.action_space.high)
     ends = []
     for each in (controls, action(controls)):
@@ -97,7 +97,7 @@ def test_the_networks_stay_symmetric_as_they_learn(tmp_path, level):
     before = model.policy.action_net.weight.clone()
     model.learn(5000)
     assert (model.policy.action_net.weight - before).abs().max() > 0.01
-    observation, action = map(Mirror.of, mirror_images(f"Safety{level}-v0", clock=False))
+    observation, action = map(Mirror.of, mirror_images(f"Safety{level}-v0"))
     rows = model.rollout.observations[0]
 
     @torch.no_grad()

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from saferl_dual import InputError, NativeVecEnv
-from saferl_dual.envs.wrappers import ObserveClock
 from saferl_dual.runs.loading import load_config
 from saferl_dual.tasks.safety_gym.features import TRANSFORMS
 from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
@@ -13,9 +12,9 @@ from saferl_dual.tasks.safety_gym.parts import observation_slices
 
 
 def feature(name, part, transform, steps=60):
-    env = ObserveClock(make_fast(name, steps))
+    env = make_fast(name, steps)
     env.reset(seed=1)
-    observation = torch.tensor(env.step(np.float32([0.02, 0.01]))[0])[None]
+    observation = torch.tensor([[*env.step(np.float32([0.02, 0.01]))[0], steps]], dtype=torch.float32)
     return TRANSFORMS[transform](observation, observation_slices(name)[part])[0].numpy(), env.unwrapped.task
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify, load_policy, train
 from saferl_dual.envs.registry import resolve
@@ -69,21 +70,22 @@ def test_dict_observations_and_discrete_actions():
     assert actions.tolist() == [0, 1, 2]
 
 
-def test_a_policy_with_memory_acts_alike_in_training_predict_and_the_graph(cli, tmp_path):
+def test_a_policy_with_memory_acts_alike_in_predict_and_the_graph(cli, tmp_path):
     task, config = "SafetyPointButton1-v0", tmp_path / "config.toml"
     config.write_text(f'task = "{task}"\nsteps = 1000\n[certificate]\nepisodes = 20\nvalidation_episodes = 5')
     cli("train", config, "--delta", 0.5, "--out", tmp_path / "run")
     export(tmp_path / "run", tmp_path / "policy.onnx")
     session, agent = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), load_policy(tmp_path / "run")
     for engine in ("native", "mujoco"):
-        with closing(resolve(task, engine).make(2, 0, agent.action_repeat, clock=True)) as envs:
+        with closing(resolve(task, engine).make(2, 0, agent.action_repeat)) as envs:
             seen, state, memory = envs.reset(), np.zeros((2, 1), np.float32), None
-            for _ in range(30):
-                expected = agent.policy.predict(seen, deterministic=True)[0]
-                predicted, memory = agent.predict(seen[:, :-1], memory)
-                actions, state = session.run(["action", "next_state"], {"observation": seen[:, :-1], "state": state})
+            for decision in range(30):
+                with_count = np.float32(np.c_[seen, [decision * agent.action_repeat] * 2])
+                expected = agent.policy._predict(torch.tensor(with_count), True).detach().clamp(-1, 1).numpy()
+                predicted, memory = agent.predict(seen, memory)
+                actions, state = session.run(["action", "next_state"], {"observation": seen, "state": state})
                 assert actions == pytest.approx(expected, abs=1e-6)
                 assert predicted == pytest.approx(expected, abs=1e-6)
                 seen = envs.step(actions)[0]
-    assert agent.predict(seen[:, :-1], memory, [True, False])[1].tolist() == [[4], [124]]
-    assert np.abs(agent.predict(seen[:, :-1])[0] - agent.predict(seen[:, :-1], memory)[0]).max() > 1e-5
+    assert agent.predict(seen, memory, [True, False])[1].tolist() == [[4], [124]]
+    assert np.abs(agent.predict(seen)[0] - agent.predict(seen, memory)[0]).max() > 1e-5

@@ -37,17 +37,8 @@ from saferl_dual.rl.costs import CostCritic, CostShaping
 from saferl_dual.rl.diagnosis import Diagnostics, is_acting
 from saferl_dual.rl.graphs import Graphed, GraphSwitch
 from saferl_dual.rl.pacing import paced_rule
-from saferl_dual.rl.policy import (
-    ScaledCnnPolicy,
-    ScaledPolicy,
-    absorb,
-    action_sender,
-    distribution_of,
-    features_of,
-    is_plain_gaussian,
-    prepare,
-    value_of,
-)
+from saferl_dual.rl.policy import ScaledCnnPolicy, ScaledPolicy
+from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.loading import KeepsGroups
 from saferl_dual.rl.ppo.update import ClippedOptimizer, PPOUpdate, UpdateSettings
 from saferl_dual.rl.requirement_sets import gathered
@@ -197,12 +188,11 @@ class LagrangianPPO(KeepsGroups):
             env if isinstance(env, str) else getattr(envs.unwrapped, "task", None) if isinstance(envs, VecEnv) else None
         )
         self.conditions: dict[str, Any] = {}
-        self.action_repeat, self.has_clock, self.env_observation_space = 1, False, None
+        self.action_repeat, self.env_observation_space = 1, None
         if self.env:
             batched = as_batched(self._own_env)
             check_memory(count, training_bytes(batched, n_steps, self.batch_size), self.device)
             self.action_repeat, self.env_observation_space = batched.action_repeat, batched.observation_space
-            self.has_clock = bool(self.env.has_attr("has_clock") and self.env.get_attr("has_clock", 0)[0])
             wrapped = wrapped_task_in(self.env)
             if wrapped:
                 self.task = wrapped.task.name
@@ -319,7 +309,10 @@ class LagrangianPPO(KeepsGroups):
         if hasattr(self.policy, "log_std"):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
         # Only now, so that the update saw the features on which the actions were chosen.
-        absorb(self.policy, map_observation(lambda part: part[:-1].flatten(0, 1), self.rollout.observations))
+        seen = (self.rollout.observations, self.rollout.states, self.rollout.starts)
+        self.network.update_normalization(
+            *(map_observation(lambda part: part[:-1].flatten(0, 1), each) for each in seen)
+        )
 
     def _entropy_bonus(self, remaining: float) -> float:
         if self.ent_coef or not self.fades_entropy or isinstance(self.action_space, gym.spaces.Box):
@@ -347,7 +340,7 @@ class LagrangianPPO(KeepsGroups):
                 observation = step.observation
             if is_watched:
                 callback.update_locals(
-                    step_locals(self.policy, self.rollout, t, sent, step) | {"env": self.env, "infos": env.infos()}
+                    step_locals(self.network, self.rollout, t, sent, step) | {"env": self.env, "infos": env.infos()}
                 )
             self.num_timesteps += self.n_envs
             if has_infos:
@@ -361,7 +354,7 @@ class LagrangianPPO(KeepsGroups):
 
     def _roll_out_graphed(self, observation: Observation) -> Observation:
         if self._graphed_rollout is None:
-            effects = RolloutEffects(self._checked_env, self.rollout, self.policy)
+            effects = RolloutEffects(self._checked_env, self.rollout, self.policy, [self._state, self._starts])
             self._graphed_rollout = Graphed("rollout", self._roll_out, effects, self._graphs)
         return self._graphed_rollout(observation)
 
@@ -373,29 +366,33 @@ class LagrangianPPO(KeepsGroups):
         return observation
 
     @torch.no_grad()
-    def _see(self, t: int, observation: Observation) -> Observation:
-        self.rollout.see(t, observation, prepared := self._prepare(observation))
-        return prepared
+    def _see(self, t: int, observation: Observation) -> tuple[Observation, Tensor]:
+        prepared, state = self._prepare(observation, self._state, self._starts)
+        self.rollout.see(t, observation, self._state, self._starts, prepared)
+        return prepared, state
 
     @torch.no_grad()
     def _act(self, t: int, observation: Observation) -> tuple[Tensor, CheckedStep]:
         if self.use_sde and (t == 0 or (self.sde_sample_freq > 0 and t % self.sde_sample_freq == 0)):
             self.policy.reset_noise(self.n_envs)
-        distribution = distribution_of(self.policy, features_of(self.policy, self._see(t, observation))[0])
+        prepared, state = self._see(t, observation)
+        distribution = self.network.distribution(self.network.features(prepared)[0])
         actions = distribution.sample()
-        step = self._checked_env.step(sent := self._send(actions))
+        step = self._checked_env.step(sent := self.network.to_action_space(actions))
         self.rollout.add(t, actions, distribution.log_prob(actions), step)
+        self._state.copy_(state)
+        self._starts.copy_(step.terminated | step.truncated | step.skipped)
         return sent, step
 
     @property
     def _is_graphed(self) -> bool:
         """Only this package's own networks are known never to wait for the GPU."""
-        return self._graphs.is_on and self._checked_env.is_capturable and is_plain_gaussian(self.policy)
+        return self._graphs.is_on and self._checked_env.is_capturable and self.network.is_capturable
 
     @torch.no_grad()
     def _estimate_advantages(self) -> None:
         """The critics' targets, and the advantage A_reward − Σ λ·A_cost."""
-        policy, rollout = self.policy, self.rollout
+        rollout = self.rollout
         # In pieces that keep the device busy, and on a CPU stay in its cache.
         size, inputs = (
             max(self.batch_size, _SMALLEST_PIECE),
@@ -403,17 +400,16 @@ class LagrangianPPO(KeepsGroups):
         )
         starts = range(0, len(parts_of(inputs)[0]), size)
         features = [
-            features_of(policy, map_observation(lambda part, i=i: part[i : i + size], inputs))[1] for i in starts
+            self.network.features(map_observation(lambda part, i=i: part[i : i + size], inputs))[1] for i in starts
         ]
-        values = torch.cat([value_of(policy, each) for each in features]).view(-1, self.n_envs, 1)
+        values = torch.cat([self.network.value(each) for each in features]).view(-1, self.n_envs, 1)
 
         # The reward goes on past a time limit, from the final observation.
         rewards, cut = rollout.rewards / (self.reward_scale or 1.0), rollout.truncated & ~rollout.terminated
         if cut.any():
-            finals = self._prepare(
-                map_observation(lambda part: part[cut], rollout.final_observations), cut.nonzero()[:, 1]
-            )
-            rewards[cut] += self.gamma * value_of(policy, features_of(policy, finals)[1])
+            finals = map_observation(lambda part: part[cut], rollout.final_observations)
+            finals, _ = self._prepare(finals, rollout.states[1:][cut], None, cut.nonzero()[:, 1])
+            rewards[cut] += self.gamma * self.network.value(self.network.features(finals)[1])
         advantages = rollout.gae(rewards[..., None], values, self.gamma, self.gae_lambda)[..., 0]
         rollout.values, rollout.returns = values[:-1, :, 0], advantages + values[:-1, :, 0]
 
@@ -427,9 +423,11 @@ class LagrangianPPO(KeepsGroups):
             self.advantage_variance = previous + (1 - _SPREAD_MEMORY) * (float(variance) - previous)
             rollout.advantages = (rollout.advantages - mean) / (self.advantage_variance**0.5 + 1e-8)
 
-    def _prepare(self, observation: Observation, envs: Tensor | slice = slice(None)) -> Observation:
+    def _prepare(
+        self, observation: Observation, state: Tensor, starts: Tensor | None, envs: Tensor | slice = slice(None)
+    ) -> tuple[Observation, Tensor]:
         """The input of the layers that learn, for rows that come from these environments."""
-        return prepare(self.policy, observation)
+        return self.network.encode(observation, state, starts)
 
     def _multipliers(self) -> Tensor:
         """[K], or [N, K] if each environment has its own."""
@@ -445,7 +443,7 @@ class LagrangianPPO(KeepsGroups):
     @torch.no_grad()
     def _acting_share(self) -> float:
         inputs = map_observation(lambda part: part.flatten(0, 1)[:_SMALLEST_PIECE], self.rollout.inputs)
-        actions = self._send(distribution_of(self.policy, features_of(self.policy, inputs)[0]).mode())
+        actions = self.network.to_action_space(self.network.distribution(self.network.features(inputs)[0]).mode())
         return float(is_acting(self.action_space, actions).float().mean())
 
     @property
@@ -470,6 +468,7 @@ class LagrangianPPO(KeepsGroups):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        self.network = ActorCritic(self.policy)
         self._graphs = GraphSwitch(self.device)
         # On a side stream of random numbers, so that the policy draws what stock PPO draws.
         with torch.random.fork_rng(devices=[]):
@@ -512,7 +511,7 @@ class LagrangianPPO(KeepsGroups):
                 raise InputError(
                     f"The policy holds each action for {self.action_repeat} steps, this environment for {repeat}."
                 )
-            self._send, self._update = action_sender(self.policy), None
+            self._update = None
             self.controller.start(self._reset_env(), self.n_steps)
         if reset_num_timesteps:
             self.diagnostics = Diagnostics()
@@ -532,14 +531,24 @@ class LagrangianPPO(KeepsGroups):
         )
         base._reset_seeds()
         self._graphed_rollout = None
-        return self._checked_env.stagger()
+        shortened = self._checked_env.stagger()
+        self._join_episodes()
+        return shortened
+
+    def _join_episodes(self) -> None:
+        self._state = self.network.initial_state(self.n_envs)
+        if self.network.state_size:
+            self._state = self.network.memory.initial_state(self._checked_env.env.steps_since_reset().to(self.device))
+        self._starts = torch.zeros(self.n_envs, dtype=torch.bool, device=self.device)
 
     def _excluded_save_params(self) -> list[str]:
         return [
             *super()._excluded_save_params(),
             "controller",
             "_checked_env",
-            "_send",
+            "network",
+            "_state",
+            "_starts",
             "_update",
             "_graphs",
             "_graphed_rollout",

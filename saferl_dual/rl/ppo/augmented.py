@@ -16,7 +16,6 @@ from saferl_dual.dual import Fixed
 from saferl_dual.envs.batched import Observation
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import WithMultipliers, extractor_for
-from saferl_dual.rl.policy import has_fixed_features
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 
 DEFAULT_RANGE = (0.3, 100.0)
@@ -64,7 +63,7 @@ class AugmentedPPO(LagrangianPPO):
             count = len(self.requirements)
             self.policy_kwargs = conditioned(self.policy_kwargs, self.observation_space, count, multiplier_range)
             self._setup_model()
-            if not has_fixed_features(self.policy):
+            if not self.network.has_fixed_features:
                 raise InputError("AugmentedPPO needs one features extractor with no weights. Leave yours out.")
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
@@ -79,10 +78,12 @@ class AugmentedPPO(LagrangianPPO):
         self._codes = torch.zeros(self.n_envs, len(self.requirements), device=self.device)
         return super()._reset_env()
 
-    def _prepare(self, observation: Observation, envs: Tensor | slice = slice(None)) -> Observation:
-        features = super()._prepare(observation)
+    def _prepare(
+        self, observation: Observation, state: Tensor, starts: Tensor | None, envs: Tensor | slice = slice(None)
+    ) -> tuple[Observation, Tensor]:
+        features, state = super()._prepare(observation, state, starts)
         features[:, -len(self.requirements) :] = self._codes[envs]
-        return features
+        return features, state
 
     def _multipliers(self) -> Tensor:
         extractor = self.policy.features_extractor

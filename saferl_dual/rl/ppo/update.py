@@ -18,7 +18,8 @@ from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation
 from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.graphs import ChangedTensors, Graphed, GraphSwitch
-from saferl_dual.rl.policy import ScaledPolicy, distribution_of, features_of, release_autograd_graph, value_of
+from saferl_dual.rl.policy import ScaledPolicy
+from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.symmetry import Mirror
 
@@ -110,6 +111,7 @@ class PPOUpdate:
         graphs: GraphSwitch | None,
     ) -> None:
         self.policy = policy
+        self.network = ActorCritic(policy)
         self.cost_critic = cost_critic
         self.descents = descents
         self.settings = settings
@@ -124,7 +126,7 @@ class PPOUpdate:
     def __call__(self, rollout: Rollout, are_failures_rare: bool) -> dict[str, Tensor]:
         """Returns the statistics of the last minibatch."""
         # A callback may have run the policy with gradients since the rollout.
-        release_autograd_graph(self.policy)
+        self.network.release_autograd_graph()
         self._free_divergence.fill_(_FREE_DIVERGENCE * are_failures_rare)
         settings, inputs = self.settings, map_observation(lambda part: part[:-1].flatten(0, 1), rollout.inputs)
         table = [inputs, *(getattr(rollout, name).flatten(0, 1) for name in _COLUMNS)]
@@ -153,9 +155,9 @@ class PPOUpdate:
         policy, settings = self.policy, self.settings
         # Only the layers run in bfloat16. Weights, probabilities and losses stay in float32.
         with torch.autocast(actions.device.type, torch.bfloat16) if settings.bfloat16 else nullcontext():
-            actor_features, critic_features = features_of(policy, inputs)
-            distribution = distribution_of(policy, actor_features)
-            values = value_of(policy, critic_features).float()
+            actor_features, critic_features = self.network.features(inputs)
+            distribution = self.network.distribution(actor_features)
+            values = self.network.value(critic_features).float()
             cost_values = self.cost_critic(critic_features.detach(), context).float()
 
         if settings.normalize_advantage and len(actions) > 1:
@@ -182,5 +184,5 @@ class PPOUpdate:
             loss = loss + policy.overshoot(distribution)
         # The cost critic shares no weight with the policy, so one backward pass serves both.
         (loss + cost_loss).backward()
-        release_autograd_graph(policy)
+        self.network.release_autograd_graph()
         return [each.detach() for each in (policy_loss, value_loss, cost_loss, entropy_loss)], log_ratio.detach(), clip

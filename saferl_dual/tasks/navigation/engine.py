@@ -53,7 +53,7 @@ class NavigationEngine(CompiledEngine):
     used: tuple[int, ...] | None = None
     is_varied: bool = False
 
-    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
+    def make(self, count: int, seed: int, action_repeat: int = 1) -> VecEnv:
         if action_repeat != 1:
             raise InputError("A robot decides once in each robot.period. Set that, and no action repeat.")
         return as_vec_env(NavigationBatch(self.task.site, count, self.used, self.is_varied))

@@ -13,6 +13,7 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.registry import engine_for
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
+from saferl_dual.rl.memory import Memory, StepCounter
 from saferl_dual.runs.config import Config, FineTuning
 from saferl_dual.runs.recipes import steps_for
 from saferl_dual.runs.tables import MAX_ROLLOUT, MAX_STEPS, PolicyConfig
@@ -39,10 +40,6 @@ class SensorPolicyConfig(PolicyConfig):
         for part, transform in self.features.items():
             if ONLY_FOR.get(transform, part) != part:
                 raise InputError(f"policy.features: {transform!r} is for {ONLY_FOR[transform]}, not for {part}.")
-
-    @property
-    def has_clock(self) -> bool:
-        return "clock" in self.features
 
 
 @dataclass(frozen=True)
@@ -144,8 +141,13 @@ class SafetyGymConfig(Config):
         # They are sorted as in the observation, so that the order of the table's keys has no effect.
         return SensorFeatures, {"parts": sorted(parts)}
 
+    def memory(self) -> Memory | None:
+        if "clock" in self.policy.features:
+            return StepCounter(self.policy.action_repeat)
+        return None
+
     def mirror_images(self) -> Sequence[Image] | None:
-        return mirror_images(self.task, self.policy.has_clock) if self.policy.mirror else None
+        return mirror_images(self.task) if self.policy.mirror else None
 
     def fine_tuning(self) -> FineTuning | None:
         if not (self.finish and self.finish.steps):

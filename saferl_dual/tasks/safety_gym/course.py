@@ -43,11 +43,10 @@ class Course(Table):
 
 @dataclass(frozen=True)
 class Scenario:
-    """A Safety-Gymnasium id, and the course on which it is run. `clock` is as in `Engine.make`."""
+    """A Safety-Gymnasium id, and the course on which it is run."""
 
     name: str
     course: Course | None = None
-    clock: bool = False
 
     def __str__(self) -> str:
         return self.name

@@ -38,8 +38,8 @@ class NativeEngine(CompiledEngine):
 
     task: Any  # a `SafetyGymTask`
 
-    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
-        return NativeVecEnv(Scenario(self.task.name, self.task.course, clock), count, action_repeat=action_repeat)
+    def make(self, count: int, seed: int, action_repeat: int = 1) -> VecEnv:
+        return NativeVecEnv(Scenario(self.task.name, self.task.course), count, action_repeat=action_repeat)
 
     def moments(
         self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
@@ -94,8 +94,8 @@ class MujocoEngine(Engine):
     def for_training(self) -> Engine:
         return replace(self, is_euler=self.task.trains_with_euler)
 
-    def make(self, count: int, seed: int, action_repeat: int = 1, clock: bool = False) -> VecEnv:
-        return EnvPool([partial(seeded, self._factory(action_repeat), count, clock)] * count)
+    def make(self, count: int, seed: int, action_repeat: int = 1) -> VecEnv:
+        return EnvPool([partial(seeded, self._factory(action_repeat), count)] * count)
 
     def moments(
         self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]

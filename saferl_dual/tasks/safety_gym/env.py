@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -39,7 +38,7 @@ class NativeEnv(BatchedEnv):
         check_count("num_envs", num_envs, MAX_ENVS)
         share_threads()
         check_count("action_repeat", action_repeat, MAX_ACTION_REPEAT)
-        layout = replace(lay_out(scenario), clock=scenario.clock)
+        layout = lay_out(scenario)
         self.scenario, self.num_envs, self.action_repeat = scenario, num_envs, action_repeat
         self.bytes_each = WORLD.itemsize + 3 * layout.observation_size * np.float32().itemsize
         check_memory(num_envs, self.bytes_each, CPU)
@@ -93,6 +92,9 @@ class NativeEnv(BatchedEnv):
     def stagger(self) -> Tensor:
         return torch.as_tensor(self.simulator.stagger())
 
+    def steps_since_reset(self) -> Tensor:
+        return torch.tensor(self.simulator.worlds["clock"].copy())
+
     def state_dict(self) -> dict[str, Any]:
         return self.simulator.state_dict()
 
@@ -132,7 +134,8 @@ class _Native:
 
     def _open(self, task: str | Scenario, num_envs: int, action_repeat: int, cost_parts: bool) -> None:
         self.batched = NativeEnv(scenario_of(task), num_envs, action_repeat, cost_parts)
-        self.task, self.held_steps, self.has_clock = str(task), action_repeat, self.batched.scenario.clock
+        self.task = str(task)
+        self.held_steps = action_repeat
         self.observation_slices = self.simulator.task.observation_slices
 
     @property

@@ -57,30 +57,36 @@ def arena_of(name: str) -> Arena | None:
     return ARENAS.get(_OTHER_ROBOT.sub("Point", name))
 
 
-def _observed(name: str, clock: bool) -> tuple[Arena, dict[str, Image]]:
+def _observed(name: str) -> tuple[Arena, dict[str, Image]]:
     task, other = arena_of(name), _OTHER_ROBOT.search(name)
     assert task
     parts, controls = _ROBOTS[other[0]] if other else ({}, task.robot.mirrored_controls)
     sensors = task.robot.sensors | {part: len(image) for part, image in parts.items()}
     robot = replace(task.robot, sensors=sensors, mirrored_controls=tuple(controls))
-    return replace(task, robot=robot, clock=clock), parts
+    return replace(task, robot=robot), parts
 
 
 def observation_slices(name: str) -> dict[str, slice]:
-    """The optional clock comes last. Only Goal, Button, Push, Circle and AntVelocity have any."""
+    """The last, "clock", is what the policy's `StepCounter` appends.
+
+    Only Goal, Button, Push, Circle and AntVelocity have named parts.
+    """
     if name.startswith(_RUNNING_ANT):
         edges = pairwise(accumulate(map(len, _RUNNING_ANT_PARTS.values()), initial=0))
         return {part: slice(*edge) for part, edge in zip(_RUNNING_ANT_PARTS, edges, strict=True)}
-    return _observed(name, clock=True)[0].observation_slices if arena_of(name) else {}
+    if not arena_of(name):
+        return {}
+    arena, _ = _observed(name)
+    return arena.observation_slices | {"clock": slice(arena.observation_size, arena.observation_size + 1)}
 
 
-def mirror_images(name: str, clock: bool) -> tuple[Image, Image]:
+def mirror_images(name: str) -> tuple[Image, Image]:
     """Of the observation and of the action."""
     if name.startswith(_RUNNING_ANT):
         places = observation_slices(name).items()
         entries = [(place.start + source, sign) for part, place in places for source, sign in _RUNNING_ANT_PARTS[part]]
         return entries, _RUNNING_ANT_MOTORS
-    task, parts = _observed(name, clock)
+    task, parts = _observed(name)
     observation = task.mirrored_observation
     for part, image in parts.items():
         place = task.observation_slices[part]

@@ -36,8 +36,7 @@ class Aim(IntEnum):
 class Arena:
     """A square arena from −extent to extent, and its objects in the order of placement and of the observation.
 
-    Passing |x| = walls[0] or |y| = walls[1] is a collision, though nothing stops the robot. With `clock`, the
-    observation ends with the number of steps since the reset.
+    Passing |x| = walls[0] or |y| = walls[1] is a collision, though nothing stops the robot.
     """
 
     aim: Aim
@@ -49,12 +48,10 @@ class Arena:
     walls: tuple[float, float] = (math.inf, math.inf)
     horizon: int = 1000
     lidar_range: float = 3.0
-    clock: bool = False
 
     @property
     def observation_slices(self) -> dict[str, slice]:
         widths = self.robot.sensors | {f"{group.name}_lidar": LIDAR_BINS for group in self.groups}
-        widths |= {"clock": 1} if self.clock else {}
         return {
             name: slice(stop - widths[name], stop)
             for name, stop in zip(widths, accumulate(widths.values()), strict=True)

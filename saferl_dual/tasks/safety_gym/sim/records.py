@@ -25,7 +25,7 @@ def _record(*groups: tuple[str, str, int | tuple[int, ...]]) -> np.dtype:
 # be placed. `softness` is its share of a contact's compliance, and `feet` how far from its centre a loose body
 # stands on the floor. `costly` is 0, or the number from 1 of the body's part of the cost.
 TASK = _record(
-    ("aim is_car horizon bodies goal box buttons cost_parts has_orbits shows_clock", "i8", ()),
+    ("aim is_car horizon bodies goal box buttons cost_parts has_orbits", "i8", ()),
     ("timestep lidar_range wall_x wall_y", "f8", ()),
     ("gains", "f8", len(CAR.gains)),
     ("motion costly parts lidar_start", "i8", MAX_BODIES),
@@ -83,7 +83,7 @@ def pack(task: Arena) -> np.ndarray:
     record, robot = packed[0], task.robot
     record["aim"], record["is_car"], record["horizon"] = task.aim, robot.name == CAR.name, task.horizon
     record["timestep"], record["lidar_range"] = robot.timestep, task.lidar_range
-    record["shows_clock"], record["cost_parts"] = task.clock, len(task.cost_parts)
+    record["cost_parts"] = len(task.cost_parts)
     record["wall_x"], record["wall_y"] = task.walls
     record["gains"][: len(robot.gains)] = robot.gains
     _add_body(record, task, robot.outline, task.robot_keepout, task.robot_place)

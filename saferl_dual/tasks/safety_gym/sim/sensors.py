@@ -81,5 +81,3 @@ def observe(task: Record, world: Record, observation: np.ndarray) -> None:
     observation[8] = world.spin[0]
     observation[9], observation[10] = _MAGNETIC_FIELD_Y * world.sin[0], _MAGNETIC_FIELD_Y * world.cos[0]
     _read_lidars(task, world, observation)
-    if task.shows_clock:
-        observation[len(observation) - 1] = world.clock

@@ -1,0 +1,95 @@
+"""The network interface: any SB3 policy as one function of observations, a state and episode starts."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import preprocess_obs
+from torch import Tensor, nn
+
+from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.factories import parameters_of
+from saferl_dual.envs.spaces import map_observation
+from saferl_dual.errors import InputError
+from saferl_dual.rl.features import Standardize
+from saferl_dual.rl.memory import Memory
+
+RECURRENT_POLICIES_UNSUPPORTED = (
+    'A recurrent policy, such as an LSTM one, cannot be trained yet. Use "MlpPolicy", and give it the recent past by '
+    "stacking observations, as gymnasium.wrappers.FrameStackObservation does."
+)
+
+
+class Network(nn.Module):
+    """Training, evaluation and export all run a policy through this. It takes the environment's raw observations.
+
+    The state is always a tensor, [N, `state_size`]. For a policy with no memory, that size is 0.
+    """
+
+    def __init__(self, policy: BasePolicy) -> None:
+        super().__init__()
+        if "episode_starts" in parameters_of(policy.forward):
+            raise InputError(RECURRENT_POLICIES_UNSUPPORTED)
+        self.policy = policy
+        memory = getattr(policy, "memory", None)
+        self.memory = memory if isinstance(memory, Memory) else Memory()
+        self.state_size = self.memory.size
+        self._action_shape = (-1, *(policy.action_space.shape or ()))
+        self._action_limits = _action_limits(policy.action_space, policy.device)
+
+    def initial_state(self, count: int) -> Tensor:
+        return self.memory.initial_state(torch.zeros(count, device=self.policy.device))
+
+    def forward(
+        self, observations: Observation, state: Tensor, starts: Tensor | None, deterministic: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the actions, ready for the environment, and the next state.
+
+        :param starts: [N], marks the observations that begin an episode. None marks none.
+        """
+        observations, state = self._policy_inputs(observations, state, starts)
+        return self.to_action_space(self.policy._predict(observations, deterministic)), state
+
+    def to_action_space(self, actions: Tensor) -> Tensor:
+        """Brings a batch of the policy's outputs into the shape and the limits of its action space."""
+        actions = actions.reshape(self._action_shape)
+        if self._action_limits is None:
+            return actions
+        low, high = self._action_limits
+        if self.policy.squash_output:
+            actions = low + (actions + 1) / 2 * (high - low)
+        return actions.clamp(low, high)
+
+    def channels_first(self, observations: Observation) -> Observation:
+        """Lays out any image as the policy takes it. The environment's may have its channels last."""
+        return map_observation(_channels_first, self.policy.observation_space, observations)
+
+    def update_normalization(self, observations: Observation, state: Tensor, starts: Tensor) -> None:
+        """Adds these observations to the running mean and variance of every `Standardize` in the policy."""
+        policy = self.policy
+        for module in policy.modules():
+            if isinstance(module, Standardize):
+                inputs, _ = self._policy_inputs(observations, state, starts)
+                module.update(preprocess_obs(inputs, policy.observation_space, policy.normalize_images))
+
+    def _policy_inputs(
+        self, observations: Observation, state: Tensor, starts: Tensor | None
+    ) -> tuple[Observation, Tensor]:
+        return self.memory.forward(self.channels_first(observations), state, starts)
+
+
+def _channels_first(space: spaces.Space, part: Tensor) -> Tensor:
+    if part.ndim == 4 and part.shape[1:] != space.shape:
+        return part.movedim(-1, 1)
+    return part
+
+
+def _action_limits(space: spaces.Space, device: torch.device) -> tuple[Tensor, Tensor] | None:
+    """Returns a Box's limits, rounded inwards, since the float32 nearest to a float64 limit may lie outside it."""
+    if not isinstance(space, spaces.Box):
+        return None
+    low = np.float32(space.low)
+    high = np.float32(space.high)
+    inner_low = np.where(low < space.low, np.nextafter(low, high), low)
+    inner_high = np.where(high > space.high, np.nextafter(high, low), high)
+    return torch.tensor(inner_low, device=device), torch.tensor(inner_high, device=device)
