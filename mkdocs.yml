@@ -77,5 +77,5 @@ nav:
       - Safety-Gymnasium: results/README.md
       - Every task: results/every_task.md
       - Maps: results/navigation/README.md
-      - Others' environments: results/suite/README.md
+      - Third-party environments: results/suite/README.md
       - Supervised: results/supervised/README.md

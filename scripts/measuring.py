@@ -1,28 +1,26 @@
-"""What the scripts that make results share."""
+"""Run a command or a script in a process of its own, and return what it measured."""
 
 import json
 import os
-import re
 import subprocess
 import sys
 import time
 
 from saferl_dual.cli.shared import STATUS
-from saferl_dual.files.disk import to_json, write_output
 from saferl_dual.hardware import usable_cores
 
 
-def command(*words):
+def command(*arguments):
     """Run saferl-dual, and return its JSON output with the time and memory that it took."""
+    line = [sys.executable, "-m", "saferl_dual", *map(str, arguments), "--json"]
     started = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, "-m", "saferl_dual", *map(str, words), "--json"], stdout=subprocess.PIPE
-    ) as process:
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
         output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if (code := os.waitstatus_to_exitcode(status)) not in STATUS.values():
-        raise subprocess.CalledProcessError(code, process.args)
+        _, wait_status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
+    exit_status = os.waitstatus_to_exitcode(wait_status)
+    if exit_status not in STATUS.values():
+        raise subprocess.CalledProcessError(exit_status, line)
     return json.loads(output) | {
         "seconds": round(seconds, 1),
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
@@ -31,9 +29,7 @@ def command(*words):
     }
 
 
-def run_missing(folder, jobs, pattern):
-    """Each job whose name matches, and which has no file yet."""
-    for name, job in jobs:
-        if re.search(pattern, name) and not (path := folder / f"{name}.json").exists():
-            print(f"== {name}", flush=True)
-            write_output(path, to_json(job()))
+def script(name, *arguments):
+    """Run a module of scripts/, and return the JSON that it prints."""
+    output = subprocess.check_output([sys.executable, "-m", f"scripts.{name}", *map(str, arguments)])
+    return json.loads(output)

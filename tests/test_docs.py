@@ -24,11 +24,22 @@ from saferl_dual.tasks.navigation.settings import Lidar, Robot, World
 from saferl_dual.tasks.safety_gym.engines import DISAGREEING
 from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.workflows.solve import problem_names
-from scripts.result_tables import read, risks_disagree
+from scripts import make_results, manual
+from scripts.tables import pages
+from scripts.tables.common import has, read
+from scripts.tables.engines import has_cost, risks_disagree
 from tests.conftest import ROOT
 from tests.toys import Corridor
 
-PAGES = ["README.md", "CHANGELOG.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+RESULTS = ROOT / "results"
+
+
+def relative_names(paths):
+    return sorted(path.relative_to(ROOT).as_posix() for path in paths)
+
+
+PAGES = ["README.md", "CHANGELOG.md", *relative_names(ROOT.glob("docs/**/*.md"))]
+RESULT_PAGES = relative_names(RESULTS.glob("**/*.md"))
 # What must be true of a page's variables once its Python has run.
 OUTCOMES = {
     "README": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > Corridor().optimum(0.01),
@@ -69,7 +80,8 @@ def blocks(page, language):
 
 
 def commands(page):
-    return [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("saferl-dual")]
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [line for line in lines if line.startswith("saferl-dual")]
 
 
 @pytest.fixture
@@ -78,7 +90,8 @@ def clone(page, tmp_path, monkeypatch):
     for folder in ("configs", "examples", "results"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for block in blocks(page, "python") + blocks(page, "toml"):
-        if named := re.match(r"# (\w+\.\w+)\n", block):
+        named = re.match(r"# (\w+\.\w+)\n", block)
+        if named:
             (tmp_path / named[1]).write_text(block)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -86,7 +99,8 @@ def clone(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_the_python_examples(page, clone):
-    exec("".join(blocks(page, "python")), variables := {"__name__": "example", "make_env": Corridor})
+    variables = {"__name__": "example", "make_env": Corridor}
+    exec("".join(blocks(page, "python")), variables)
     assert OUTCOMES[Path(page).stem](SimpleNamespace(**variables))
 
 
@@ -96,7 +110,10 @@ def test_the_commands(page, clone, cli):
     for line in commands(page):
         more = " ".join(words for sign, words in SHORTENED.items() if sign in line)
         status, out, err = cli(*shlex.split(line, comments=True)[1:], *more.split())
-        assert status in ((0, 3, 4) if more else (0,)), f"{line}\n{out}{err}"
+        allowed = {0}
+        if more:
+            allowed = {0, 3, 4}
+        assert status in allowed, f"{line}\n{out}{err}"
 
 
 @pytest.mark.skipif(Path(sys.prefix) != ROOT / ".venv", reason="it would set up a second environment")
@@ -115,35 +132,30 @@ def test_no_example_is_left_out(page):
         assert any(block.split()[1] in line for line in commands(page))
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        *PAGES,
-        "results/README.md",
-        "results/every_task.md",
-        "results/navigation/README.md",
-        "results/suite/README.md",
-        "results/supervised/README.md",
-    ],
-)
+@pytest.mark.parametrize("page", PAGES + RESULT_PAGES)
 def test_links_lead_somewhere(page):
     for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', (ROOT / page).read_text()):
         name, _, anchor = link.partition("#")
         target = (ROOT / page).parent / (name or Path(page).name)
         assert target.exists(), link
-        titles = re.findall("^#+ (.*)", target.read_text(), re.M) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], link
+        if anchor:
+            titles = re.findall("^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], link
 
 
 def flags():
     for command, parser in _parsers()[1].items():
-        yield from ((command, flag) for each in parser._actions[1:] for flag in each.option_strings)
+        # The first action is --help.
+        for action in parser._actions[1:]:
+            for flag in action.option_strings:
+                yield command, flag
 
 
 def test_every_flag_and_config_key_is_documented():
     page = (ROOT / "docs/commands.md").read_text()
     for command, flag in flags():
-        assert flag in re.findall(r"[\w-]+", "".join(re.findall(rf"^saferl-dual {command} .*(?:\n  .*)*", page, re.M)))
+        synopses = re.findall(rf"^saferl-dual {command} .*(?:\n  .*)*", page, re.M)
+        assert flag in re.findall(r"[\w-]+", "".join(synopses))
     for config_type in config_types().values():
         # A task's conditions have a page or a section of their own.
         for key in set(keys_at(config_type, [])) - set(config_type.specification_keys):
@@ -171,7 +183,54 @@ def test_the_first_screens_pictures_are_small():
 
 
 def test_warnings_follow_the_fidelity_table():
-    pairs = {task: read(ROOT / "results", f"fidelity/{task}") for task in ARENAS}
-    assert {task for task, pair in pairs.items() if pair and risks_disagree(pair)} == DISAGREEING
-    assert all(pair or resolve(task).warnings for task, pair in pairs.items())
+    disagreeing = set()
+    for task in ARENAS:
+        if not has(RESULTS, f"fidelity/{task}"):
+            assert resolve(task).warnings
+        elif has_cost(task) and risks_disagree(read(RESULTS, f"fidelity/{task}")):
+            disagreeing.add(task)
+    assert disagreeing == DISAGREEING
     assert all("known to differ" in resolve(task).warnings[0] for task in DISAGREEING)
+
+
+def test_the_tables_are_those_of_the_stored_results():
+    with_tables = pages.with_tables(RESULTS)
+    assert {ROOT / "README.md", ROOT / "docs/performance.md", RESULTS / "suite/README.md"} <= set(with_tables)
+    for page in with_tables:
+        message = f"{page} is out of date: run `python -m scripts.make_results results --tables-only`"
+        assert pages.filled(page, RESULTS) == page.read_text(encoding="utf-8"), message
+
+
+def test_filling_replaces_a_table_and_keeps_the_prose(tmp_path):
+    (tmp_path / "false_verdicts.json").write_text('{"met": 1, "undecided": 4}')
+    page = tmp_path / "README.md"
+    page.write_text("Before.\n<!-- safety_gym.false_verdicts -->\nstale\n<!-- end -->\nAfter.\n")
+    lines = pages.filled(page, tmp_path).splitlines()
+    assert lines[:2] == ["Before.", "<!-- safety_gym.false_verdicts -->"]
+    assert lines[4:] == ["| 5 | 1 | 4 | 0 |", "<!-- end -->", "After."]
+
+
+def test_the_driver_runs_only_the_missing_jobs_that_match(tmp_path):
+    (tmp_path / "done.json").write_text("1")
+    jobs = [("done", lambda: 2), ("group/new", lambda: 3), ("other", lambda: 4)]
+    make_results.run_missing(tmp_path, jobs, "done|new")
+    assert read(tmp_path, "done") == 1
+    assert read(tmp_path, "group/new") == 3
+    assert not has(tmp_path, "other")
+
+
+@pytest.mark.slow
+def test_every_stored_result_has_a_job(tmp_path):
+    """scripts/compare_stacks.py is run by hand, and the pacing ablation has a script of its own."""
+    names = [name for name, _ in make_results.all_jobs(RESULTS, tmp_path)]
+    assert len(names) == len(set(names))
+    for path in RESULTS.glob("**/*.json"):
+        name = path.relative_to(RESULTS).as_posix().removesuffix(".json")
+        assert name in names or name.startswith(("stacks/", "pacing", "runs/", "frontier/runs/", "gpu"))
+
+
+@pytest.mark.parametrize("module", manual.PUBLIC_MODULES)
+def test_the_docs_show_every_exported_name(module):
+    """So the generated reference, which lists only the names that are shown, leaves none out."""
+    exported = {name for name in import_module(module).__all__ if not name.startswith("_")}
+    assert exported - manual.shown_names() == set()

@@ -19,14 +19,14 @@ BOUND = 0.02
 SPLITS = range(1, 6)
 SHARES, MEANS = np.array([0.5, 0.3, 0.2]), np.array([[0.5, 0.2], [-0.3, 0.0], [-0.6, -0.4]])
 # The file, the label, the group, and a column that is no feature.
-SETS = {
+DATA_SETS = {
     "compas": ("compas.csv", "two_year_recid", "race", "decile_score"),
     "adult": ("adult.csv.gz", "income_gt_50k", "sex", "uci_split"),
 }
 
 
 def splits(data, name):
-    file, label, group, unused = SETS[name]
+    file, label, group, unused = DATA_SETS[name]
     table = pd.read_csv(data / file).drop(columns=unused)
     if name == "compas":
         table["race"] = table.race.where(table.race.isin(["African-American", "Caucasian", "Hispanic"]), "Other")
@@ -106,7 +106,7 @@ def draws(count=60, bound=0.05, rows=20_000):
 
 def million_rows(data):
     """Adult's rows, drawn with replacement. One more column, of noise, keeps them from being copies."""
-    file, label, group, unused = SETS["adult"]
+    file, label, group, unused = DATA_SETS["adult"]
     with tempfile.TemporaryDirectory() as scratch:
         head, *rows = pd.read_csv(data / file).to_csv(index=False).splitlines(keepends=True)
         path = Path(scratch, "million.csv")

@@ -15,8 +15,8 @@ from saferl_dual.supervised.worst_case import classification_loss
 
 EPSILON, PIXELS = 0.1, (0.0, 1.0)
 LOSS_BOUNDS, DIVERGENCE_BOUNDS, TRADES_WEIGHTS = (0.7, 0.85, 1.2), (0.04, 0.07), (6,)
-REPEATED = (*(f"trades{each}" for each in TRADES_WEIGHTS), *(f"divergence{each}" for each in DIVERGENCE_BOUNDS))
-METHODS = ("plain", "adversarial", *(f"loss{each}" for each in LOSS_BOUNDS), *REPEATED)
+REPEATED_METHODS = (*(f"trades{each}" for each in TRADES_WEIGHTS), *(f"divergence{each}" for each in DIVERGENCE_BOUNDS))
+METHODS = ("plain", "adversarial", *(f"loss{each}" for each in LOSS_BOUNDS), *REPEATED_METHODS)
 # Through the network. A plain step takes one, an adversarial step six, and one with both losses seven. The bound on the
 # divergence takes the clean pass twice, which is not counted.
 PASSES = 14_000
