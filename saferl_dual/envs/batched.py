@@ -15,52 +15,57 @@ Observation = Any
 
 
 class Step(NamedTuple):
-    """One decision in each of N copies. The next step may overwrite the tensors."""
+    """The result of one step in each of N environments. The next step may overwrite the tensors."""
 
-    observation: Observation  # where an episode has ended, the first of the next
+    observation: Observation  # where an episode has ended, the first observation of the next one
     reward: Tensor  # [N]
-    cost: Tensor  # [N, K], a column for each of `cost_names`; [N] will do for one
+    cost: Tensor  # [N, K], a column for each of `cost_names`; or [N] if there is one cost
     terminated: Tensor  # [N]
     truncated: Tensor  # [N]
-    final_observation: Observation | None = None  # valid where an episode has ended
+    final_observation: Observation | None = None  # where an episode has ended, its last observation
     skipped: Tensor | None = None  # [N], steps that belong to no episode, such as one that only resets
-    goals: Tensor | None = None  # [N], how many were reached
-    clearance: Tensor | None = None  # [N, K], the distance to what each cost charges for
+    goals: Tensor | None = None  # [N], the number of goals reached in this step
+    clearance: Tensor | None = None  # [N, K], the distance to the danger behind each cost
 
 
 class BatchedEnv(ABC):
-    """N copies of an environment that step together, and each begin a new episode when one ends.
+    """N environments that step together, on tensors. Each resets itself when its episode ends.
 
-    The spaces are those of one copy. A subclass sets them and `num_envs`, and writes `reset` and `step`.
+    A subclass sets `num_envs` and the two spaces, and writes `reset` and `step`. The rest is optional.
     """
 
     num_envs: int
-    observation_space: Space
-    action_space: Space
+    observation_space: Space  # of one environment
+    action_space: Space  # of one environment
+
     device: torch.device = torch.device("cpu")
     cost_names: Sequence[str] = ("cost",)
-    action_repeat: int = 1  # for how many steps of the simulator `step` holds an action
-    seeds_each_episode: bool = False  # whether seed + i + j·N alone decides episode j of copy i
-    # Whether a CUDA graph may replay `step`. It must give `final_observation`, and `load_state_dict` work in place.
+    action_repeat: int = 1  # the simulator steps in one call of `step`
+    seeds_each_episode: bool = False  # whether episode j of environment i depends only on seed + i + j·N
+    # Whether a CUDA graph may replay `step`. That needs `final_observation`, and a `load_state_dict` in place.
     is_capturable: bool = False
-    episodes_read: int | None = None  # set before a reset, if only the episodes with i + j·N under this will count
 
     @abstractmethod
     def reset(self, seed: int) -> Observation:
-        """Begin a new episode in every copy. The seed decides all that is random from here on."""
+        """Begin a new episode in every environment. The seed decides all that is random from here on."""
 
     @abstractmethod
-    def step(self, actions: Tensor) -> Step: ...
+    def step(self, actions: Tensor) -> Step:
+        """Apply one action in each environment, and reset those whose episode has ended."""
+
+    def reset_for_evaluation(self, seed: int, episodes: int) -> Observation:
+        """Reset, knowing that episode j of environment i will be read only if i + j·N < `episodes`."""
+        return self.reset(seed)
 
     def configure(self, cost_names: Sequence[str], device: torch.device) -> None:  # noqa: B027
-        """Hears which costs will be read and where the policy is, and may change `cost_names` and `device` to suit."""
+        """Take note of the costs that will be read and of the policy's device. It may adopt either."""
 
     def infos(self) -> list[dict[str, Any]]:
-        """More about the last step, for each copy. Only cost functions and SB3 callbacks ask for it."""
+        """Return each environment's info for the last step. Only cost functions and SB3 callbacks need it."""
         return [{} for _ in range(self.num_envs)]
 
     def stagger(self) -> Tensor | None:
-        """Spread the ends of the first episodes over time, for training. Returns which were cut short, [N]."""
+        """Shorten the first episodes of training so that they end at different times. Return which, [N]."""
         return None
 
     def steps_since_reset(self) -> Tensor:
@@ -68,12 +73,12 @@ class BatchedEnv(ABC):
         return torch.zeros(self.num_envs, dtype=torch.long)
 
     def state_dict(self) -> dict[str, Any] | None:
-        """All that later steps depend on, as tensors or arrays, so that a resumed run goes on with its episodes."""
+        """Return the whole state, as tensors or arrays, so that a resumed run can continue its episodes."""
         return None
 
     def load_state_dict(self, state: dict[str, Any]) -> Observation:
-        """Go back to a `state_dict`, and return its observation."""
+        """Restore a `state_dict`, and return its observation."""
         raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
-        """Release what it holds."""
+        """Release the simulator."""

@@ -76,10 +76,12 @@ class CheckedEnv:
         return is_there and self.env.is_capturable and not self._has_functions
 
     @torch.no_grad()
-    def reset(self, seed: int) -> Observation:
+    def reset(self, seed: int, episodes: int | None = None) -> Observation:
         if not self._has_stepped:
             self._statistics_check = FrozenStatisticsCheck(self.env, seed)
-        return self._begin(self.env.reset(seed))
+        if episodes is None:
+            return self._begin(self.env.reset(seed))
+        return self._begin(self.env.reset_for_evaluation(seed, episodes))
 
     def restore(self, state: dict[str, Any]) -> Observation:
         return self._begin(self.env.load_state_dict(state))

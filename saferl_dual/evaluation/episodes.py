@@ -15,7 +15,6 @@ from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import MAX_EPISODE_LENGTH, CheckedEnv, CheckedStep
 from saferl_dual.envs.engine import Engine
-from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.registry import task_types
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
@@ -208,8 +207,7 @@ def decisions(
             "miss collisions. Give it with an action repeat of 1: the policy's is then applied around it."
         )
     actor = PolicyRunner(policy, envs, env.env.action_repeat, settings.action_mode == "sample", settings.disturbance)
-    with replaced(env.env, episodes_read=settings.episodes):
-        observation = env.reset(settings.first_seed)
+    observation = env.reset(settings.first_seed, settings.episodes)
     on_reset()
     episode = torch.arange(count, device=env.device)
     starts = torch.ones(count, dtype=torch.bool, device=env.device)

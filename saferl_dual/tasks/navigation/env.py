@@ -65,8 +65,12 @@ class NavigationBatch(BatchedEnv):
         self.device = device
 
     def reset(self, seed: int) -> dict[str, Tensor]:
-        most = self.episodes_read
-        self.simulator.reset(seed, (-((np.arange(self.num_envs) - most) // self.num_envs)).clip(1) if most else -1)
+        self.simulator.reset(seed, -1)
+        return _parts(torch.as_tensor(self.simulator.observations))
+
+    def reset_for_evaluation(self, seed: int, episodes: int) -> dict[str, Tensor]:
+        episodes_each = np.ceil((episodes - np.arange(self.num_envs)) / self.num_envs).astype(int)
+        self.simulator.reset(seed, episodes_each.clip(1))
         return _parts(torch.as_tensor(self.simulator.observations))
 
     def step(self, actions: Tensor) -> Step:
