@@ -24,8 +24,8 @@ def work(model):
 @pytest.mark.parametrize(
     ("requirement", "most_work"),
     [
-        (MeanCost(3, cost="fuel"), 3),
-        (CVaR(4, cost="fuel", tail=0.2), 4 / 1.8),
+        (MeanCost(3, cost="fuel", cost_range=(0, 20)), 3),
+        (CVaR(4, cost="fuel", tail=0.2, cost_range=(0, 20)), 4 / 1.8),
         pytest.param(Chance(0.3, cost="fuel", budget=4), 4 / 1.4, marks=pytest.mark.slow),
     ],
     ids=["mean", "cvar", "budget"],
@@ -35,7 +35,7 @@ def test_each_kind_ends_under_its_bound_and_near_it_while_a_slack_one_costs_noth
     model = LagrangianPPO("MlpPolicy", DummyVecEnv([Engine] * 64), requirements=requirements, seed=0).learn(120_000)
     assert 0.55 * most_work < work(model) < most_work
     assert model.dual.crash.multiplier < 0.05 < model.dual.fuel.multiplier
-    assert certify(model, Engine, episodes=500, seed=0).verdict == "met"
+    assert certify(model, Engine, episodes=1500, seed=0).verdict == "met"
 
 
 def test_the_bounds_hold_together_and_one_failure_decides():
@@ -44,7 +44,8 @@ def test_the_bounds_hold_together_and_one_failure_decides():
     rare, mean = certificate.constraints.values()
     assert (rare.verdict, mean.verdict, certificate.verdict) == ("met", "not_met", "not_met")
     assert rare.upper == pytest.approx(upper_bound(round(500 * rare.estimate), 500, 0.975))
-    assert certify(untrained(Coin()), Coin, episodes=50, requirements={"mean": MeanCost(1)}).to_dict()["approximate"]
+    without_range = certify(untrained(Coin()), Coin, episodes=50, requirements={"mean": MeanCost(1)})
+    assert without_range.verdict == "undecided"
 
 
 def test_a_cost_outside_its_stated_range_voids_the_certificate():
