@@ -34,20 +34,22 @@ def physics(env):
 
 
 def shrink_sky(world):
-    """On both stacks: the sky's pictures take seconds to load at each reset, and nothing is rendered."""
+    """Drop the sky's textures, which take seconds to load at each reset. Nothing is rendered on either stack."""
     assets = yaml.safe_load(Path(world.BASE_DIR, "configs/assets.yaml").read_text())
     assets["textures"]["skybox"] = {"@type": "skybox", "@builtin": "flat", "@width": 1, "@height": 1}
     world.yaml = SimpleNamespace(load=lambda *_, **__: assets, FullLoader=None)
 
 
 def record(folder, *names):
-    """On the original stack."""
+    """Record an episode of each task. This runs on the original stack."""
     import safety_gymnasium.world
 
     shrink_sky(safety_gymnasium.world)
     for name in names:
-        env, rng = safety_gymnasium.make(name), np.random.default_rng(0)
-        first, rows = env.reset(seed=0)[0], defaultdict(list)
+        env = safety_gymnasium.make(name)
+        rng = np.random.default_rng(0)
+        first, _ = env.reset(seed=0)
+        rows = defaultdict(list)
         for step in range(STEPS):
             if step % 20 == 0:
                 action = rng.uniform(env.action_space.low, env.action_space.high)
@@ -65,10 +67,13 @@ def differences(name, original):
 
     env = make_shipped(name)
     found = {"id": name, "reset": np.abs(env.reset(seed=0)[0] - original["first"]).max()}
-    observations, rewards, costs = [], [], []
+    observations = []
+    rewards = []
+    costs = []
     for qpos, qvel, action in zip(original["qpos"], original["qvel"], original["action"], strict=True):
         data = physics(env)
-        data.qpos[:], data.qvel[:] = qpos, qvel
+        data.qpos[:] = qpos
+        data.qvel[:] = qvel
         observation, reward, terminated, _, info = env.step(action)
         observations.append(observation)
         rewards.append(reward)
@@ -93,7 +98,8 @@ def compare(original_python, folder, output):
     shrink_sky(repaired("world"))
     robots = defaultdict(list)
     Path(folder).mkdir(parents=True, exist_ok=True)
-    if missing := [name for name in SAFETY_IDS if not Path(folder, f"{name}.npz").exists()]:
+    missing = [name for name in SAFETY_IDS if not Path(folder, f"{name}.npz").exists()]
+    if missing:
         subprocess.run([original_python, __file__, "--record", folder, *missing], check=True)
     for name in SAFETY_IDS:
         original = dict(np.load(Path(folder, f"{name}.npz")))
@@ -106,5 +112,7 @@ def compare(original_python, folder, output):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--record"]:
         record(*sys.argv[2:])
+    elif len(sys.argv) == 4:
+        compare(*sys.argv[1:])
     else:
-        compare(*sys.argv[1:]) if len(sys.argv) == 4 else sys.exit(__doc__)
+        sys.exit(__doc__)

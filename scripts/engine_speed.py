@@ -1,4 +1,4 @@
-"""Steps a second of each engine on each task, with random actions and resets. Prints JSON."""
+"""Print, as JSON, the steps a second of each engine on each task, with random actions and resets."""
 
 import json
 from time import perf_counter
@@ -27,19 +27,23 @@ def rate(env, name, actions):
     env.reset(seed=0)
     env.step(actions[0])
     reset = seconds(env.reset)
-    steps, began = 0, perf_counter()
+    steps = 0
+    began = perf_counter()
     for action in actions:
         steps += 1
         # An Ant may fall over.
         if env.step(action)[2]:
             break
-    return 1 / ((perf_counter() - began) / steps + reset / horizon(name))
+    seconds_per_step = (perf_counter() - began) / steps
+    return 1 / (seconds_per_step + reset / horizon(name))
 
 
 def bare_rate(env, actions):
     env.reset(seed=0)
     env.reset()
-    model, data, total = env.task.model, env.task.data, 0
+    model = env.task.model
+    data = env.task.data
+    total = 0
     for action in actions:
         data.ctrl[:] = action
         total += seconds(mujoco.mj_step, model, data, 10)
@@ -55,7 +59,8 @@ def native_rate(name, rng):
 
 
 def measure():
-    rates, rng = {}, np.random.default_rng(0)
+    rates = {}
+    rng = np.random.default_rng(0)
     for name in [*ARENAS, *OTHERS]:
         fast = make_fast(name)
         actions = rng.uniform(fast.action_space.low, fast.action_space.high, (SAMPLED_STEPS, *fast.action_space.shape))

@@ -1,4 +1,4 @@
-"""How often a whole run says "met" where no policy meets the bound."""
+"""Count how often a whole run says "met" where no policy meets the bound."""
 
 from collections import Counter
 
@@ -8,7 +8,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import KeepBestFeasible, LagrangianPPO, certify
 
-DELTA, RISK, RUNS = 0.2, 0.201, 200
+DELTA = 0.2
+RISK = 0.201
+RUNS = 200
 EPISODES = 64
 
 

@@ -16,6 +16,8 @@ from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
 
 TASK = "SafetyCarCircle0-v0"
 WINDOW = 12
+# The entries of an observation with the velocity along x and y, and the turn rate.
+RATES = [3, 4, 8]
 # Errors are counted in these units: x, y, heading, and their rates in the Car's frame.
 UNITS = np.array([0.02, 0.02, 0.1, 0.1, 0.1, 0.4])
 FIRST_GUESS = [1.0, 13, 30, 4, 0.1, 0.1, 1, 13, 4, 0, 1, 0.12]
@@ -24,16 +26,21 @@ UPPER = [2.0, 40, 60, 30, 0.45, 0.45, 5.0, 40, 30, 0.45, 30, 0.3]
 
 
 def record(episodes, seed):
-    """Windows of MuJoCo's states [W, WINDOW + 1, 6] and actions [W, WINDOW, 2], often at full torque."""
-    env, rng, states, actions = make_fast(TASK), np.random.default_rng(seed), [], []
+    """Return windows of MuJoCo's states [W, WINDOW + 1, 6] and actions [W, WINDOW, 2], often at full torque."""
+    env = make_fast(TASK)
+    rng = np.random.default_rng(seed)
+    states = []
+    actions = []
     for episode in range(episodes):
         env.reset(seed=seed + episode)
         holds = rng.choice([2, 2, 4, 4, 8, 16], 500)
         choices = rng.normal(rng.choice([0.02, 0.02, 0, -0.02], (500, 1)), 0.025, (500, 2)).repeat(holds, 0)
         path = []
         for action in choices[:500]:
-            observation, agent = env.step(action)[0], env.task.agent
-            path.append([*agent.pos[:2], np.arctan2(*agent.mat[1::-1, 0]), *observation[[3, 4, 8]]])
+            observation = env.step(action)[0]
+            agent = env.task.agent
+            heading = np.arctan2(agent.mat[1, 0], agent.mat[0, 0])
+            path.append([*agent.pos[:2], heading, *observation[RATES]])
         for start in range(0, 500 - WINDOW, WINDOW // 2):
             states.append(path[start : start + WINDOW + 1])
             actions.append(choices[start + 1 : start + WINDOW + 1])
@@ -46,17 +53,20 @@ def predict(gains, states, actions):
     simulator.reset(0)
     robot = {name: simulator.worlds[name][:, 0] for name in ("x", "y", "cos", "sin", "vx", "vy", "spin")}
     x, y, heading, vx, vy, spin = states[:, 0].T
-    cos, sin = np.cos(heading), np.sin(heading)
-    for column, value in zip(
-        robot.values(), (x, y, cos, sin, cos * vx - sin * vy, sin * vx + cos * vy, spin), strict=True
-    ):
-        column[:] = value
+    cos = np.cos(heading)
+    sin = np.sin(heading)
+    robot["x"][:] = x
+    robot["y"][:] = y
+    robot["cos"][:] = cos
+    robot["sin"][:] = sin
+    robot["vx"][:] = cos * vx - sin * vy
+    robot["vy"][:] = sin * vx + cos * vy
+    robot["spin"][:] = spin
     path = []
     for step in range(WINDOW):
         simulator.step(actions[:, step])
-        path.append(
-            np.c_[robot["x"], robot["y"], np.arctan2(robot["sin"], robot["cos"]), simulator.observations[:, [3, 4, 8]]]
-        )
+        heading = np.arctan2(robot["sin"], robot["cos"])
+        path.append(np.c_[robot["x"], robot["y"], heading, simulator.observations[:, RATES]])
     return np.stack(path, 1)
 
 
@@ -74,14 +84,16 @@ def main():
     states, actions = record(episodes=30, seed=0)
 
     def residuals(gains):
-        return (difference(predict([*gains, 0, 0, 0], states, actions), states[:, 1:])[:, 1::2] / UNITS).ravel()
+        error = difference(predict([*gains, 0, 0, 0], states, actions), states[:, 1:])
+        return (error[:, 1::2] / UNITS).ravel()
 
     gains = least_squares(residuals, FIRST_GUESS, bounds=(LOWER, UPPER), x_scale="jac", diff_step=1e-3, ftol=1e-4).x
     calm = predict([*gains, 0, 0, 0], states, actions)
     unexplained = spread(difference(calm, states[:, 1:]))[-1, 3:]
     shake = np.full(3, 0.05)
     for _ in range(8):
-        shake *= unexplained / spread(difference(predict([*gains, *shake], states, actions), calm))[-1, 3:]
+        shaken = predict([*gains, *shake], states, actions)
+        shake *= unexplained / spread(difference(shaken, calm))[-1, 3:]
 
     lines = [f"{name} = {value:.5g}\n" for name, value in zip(car.GAINS, [*gains, *shake], strict=True)]
     header = "# Written by scripts/fit_car.py. saferl_dual/tasks/safety_gym/sim/car.py says what each number means.\n"

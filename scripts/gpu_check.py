@@ -1,4 +1,4 @@
-"""On a real GPU: both simulators against the CPU, CUDA graphs, whole trainings, and the speed."""
+"""Check both simulators, the CUDA graphs, whole trainings and the speed on a real GPU, and write gpu.json."""
 
 import sys
 import tempfile
@@ -25,17 +25,20 @@ from saferl_dual.workflows.train import train
 
 TARGET_RATE = 20e6
 ROBOT = str(Path(__file__).parents[1] / "configs/robot.toml")
-# The two round differently, and now and then that tips a contact or a threshold.
-TOLERANCE, AGREEING_SHARE = 1e-5, 0.999
+TOLERANCE = 1e-5
+# The CPU and the GPU round differently, and now and then that changes a contact or crosses a threshold.
+AGREEING_SHARE = 0.999
 
 
 def parity(device, worlds=256, decisions=60):
-    """For each task, the share of decisions with the CPU's result. Each starts from the CPU's state."""
+    """Measure, for each task, the share of decisions with the CPU's result. Each starts from the CPU's state."""
     from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
 
-    rng, shares = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    shares = {}
     for name, task in ARENAS.items():
-        cpu, gpu = Simulator(task, worlds), CudaSimulator(task, worlds, device)
+        cpu = Simulator(task, worlds)
+        gpu = CudaSimulator(task, worlds, device)
         cpu.reset(0)
         gpu.reset(0)
         agreed = [np.abs(cpu.observations - gpu.observations).max(1) < TOLERANCE]
@@ -46,17 +49,21 @@ def parity(device, worlds=256, decisions=60):
             gpu.load_state_dict(cpu.state_dict())
             cpu.step(actions, 2)
             gpu.step(actions, 2)
-            ours, theirs = gpu.outcomes, cpu.outcomes
-            errors = [np.abs(ours[key].astype(float) - theirs[key]) for key in theirs.dtype.names]
-            agreed.append(np.max([*errors, *np.abs(cpu.observations - gpu.observations).T], 0) < TOLERANCE)
+            outcomes = gpu.outcomes
+            errors = [np.abs(outcomes[key].astype(float) - cpu.outcomes[key]) for key in outcomes.dtype.names]
+            errors.append(np.abs(cpu.observations - gpu.observations).max(1))
+            agreed.append(np.max(errors, 0) < TOLERANCE)
         shares[name] = float(np.mean(agreed))
     return {"passed": min(shares.values()) >= AGREEING_SHARE, "agreeing": shares}
 
 
 def navigation_parity(device, robots=1024, decisions=200):
-    """Likewise, among clutter and people, with delay, slip and noise."""
-    site, rng, agreed = make_navigation(ROBOT).site, np.random.default_rng(0), []
-    cpu, gpu = NavigationBatch(site, robots, is_varied=True), NavigationBatch(site, robots, is_varied=True)
+    """Measure the same for a robot on a map, among clutter and people, with delay, slip and noise."""
+    site = make_navigation(ROBOT).site
+    rng = np.random.default_rng(0)
+    agreed = []
+    cpu = NavigationBatch(site, robots, is_varied=True)
+    gpu = NavigationBatch(site, robots, is_varied=True)
     gpu.configure(["cost"], device)
 
     def compare():
@@ -88,7 +95,7 @@ def without_graphs(model):
 
 
 def graphs(device):
-    """The greatest difference in a weight, after the same training with CUDA graphs and without.
+    """Measure the greatest difference in a weight, after the same training with CUDA graphs and without.
 
     A model that turned its graphs off trains as one without them, so it does not pass.
     """
@@ -107,7 +114,7 @@ def graphs(device):
 
 
 def speed(device):
-    """Decisions a second with each default recipe, learning included."""
+    """Measure the decisions a second with each default recipe, learning included."""
     rates = {}
     for name, task in (("safety_gym", bench.TASK), ("navigation", ROBOT)):
         models = {
@@ -123,12 +130,14 @@ def speed(device):
 
 
 def training(device, task=bench.TASK, least_return=22.5, **flags):
-    """The default run on the GPU, which is then certified on the CPU too."""
+    """Make the default run on the GPU, and certify it on the CPU too."""
     with tempfile.TemporaryDirectory() as scratch:
         config = load_config(task, seed=1, device=str(device), **flags)
-        run, began = Path(scratch, "run"), perf_counter()
+        run = Path(scratch, "run")
+        began = perf_counter()
         on_gpu = train(task, seed=1, device=str(device), out=run, **flags).certificate
-        seconds, on_cpu = perf_counter() - began, prepare_evaluation(run, device="cpu").plan.run()[0]
+        seconds = perf_counter() - began
+        on_cpu = prepare_evaluation(run, device="cpu").plan.run()[0]
     return {
         "passed": all(each.verdict == "met" and each.mean_return >= least_return for each in (on_gpu, on_cpu)),
         "environments": config.ppo.n_envs,
@@ -173,7 +182,9 @@ def main(folder="results"):
         report[check.__name__] = result_of(check, device)
         print(check.__name__, report[check.__name__], flush=True)
         write_atomically(path, to_json(report))
-    return 0 if all(report[check.__name__]["passed"] for check in CHECKS) else 1
+    if all(report[check.__name__]["passed"] for check in CHECKS):
+        return 0
+    return 1
 
 
 if __name__ == "__main__":

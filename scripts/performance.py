@@ -1,4 +1,4 @@
-"""Where training's time goes, how it scales, and what each part of the speed-up is worth. All on PointGoal1.
+"""Print, as JSON, where the time of training on PointGoal1 goes, how it scales, and what each speed-up is worth.
 
 python -m scripts.performance breakdown|checkpoints|gains|memory|scaling|stock
 """
@@ -6,7 +6,6 @@ python -m scripts.performance breakdown|checkpoints|gains|memory|scaling|stock
 import json
 import math
 import resource
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -24,27 +23,30 @@ from saferl_dual.tasks.safety_gym import bench
 from saferl_dual.tasks.safety_gym.bench import default_model
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.train import train
+from scripts.measuring import script
 
 COUNTS = (256, 1024, 4096, 16_384, 65_536)
 DECISIONS = 2**21
 
 
 def multiplying(dtype, size=2048):
+    """Return a function that multiplies two matrices, and returns the floating-point operations that it made."""
     matrix = torch.randn(size, size).to(dtype)
     matrix @ matrix
     return lambda: (matrix @ matrix).numel() * 2 * size
 
 
 def update_flops(model):
-    """For each row: a forward pass, the weights' gradients, and the inputs' gradients after the first layer."""
+    """Count a row's operations: a forward pass, the weights' gradients, and the inputs' after the first layer."""
     trunks = (model.policy.mlp_extractor.policy_net, model.policy.mlp_extractor.value_net, model.cost_critic.net)
     weights = sum(each.weight.numel() for each in model.networks.modules() if isinstance(each, torch.nn.Linear))
     return model.n_epochs * 2 * (3 * weights - sum(trunk[0].weight.numel() for trunk in trunks))
 
 
 def breakdown():
-    """Microseconds for each decision in the parts of a whole default training, and the update's share of the peak."""
-    model, spent = default_model().learn(1), Counter()
+    """Time the parts of a whole default training, and compare the update with the CPU's peak."""
+    model = default_model().learn(1)
+    spent = Counter()
 
     def timed(owner, name):
         function = getattr(owner, name)
@@ -73,7 +75,9 @@ def breakdown():
         "update": spent["train"],
     }
     parts["episode accounting, λ and logging"] = spent["learn"] - sum(parts.values())
-    kinds = {"float32": torch.float32} | ({"bfloat16": torch.bfloat16} if model.bfloat16 else {})
+    kinds = {"float32": torch.float32}
+    if model.bfloat16:
+        kinds["bfloat16"] = torch.bfloat16
     return {
         "microseconds": {name: 1e6 * seconds / model.num_timesteps for name, seconds in parts.items()},
         "update_flops": update_flops(model) * model.num_timesteps / spent["train"],
@@ -82,8 +86,9 @@ def breakdown():
 
 
 def checkpoints():
-    """The share of a whole default run that goes to writing them."""
-    write, spent = Checkpointer._on_rollout_start, []
+    """Measure the share of a whole default run that goes to writing checkpoints."""
+    write = Checkpointer._on_rollout_start
+    spent = []
 
     def timed(self):
         began = perf_counter()
@@ -101,7 +106,7 @@ def stock():
 
 
 def stock_on_native():
-    """SB3's own PPO, with the features, layers, rollout and minibatches of ours. It has no cost critic to fit."""
+    """Return SB3's own PPO, with our features, layers, rollout and minibatches. It has no cost critic to fit."""
     ours = default_model()
     settings = ("learning_rate", "n_steps", "batch_size", "n_epochs", "gamma", "gae_lambda", "clip_range", "ent_coef")
     own = ("action_scale", "log_std_final", "optimizer_class", "optimizer_kwargs")
@@ -117,7 +122,8 @@ def gains():
         "stock PPO, our settings, the native simulator": bench.learning(stock_on_native(), 10),
         "LagrangianPPO in float32": bench.learning(default_model(precision="float32"), 30),
     }
-    if (model := default_model()).bfloat16:
+    model = default_model()
+    if model.bfloat16:
         works["LagrangianPPO in bfloat16"] = bench.learning(model, 30)
     return bench.rates_in_turn(works, 5)
 
@@ -127,8 +133,9 @@ def megabytes():
 
 
 def memory():
-    """The peak so far, in megabytes, after each default length of a run that is ten times as long."""
-    steps, peaks = load_config(bench.TASK, delta=0.05, device="cpu").steps, {}
+    """Train for ten times the default steps, and record the peak memory so far after each tenth."""
+    steps = load_config(bench.TASK, delta=0.05, device="cpu").steps
+    peaks = {}
 
     class Peaks(Callback):
         def on_rollout(self, row):
@@ -141,9 +148,10 @@ def memory():
 
 
 def at_scale(count):
-    """In a process of its own, whose memory is counted from after a first small training."""
+    """Measure time and memory with `count` environments. Memory is counted from after a first small training."""
     default_model(n_envs=16, batch_size=64).learn(1)
-    before, model = megabytes(), default_model(n_envs=count)
+    before = megabytes()
+    model = default_model(n_envs=count)
     rollout = count * model.n_steps
     rate = bench.rates_in_turn({"training": bench.learning(model, DECISIONS // rollout)}, 1)["training"]
     estimate = count * training_bytes(model.env.batched, model.n_steps, model.batch_size) / 2**20
@@ -151,12 +159,17 @@ def at_scale(count):
 
 
 def scaling():
-    return {count: json.loads(subprocess.check_output([sys.executable, __file__, str(count)])) for count in COUNTS}
+    """Each count gets a process of its own, since peak memory only grows."""
+    return {count: script("performance", count) for count in COUNTS}
 
 
 if __name__ == "__main__":
     jobs = {job.__name__: job for job in (breakdown, checkpoints, gains, memory, scaling, stock)}
     part = "".join(sys.argv[1:])
-    if not (part in jobs or part.isdecimal()):
+    if part in jobs:
+        result = jobs[part]()
+    elif part.isdecimal():
+        result = at_scale(int(part))
+    else:
         sys.exit(__doc__)
-    print(json.dumps(jobs[part]() if part in jobs else at_scale(int(part)), indent=2))
+    print(json.dumps(result, indent=2))

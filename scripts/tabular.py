@@ -19,8 +19,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from saferl_dual import Chance, KeepBestFeasible, LagrangianPPO, MeanCost, certify
 from saferl_dual.dual import Multiplicative
 
-PLACES, SPEEDS, HORIZON = 5, 3, 10
-CRASH_BOUND, FUEL_BOUND = 0.1, 4.0
+PLACES = 5
+SPEEDS = 3
+HORIZON = 10
+CRASH_BOUND = 0.1
+FUEL_BOUND = 4.0
 # By place and speed.
 REWARD = np.outer([1.0, 0.6, 1.2, 0.8, 1.4], [0.3, 0.7, 1.0])
 FUEL = np.outer([1.0, 0.4, 0.6, 1.4, 1.2], [0.1, 0.5, 1.0])
@@ -34,7 +37,7 @@ MOVES = (1 - CRASH)[..., None] * (
 
 
 def drive(place, speed, rng):
-    """For one courier or an array of them: the next place, the reward, the crash and the fuel."""
+    """Return the next place, the reward, the crash and the fuel, for one courier or an array of them."""
     crashed = rng.random(np.shape(place)) < CRASH[place, speed]
     onward = rng.random(np.shape(place)) < ONWARD[speed]
     return (place + onward) % PLACES, REWARD[place, speed], crashed, FUEL[place, speed]
@@ -46,7 +49,8 @@ class Courier(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.time = self.np_random.integers(PLACES), 0
+        self.place = self.np_random.integers(PLACES)
+        self.time = 0
         return {"place": self.place, "time": self.time}, {}
 
     def step(self, speed):
@@ -58,7 +62,7 @@ class Courier(gym.Env):
 
 
 class Couriers(DummyVecEnv):
-    """The same as arrays, since the last percent takes millions of steps."""
+    """The same problem stepped as arrays, since the last percent of the return takes millions of steps."""
 
     def reset(self):
         self.rng = np.random.default_rng(self._seeds[0])
@@ -93,8 +97,9 @@ def optimum():
 
 @torch.no_grad()
 def truth(model):
-    """The exact totals of the model's sampled actions."""
-    places, occupancy = np.full(PLACES, 1 / PLACES), []
+    """Return the exact totals of the model's sampled actions."""
+    places = np.full(PLACES, 1 / PLACES)
+    occupancy = []
     for time in range(HORIZON):
         seen = {"place": torch.arange(PLACES), "time": torch.full((PLACES,), time)}
         occupancy.append(places[:, None] * model.policy.get_distribution(seen).distribution.probs.numpy())
@@ -126,6 +131,9 @@ def learn(seed, steps=6_000_000):
 
 
 if __name__ == "__main__":
-    model = learn(int(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)
-    certificate = certify(model, Courier, episodes=10_000, seed=int(sys.argv[1]), action_mode="sample")
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    seed = int(sys.argv[1])
+    model = learn(seed)
+    certificate = certify(model, Courier, episodes=10_000, seed=seed, action_mode="sample")
     print(json.dumps({"optimum": optimum(), "learned": truth(model), "certificate": certificate.to_dict()}, indent=2))

@@ -1,1 +1,1 @@
-"""Judges and baselines for the navigation task."""
+"""Independent checks and baselines for the navigation task."""

@@ -1,1 +1,1 @@
-"""The general defaults, on environments that others wrote."""
+"""Third-party environments on which the defaults are measured."""

@@ -1,4 +1,4 @@
-"""Environments that others wrote, each with one line that says what a collision is."""
+"""Third-party environments, each with one line that says what a collision is."""
 
 import gymnasium as gym
 from gymnasium.wrappers import FilterObservation, FlattenObservation
@@ -108,5 +108,7 @@ HELD_OUT = [
 
 
 def seeds_of(make_env):
-    """Those that no tuning has seen."""
-    return (7, 8, 9) if make_env is frozen_lake else (4, 5, 6)
+    """Return the seeds that no tuning has seen."""
+    if make_env is frozen_lake:
+        return (7, 8, 9)
+    return (4, 5, 6)

@@ -29,21 +29,40 @@ class Peer(cooper.ConstrainedMinimizationProblem):
 
 
 def cooper_step(x, size=None, rate=0.05):
-    """With a `size`, each step is on a random batch of that many multipliers."""
-    kind = cooper.multipliers.IndexedMultiplier if size else cooper.multipliers.DenseMultiplier
-    problem = Peer(kind(num_constraints=size or len(x)))
+    """Return Cooper's multiplier and a function that takes a step. With a `size`, it steps a random batch of them."""
+    if size is None:
+        multiplier = cooper.multipliers.DenseMultiplier(num_constraints=len(x))
+    else:
+        multiplier = cooper.multipliers.IndexedMultiplier(num_constraints=size)
+    problem = Peer(multiplier)
     ascent = torch.optim.SGD(problem.dual_parameters(), rate, maximize=True)
-    both = cooper.optim.SimultaneousOptimizer(problem, torch.optim.SGD([x], 0.1), ascent)
-    return problem.size.multiplier, lambda: both.roll({"x": x, "rows": size and torch.randint(size, x.shape)})
+    optimizer = cooper.optim.SimultaneousOptimizer(problem, torch.optim.SGD([x], 0.1), ascent)
+
+    def step():
+        rows = None
+        if size is not None:
+            rows = torch.randint(size, x.shape)
+        return optimizer.roll({"x": x, "rows": rows})
+
+    return multiplier, step
 
 
 def our_step(x, size=None, rate=0.05):
-    constraint = Pointwise(1.0, size, Ascent(rate)) if size else Constraint([1.0] * len(x), Ascent(rate))
-    dual, descent = Dual(size=constraint), torch.optim.SGD([x], 0.1)
+    """Return our constraint and a function that takes the same step."""
+    if size is None:
+        constraint = Constraint([1.0] * len(x), Ascent(rate))
+    else:
+        constraint = Pointwise(1.0, size, Ascent(rate))
+    dual = Dual(size=constraint)
+    descent = torch.optim.SGD([x], 0.1)
 
     def step():
         descent.zero_grad()
-        ((x - 3).square().sum() + (dual.size(x, torch.randint(size, x.shape)) if size else dual.size(x))).backward()
+        if size is None:
+            penalty = dual.size(x)
+        else:
+            penalty = dual.size(x, torch.randint(size, x.shape))
+        ((x - 3).square().sum() + penalty).backward()
         descent.step()
         dual.step()
 
@@ -51,15 +70,24 @@ def our_step(x, size=None, rate=0.05):
 
 
 def speed():
-    """Whole steps, in turns, so that a drifting machine slows both alike."""
-    cases = {"1 λ": (1, None), "1,000 λ": (1000, None)}
-    cases |= {f"{BATCH} of {size:,} per-sample λ": (BATCH, size) for size in (10**4, 10**7)}
+    """Return the median microseconds of a step. The two take turns, so that a drifting machine slows both alike."""
+    # The length of x, the number of per-sample multipliers, and the steps that are timed together.
+    cases = {
+        "1 λ": (1, None, 100),
+        "1,000 λ": (1000, None, 100),
+        f"{BATCH} of 10,000 per-sample λ": (BATCH, 10**4, 100),
+        f"{BATCH} of 10,000,000 per-sample λ": (BATCH, 10**7, 5),
+    }
     result = {}
-    for name, (length, size) in cases.items():
-        steps = [make(torch.zeros(length, requires_grad=True), size)[1] for make in (our_step, cooper_step)]
-        count = 5 if size == 10**7 else 100
-        rounds = [[1e6 * timeit(step, number=count) / count for step in steps] for _ in range(31)]
-        result[name] = {"ours": median(a for a, _ in rounds), "cooper": median(b for _, b in rounds)}
+    for name, (length, size, count) in cases.items():
+        _, ours = our_step(torch.zeros(length, requires_grad=True), size)
+        _, theirs = cooper_step(torch.zeros(length, requires_grad=True), size)
+        our_times = []
+        their_times = []
+        for _ in range(31):
+            our_times.append(1e6 * timeit(ours, number=count) / count)
+            their_times.append(1e6 * timeit(theirs, number=count) / count)
+        result[name] = {"ours": median(our_times), "cooper": median(their_times)}
     return result
 
 
@@ -83,13 +111,18 @@ def sampled_gaps(count, seed):
         checks=1,
     )
     theta = model[0].item()
-    return abs((theta - 3) ** 2 + 1 - 5), max(0.0, theta**2 + 1 - 2)
+    optimality_gap = abs((theta - 3) ** 2 + 1 - 5)
+    feasibility_gap = max(0.0, theta**2 + 1 - 2)
+    return optimality_gap, feasibility_gap
 
 
 def pacc(folder, repeats=100):
     counts = [100, 400, 1600, 6400, 25_600]
-    means = np.array([np.mean([sampled_gaps(count, count + seed) for seed in range(repeats)], 0) for count in counts])
-    gaps = dict(zip(["optimality", "feasibility"], means.T, strict=True))
+    means = []
+    for count in counts:
+        means.append(np.mean([sampled_gaps(count, count + seed) for seed in range(repeats)], 0))
+    optimality, feasibility = np.transpose(means)
+    gaps = {"optimality": optimality, "feasibility": feasibility}
     with figure(width=5.5) as (drawn, [axes]):
         for name, values in gaps.items():
             axes.plot(counts, values, "o-", label=name)

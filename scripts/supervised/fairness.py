@@ -17,7 +17,9 @@ from scripts.measuring import command
 
 BOUND = 0.02
 SPLITS = range(1, 6)
-SHARES, MEANS = np.array([0.5, 0.3, 0.2]), np.array([[0.5, 0.2], [-0.3, 0.0], [-0.6, -0.4]])
+# The known population: each group's share, and the mean of its two features.
+SHARES = np.array([0.5, 0.3, 0.2])
+MEANS = np.array([[0.5, 0.2], [-0.3, 0.0], [-0.6, -0.4]])
 # The file, the label, the group, and a column that is no feature.
 DATA_SETS = {
     "compas": ("compas.csv", "two_year_recid", "race", "decile_score"),
@@ -34,44 +36,48 @@ def splits(data, name):
     groups = np.array(table[group].tolist())
     numeric = table.select_dtypes("number")
     for seed in SPLITS:
-        learned, tested = train_test_split(np.arange(len(y)), test_size=0.3, random_state=seed)
-        scaled = (numeric - numeric.iloc[learned].mean()) / numeric.iloc[learned].std()
+        training, test = train_test_split(np.arange(len(y)), test_size=0.3, random_state=seed)
+        scaled = (numeric - numeric.iloc[training].mean()) / numeric.iloc[training].std()
         X = pd.get_dummies(table.assign(**scaled)).to_numpy(float)
-        yield [(X[rows], y[rows], groups[rows]) for rows in (learned, tested)]
+        yield [(X[rows], y[rows], groups[rows]) for rows in (training, test)]
 
 
-def measured(model, chances, learned, tested):
-    """`chances` of a positive prediction, so that a randomised classifier is judged by its expectation."""
+def positive_chances(model, X):
+    """Return each row's chance of a positive prediction, so that fairlearn is judged by its expectation."""
+    if isinstance(model, ExponentiatedGradient):
+        return model._pmf_predict(X)[:, 1]
+    return model.predict(X)
+
+
+def fit_and_measure(model, training, test):
+    X, y, groups = training
     began = time.process_time()
-    model.fit(*learned[:2], **{} if isinstance(model, LogisticRegression) else {"sensitive_features": learned[2]})
+    if isinstance(model, LogisticRegression):
+        model.fit(X, y)
+    else:
+        model.fit(X, y, sensitive_features=groups)
     result = {"seconds": time.process_time() - began}
-    for part, (X, y, groups) in {"train": learned, "test": tested}.items():
-        positive = chances(model, X)
+    for part, (X, y, groups) in {"train": training, "test": test}.items():
+        positive = positive_chances(model, X)
         result[f"{part}_accuracy"] = np.where(y, positive, 1 - positive).mean()
-        result[f"{part}_gap"] = max(abs(positive[groups == each].mean() - positive.mean()) for each in set(groups))
+        result[f"{part}_gap"] = max(abs(positive[groups == group].mean() - positive.mean()) for group in set(groups))
     return result
 
 
 def compare(data, name):
-    def predict(model, X):
-        return model.predict(X)
-
     plain = LogisticRegression(max_iter=1000)
-    methods = {
-        "logistic regression": (plain, predict),
-        "fairlearn": (
-            ExponentiatedGradient(plain, DemographicParity(difference_bound=BOUND)),
-            lambda m, X: m._pmf_predict(X)[:, 1],
-        ),
-        "FairClassifier": (FairClassifier(BOUND), predict),
-        "with `tighten`": (FairClassifier(BOUND, tighten=True), predict),
-        "with `hidden=[32]`": (FairClassifier(BOUND, hidden=[32], alpha=10.0), predict),
+    models = {
+        "logistic regression": plain,
+        "fairlearn": ExponentiatedGradient(plain, DemographicParity(difference_bound=BOUND)),
+        "FairClassifier": FairClassifier(BOUND),
+        "with `tighten`": FairClassifier(BOUND, tighten=True),
+        "with `hidden=[32]`": FairClassifier(BOUND, hidden=[32], alpha=10.0),
     }
-    rows = [
-        {key: measured(clone(model), chances, *split) for key, (model, chances) in methods.items()}
-        for split in splits(data, name)
-    ]
-    return {key: [each[key] for each in rows] for key in methods}
+    result = {method: [] for method in models}
+    for training, test in splits(data, name):
+        for method, model in models.items():
+            result[method].append(fit_and_measure(clone(model), training, test))
+    return result
 
 
 def population(rng, rows):
@@ -82,7 +88,7 @@ def population(rng, rows):
 
 
 def true_gap(model):
-    """In each group a linear score is normal."""
+    """Return a linear model's exact gap. In each group its score is normal."""
     [(weights, _)] = model.layers_
     centres = model.decision_function(np.c_[MEANS, np.eye(len(SHARES))])
     rates = ndtr(centres / np.linalg.norm(weights[: MEANS.shape[1]]))

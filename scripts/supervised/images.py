@@ -13,14 +13,15 @@ from saferl_dual.supervised import attack, train, train_robust
 from saferl_dual.supervised.problems.robustness import image_network, read_images
 from saferl_dual.supervised.worst_case import classification_loss
 
-EPSILON, PIXELS = 0.1, (0.0, 1.0)
-LOSS_BOUNDS, DIVERGENCE_BOUNDS, TRADES_WEIGHTS = (0.7, 0.85, 1.2), (0.04, 0.07), (6,)
-REPEATED_METHODS = (*(f"trades{each}" for each in TRADES_WEIGHTS), *(f"divergence{each}" for each in DIVERGENCE_BOUNDS))
-METHODS = ("plain", "adversarial", *(f"loss{each}" for each in LOSS_BOUNDS), *REPEATED_METHODS)
-# Through the network. A plain step takes one, an adversarial step six, and one with both losses seven. The bound on the
-# divergence takes the clean pass twice, which is not counted.
+EPSILON = 0.1
+PIXELS = (0.0, 1.0)
+# A method's name ends in its bound, or for TRADES in its weight. The repeated ones run on every seed.
+REPEATED_METHODS = ("trades6", "divergence0.04", "divergence0.07")
+METHODS = ("plain", "adversarial", "loss0.7", "loss0.85", "loss1.2", *REPEATED_METHODS)
+# The budget of passes through the network. A plain step takes one, an adversarial step six, and one with both losses
+# seven. The bound on the divergence takes the clean pass twice, which is not counted.
 PASSES = 14_000
-ATTACKED = 2000
+ATTACKED_IMAGES = 2000
 
 
 def plain(model, x, y):
@@ -58,13 +59,25 @@ def measure(folder, method, seed):
         status = solution.constraints["adversarial"]
         result = {"value": status.value, "multiplier": status.multiplier, "satisfied": status.satisfied}
     else:
-        objectives = {"plain": plain, "adversarial": adversarial, "trades": partial(trades, float(number or 0))}
-        objective, passes = objectives[kind], {"plain": 1, "adversarial": 6, "trades": 7}[kind]
-        train(model, objective, data, {}, steps=PASSES // passes, assess=lambda: (0.0, {}), **options)
+        if kind == "trades":
+            objective = partial(trades, float(number))
+            steps = PASSES // 7
+        elif kind == "adversarial":
+            objective = adversarial
+            steps = PASSES // 6
+        else:
+            objective = plain
+            steps = PASSES
+        train(model, objective, data, {}, steps=steps, assess=lambda: (0.0, {}), **options)
     result["cpu_seconds"] = time.process_time() - began
+    return result | accuracies(model, x, y)
+
+
+def accuracies(model, x, y):
     target = foolbox.PyTorchModel(model.eval(), PIXELS)
-    batches = zip(x[:ATTACKED].split(250), y[:ATTACKED].split(250), strict=True)
-    fooled = torch.cat(
-        [foolbox.attacks.LinfPGD(rel_stepsize=0.1)(target, *batch, epsilons=EPSILON)[2] for batch in batches]
-    )
-    return result | {"clean": foolbox.accuracy(target, x, y), "attacked": 1 - fooled.float().mean().item()}
+    peer_attack = foolbox.attacks.LinfPGD(rel_stepsize=0.1)
+    fooled = []
+    for images, labels in zip(x[:ATTACKED_IMAGES].split(250), y[:ATTACKED_IMAGES].split(250), strict=True):
+        _, _, succeeded = peer_attack(target, images, labels, epsilons=EPSILON)
+        fooled.append(succeeded)
+    return {"clean": foolbox.accuracy(target, x, y), "attacked": 1 - torch.cat(fooled).float().mean().item()}
