@@ -133,5 +133,10 @@ def upgraded_result(stored: Sequence[float]) -> Sequence[float]:
     return stored[:4]
 
 
+def lacks_recording(constraint_state: Mapping[str, Any]) -> bool:
+    """The earliest pickles of a `Constraint` have no running sums of its measurements."""
+    return "_sums" not in constraint_state
+
+
 def _without(table: Mapping[str, Any], unwanted: str) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key != unwanted}

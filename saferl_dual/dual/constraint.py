@@ -21,9 +21,11 @@ from saferl_dual.dual.rules import (
     takes_least,
 )
 from saferl_dual.dual.sharing import has_peers, summed
+from saferl_dual.migrations import lacks_recording
 
-# Steps in a row without a finite measurement, and without any, after which the user is told.
-_NOT_FINITE_FOR, _UNMEASURED_FOR = 10, 100
+# A warning follows this many steps in a row with no finite measurement, or with no measurement at all.
+_NOT_FINITE_FOR = 10
+_UNMEASURED_FOR = 100
 
 
 class History(NamedTuple):
@@ -70,7 +72,8 @@ class Constraint(nn.Module):
         bounds = torch.as_tensor(bound, dtype=torch.float64 if in_float64 else torch.float32)
         if not bounds.isfinite().all():
             raise ValueError(f"The bound must be finite, not {bound!r}.")
-        self.cap, self.least = cap, -cap if equality else 0.0
+        self.cap = cap
+        self.least = -cap if equality else 0.0
         if not (math.isfinite(initial) and self.least <= initial <= cap):
             raise ValueError(f"The initial λ must be from {self.least:g} to its cap, {cap}, not {initial!r}.")
         if history < 1:
@@ -93,19 +96,21 @@ class Constraint(nn.Module):
         self._begin_recording()
 
     def forward(self, value: Tensor, exact: Tensor | float | None = None, *, rows: Tensor | float = 1) -> Tensor:
-        """The penalty, for most rules λ·(value − bound). `exact`, if given, moves λ in place of the smooth `value`.
+        """Record the value, and return the penalty to add to the loss. For most rules that is λ·(value − bound).
 
-        :param rows: of how many the value is the mean. The mean of none is NaN, and has no penalty.
+        :param exact: the true value, if `value` is a smooth surrogate. λ then follows this one.
+        :param rows: the number of rows of which the value is the mean. The mean of none is NaN, and has no penalty.
         """
         self._check_shape(value)
         if self.training:
             self.record(value if exact is None else exact, rows=rows)
         # A copy, so that a dual step before `backward` leaves the graph intact.
-        penalties = self._penalties(self.multiplier.clone(), self.bound, value.where(value == value, self.bound), exact)
-        return penalties.sum()
+        multiplier = self.multiplier.clone()
+        value = self.bound.where(value.isnan(), value)
+        return self._penalties(multiplier, self.bound, value, exact).sum()
 
     def record(self, value: Tensor | float, weight: Tensor | float = 1.0, *, rows: Tensor | float = 1) -> None:
-        """Note a measurement for the next `step`, which takes the mean of the finite ones, by `weight` times `rows`."""
+        """Record a measurement. The next `step` averages the finite ones, each weighted by `weight` times `rows`."""
         value = self._like_bound(value)
         self._check_shape(value)
         count = value.isfinite() * self._like_bound(rows)
@@ -114,20 +119,23 @@ class Constraint(nn.Module):
         self._has_record = True
 
     def step(self) -> None:
-        """Move λ. With no finite measurement it stays where it is, and if that lasts there is a warning."""
-        sums, has_record, self._has_record = self._sums.clone(), self._has_record, False
+        """Update λ. With no finite measurement it stays where it is, and if that lasts there is a warning."""
+        sums = self._sums.clone()
+        has_record = self._has_record
         self._sums.zero_()
+        self._has_record = False
         if self.shared and has_peers():
             has_record = bool(summed(sums.new_tensor(has_record)))
             summed(sums)
         if has_record:
             total, weight, count = sums
-            self._update(self.multiplier, self.rule_state, self.bound, value := total / weight, weight / count)
-            self._note(value, self.multiplier)
-        self._watch(has_record)
+            value = total / weight
+            self._update(self.multiplier, self.rule_state, self.bound, value, weight / count)
+            self._add_to_history(value, self.multiplier)
+        self._warn_if_unmeasured(has_record)
 
     def restart(self, multiplier: float) -> None:
-        """Let the rule begin anew from this λ, or from the cap if that is less."""
+        """Restart the rule from this λ, or from the cap if that is less."""
         self.multiplier.fill_(min(multiplier, self.cap))
         self.rule_state.copy_(self.rule.start(self.multiplier, self.bound))
 
@@ -141,9 +149,12 @@ class Constraint(nn.Module):
 
     @property
     def looks_infeasible(self) -> bool:
-        if isinstance(self.rule, Fixed) or not (count := len(multipliers := self.history.multipliers)):
+        if isinstance(self.rule, Fixed):
             return False
-        return grows_without_end(multipliers.reshape(count, -1), int(self.steps), self.cap)
+        multipliers = self.history.multipliers
+        if len(multipliers) == 0:
+            return False
+        return grows_without_end(multipliers.reshape(len(multipliers), -1), int(self.steps), self.cap)
 
     @property
     def price(self) -> Price:
@@ -152,42 +163,63 @@ class Constraint(nn.Module):
     def _penalties(self, multiplier: Tensor, bound: Tensor, value: Tensor, exact: Tensor | float | None) -> Tensor:
         if self.relax:
             bound = bound + self.relax * multiplier
-        rule = self.rule.rule if isinstance(self.rule, TwoSided) else self.rule
+        rule = self.rule
+        if isinstance(rule, TwoSided):
+            rule = rule.rule
         if not (isinstance(rule, Augmented) and rule.rate):
             return multiplier * (value - bound)
         rate = rule.rate
         violation = value - bound
         if exact is not None:
-            # The true value decides how hard to push, and the surrogate which way.
+            # The true value sets the size of the gradient, and the surrogate its direction.
             violation = violation + (self._like_bound(exact) - value.detach()).nan_to_num(0)
-        # The form that does not subtract two squares of λ, and so keeps small violations exact.
-        felt = violation.clamp((self.least - multiplier) / rate, (self.cap - multiplier) / rate)
-        return felt * (multiplier + rate / 2 * felt) + (multiplier + rate * felt.detach()) * (violation - felt)
+        # The augmented Lagrangian, in a form that subtracts no two squares of λ and so keeps small violations exact.
+        clipped = violation.clamp((self.least - multiplier) / rate, (self.cap - multiplier) / rate)
+        quadratic_part = clipped * (multiplier + rate / 2 * clipped)
+        linear_part = (multiplier + rate * clipped.detach()) * (violation - clipped)
+        return quadratic_part + linear_part
 
     def _update(self, multiplier: Tensor, state: Tensor, bound: Tensor, value: Tensor, weight: Tensor) -> None:
-        """In place. Masks stand for branches, so that a step never waits for the device."""
-        measured = Measurement(value, bound + self.relax * multiplier if self.relax else bound, weight)
-        limits = (self.cap, self.least) if self.equality else (self.cap,)
+        """Apply the rule to `multiplier` and `state` in place. Masks replace branches, so it never waits for a GPU."""
+        if self.relax:
+            bound = bound + self.relax * multiplier
+        measured = Measurement(value, bound, weight)
+        limits = [self.cap]
+        if self.equality:
+            limits.append(self.least)
         next_multiplier, next_state = self.rule.update(state, measured, *limits)
         usable = value.abs() < math.inf
         torch.where(usable, next_multiplier, multiplier, out=multiplier)
         torch.where(usable, next_state, state, out=state)
 
-    def _note(self, value: Tensor, multiplier: Tensor) -> None:
-        log, steps = self.log, self.steps
+    def _add_to_history(self, value: Tensor, multiplier: Tensor) -> None:
+        """Write one row of `log`, which is a ring buffer."""
+        log = self.log
+        steps = self.steps
         log.index_copy_(0, steps % len(log), torch.stack([value, multiplier])[None])
         steps.add_(1)
 
     def _latest(self, count: int) -> History:
-        steps, size = int(self.steps), len(self.log)
-        return History(*self.log[torch.arange(max(0, steps - min(count, size)), steps) % size].unbind(1))
+        steps = int(self.steps)
+        size = len(self.log)
+        first_step = max(0, steps - min(count, size))
+        rows = torch.arange(first_step, steps) % size
+        values, multipliers = self.log[rows].unbind(1)
+        return History(values, multipliers)
 
-    def _watch(self, has_record: bool) -> None:
-        """A requirement must not be switched off in silence. Only a look now and then waits for the device."""
-        self._unmeasured, self._measured = (0, self._measured + 1) if has_record else (self._unmeasured + 1, 0)
+    def _warn_if_unmeasured(self, has_record: bool) -> None:
+        """Warn if λ has long had nothing to follow, because the requirement is then switched off."""
+        if has_record:
+            self._measured += 1
+            self._unmeasured = 0
+        else:
+            self._measured = 0
+            self._unmeasured += 1
+        # Reading the values waits for the device, so they are checked only now and then.
+        is_check_due = has_record and self._measured % _NOT_FINITE_FOR == 0
         if self._unmeasured == _UNMEASURED_FOR and not isinstance(self.rule, Fixed):
             message = f"was not measured in {_UNMEASURED_FOR} steps. Call it in training mode before each `step`"
-        elif self._measured % _NOT_FINITE_FOR == 0 < self._measured and self._is_blind:
+        elif is_check_due and not self._has_recent_finite_values():
             message = f"had no finite value in {_NOT_FINITE_FOR} steps. If its group is rare, put it in every batch"
         else:
             return
@@ -195,29 +227,34 @@ class Constraint(nn.Module):
             f"The requirement with the bound {self.bound.flatten()[0]:g} {message}: λ cannot move.", stacklevel=3
         )
 
-    @property
-    def _is_blind(self) -> bool:
-        return not self._latest(_NOT_FINITE_FOR).values.isfinite().any(0).all()
+    def _has_recent_finite_values(self) -> bool:
+        """Tell whether every entry was finite at least once in the latest steps."""
+        return bool(self._latest(_NOT_FINITE_FOR).values.isfinite().any(0).all())
 
     def _begin_recording(self) -> None:
-        # No buffer, which DistributedDataParallel would overwrite with the first process's.
+        # The sums of value·weight, weight and rows. As a buffer, DistributedDataParallel would overwrite them with
+        # those of the first process.
         self._sums = self.bound.new_zeros(3, *self.bound.shape)
-        self._has_record, self._measured, self._unmeasured = False, 0, 0
+        self._has_record = False
+        self._measured = 0
+        self._unmeasured = 0
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Behind `.to()`. In half precision a small step would leave λ as it was."""
+        """Follow `.to()` and its kin, but not below float32: in half precision a small step would not change λ."""
 
-        def precisely(tensor: Tensor) -> Tensor:
-            cast = fn(tensor)
-            return tensor.to(cast.device) if cast.is_floating_point() and cast.itemsize < 4 else cast
+        def convert(tensor: Tensor) -> Tensor:
+            converted = fn(tensor)
+            if converted.is_floating_point() and converted.itemsize < 4:
+                return tensor.to(converted.device)
+            return converted
 
-        super()._apply(precisely, recurse)
-        self._sums = precisely(self._sums)
+        super()._apply(convert, recurse)
+        self._sums = convert(self._sums)
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_sums" not in state:
+        if lacks_recording(state):
             self._begin_recording()
 
     def _first_multiplier(self, initial: float) -> Tensor:
@@ -227,8 +264,10 @@ class Constraint(nn.Module):
         return self.bound.new_zeros(history, 2, *self.bound.shape)
 
     def _like_bound(self, value: Tensor | float) -> Tensor:
-        bound = self.bound
-        return value.detach().to(bound) if isinstance(value, Tensor) else bound.new_tensor(value)
+        """Return the value with no gradient, on the bound's device and in its dtype."""
+        if isinstance(value, Tensor):
+            return value.detach().to(self.bound)
+        return self.bound.new_tensor(value)
 
     def _check_shape(self, value: Tensor) -> None:
         if value.shape != self.bound.shape:
@@ -256,7 +295,10 @@ class Dual(nn.Module):
             self.add_module(name, constraint)
 
     def items(self) -> Iterator[tuple[str, Constraint]]:
-        return ((name, child) for name, child in self._modules.items() if isinstance(child, Constraint))
+        for name, module in self.named_modules(remove_duplicate=False):
+            is_child = "." not in name
+            if is_child and isinstance(module, Constraint):
+                yield name, module
 
     def step(self) -> None:
         for _, constraint in self.items():
@@ -268,5 +310,5 @@ class Dual(nn.Module):
         return torch.cat([constraint.multiplier.flatten() for _, constraint in self.items()])
 
     def named_prices(self) -> dict[str, Price]:
-        """Each λ as the price of its requirement, and whether that looks infeasible."""
+        """Return each λ as the price of its requirement, and whether that looks infeasible."""
         return {name: constraint.price for name, constraint in self.items()}

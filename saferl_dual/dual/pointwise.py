@@ -26,11 +26,13 @@ class Pointwise(Constraint):
         self._recorded: list[tuple[Tensor, Tensor]] = []
 
     def forward(self, value: Tensor, index: Tensor | None = None, exact: Tensor | None = None) -> Tensor:  # type: ignore[override]
-        """`index` has the numbers of the batch's rows. Without it, the batch is all of them."""
+        """Return the batch's mean penalty. `index` has its row numbers; without it, the batch is every row."""
         index = self._checked(value, index)
         if self.training:
-            # Traced, the growing list would have every call compiled anew.
-            record = torch.compiler.disable(self.record) if torch.compiler.is_compiling() else self.record
+            record = self.record
+            if torch.compiler.is_compiling():
+                # If the growing list were traced, every call would be compiled anew.
+                record = torch.compiler.disable(record)
             record(value if exact is None else exact, index)
         return self._penalties(self.multiplier[index], self._bound_of(index), value, exact).mean()
 
@@ -38,34 +40,46 @@ class Pointwise(Constraint):
         self._recorded.append((self._like_bound(value).clone(), self._checked(value, index).clone()))
 
     def step(self) -> None:
-        """A row that was seen more than once takes one step, on the mean of its finite values."""
-        recorded, self._recorded = self._recorded, []
-        nothing = self.bound.new_zeros(0), self.steps.new_zeros(0)
-        values, index = (torch.cat(column) for column in zip(nothing, *recorded, strict=True))
+        """Update λ for the rows that were seen. A repeated row takes one step, on the mean of its finite values."""
+        value_parts = [self.bound.new_zeros(0)]
+        index_parts = [self.steps.new_zeros(0)]
+        for values, index in self._recorded:
+            value_parts.append(values)
+            index_parts.append(index)
+        self._recorded = []
+        values = torch.cat(value_parts)
+        index = torch.cat(index_parts)
         if self.shared and has_peers():
-            values, index = joined(values), joined(index)
+            values = joined(values)
+            index = joined(index)
         if len(index):
             self._step_rows(values, index)
-        self._watch(len(index) > 0)
+        self._warn_if_unmeasured(len(index) > 0)
 
     def _step_rows(self, values: Tensor, index: Tensor) -> None:
         rows, place = index.unique(return_inverse=True)
         finite = torch.stack([values.nan_to_num(0, 0, 0), values.isfinite().to(values)])
         total, count = values.new_zeros(2, len(rows)).index_add_(1, place, finite)
         value = total / count
-        multiplier, state = self.multiplier[rows], self.rule_state[..., rows]
+        # Indexing makes copies, so they are written back after the update.
+        multiplier = self.multiplier[rows]
+        state = self.rule_state[..., rows]
         self._update(multiplier, state, self._bound_of(rows), value, value.new_ones(()))
-        self.multiplier[rows], self.rule_state[..., rows] = multiplier, state
-        self._note(value.nanmean(), multiplier.abs().mean())
+        self.multiplier[rows] = multiplier
+        self.rule_state[..., rows] = state
+        self._add_to_history(value.nanmean(), multiplier.abs().mean())
 
     @property
     def price(self) -> Price:
-        """Of loosening every sample's bound at once. The relaxation is the largest."""
+        """The price of loosening every sample's bound at once. Its relaxation is the largest of any sample."""
         return Price(float(self.multiplier.abs().mean()), float(self.relaxation.abs().max()), self.looks_infeasible)
 
     def _checked(self, value: Tensor, index: Tensor | None) -> Tensor:
-        device = self.bound.device
-        index = torch.arange(self.size, device=device) if index is None else torch.as_tensor(index, device=device)
+        """Return the row numbers of the batch, after checking that there is one for each value."""
+        if index is None:
+            index = torch.arange(self.size, device=self.bound.device)
+        else:
+            index = torch.as_tensor(index, device=self.bound.device)
         if value.ndim != 1 or value.shape != index.shape or index.dtype not in (torch.int32, torch.int64):
             raise ValueError(
                 f"Pointwise needs one value and one row number for each sample, not the shapes {tuple(value.shape)} "
@@ -77,7 +91,9 @@ class Pointwise(Constraint):
         return index.long()
 
     def _bound_of(self, rows: Tensor) -> Tensor:
-        return self.bound[rows] if self.bound.ndim else self.bound
+        if self.bound.ndim == 0:
+            return self.bound
+        return self.bound[rows]
 
     def _first_multiplier(self, initial: float) -> Tensor:
         return self.bound.new_full((self.size,), initial)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 _FEWEST_STEPS = 30
-_STEADY = 0.8
-_ALL_ALONG = 0.6
+# Growth is steady if the last quarter's rise is at least this share of the rise before it.
+_STEADY_SHARE = 0.8
+# It has lasted if, at its latest pace over all the steps, it would explain this share of λ.
+_EXPLAINED_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,14 @@ class Price:
 
 
 def grows_without_end(multipliers: Tensor, steps: int, cap: float) -> bool:
-    """From the latest λ, as [steps kept, entries]. Growth counts if at its pace it would explain most of λ."""
+    """Tell whether any λ grows steadily or sits at its cap. `multipliers` is the history, as [steps kept, entries]."""
     if len(multipliers) < _FEWEST_STEPS:
         return False
     sizes = multipliers.abs().double()
-    early, middle, late = (part.mean(0) for part in sizes[len(sizes) // 4 :].tensor_split(3))
+    last_three_quarters = sizes[len(sizes) // 4 :].tensor_split(3)
+    early, middle, late = (quarter.mean(0) for quarter in last_three_quarters)
     pace = (late - middle) / (len(sizes) / 4)
-    grows = (late - middle >= _STEADY * (middle - early)) & (middle > early) & (pace * steps > _ALL_ALONG * late)
-    return bool((grows | (late >= 0.99 * cap) | (late > 1e30)).any())
+    is_steady = (middle > early) & (late - middle >= _STEADY_SHARE * (middle - early))
+    has_lasted = pace * steps > _EXPLAINED_SHARE * late
+    is_at_limit = (late >= 0.99 * cap) | (late > 1e30)
+    return bool(((is_steady & has_lasted) | is_at_limit).any())

@@ -1,4 +1,4 @@
-"""How λ moves. A rule is a frozen setting with two pure functions; the constraint keeps the state."""
+"""The update rules for λ. A rule is frozen settings and two pure functions; the constraint keeps its state."""
 
 import inspect
 import math
@@ -7,6 +7,9 @@ from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+
+# The proportional term follows value / bound this far in either direction; beyond it only the integral acts.
+_DAMPING_SPAN = 4.0
 
 
 class Measurement(NamedTuple):
@@ -19,11 +22,11 @@ class Measurement(NamedTuple):
 
 class Rule(Protocol):
     def start(self, multiplier: Tensor, bound: Tensor) -> Tensor:
-        """The first state for this λ. Raises ValueError if the rule cannot serve it."""
+        """Return the first state for this λ. Raises ValueError if the rule cannot serve it."""
         ...
 
     def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
-        """The next λ, in [0, cap], and the next state.
+        """Return the next λ, in [0, cap], and the next state.
 
         For an equality, a rule that takes a fourth argument gets the least λ there. Any other is made `TwoSided`.
         """
@@ -33,9 +36,12 @@ class Rule(Protocol):
 def check_settings(owner: object, *names: str, most: float = math.inf) -> None:
     for name in names:
         value = getattr(owner, name)
-        if not (math.isfinite(value) and 0 <= value <= most):
-            allowed = "finite and not negative" if math.isinf(most) else f"from 0 to {most}"
-            raise ValueError(f"{type(owner).__name__}: {name} must be {allowed}, not {value!r}.")
+        if math.isfinite(value) and 0 <= value <= most:
+            continue
+        allowed = f"from 0 to {most}"
+        if math.isinf(most):
+            allowed = "finite and not negative"
+        raise ValueError(f"{type(owner).__name__}: {name} must be {allowed}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -176,10 +182,10 @@ class Multiplicative:
 
 @dataclass(frozen=True)
 class Paced(Multiplicative):
-    """`Multiplicative` on the moving mean of value / bound, for a policy that answers slowly and is seen seldom.
+    """`Multiplicative` on the moving mean of value / bound, for a policy that responds slowly and is measured seldom.
 
     λ then falls about as fast as it rises, however rare the failures are. Thin evidence shortens a step only by the
-    root of its weight, since a policy goes on learning while its long episodes last.
+    square root of its weight, since a policy goes on learning while its long episodes last.
     """
 
     rate: float = 0.07
@@ -187,12 +193,13 @@ class Paced(Multiplicative):
     kp: float = 1.0
 
     def update(self, state: Tensor, measured: Measurement, cap: float) -> tuple[Tensor, Tensor]:
-        (integral, recent), pace = state, measured.weight.sqrt()
-        recent = recent.lerp(measured.value / measured.bound, (1 - self.memory) * pace).clamp(0.1, _DAMPING_SPAN)
+        integral, recent = state
+        pace = measured.weight.sqrt()
+        ratio = measured.value / measured.bound
+        recent = recent.lerp(ratio, (1 - self.memory) * pace).clamp(0.1, _DAMPING_SPAN)
+        excess = (recent - 1).clamp(max=self.max_excess)
         cap = min(cap, torch.finfo(state.dtype).max)
-        integral = (integral * torch.exp(self.rate * pace * (recent - 1).clamp(max=self.max_excess))).clamp(
-            self.floor, cap
-        )
+        integral = (integral * torch.exp(self.rate * pace * excess)).clamp(self.floor, cap)
         multiplier = integral * recent.clamp(min=1 / _DAMPING_SPAN) ** self.kp
         return multiplier.clamp(self.floor, cap), torch.stack([integral, recent])
 
@@ -219,7 +226,7 @@ class TwoSided:
 
 
 def takes_least(rule: Rule) -> bool:
-    """Whether its `update` has a fourth argument, for the least λ."""
+    """Tell whether the rule's `update` has a fourth argument, for the least λ."""
     try:
         inspect.signature(rule.update).bind("state", "measured", "cap", "least")
     except TypeError:
@@ -227,14 +234,13 @@ def takes_least(rule: Rule) -> bool:
     return True
 
 
-# The proportional term follows value / bound this far in either direction; beyond it only the integral acts.
-_DAMPING_SPAN = 4.0
-
-
 def steadied(rule: Rule, relax: float) -> Rule:
-    """Under resilience λ feeds back into its own bound, and a gain above 1 / relax would overshoot."""
-    if relax and isinstance(rule, Ascent):
-        return replace(rule, rate=min(rule.rate, 1 / relax))
-    if relax and isinstance(rule, PI):
-        return replace(rule, **{gain: min(getattr(rule, gain), 1 / relax) for gain in ("kp", "ki", "kd")})
+    """Limit the rule's gains to 1 / relax. Under resilience λ feeds back into its bound, and more would overshoot."""
+    if not relax:
+        return rule
+    most = 1 / relax
+    if isinstance(rule, Ascent):
+        return replace(rule, rate=min(rule.rate, most))
+    if isinstance(rule, PI):
+        return replace(rule, kp=min(rule.kp, most), ki=min(rule.ki, most), kd=min(rule.kd, most))
     return rule

@@ -1,6 +1,7 @@
-"""Bad points for a constraint that must hold for all of them. What they find is a lower bound, never a certificate.
+"""Samplers that search for the points with the highest loss, for a constraint that must hold at every point.
 
-Each takes a function from a batch of points to one loss for each row, and moves every row by itself.
+What they find is a lower bound on the worst loss, never a certificate. Each takes a function from a batch of points to
+one loss for each row, and moves every row independently.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ Loss = Callable[[Tensor], Tensor]
 class PGD:
     """Projected gradient ascent within a box: x ← Π(x + step·∇ + √(2·step·temperature)·noise).
 
-    With a temperature it is Langevin's walk, and spreads over the bad points as exp(loss / temperature) does. `signed`
+    With a temperature it is Langevin dynamics, and samples in proportion to exp(loss / temperature). `signed`
     follows the gradient's sign, which suits a box. The `step` is a share of the box's width.
     """
 
@@ -31,13 +32,18 @@ class PGD:
         check_settings(self, "steps", "step", "temperature")
 
     def __call__(self, loss: Loss, low: Tensor, high: Tensor, start: Tensor | None = None) -> Tensor:
-        """From `start`, or from a random point of each row's box."""
-        points = low.lerp(high, torch.rand_like(low)) if start is None else start
+        """Return the points after the ascent, which begins at `start` or else at a random point of each row's box."""
+        if start is None:
+            start = low.lerp(high, torch.rand_like(low))
+        points = start
         step = self.step * (high - low)
         for _ in range(self.steps):
+            points = points.detach().requires_grad_()
             with torch.enable_grad():
-                [gradient] = torch.autograd.grad(loss(points := points.detach().requires_grad_()).sum(), points)
-            points = points.detach().addcmul(step, gradient.sign() if self.signed else gradient)
+                [direction] = torch.autograd.grad(loss(points).sum(), points)
+            if self.signed:
+                direction = direction.sign()
+            points = points.detach().addcmul(step, direction)
             if self.temperature:
                 points += (2 * self.temperature * step).sqrt() * torch.randn_like(points)
             points = points.clamp_(low, high)
@@ -46,9 +52,9 @@ class PGD:
 
 @dataclass(frozen=True)
 class Metropolis:
-    """Independent proposals, kept so that the points tend to exp(loss / temperature) times the proposals' law.
+    """The independence Metropolis sampler. Its points tend to the proposals' density times exp(loss / temperature).
 
-    It needs no gradient. At a temperature of 0, it keeps the worst that it has seen.
+    It needs no gradient. At a temperature of 0, it keeps the point with the highest loss that it has seen.
     """
 
     steps: int = 10
@@ -59,10 +65,14 @@ class Metropolis:
 
     @torch.no_grad()
     def __call__(self, loss: Loss, propose: Callable[[], Tensor]) -> Tensor:
-        losses = loss(points := propose())
+        points = propose()
+        losses = loss(points)
         for _ in range(self.steps):
-            offered = loss(offer := propose())
-            taken = offered - losses >= -self.temperature * torch.empty_like(losses).exponential_()
-            points = offer.where(taken.view(-1, *[1] * (offer.ndim - 1)), points)
-            losses = offered.where(taken, losses)
+            proposal = propose()
+            proposal_losses = loss(proposal)
+            # This accepts with the probability min(1, exp(rise in loss / temperature)).
+            is_accepted = proposal_losses - losses >= -self.temperature * torch.empty_like(losses).exponential_()
+            row_shape = (-1,) + (1,) * (proposal.ndim - 1)
+            points = proposal.where(is_accepted.view(row_shape), points)
+            losses = proposal_losses.where(is_accepted, losses)
         return points

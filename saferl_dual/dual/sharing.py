@@ -9,15 +9,18 @@ def has_peers() -> bool:
 
 
 def summed(tensor: Tensor) -> Tensor:
+    """Sum the tensor over all processes, in place, and return it."""
     distributed.all_reduce(tensor)
     return tensor
 
 
 def joined(rows: Tensor) -> Tensor:
-    """Every process's vector, end to end in the order of the ranks. Their lengths may differ."""
+    """Concatenate every process's vector, in the order of the ranks. Their lengths may differ."""
     lengths = rows.new_zeros(distributed.get_world_size(), dtype=torch.long)
     lengths[distributed.get_rank()] = len(rows)
     counts = summed(lengths).tolist()
     whole = rows.new_zeros(sum(counts))
     whole.split(counts)[distributed.get_rank()].copy_(rows)
-    return summed(whole) if len(whole) else whole
+    if len(whole) == 0:
+        return whole
+    return summed(whole)

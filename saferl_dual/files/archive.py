@@ -23,9 +23,13 @@ def pack_tree(tree: Any) -> bytes:
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(value: Tensor | np.ndarray) -> dict[str, str]:
-        key, is_tensor = str(len(arrays)), isinstance(value, Tensor)
-        arrays[key] = np.array(value.detach().cpu().numpy() if isinstance(value, Tensor) else value, order="C")
-        return {"$tensor" if is_tensor else "$array": key}
+        """Move an array out of the JSON outline, and leave a reference in its place."""
+        key = str(len(arrays))
+        if isinstance(value, Tensor):
+            arrays[key] = np.array(value.detach().cpu().numpy(), order="C")
+            return {"$tensor": key}
+        arrays[key] = np.array(value, order="C")
+        return {"$array": key}
 
     outline = json.dumps(tree, default=set_aside)
     return save(arrays, {"outline": outline, "sha256": _checksum(outline, arrays)})
@@ -33,13 +37,16 @@ def pack_tree(tree: Any) -> bytes:
 
 def read_tree(path: Path) -> Any:
     with safe_open(path, "np") as file:
-        metadata, arrays = file.metadata(), {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        metadata = file.metadata()
+        arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     if _checksum(metadata["outline"], arrays) != metadata["sha256"]:
         raise ValueError("it does not match its own checksum")
 
     def put_back(entry: dict[str, Any]) -> Any:
         if "$tensor" in entry:
             return torch.tensor(arrays[entry["$tensor"]])
-        return arrays[entry["$array"]] if "$array" in entry else entry
+        if "$array" in entry:
+            return arrays[entry["$array"]]
+        return entry
 
     return json.loads(metadata["outline"], object_hook=put_back)

@@ -37,7 +37,7 @@ def to_json(value: Any) -> bytes:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash or a full disk, `path` holds all of the old content or all of the new."""
+    """Write so that, after a crash or a full disk, `path` holds all of the old content or all of the new."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with draft.open("wb") as file:
@@ -50,9 +50,9 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def check_new(path: Path, own_start: bytes = b"") -> None:
-    """Before the work: the file can be written, and replaces nothing but an earlier one of its own kind.
+    """Check, before the work, that the file can be written and would replace only an earlier output of its kind.
 
-    Such a file is signed, and begins with `own_start`.
+    Such an output begins with `own_start`, and holds the `SIGNATURE`.
     """
     if path.exists() and not _is_own(path, own_start):
         raise InputError(f"{path} exists already. Choose another name, or remove it yourself.")
@@ -76,7 +76,7 @@ def _cannot_write(path: Path, error: OSError) -> InputError:
 
 
 def write_new(path: Path, content: bytes, own_start: bytes = b"") -> Path:
-    """After the work, for a file that `check_new` has passed. Returns where it is.
+    """Write a file that `check_new` has passed, and return its path.
 
     If another file has taken the name since, that one stays, and this one is written beside it with a number.
     """
@@ -99,7 +99,7 @@ def write_new(path: Path, content: bytes, own_start: bytes = b"") -> Path:
 
 
 def _claim_name(path: Path) -> Path:
-    """Creates an empty file, which no other writer can do under the same name."""
+    """Create an empty file under the first free name. Creation is exclusive, so no other writer gets that name."""
     place = path
     number = 1
     while True:
@@ -111,19 +111,20 @@ def _claim_name(path: Path) -> Path:
 
 
 def check_unused(folder: Path, first_file: str = "") -> None:
-    """A lock, and drafts of the `first_file` to be written, are what a killed start leaves."""
+    """Refuse a folder that holds more than a killed start leaves: a lock, and drafts of its `first_file`."""
     leftovers = {folder / LOCK, *folder.glob(f".{first_file}.*.tmp")}
     if folder.exists() and (not folder.is_dir() or set(folder.iterdir()) - leftovers):
         raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
 
 
 def unused_folder(name: str) -> Path:
-    """For a result whose place the user has not chosen."""
-    return next(path for number in count(1) if not (path := Path("runs", f"{name}-{number}")).exists())
+    """Return the first of runs/NAME-1, runs/NAME-2, ... that does not exist."""
+    candidates = (Path("runs", f"{name}-{number}") for number in count(1))
+    return next(path for path in candidates if not path.exists())
 
 
 def write_output(path: Path, content: bytes) -> None:
-    """A file whose place the user chose."""
+    """Write a file whose place the user chose, so that a failure is reported as bad input."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
@@ -133,7 +134,7 @@ def write_output(path: Path, content: bytes) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Path]:
-    """What a stored file's content causes is reported as damage to it, and a fault of the machine as itself."""
+    """Report errors that a stored file's content causes as damage to it. Faults of the machine pass through."""
     try:
         yield path
     except (InputError, MemoryError, ImportError):
@@ -141,13 +142,16 @@ def reading(path: Path) -> Iterator[Path]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EISDIR):
             raise
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        if isinstance(error, KeyError):
+            cause = f"{error} is missing"
+        else:
+            cause = str(error).partition("\n")[0]
         raise InputError(f"{path} is damaged: {cause}. Restore it, or train again.") from error
 
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """The system lets go of the lock when a process dies, so none is ever stale."""
+    """Lock a folder for writing. The system releases the lock when a process dies, so it is never stale."""
     lock = FileLock(path / LOCK, timeout=0)
     try:
         lock.acquire()
@@ -156,7 +160,7 @@ def sole_writer(path: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        # Where an open file can be removed, that is safest before letting go.
+        # Where an open file can be removed, it is safest to do so before releasing the lock.
         with suppress(OSError):
             (path / LOCK).unlink()
         lock.release()

@@ -10,27 +10,31 @@ from pydantic_core import PydanticCustomError
 
 
 class Table:
-    """An unknown key is an error."""
+    """The base of a config's tables, in which an unknown key is an error."""
 
     __pydantic_config__ = ConfigDict(extra="forbid")
 
 
 def _without_numpy(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        return value.item()
+    return value
 
 
 def _whole(value: Any) -> Any:
-    """TOML's 1e6 is a float."""
+    """Accept a float with a whole value, because 1e6 is a float in TOML."""
     if isinstance(value, float | np.floating) and value.is_integer():
         return int(value)
     return _without_numpy(value)
 
 
 def _both_ends(value: Any) -> Any:
-    return (value, value) if isinstance(value, Real) else value
+    if isinstance(value, Real):
+        return (value, value)
+    return value
 
 
-# No bool or text is a number.
+# They are strict, so that a bool or a string is not taken for a number.
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False), BeforeValidator(_without_numpy)]
 Whole = Annotated[int, Field(strict=True), BeforeValidator(_whole)]
 Flag = Annotated[bool, Field(strict=True), BeforeValidator(_without_numpy)]

@@ -48,7 +48,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def build(kind: type[Settings], table: Mapping[str, Any]) -> Settings:
-    """An instance of the dataclass `kind`. An unknown key is an error."""
+    """Check a table, and return it as an instance of the dataclass `kind`. An unknown key is an error."""
     try:
         return _adapter(kind).validate_python(table)  # type: ignore[arg-type]
     except ValidationError as failure:
@@ -82,7 +82,7 @@ def _explained(kind: type, error: Mapping[str, Any]) -> Exception:
 
 
 def keys_at(kind: type, path: Sequence[str]) -> list[str]:
-    """The keys of the table at the end of this path; none if no table is there."""
+    """Return the keys of the table at the end of this path, or an empty list if no table is there."""
     hint: Any = kind
     for key in path:
         if is_dataclass(hint):
@@ -104,5 +104,6 @@ def _unknown_key(kind: type, table: Sequence[str], key: str) -> InputError:
         path = [*table, section]
         if key in keys_at(kind, path):
             return InputError(f"The config key {key!r} belongs in the table [{'.'.join(path)}].")
-    where = f" in [{'.'.join(table)}]:" if table else ""
-    return unknown(f"config key{where}", key, known)
+    if table:
+        return unknown(f"config key in [{'.'.join(table)}]:", key, known)
+    return unknown("config key", key, known)

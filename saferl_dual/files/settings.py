@@ -13,7 +13,7 @@ ANY_DEPTH = 10
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any], depth: int = ANY_DEPTH) -> dict[str, Any]:
-    """Tables merge key by key down to `depth`, and are replaced whole below it."""
+    """Return `base` with the changes. Tables merge key by key down to `depth`, and are replaced whole below it."""
     result = dict(base)
     for name, value in changes.items():
         if depth > 1 and isinstance(base.get(name), dict) and isinstance(value, dict):
@@ -24,7 +24,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any], depth: int = ANY
 
 
 def with_keys(settings: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
-    """A key may have dots, as in ppo.gamma. One whose value is None is not given."""
+    """Return the settings with these keys set. A key may have dots, as in ppo.gamma; a value of None is skipped."""
     result = dict(settings)
     for name, value in keys.items():
         if value is None:
@@ -36,7 +36,7 @@ def with_keys(settings: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str,
 
 
 def value_at(settings: Mapping[str, Any], key: str) -> Any:
-    """Of a key that may have dots; None if it is not given."""
+    """Return the value of a key that may have dots, or None if it is not given."""
     value: Any = settings
     for name in key.split("."):
         if not isinstance(value, Mapping):
@@ -51,7 +51,7 @@ def without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
-    """KEY=VALUE."""
+    """Parse KEY=VALUE."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
         raise InputError(f"Write KEY=VALUE, such as ppo.gamma=0.995, not {text!r}.")
@@ -59,7 +59,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 
 def parse_value(text: str) -> Any:
-    """As in TOML, or as people type it: a bare word, True, or a number such as .5, 05, 5%, 1/3 or −2."""
+    """Parse a value as in TOML, or as people type it: a bare word, True, or a number such as .5, 05, 5%, 1/3 or −2."""
     text = text.strip()
     with suppress(tomllib.TOMLDecodeError):
         return tomllib.loads(f"value = {text}")["value"]
@@ -71,5 +71,7 @@ def parse_value(text: str) -> Any:
     with suppress(ValueError):
         return int(number)
     with suppress(ValueError, ZeroDivisionError, OverflowError):
-        return float(Fraction(number[:-1]) / 100 if number.endswith("%") else Fraction(number))
+        if number.endswith("%"):
+            return float(Fraction(number[:-1]) / 100)
+        return float(Fraction(number))
     return text

@@ -9,17 +9,21 @@ from saferl_dual.stats.verdicts import TestResult
 
 
 def upper_bound(events: int, trials: int, confidence: float) -> float:
-    """The p at which `events` or fewer would be seen with probability 1 − confidence."""
-    return 1.0 if events == trials else float(betaincinv(events + 1, trials - events, confidence))
+    """Return the p at which `events` or fewer would be seen with probability 1 − confidence."""
+    if events == trials:
+        return 1.0
+    return float(betaincinv(events + 1, trials - events, confidence))
 
 
 def lower_bound(events: int, trials: int, confidence: float) -> float:
-    """The p at which `events` or more would be seen with probability 1 − confidence."""
-    return 0.0 if events == 0 else float(betaincinv(events, trials - events + 1, 1 - confidence))
+    """Return the p at which `events` or more would be seen with probability 1 − confidence."""
+    if events == 0:
+        return 0.0
+    return float(betaincinv(events, trials - events + 1, 1 - confidence))
 
 
 def judge_probability(events: int, trials: int, bound: float, confidence: float) -> TestResult:
-    """Valid if the trials are independent and their number was fixed beforehand."""
+    """Test P(event) ≤ bound. That is valid if the trials are independent and their number was fixed beforehand."""
     if not 0 <= events <= trials or trials == 0:
         raise ValueError(f"{events} events in {trials} trials is not a possible count.")
     return TestResult(
@@ -31,22 +35,28 @@ def judge_probability(events: int, trials: int, bound: float, confidence: float)
 
 
 def fewest_trials(bound: float, confidence: float) -> int:
-    """The number of trials that meets `bound` if no event occurs."""
+    """Return the least number of trials that meets `bound` if no event occurs."""
     return math.ceil(math.log1p(-confidence) / math.log1p(-bound))
 
 
 def trials_to_decide(share: float, bound: float, confidence: float, most: int = 10**9) -> int | None:
-    """About the number of trials that gives a verdict if this share of them are events. None if `most` do not."""
+    """Estimate how many trials give a verdict if this share of them are events. Return None if `most` do not."""
 
     def decides(trials: int) -> bool:
-        events = math.ceil(share * trials) if share < bound else math.floor(share * trials)
+        # The count is rounded towards the bound.
+        if share < bound:
+            events = math.ceil(share * trials)
+        else:
+            events = math.floor(share * trials)
         return judge_probability(events, trials, bound, confidence).verdict != "undecided"
 
-    return 1 + bisect_left(range(1, most), True, key=decides) if decides(most) else None
+    if not decides(most):
+        return None
+    return 1 + bisect_left(range(1, most), True, key=decides)
 
 
 def certifiable_probability(bound: float, trials: int, confidence: float, power: float) -> float:
-    """The largest true probability for which `trials` trials give "met" with probability `power`."""
+    """Return the largest true probability for which `trials` trials give "met" with probability `power`."""
     allowed = bisect_right(range(trials + 1), bound, key=lambda events: upper_bound(events, trials, confidence)) - 1
     if allowed < 0:
         raise ValueError(f"{trials} trials cannot meet {bound}; that takes {fewest_trials(bound, confidence)}.")

@@ -22,7 +22,7 @@ _TIE = 1e-12
 
 
 def difference_bounds(first: Count, second: Count, confidence: float) -> tuple[float, float]:
-    """One-sided bounds on p₁ − p₂, from two independent samples."""
+    """Return the one-sided lower and upper bounds on p₁ − p₂, from two independent samples."""
     if first[1] == 0 or second[1] == 0:
         return -1.0, 1.0
     return -_upper_bound(second, first, confidence), _upper_bound(first, second, confidence)
@@ -54,7 +54,7 @@ def _grid(count: Count, error: float) -> np.ndarray:
 
 
 def _distributions(trials: int, grid: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of events outside the far tails, and their binomial probabilities as [grid, events]."""
+    """Return the numbers of events outside the far tails, and their binomial probabilities as [grid, events]."""
     fewest = max(0, int(binom.ppf(tail, trials, grid[0])))
     most = trials - max(0, int(binom.ppf(tail, trials, 1 - grid[-1])))
     events = np.arange(fewest, most + 1)
@@ -68,7 +68,7 @@ def _distributions(trials: int, grid: np.ndarray, tail: float) -> tuple[np.ndarr
 def _ranking_no_higher(
     first: Count, second: Count, first_events: np.ndarray, second_events: np.ndarray, confidence: float
 ) -> np.ndarray:
-    """For each of `second_events`, how many of `first_events` rank no higher than the observed outcome (bisection)."""
+    """For each of `second_events`, count by bisection the `first_events` that rank no higher than the observed pair."""
     z = max(float(ndtri(confidence)), 0.0)
 
     def rank(events: np.ndarray, other_events: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ def _ranking_no_higher(
 
 
 def _wilson_margin(share: np.ndarray, trials: int, z: float) -> np.ndarray:
-    """How far Wilson's upper bound is above the share."""
+    """Return how far Wilson's upper bound is above the share."""
     weight = z**2 / trials
     spread = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
     return (share + weight / 2 + spread) / (1 + weight) - share

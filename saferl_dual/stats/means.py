@@ -24,18 +24,28 @@ _REFINEMENTS = 60
 def betting_bound(
     values: np.ndarray, confidence: float, stakes: np.ndarray | None = None, counts: np.ndarray | None = None
 ) -> float:
-    """A lower bound on the mean of values that are never negative, each seen `counts` times or else once.
+    """Return a lower bound on the mean of values that are never negative, each seen `counts` times or else once.
 
-    The wealth is shared evenly among the stakes, by default a ladder that suits this number of values.
+    The wealth is shared evenly among the stakes. By default they halve from 0.999 down to a size that suits this number
+    of values.
     """
-    distinct, counts = np.unique(values, return_counts=True) if counts is None else (values, counts)
-    stakes = (0.999 * 0.5 ** np.arange(math.log2(counts.sum()) / 2 + 3) if stakes is None else stakes)[:, None]
-    needed = math.log(len(stakes) / (1 - confidence))
-    refuted, possible = 0.0, float(distinct @ counts / counts.sum())
-    for _ in range(_HALVINGS if possible > 0 else 0):
+    if counts is None:
+        values, counts = np.unique(values, return_counts=True)
+    if stakes is None:
+        stakes = 0.999 * 0.5 ** np.arange(math.log2(counts.sum()) / 2 + 3)
+    log_wealth_needed = math.log(len(stakes) / (1 - confidence))
+    # Bisect between a mean that the bets refute and one that they do not.
+    refuted = 0.0
+    possible = float(values @ counts / counts.sum())
+    if not possible > 0:
+        return refuted
+    for _ in range(_HALVINGS):
         mean = (refuted + possible) / 2
-        wins = logsumexp(np.log1p(stakes * (distinct / mean - 1)) @ counts) >= needed
-        refuted, possible = (mean, possible) if wins else (refuted, mean)
+        log_wealth = np.log1p(stakes[:, None] * (values / mean - 1)) @ counts
+        if logsumexp(log_wealth) >= log_wealth_needed:
+            refuted = mean
+        else:
+            possible = mean
     return refuted
 
 
@@ -46,14 +56,14 @@ def mean_lower_bound(
     stakes: np.ndarray | None = None,
     counts: np.ndarray | None = None,
 ) -> float:
-    """For values that are never below `least`. The other arguments are those of `betting_bound`."""
+    """Bound the mean of values that are never below `least`. The other arguments are those of `betting_bound`."""
     if math.isinf(least):
         return -math.inf
     return least + betting_bound(values - least, confidence, stakes, counts)
 
 
 def judge_mean(values: np.ndarray, bound: float, confidence: float, limits: Range | None = None) -> TestResult:
-    """The values are independent, and their number was fixed beforehand."""
+    """Test mean ≤ bound. That is valid if the values are independent and their number was fixed beforehand."""
     low, high = limits or UNBOUNDED
     lower = mean_lower_bound(values, low, confidence)
     upper = -mean_lower_bound(-values, -high, confidence)
@@ -61,26 +71,34 @@ def judge_mean(values: np.ndarray, bound: float, confidence: float, limits: Rang
 
 
 def tail_start(values: np.ndarray, tail: float) -> float:
-    """The value at risk: no more than the share `tail` of the values is above it."""
+    """Return the value at risk: no more than the share `tail` of the values is above it."""
     return float(np.quantile(values, 1 - tail, method="inverted_cdf"))
 
 
 def excess(values: np.ndarray, start: float, tail: float) -> np.ndarray:
-    """start + the mean of this is at least the CVaR, and equal at the value at risk (Rockafellar and Uryasev, 2000)."""
+    """Return (value − start)⁺ / tail for each value.
+
+    `start` plus their mean is at least the CVaR, and equals it at the value at risk (Rockafellar and Uryasev, 2000).
+    """
     return np.maximum(values - start, 0) / tail
 
 
 def _cvar_lower_bound(values: np.ndarray, tail: float, confidence: float, low: float) -> float:
-    """The least lower bound over every start. Only that of the true value at risk need hold, so looks are free."""
+    """Return the least lower bound over every start of the tail, by branch and bound over intervals of starts.
+
+    Only the bound at the true value at risk has to hold, so trying many starts costs no confidence.
+    """
 
     def span(first: float, last: float) -> tuple[float, float, float]:
+        """Return a lower bound for every start from `first` to `last`, followed by those two."""
         return first + betting_bound(excess(values, last, tail), confidence), first, last
 
     spans = [span(low, float(values.max()))]
     for _ in range(_REFINEMENTS):
-        _, first, last = spans[0]
-        heapq.heapreplace(spans, span(first, (first + last) / 2))
-        heapq.heappush(spans, span((first + last) / 2, last))
+        _, first, last = heapq.heappop(spans)
+        middle = (first + last) / 2
+        heapq.heappush(spans, span(first, middle))
+        heapq.heappush(spans, span(middle, last))
     return spans[0][0]
 
 
@@ -90,12 +108,14 @@ def _cvar_upper_bound(values: np.ndarray, tail: float, confidence: float, limits
         return math.inf
     # The tail's start must not depend on the values that it is applied to.
     pilot, rest = np.split(values, [len(values) // 5])
-    start = tail_start(pilot, tail) if len(pilot) else low
+    start = low
+    if len(pilot):
+        start = tail_start(pilot, tail)
     return start - mean_lower_bound(-excess(rest, start, tail), -(high - start) / tail, confidence)
 
 
 def judge_cvar(values: np.ndarray, tail: float, bound: float, confidence: float, limits: Range) -> TestResult:
-    """For the mean of the worst share `tail` of the values. The lower end of `limits` is finite."""
+    """Test CVaR ≤ bound, for the worst share `tail` of the values. The lower end of `limits` must be finite."""
     low, high = limits
     start = tail_start(values, tail)
     estimate = start + float(excess(values, start, tail).mean())

@@ -16,29 +16,34 @@ __all__ = ["dual_steps", "feasibility_gap", "largest_dual_rate", "optimality_gap
 _MOST = 2**62
 
 
-def _check(positive: bool = False, **amounts: float) -> None:
+def _check_not_negative(**amounts: float) -> None:
     for name, value in amounts.items():
-        check_amount(name, value, positive)
+        check_amount(name, value)
+
+
+def _check_positive(**amounts: float) -> None:
+    for name, value in amounts.items():
+        check_amount(name, value, positive=True)
 
 
 def sample_error(
     samples: int, vc_dimension: int, constraints: int, delta: float = 0.05, loss_bound: float = 1.0
 ) -> float:
     """ε = B·√((1 + log(4m/δ) + d·log 2N) / N), which bounds every sample mean's error with probability 1 − δ."""
-    for name, count in {"samples": samples, "vc_dimension": vc_dimension, "constraints": constraints}.items():
-        check_count(name, count, _MOST)
+    check_count("samples", samples, _MOST)
+    check_count("vc_dimension", vc_dimension, _MOST)
+    check_count("constraints", constraints, _MOST)
     check_probability("delta", delta)
-    _check(True, loss_bound=loss_bound)
-    return loss_bound * math.sqrt(
-        (1 + math.log(4 * constraints / delta) + vc_dimension * math.log(2 * samples)) / samples
-    )
+    _check_positive(loss_bound=loss_bound)
+    complexity = 1 + math.log(4 * constraints / delta) + vc_dimension * math.log(2 * samples)
+    return loss_bound * math.sqrt(complexity / samples)
 
 
 def samples_needed(
     error: float, vc_dimension: int, constraints: int, delta: float = 0.05, loss_bound: float = 1.0
 ) -> int:
-    """How many samples do I need? The least N whose `sample_error` is at most `error`."""
-    _check(True, error=error)
+    """Return the least number of samples N whose `sample_error` is at most `error`."""
+    _check_positive(error=error)
 
     def is_enough(samples: int) -> bool:
         return sample_error(samples, vc_dimension, constraints, delta, loss_bound) <= error
@@ -50,19 +55,19 @@ def samples_needed(
 
 def optimality_gap(error: float, multipliers: float, lipschitz: float = 1.0, richness: float = 0.0) -> float:
     """(1 + Δ)(Mν + ε), between the value of the sampled dual and that of the true problem."""
-    _check(error=error, multipliers=multipliers, lipschitz=lipschitz, richness=richness)
+    _check_not_negative(error=error, multipliers=multipliers, lipschitz=lipschitz, richness=richness)
     return (1 + multipliers) * (lipschitz * richness + error)
 
 
 def feasibility_gap(error: float, multipliers: float, lipschitz: float = 1.0, richness: float = 0.0) -> float:
     """(1 + Δ)^1.5·(M·√(Mν) + ε), by which a constraint may be passed on new data."""
-    _check(error=error, multipliers=multipliers, lipschitz=lipschitz, richness=richness)
+    _check_not_negative(error=error, multipliers=multipliers, lipschitz=lipschitz, richness=richness)
     return (1 + multipliers) ** 1.5 * (lipschitz * math.sqrt(lipschitz * richness) + error)
 
 
 def largest_dual_rate(error: float, constraints: int, loss_bound: float = 1.0) -> float:
     """η = 2ε / (mB²), the largest for which `dual_steps` holds."""
-    _check(True, error=error, constraints=constraints, loss_bound=loss_bound)
+    _check_positive(error=error, constraints=constraints, loss_bound=loss_bound)
     return 2 * error / (constraints * loss_bound**2)
 
 
@@ -71,6 +76,6 @@ def dual_steps(multiplier_norm: float, rate: float, lipschitz: float, richness: 
 
     ρ is how far each primal step is from its own optimum. It says nothing about the last iterate's feasibility.
     """
-    _check(multiplier_norm=multiplier_norm)
-    _check(True, rate=rate, lipschitz=lipschitz, richness=richness)
+    _check_not_negative(multiplier_norm=multiplier_norm)
+    _check_positive(rate=rate, lipschitz=lipschitz, richness=richness)
     return math.ceil(multiplier_norm**2 / (2 * rate * lipschitz * richness)) + 1

@@ -30,7 +30,7 @@ class _Gambler:
         self._needed = math.log(len(stakes) / (1 - confidence))
 
     def extend(self, distances: np.ndarray) -> np.ndarray:
-        """Returns after which of the distances the gambler has won. With an infinite end there is no bet."""
+        """Bet on each distance in turn, and mark those after which the gambler has won. An infinite end has no bet."""
         if math.isinf(self._room):
             return np.zeros(len(distances), bool)
         gains = np.log1p(self._stakes * (distances[:, None] / self._room - 1))
@@ -40,12 +40,12 @@ class _Gambler:
 
 
 def _stakes_down_to(share: float) -> np.ndarray:
-    """Each is half of the one before. A rare extreme, at a `share` of the range, calls for a stake about as small."""
+    """Return stakes that halve down to about `share`: a bound at that share of the range needs so small a stake."""
     return 0.999 * 0.5 ** np.arange(max(math.log2(8 / max(share, 1e-6)), 1))
 
 
 class SequentialTest:
-    """Of "the mean is at most `bound`", for independent values within the `limits`, in an order fixed beforehand.
+    """A test of mean ≤ `bound`, for independent values within the `limits`, in an order fixed beforehand.
 
     An end of `limits` may be infinite. The test then gives no bound on that side.
     """
@@ -55,18 +55,20 @@ class SequentialTest:
         self.limits = limits
         self.confidence = confidence
         low, high = limits
-        is_bounded = math.isfinite(high - low)
-        self._over = _stakes_down_to((bound - low) / (high - low) if is_bounded else _UNBOUNDED_SHARE)
+        share = _UNBOUNDED_SHARE
+        if math.isfinite(high - low):
+            share = (bound - low) / (high - low)
+        self._over = _stakes_down_to(share)
         self._for_met = _Gambler(high - bound, _UNDER, confidence)
         self._for_not_met = _Gambler(bound - low, self._over, confidence)
 
     def extend(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Take in further values. Returns after which of them the bound is met, and after which it is not."""
+        """Add values, and return two masks: the values after which the verdict is "met", and "not met"."""
         low, high = self.limits
         return self._for_met.extend(high - values), self._for_not_met.extend(values - low)
 
     def judge(self, values: np.ndarray, counts: np.ndarray | None = None) -> TestResult:
-        """On all the values so far, each seen `counts` times or else once."""
+        """Return the result on all the values so far, each seen `counts` times or else once."""
         low, high = self.limits
         lower = mean_lower_bound(values, low, self.confidence, self._over, counts)
         upper = -mean_lower_bound(-values, -high, self.confidence, _UNDER, counts)

@@ -26,11 +26,15 @@ class TestResult:
     def verdict(self) -> Verdict:
         if self.upper <= self.bound:
             return "met"
-        return "not_met" if self.lower > self.bound else "undecided"
+        if self.lower > self.bound:
+            return "not_met"
+        return "undecided"
 
     def distance(self, allowed: float) -> "TestResult":
-        """Of the requirement that the quantity be within `allowed` of the bound, on either side."""
-        below, estimate, above = (each - self.bound for each in (self.lower, self.estimate, self.upper))
+        """Return the result for the requirement |quantity − bound| ≤ `allowed`."""
+        below = self.lower - self.bound
+        estimate = self.estimate - self.bound
+        above = self.upper - self.bound
         return TestResult(abs(estimate), max(below, -above, 0.0), max(above, -below), allowed)
 
 
@@ -43,12 +47,14 @@ class AtLeast(TestResult):
 
 
 def each_confidence(confidence: float, count: int) -> float:
-    """So that `count` bounds on one side all hold together with this confidence (Bonferroni)."""
-    return confidence if count == 1 else 1 - (1 - confidence) / count
+    """Return the confidence that each of `count` one-sided bounds needs for all to hold together (Bonferroni)."""
+    if count == 1:
+        return confidence
+    return 1 - (1 - confidence) / count
 
 
 def worst(verdicts: Iterable[str | None]) -> Verdict | None:
-    """With nothing to judge there is no verdict."""
+    """Return the worst of the verdicts, or None if there is nothing to judge."""
     given = set(verdicts)
     return next((each for each in _WORST_FIRST if each in given), None)
 

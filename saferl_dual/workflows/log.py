@@ -121,7 +121,7 @@ def _names(option: str, value: Any) -> list[str]:
 
 
 def _sequential_test(found: Episodes, delta: float, confidence: float) -> tuple[float, float, int | None]:
-    """The lower and upper bound, and the further clean episodes that "met" would take.
+    """Return the lower and upper bound, and the further clean episodes that "met" would take.
 
     The bounds hold for the first n episodes to start, for every n at once. Just leaving out the unfinished ones would
     favour short episodes. So the upper bound either stops before the first of them, or counts them as collisions.
@@ -155,7 +155,7 @@ def _sequential_test(found: Episodes, delta: float, confidence: float) -> tuple[
 
 
 def _fixed_count_test(found: Episodes, delta: float, confidence: float, count: int) -> tuple[float, float, int | None]:
-    """As `_sequential_test`. Each bound of a shorter log is the worst that the whole log could still give."""
+    """Return what `_sequential_test` does. For a short log, each bound is the worst that the whole log could give."""
     if _last_known(found) > count:
         raise InputError(
             f"The log has {_last_known(found):,} episodes, but the count that was fixed is {count:,}. Give only the "
@@ -175,5 +175,5 @@ def _fixed_count_test(found: Episodes, delta: float, confidence: float, count: i
 
 
 def _last_known(found: Episodes) -> int:
-    """How many episodes there are up to the last one whose outcome is known."""
+    """Count the episodes up to the last one whose outcome is known."""
     return int(np.flatnonzero(found.is_known)[-1]) + 1

@@ -21,7 +21,7 @@ _DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}(?![\d_])|20\d\d[01]\d[0-3]\
 
 @dataclass(eq=False)
 class LogColumn:
-    """`codes` has each row's number among the distinct `cells`. "7" and " 7.0" are the same cell."""
+    """A log's column. `codes` has each row's index into the distinct `cells`; "7" and " 7.0" are the same cell."""
 
     name: str
     cells: list[str]
@@ -36,12 +36,14 @@ class LogColumn:
         return cls(name, list(seen), np.array(codes), np.array([_number(cell) for cell in seen]))
 
     def take(self, rows: np.ndarray) -> "LogColumn":
-        """These rows of the column, in this order."""
+        """Return these rows of the column, in this order."""
         return LogColumn(self.name, self.cells, self.codes[rows], self.values)
 
     @property
     def label(self) -> str:
-        return f"the column {self.name!r}" if self.name else "the index"
+        if not self.name:
+            return "the index"
+        return f"the column {self.name!r}"
 
     @cached_property
     def role(self) -> Role:
@@ -49,12 +51,12 @@ class LogColumn:
 
     @property
     def numbers(self) -> np.ndarray:
-        """By row, with NaN where there is none."""
+        """Each row's number, with NaN where there is none."""
         return self.values[self.codes]
 
     @cached_property
     def is_blank(self) -> np.ndarray:
-        """By row."""
+        """For each row, whether its cell is blank."""
         return np.array([cell.lower() in ("", "nan", "none", "<na>", "nat") for cell in self.cells])[self.codes]
 
     @cached_property
@@ -67,12 +69,12 @@ class LogColumn:
 
     @cached_property
     def has_digit(self) -> np.ndarray:
-        """By row."""
+        """For each row, whether its cell has a digit."""
         return np.array([bool(re.search(r"\d", cell)) for cell in self.cells])[self.codes]
 
     @property
     def could_be_id(self) -> bool:
-        """Whole numbers, or codes such as "run_07". Dates, words and measurements are not ids."""
+        """Whether it holds whole numbers, or codes such as "run_07". Dates, words and measurements are not ids."""
         if _DATE.match(self.cells[0]) or self.seconds is not None:
             return False
         if self.is_numeric:
@@ -81,7 +83,7 @@ class LogColumn:
 
     @cached_property
     def flags(self) -> np.ndarray | None:
-        """By row, if the column holds only yes and no, or 1 and 0. A blank is a no."""
+        """Each row's bool, if the column holds only yes and no, or 1 and 0. A blank is a no."""
         cells = [cell.lower() for cell in self.cells]
         is_set = np.array([cell in YES for cell in cells]) | (self.values == 1)
         is_clear = np.array([cell in NO for cell in cells]) | (self.values == 0)
@@ -91,7 +93,7 @@ class LogColumn:
 
     @cached_property
     def seconds(self) -> np.ndarray | None:
-        """By row, if the column holds times of day, or Unix times in seconds, ms, µs or ns."""
+        """Each row's time in seconds, if the column holds times of day, or Unix times in seconds, ms, µs or ns."""
         if self.is_numeric:
             for unit in (1, 1e3, 1e6, 1e9):
                 if np.nanmin(self.values) > 1e9 * unit and np.nanmax(self.values) < 2.5e9 * unit:
@@ -133,7 +135,10 @@ class LogColumn:
         if not self.is_numeric or len(self.cells) < 3 or len(rises) < 0.6 * max(len(self.changes), 1):
             return None
         period = float(np.median(rises))
-        return period if (abs(rises - period) <= 0.25 * period).mean() >= 0.9 else None
+        is_near = abs(rises - period) <= 0.25 * period
+        if is_near.mean() < 0.9:
+            return None
+        return period
 
     @cached_property
     def falls(self) -> np.ndarray:
@@ -179,14 +184,14 @@ def columns_of(table: Table) -> list[LogColumn]:
 
 
 def costs_of(column: Column) -> np.ndarray:
-    """By row: a yes is 1, a no is 0, and a cell that is blank or not understood is NaN."""
+    """Return each row's cost: a yes is 1, a no is 0, and a cell that is blank or not understood is NaN."""
     words = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
     said = np.array([words.get(cell, np.nan) for cell in column.folded_cells])[column.codes]
     return np.where(np.isnan(said), column.numbers, said)
 
 
 def combined_codes(columns: Sequence[LogColumn], rows: int) -> np.ndarray:
-    """By row: a number from 0 up, which two rows share if they agree in all these columns."""
+    """Return a code from 0 up for each row, which two rows share if they agree in all these columns."""
     codes = np.zeros(rows, int)
     for column in columns:
         codes = np.unique(codes * len(column.cells) + column.codes, return_inverse=True)[1]
@@ -200,12 +205,14 @@ def first_and_last_rows(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _number(cell: str) -> float:
-    """Only patterns are read from these numbers, so a comma is always taken for a decimal mark."""
+    """Parse a cell, or return NaN. Only patterns are read from these numbers, so a comma is always a decimal mark."""
     try:
         value = float(cell.replace(",", "."))
     except ValueError:
         return math.nan
-    return value if math.isfinite(value) else math.nan
+    if math.isinf(value):
+        return math.nan
+    return value
 
 
 def _seconds_of_day(cell: str) -> float:

@@ -24,7 +24,7 @@ def table_of(frame: Any, cost: str) -> Table:
                 "Give each column a value for every row."
             )
     names = [str(name) for name, _ in columns]
-    texts = [np.array([_text(cell) for cell in cells], np.dtypes.StringDType()) for _, cells in columns]
+    texts = [np.array(list(map(_text, cells)), np.dtypes.StringDType()) for _, cells in columns]
     lines = np.arange(len(first_cells)) + 1
     return Table(Path("the log"), names, texts, lines, separator=",", is_plain_utf8=True, decimal=".")
 
@@ -49,7 +49,7 @@ def _columns_of(frame: Any, cost: str) -> NamedColumns:
 
 
 def _from_pandas(frame: Any, cost: str) -> NamedColumns:
-    """The index is read too, since it may hold the episode's id or the word "Total"."""
+    """Read a DataFrame or a Series with its index, since it may hold the episode's id or the word "Total"."""
     if frame.ndim == 2:
         columns = [(name, cells.tolist()) for name, cells in frame.items()]
     elif isinstance(frame.name, str) and cost != "cost":
@@ -67,12 +67,14 @@ def _from_pandas(frame: Any, cost: str) -> NamedColumns:
 
 
 def _from_dict(frame: dict[Any, Any], cost: str) -> NamedColumns:
-    """A dict of columns, or any of the layouts of pandas' `to_dict`."""
+    """Read a dict of columns, or any of the layouts of pandas' `to_dict`."""
     if {"columns", "data"} <= frame.keys():
         rows = frame["data"]
         if any(not _is_column(row) or len(row) != len(frame["columns"]) for row in rows):
             raise InputError("Each row of the log's 'data' needs one value for each of its 'columns'.")
-        columns = [(name, [row[place] for row in rows]) for place, name in enumerate(frame["columns"])]
+        columns = []
+        for place, name in enumerate(frame["columns"]):
+            columns.append((name, [row[place] for row in rows]))
         if "index" in frame:
             return [("", list(frame["index"])), *columns]
         return columns
@@ -89,19 +91,32 @@ def _from_dict(frame: dict[Any, Any], cost: str) -> NamedColumns:
 
 
 def _from_nested(frame: dict[Any, Any], cost: str, has_cost: bool) -> NamedColumns:
-    """Columns by name, each a dict or a Series by row label; or rows by label, each a dict by column name."""
+    """Read columns by name, each a dict or a Series by row label; or rows by label, each a dict by column name."""
     first = next(iter(frame.values()))
     labels = list(first.keys())
     if not has_cost and all(isinstance(label, str) for label in labels):
         return [("", list(frame)), *_from_rows([dict(row) for row in frame.values()], cost)]
     if all(list(cells.keys()) == labels for cells in frame.values()):
-        columns = [(name, [cell for _, cell in cells.items()]) for name, cells in frame.items()]
+        columns = [(name, _cells_of(cells)) for name, cells in frame.items()]
         return [("", labels), *columns]
     if any(len(set(cells.keys())) < len(cells) for cells in frame.values()):
         raise InputError("The log's columns have different row labels, and some repeat. Give them the same index.")
-    labels = list(dict.fromkeys(label for cells in frame.values() for label, _ in cells.items()))
-    columns = [(name, [cells.get(label) for label in labels]) for name, cells in frame.items()]
+    labels = _all_keys(frame.values())
+    columns = [(name, list(map(cells.get, labels))) for name, cells in frame.items()]
     return [("", labels), *columns]
+
+
+def _cells_of(column: Any) -> list[Any]:
+    """Return the values of a dict or a Series."""
+    return [cell for _, cell in column.items()]
+
+
+def _all_keys(mappings: Iterable[Any]) -> list[Any]:
+    """Return every key of these dicts or Series once, in the order of their first appearance."""
+    keys: dict[Any, None] = {}
+    for mapping in mappings:
+        keys.update(dict.fromkeys(mapping.keys()))
+    return list(keys)
 
 
 def _from_rows(rows: Sequence[Any], cost: str) -> NamedColumns:
@@ -111,8 +126,10 @@ def _from_rows(rows: Sequence[Any], cost: str) -> NamedColumns:
     if None in records:
         raise InputError(f"Row {records.index(None) + 1} of the log is not a record. Give a dict for every row.")
     filled = [record for record in records if record is not None]
-    names = dict.fromkeys(name for record in filled for name in record)
-    return [(name, [record.get(name) for record in filled]) for name in names]
+    columns = []
+    for name in _all_keys(filled):
+        columns.append((name, [record.get(name) for record in filled]))
+    return columns
 
 
 def _as_record(row: Any) -> dict[Any, Any] | None:
@@ -134,5 +151,7 @@ def _text(cell: Any) -> str:
         return ""
     if hasattr(cell, "shape") and not isinstance(cell, np.generic):
         # An array, such as an observation. Printing each in full would take minutes.
-        return str(cell.item()) if np.prod(cell.shape) == 1 else "[several values]"
+        if np.prod(cell.shape) != 1:
+            return "[several values]"
+        return str(cell.item())
     return str(cell)

@@ -1,4 +1,4 @@
-"""Episodes from a log with a row for each step."""
+"""Groups the rows of a log into episodes, where each row is a step."""
 
 import shlex
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ class Grouping:
 
 
 def episode_of_each_row(table: Table, columns: list[LogColumn], grouping: Grouping) -> np.ndarray:
-    """Episodes are numbered from 0, in the order of their first rows."""
+    """Return each row's episode. Episodes are numbered from 0, in the order of their first rows."""
     groups = combined_codes(grouping.group_by, len(table))
     order = np.argsort(groups, kind="stable")
     is_group_start = np.diff(groups[order], prepend=-1) != 0
@@ -77,14 +77,15 @@ def episode_of_each_row(table: Table, columns: list[LogColumn], grouping: Groupi
 
 
 def likely_grouping(table: Table, columns: list[LogColumn], cost: LogColumn) -> Grouping | None:
-    """The first grouping that the columns suggest and that passes every check."""
+    """Return the first grouping that the columns suggest and that passes every check."""
     for grouping in islice(_candidates([column for column in columns if column.name], cost), _MOST_TRIED):
         try:
             episodes = episode_of_each_row(table, columns, grouping)
         except MixedEpisodes:
             continue
         mean_length = len(table) / (episodes.max() + 1)
-        if mean_length >= (2 if grouping.is_named else _LEAST_UNNAMED_LENGTH):
+        least_length = 2 if grouping.is_named else _LEAST_UNNAMED_LENGTH
+        if mean_length >= least_length:
             return grouping
     return None
 
@@ -92,9 +93,11 @@ def likely_grouping(table: Table, columns: list[LogColumn], cost: LogColumn) -> 
 def finished_episodes(
     episodes: np.ndarray, collided: np.ndarray, columns: list[LogColumn], grouping: Grouping
 ) -> tuple[np.ndarray, bool]:
-    """By episode: whether the log has its end. Also whether the last one's end is only assumed."""
+    """Return whether the log has each episode's end, and whether the last one's end is only assumed."""
     lengths = np.bincount(episodes)
-    ends = grouping.done or tuple(end_columns(columns))
+    ends = grouping.done
+    if not ends:
+        ends = tuple(end_columns(columns))
     is_marked = np.zeros(len(lengths), bool)
     if ends:
         is_marked[episodes[_marks(ends)]] = True
@@ -119,14 +122,16 @@ def finished_episodes(
 
 
 def _last_round(episodes: np.ndarray) -> list[int]:
-    """The episodes that still ran as the log ended: those seen, from the end, before one is seen twice."""
+    """Return the episodes that still ran as the log ended: those seen, from the end, before one is seen twice."""
     seen: dict[int, None] = {}
     for episode in episodes[::-1]:
         if episode in seen:
             break
         seen[episode] = None
     is_interleaved = np.count_nonzero(np.diff(episodes)) > episodes.max()
-    return list(seen) if is_interleaved else [episodes[-1]]
+    if is_interleaved:
+        return list(seen)
+    return [episodes[-1]]
 
 
 def _marks(ends: tuple[LogColumn, ...]) -> np.ndarray:
@@ -152,7 +157,10 @@ def _restarts(step: LogColumn, is_group_start: np.ndarray, lines: np.ndarray) ->
 
 
 def _after_ends(is_end: np.ndarray, is_group_start: np.ndarray, lines: np.ndarray, grouping: Grouping) -> np.ndarray:
-    """Two ends in a row are an episode of one step, or padding after an episode. Only an id can tell which."""
+    """Mark the rows that start an episode after an end.
+
+    Two ends in a row are an episode of one step, or padding after an episode. Only an id can tell which.
+    """
     follows_end = np.roll(is_end, 1) & ~is_group_start
     is_second_end = follows_end & is_end
     has_episode_ids = any(column.role is Role.EPISODE for column in grouping.group_by)
@@ -181,7 +189,10 @@ def _check_ids(others: list[LogColumn], is_start: np.ndarray, lines: np.ndarray,
 
 
 def _check_counters(others: list[LogColumn], is_start: np.ndarray, lines: np.ndarray, grouping: Grouping) -> None:
-    """A counter may restart within an episode, as a gait's phase does, if another restarts only between episodes."""
+    """Refuse episodes within which the step counter restarts.
+
+    One counter may do so, as a gait's phase does, if another restarts only between episodes.
+    """
     if grouping.done:
         for column in others:
             falls = column.falls & ~is_start
@@ -189,9 +200,11 @@ def _check_counters(others: list[LogColumn], is_start: np.ndarray, lines: np.nda
                 raise MixedEpisodes(f"{column.label} falls within an episode, on line {lines[falls.argmax()]}")
     counters = [column for column in others if column.restarts and column.is_at_start[is_start].mean() > 0.5]
     named = [column for column in counters if column.role in (Role.STEP, Role.TIME)]
-    falls_within = [column.falls & ~is_start for column in named or counters]
+    if named:
+        counters = named
+    falls_within = [column.falls & ~is_start for column in counters]
     if falls_within and all(falls.any() for falls in falls_within):
-        column = (named or counters)[0]
+        column = counters[0]
         raise MixedEpisodes(f"{column.label} starts again within an episode, on line {lines[falls_within[0].argmax()]}")
 
 
@@ -211,7 +224,7 @@ def _check_ends(others: list[LogColumn], is_start: np.ndarray, lines: np.ndarray
 def _check_ids_are_not_reused(
     episodes: np.ndarray, others: list[LogColumn], is_start: np.ndarray, table: Table
 ) -> None:
-    """An id that returns after whole stretches of other ids is a new episode, unless a step counter goes on."""
+    """Refuse an id that returns after whole stretches of other ids: it is a new episode, unless a counter goes on."""
     stretch_starts = np.flatnonzero(np.diff(episodes, prepend=-1))
     if len(stretch_starts) == episodes.max() + 1 or len(stretch_starts) > len(table) / 3:
         return
@@ -229,33 +242,58 @@ def _check_ids_are_not_reused(
 
 
 def _candidates(columns: list[LogColumn], cost: LogColumn) -> Iterator[Grouping]:
-    others = [column for column in columns if column is not cost and len(column.cells) <= len(column.codes) / 2]
-    named_ids = [column for column in others if column.role is Role.EPISODE]
-    varied = [column for column in others if len(column.cells) > 1]
+    """Yield the groupings that the columns suggest, the likeliest first."""
+    repeating = [column for column in columns if column is not cost and len(column.cells) <= len(column.codes) / 2]
+    workers = [column for column in repeating if column.role is Role.WORKER and len(column.cells) > 1]
+    yield from _candidates_by_id(repeating, workers)
+    yield from _candidates_by_end_or_counter(columns, cost, repeating, workers)
+
+
+def _candidates_by_id(repeating: list[LogColumn], workers: list[LogColumn]) -> Iterator[Grouping]:
+    varied = [column for column in repeating if len(column.cells) > 1]
     clustered = [column for column in varied if column.could_be_id and column.is_clustered]
     clustered.sort(key=lambda column: -len(column.cells))
-    ids = named_ids or [column for column in clustered if column.role not in (Role.STEP, Role.TIME)]
+    ids = [column for column in repeating if column.role is Role.EPISODE]
+    if not ids:
+        ids = [column for column in clustered if column.role not in (Role.STEP, Role.TIME)]
     batches = [column for column in varied if column.role in (Role.RUN, Role.WORKER, Role.SETTING, Role.DATE)]
-    workers = [column for column in varied if column.role is Role.WORKER]
-    ends = tuple(end_columns(columns)) or tuple(column for column in others if is_evenly_marked(column))[:1]
-    not_counters = (Role.EPISODE, Role.RUN, Role.WORKER, Role.SETTING)
-    counters = [column for column in columns if column is not cost and column.role not in not_counters]
-    counters = [column for column in counters if not column.only_rises]
-
     for column in ids[:3]:
-        yield Grouping((*[worker for worker in workers[:1] if worker is not column], column))
+        if workers and workers[0] is not column:
+            yield Grouping((workers[0], column))
+        else:
+            yield Grouping((column,))
         for batch in [*batches, *clustered][:5]:
             if batch is not column:
                 yield Grouping((batch, column))
-    # A column that goes round in turn is a worker's number if a counter appears once the rows are sorted by it.
-    for column in interleaving_columns(others):
-        order = np.argsort(column.codes, kind="stable")
-        if not workers and any(each.take(order).restarts and not each.restarts for each in counters):
-            workers = [column]
-    for group_by in [*((column,) for column in workers), ()]:
+
+
+def _candidates_by_end_or_counter(
+    columns: list[LogColumn], cost: LogColumn, repeating: list[LogColumn], workers: list[LogColumn]
+) -> Iterator[Grouping]:
+    ends = end_columns(columns)
+    if not ends:
+        ends = [column for column in repeating if is_evenly_marked(column)][:1]
+    not_counters = (Role.EPISODE, Role.RUN, Role.WORKER, Role.SETTING)
+    counters = [column for column in columns if column is not cost and column.role not in not_counters]
+    counters = [column for column in counters if not column.only_rises]
+    if not workers:
+        workers = _unnamed_workers(repeating, counters)
+
+    groups: list[tuple[LogColumn, ...]] = [(worker,) for worker in workers]
+    groups.append(())
+    for group_by in groups:
         if ends:
-            yield Grouping(group_by, done=ends)
+            yield Grouping(group_by, done=tuple(ends))
         order = np.argsort(combined_codes(group_by, len(cost.codes)), kind="stable")
         for column in counters:
             if column not in group_by and column.take(order).restarts:
                 yield Grouping(group_by, step=column)
+
+
+def _unnamed_workers(repeating: list[LogColumn], counters: list[LogColumn]) -> list[LogColumn]:
+    """Find at most one column whose values take turns, and by which sorting the rows reveals a step counter."""
+    for column in interleaving_columns(repeating):
+        order = np.argsort(column.codes, kind="stable")
+        if any(counter.take(order).restarts and not counter.restarts for counter in counters):
+            return [column]
+    return []

@@ -60,7 +60,7 @@ def words_of(text: str) -> list[str]:
 
 
 def role_of(name: str) -> Role:
-    """By the name's head word: "episode_step" and "step_in_episode" are both steps."""
+    """Return the role of the name's head word: "episode_step" and "step_in_episode" are both steps."""
     words = [word for word in words_of(name) if word not in _FILLERS | _UNITS]
     for preposition in ("per", "in", "since"):
         if preposition in words:
@@ -75,6 +75,6 @@ def role_of(name: str) -> Role:
 
 
 def is_step_data(name: str) -> bool:
-    """Such as "frame_index" or "action_3", but not "action_mode" or "collision_step"."""
+    """Tell whether a name is that of a step's data: "frame_index" or "action_3", but not "action_mode"."""
     words = [word for word in words_of(name) if word not in ("index", "idx", "id")]
     return " ".join(words) in _STEP_DATA

@@ -47,7 +47,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Episodes:
-    """By episode, in the order of their starts. An episode's outcome is known once it has ended or collided."""
+    """A log's episodes, in the order of their starts. An outcome is known once the episode has ended or collided."""
 
     collided: np.ndarray
     is_known: np.ndarray
@@ -72,8 +72,10 @@ class _Log:
 def read_log(source: Any, cost: str, layout: Layout, encoding: str | None = None) -> Episodes:
     if layout.has_steps and layout.row_per_episode:
         raise InputError("--group-by, --done and --step are for a log of steps. Leave them or --row-per-episode out.")
-    is_file = isinstance(source, str | PathLike)
-    table = read_table(Path(source), [cost], encoding) if is_file else table_of(source, cost)
+    if isinstance(source, str | PathLike):
+        table = read_table(Path(source), [cost], encoding)
+    else:
+        table = table_of(source, cost)
     if _is_monitor(table) and not table.has(cost) and len(table.names) == 3:
         raise InputError(
             f"{table.path} is from Stable-Baselines3's Monitor, and has no column {cost!r}. Put the episode's total "
@@ -99,8 +101,9 @@ def _checked_rows(table: Table, cost: str) -> _Log:
         raise InputError(f"{table.path} has only summary rows. Give a row for each episode.")
     if is_summary.any():
         lines = ", ".join(map(str, table.lines[is_summary][:10]))
-        more = " and more" if is_summary.sum() > 10 else ""
-        notes.append(f"Left out as a summary of other rows: line {lines}{more}.")
+        if is_summary.sum() > 10:
+            lines += " and more"
+        notes.append(f"Left out as a summary of other rows: line {lines}.")
         table = table.take(~is_summary)
         columns = columns_of(table)
 
@@ -116,7 +119,7 @@ def _checked_rows(table: Table, cost: str) -> _Log:
 
 
 def _check_empty_rows(table: Table, columns: list[LogColumn]) -> None:
-    """A row of blank cells may be an episode that was not filled in, unless every episode has a number or a time."""
+    """Refuse a blank row, which may be an episode that was not filled in, unless episodes have numbers or times."""
     if _is_monitor(table) or any(column.role is Role.EPISODE or column.period is not None for column in columns):
         return
     lines = list(table.empty_rows)
@@ -150,16 +153,22 @@ def _from_episodes(log: _Log, is_stated: bool) -> Episodes:
 
 
 def _doubts(log: _Log) -> Iterator[tuple[str, str]]:
-    """Each sign that the rows are not one episode each, with the fix. The likeliest comes first."""
+    """Yield each sign that the rows are not one episode each, with the fix. The likeliest comes first."""
     path = log.table.path
-    steps = None if _is_monitor(log.table) else sign_of_steps(log.columns, log.cost)
-    grouping = likely_grouping(log.table, log.columns, log.cost) if steps else None
-    # Steps often agree in every column. Rows that were written twice are far fewer.
-    distinct_rows = combined_codes(log.columns, len(log.table)).max() + 1
-    is_explained = steps and (grouping or len(log.table) > 3 * distinct_rows)
-    repeat = None if is_explained else repeated_row(log.table, log.columns, log.cost)
-    if repeat:
-        yield f"In {path}, {repeat}, so an episode may be there more than once.", "Give each once."
+    steps = None
+    if not _is_monitor(log.table):
+        steps = sign_of_steps(log.columns, log.cost)
+    grouping = None
+    are_repeats_explained = False
+    if steps:
+        grouping = likely_grouping(log.table, log.columns, log.cost)
+        # Steps often agree in every column. Rows that were written twice are far fewer.
+        distinct_rows = combined_codes(log.columns, len(log.table)).max() + 1
+        are_repeats_explained = grouping is not None or len(log.table) > 3 * distinct_rows
+    if not are_repeats_explained:
+        repeat = repeated_row(log.table, log.columns, log.cost)
+        if repeat:
+            yield f"In {path}, {repeat}, so an episode may be there more than once.", "Give each once."
     if steps:
         yield f"The rows of {path} look like steps, not episodes: {steps}.", _advice(grouping)
     summary = possible_summary(log.table, log.columns, log.cost, log.costs)
@@ -232,7 +241,7 @@ def _from_steps(log: _Log, layout: Layout) -> Episodes:
 
 
 def _check_not_still_steps(log: _Log, episodes: np.ndarray) -> None:
-    """Grouping by a row number or a time would leave each step an episode."""
+    """Refuse a grouping, such as by a row number or a time, that leaves each step an episode."""
     columns = columns_of(log.table.take(first_and_last_rows(episodes)[0]))
     sign = sign_of_steps(columns, columns[log.columns.index(log.cost)])
     if sign:
@@ -240,7 +249,7 @@ def _check_not_still_steps(log: _Log, episodes: np.ndarray) -> None:
 
 
 def _check_costs_reset(log: _Log, episodes: np.ndarray) -> None:
-    """A total that restarts with each episode is fine. One that goes on would make every later episode a collision."""
+    """Refuse a running total that goes on across episodes: it would make every later episode a collision."""
     order = np.argsort(episodes, kind="stable")
     changes = np.diff(log.costs[order])[np.diff(episodes[order]) == 0]
     if (changes < 0).any() or not (changes > 0).any():
@@ -252,7 +261,7 @@ def _check_costs_reset(log: _Log, episodes: np.ndarray) -> None:
 
 
 def _check_no_episode_repeats(log: _Log, episodes: np.ndarray, grouping: Grouping) -> None:
-    """Where ids may recur, a part of the log that was pasted twice would count twice."""
+    """Refuse repeated episodes. Where ids may recur, a part of the log that was pasted twice would count twice."""
     longest = np.bincount(episodes).max()
     measured = [column for column in log.columns if column.name and column not in grouping.group_by]
     is_varied = any(len(column.cells) > 2 * longest and not column.is_whole for column in measured)

@@ -21,7 +21,7 @@ _SLOW_PERIOD = 30.0
 
 
 def sign_of_steps(columns: list[LogColumn], cost: LogColumn) -> str | None:
-    """What suggests that the rows are steps. None if they are episodes."""
+    """Say what suggests that the rows are steps. Return None if they are episodes."""
     others = [column for column in columns if column is not cost]
     if _ids_tell_rows_apart(others):
         return None
@@ -39,23 +39,26 @@ def sign_of_steps(columns: list[LogColumn], cost: LogColumn) -> str | None:
             return next(filter(None, signs))
     if totals:
         return None
-    return (
-        _sign_of_ids(others)
-        or _sign_of_ends(others, cost)
-        or _sign_of_bursts(others, cost)
-        or _sign_of_turns(others)
-        or _sign_of_names(others)
-    )
+    return next(filter(None, _other_signs(others, cost)), None)
+
+
+def _other_signs(columns: list[LogColumn], cost: LogColumn) -> Iterator[str | None]:
+    """Yield the signs that count only in a log with no episode totals, the most telling first."""
+    yield _sign_of_ids(columns)
+    yield _sign_of_ends(columns, cost)
+    yield _sign_of_bursts(columns, cost)
+    yield _sign_of_turns(columns)
+    yield _sign_of_names(columns)
 
 
 def end_columns(columns: list[LogColumn]) -> list[LogColumn]:
-    """Those whose name and values say that they mark an episode's last step."""
+    """Return the columns whose name and values say that they mark an episode's last step."""
     named = [column for column in columns if column.role in (Role.DONE, Role.ENDING)]
     return [column for column in named if column.flags is not None]
 
 
 def is_evenly_marked(column: LogColumn) -> bool:
-    """Whether a flag is set now and then, at gaps far more even than those of independent events."""
+    """Tell whether a flag is set now and then, at gaps far more even than those of independent events."""
     if len(column.cells) > 3 or column.flags is None or not 0 < column.flags.mean() <= 1 / 3:
         return False
     # Environments that end together give several marks in a row, so only the unmarked stretches are measured.
@@ -66,11 +69,14 @@ def is_evenly_marked(column: LogColumn) -> bool:
     # Independent events have geometric gaps, with this standard deviation.
     by_chance = math.sqrt(gaps.mean() * (gaps.mean() - 1))
     score = (1 - gaps.std() / by_chance) * math.sqrt(len(gaps) - 1)
-    return bool(score > (1.3 if column.flags[-1] else 3))
+    # A mark on the very last row is evidence in itself.
+    if column.flags[-1]:
+        return bool(score > 1.3)
+    return bool(score > 3)
 
 
 def interleaving_columns(columns: list[LogColumn]) -> list[LogColumn]:
-    """Those that may tell apart environments or episodes whose rows alternate."""
+    """Return the columns that may tell apart environments or episodes whose rows alternate."""
     found = []
     for column in columns:
         repeats = 2 <= len(column.cells) <= len(column.codes) / 3
@@ -87,8 +93,10 @@ def interleaving_columns(columns: list[LogColumn]) -> list[LogColumn]:
 
 
 def _ids_tell_rows_apart(columns: list[LogColumn]) -> bool:
-    """Whether each row has an episode id or a seed of its own, at least within its run, robot or map."""
-    rows = len(columns[0].codes) if columns else 0
+    """Tell whether each row has an episode id or a seed of its own, at least within its run, robot or map."""
+    if not columns:
+        return False
+    rows = len(columns[0].codes)
     ids = [column for column in columns if column.role in _IDS and (column.is_whole or not column.is_numeric)]
     if any(len(column.cells) == rows for column in ids):
         return True
@@ -105,7 +113,7 @@ def _is_sorted_category(column: LogColumn) -> bool:
 
 
 def _is_episode_total(column: LogColumn) -> bool:
-    """A length, a return or a duration that jumps from row to row, as it could not within an episode."""
+    """Tell whether it is a length, a return or a duration that jumps between rows, as it could not between steps."""
     if column.role not in (Role.TOTAL, Role.DURATION) or not column.is_numeric:
         return False
     is_large = np.nanmedian(abs(column.numbers)) > 1
@@ -113,7 +121,7 @@ def _is_episode_total(column: LogColumn) -> bool:
 
 
 def _orderings(columns: list[LogColumn]) -> Iterator[list[LogColumn]]:
-    """The columns in the log's own order, and then in each order that would undo an interleaving."""
+    """Yield the columns in the log's own order, and then in each order that would undo an interleaving."""
     yield columns
     # Any reordering would cut an orderly column into stretches that seem to restart.
     unsorted = [column for column in columns if _has_no_order(column)]
@@ -128,7 +136,7 @@ def _has_no_order(column: LogColumn) -> bool:
 
 
 def _strong_sign(column: LogColumn, has_lengths: bool) -> str | None:
-    """A sign that counts even beside a column of episode totals."""
+    """Return a sign of steps that counts even beside a column of episode totals."""
     if column.role in (Role.STEP, Role.TIME) and column.restarts:
         return f"{column.label} counts up and starts again"
     if not has_lengths and _clock_period(column) <= _FAST_PERIOD:
@@ -139,7 +147,7 @@ def _strong_sign(column: LogColumn, has_lengths: bool) -> str | None:
 
 
 def _clock_period(column: LogColumn) -> float:
-    """The usual time between rows. Infinite if the column is not a clock."""
+    """Return the median time between rows, or infinity if the column is not a clock."""
     times = column.seconds
     if times is None and column.role is Role.TIME and column.is_numeric:
         times = column.numbers
@@ -161,7 +169,9 @@ def _weak_sign(column: LogColumn) -> str | None:
         gaps = abs(np.diff(column.seconds))
         period = _clock_period(column)
         is_clock = period < _SLOW_PERIOD and (abs(gaps - period) < 0.05 * period).mean() >= 0.9
-        return f"{column.label} is a clock that ticks every {period:.3g} s" if is_clock else None
+        if is_clock:
+            return f"{column.label} is a clock that ticks every {period:.3g} s"
+        return None
     if column.role is Role.STEP and column.only_rises:
         return f"{column.label} counts steps"
     is_row_number = column.period == 1 and column.role is Role.UNKNOWN
@@ -175,7 +185,7 @@ def _weak_sign(column: LogColumn) -> str | None:
 
 
 def _fills_rows(column: LogColumn) -> bool:
-    """A setting that was swept, such as a speed, stays the same for many rows. A clock does not."""
+    """Tell whether most rows have a value of their own, as under a clock. A swept setting stays for many rows."""
     return len(column.cells) > len(column.codes) / 2
 
 
@@ -204,10 +214,12 @@ def _sign_of_ends(columns: list[LogColumn], cost: LogColumn) -> str | None:
 
 
 def _sign_of_bursts(columns: list[LogColumn], cost: LogColumn) -> str | None:
-    """A contact lasts several steps. Episodes collide in bursts too, if they are sorted by a setting."""
+    """Look for collisions that last several rows, as contacts do. Episodes sorted by a setting have such bursts too."""
     if any(column.role in (Role.SETTING, Role.DATE) or _is_sorted_category(column) for column in columns):
         return None
-    collided = cost.flags if cost.flags is not None else cost.numbers > 0
+    collided = cost.flags
+    if collided is None:
+        collided = cost.numbers > 0
     bursts = np.count_nonzero(np.diff(collided.astype(int), prepend=0) == 1)
     if bursts >= 4 and collided.mean() < 0.25 and collided.sum() >= 3 * bursts:
         return f"the collisions in {cost.label} last for several rows each"
@@ -215,7 +227,7 @@ def _sign_of_bursts(columns: list[LogColumn], cost: LogColumn) -> str | None:
 
 
 def _sign_of_turns(columns: list[LogColumn]) -> str | None:
-    """Environments with no id may still take turns, so that every n-th row belongs to the same one."""
+    """Look for environments with no id that take turns, so that every n-th row belongs to the same one."""
     for column in columns:
         if column.role in _LABELS or column.is_serial or len(column.cells) < 5 or not _has_no_order(column):
             continue
@@ -227,7 +239,7 @@ def _sign_of_turns(columns: list[LogColumn]) -> str | None:
 
 
 def _sign_of_names(columns: list[LogColumn]) -> str | None:
-    """Steps in a random order, as from a replay buffer, show no pattern."""
+    """Look at the names alone, since steps in a random order, as from a replay buffer, show no pattern."""
     for column in columns:
         if is_step_data(column.name) and len(column.cells) > 1:
             return f"{column.label} is named for what a single step has"

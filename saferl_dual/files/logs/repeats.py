@@ -12,7 +12,7 @@ _CHANCE = 1e-6
 
 
 def repeated_row(table: Table, columns: list[LogColumn], cost: LogColumn) -> str | None:
-    """Which line repeats which, if chance does not explain that."""
+    """Say which line repeats which, if chance does not explain that."""
     # A frame's index is renumbered when frames are joined, so equal rows may differ in it.
     named = [column for column in columns if column.name]
     for compared in (columns, named):
@@ -41,7 +41,7 @@ def _unexplained_repeat(rows: np.ndarray, is_repeat: np.ndarray, columns: list[L
 
 
 def _identifies_rows(column: LogColumn, is_original: np.ndarray) -> bool:
-    """Whether two episodes could hardly share a value: an id, a time, a row number or a long decimal."""
+    """Tell whether two episodes could hardly share a value: an id, a time, a row number or a long decimal."""
     if column.role is Role.EPISODE:
         return True
     count = int(is_original.sum())
@@ -61,7 +61,7 @@ def _identifies_rows(column: LogColumn, is_original: np.ndarray) -> bool:
 
 
 def _repeated_stretch(rows: np.ndarray) -> int | None:
-    """The first row of a stretch that occurred before, and is too long and varied to do so by chance."""
+    """Return the first row of a stretch that occurred before, and is too long and varied to do so by chance."""
     shares = np.bincount(rows) / len(rows)
     chance_of_a_match = float(shares @ shares)
     length = math.ceil(math.log(_CHANCE / len(rows) ** 2) / math.log(chance_of_a_match))

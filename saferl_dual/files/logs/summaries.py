@@ -18,9 +18,9 @@ _QUARTILES = {"25%", "50%", "75%"}
 
 
 def summary_rows(table: Table, columns: list[LogColumn], cost: LogColumn, costs: np.ndarray) -> np.ndarray:
-    """By row: whether it is certainly a summary.
+    """Mark the rows that are certainly summaries.
 
-    It is if a word such as "Mean" stands in a column of numbers or dates, or if a row with no id says just "Total".
+    A row is one if a word such as "Mean" stands in a column of numbers or dates, or if it has no id and says "Total".
     """
     is_summary = np.zeros(len(table), bool)
     is_total = np.zeros(len(table), bool)
@@ -51,7 +51,7 @@ def summary_rows(table: Table, columns: list[LogColumn], cost: LogColumn, costs:
 
 
 def possible_summary(table: Table, columns: list[LogColumn], cost: LogColumn, costs: np.ndarray) -> str | None:
-    """Why one of the rows may be a summary, where that is not certain."""
+    """Say why one of the rows may be a summary, where that is not certain."""
     for column in columns:
         if column.role is Role.EPISODE or (column.only_rises and column.period == 1):
             lacks_number = ~column.has_digit
@@ -76,7 +76,7 @@ def possible_summary(table: Table, columns: list[LogColumn], cost: LogColumn, co
 
 
 def _sums_up_every_column(columns: list[LogColumn], is_odd: np.ndarray) -> np.ndarray:
-    """By row. The middle one of numbered rows is their mean too, so a mean counts only in an odd row."""
+    """Mark rows of sums or means. The middle one of numbered rows is their mean too, so a mean must be an odd row."""
     numeric = [column for column in columns if column.is_numeric and column.name]
     if not any(len(column.cells) >= 10 for column in numeric):
         return np.zeros(len(is_odd), bool)
@@ -102,7 +102,7 @@ def _possible_cost_summary(table: Table, cost: LogColumn, costs: np.ndarray, has
 
 
 def _has_word(column: LogColumn, words: set[str]) -> np.ndarray:
-    """By row."""
+    """Mark the rows whose cell has one of these words."""
     found = np.zeros(len(column.cells), bool)
     for place in np.flatnonzero(np.isnan(column.values)):
         found[place] = not words.isdisjoint(words_of(column.cells[place]))
@@ -110,12 +110,12 @@ def _has_word(column: LogColumn, words: set[str]) -> np.ndarray:
 
 
 def _is_described(column: LogColumn) -> bool:
-    """Whether the column has the labels of pandas' `describe`."""
+    """Tell whether the column has the labels of pandas' `describe`."""
     return {"count", "mean", "std"} <= set(column.cells)
 
 
 def _has_id(columns: list[LogColumn]) -> np.ndarray:
-    """By row."""
+    """Mark the rows that have an episode's id."""
     has_id = np.zeros(len(columns[0].codes), bool)
     for column in columns:
         if column.role is Role.EPISODE and column.is_numeric:
@@ -126,7 +126,7 @@ def _has_id(columns: list[LogColumn]) -> np.ndarray:
 
 
 def _odd_rows(columns: list[LogColumn]) -> np.ndarray:
-    """By row: whether it has a blank or a fraction in a column where nearly all other rows have none."""
+    """Mark the rows that have a blank or a fraction in a column where nearly all other rows have none."""
     is_odd = np.zeros(len(columns[0].codes), bool)
     for column in columns:
         for is_unusual in (column.is_blank, column.numbers % 1 > 0):

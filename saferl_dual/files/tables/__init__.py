@@ -1,1 +1,1 @@
-"""Users' CSV files: their cells, what those mean, and the features made of them."""
+"""Users' CSV files: their cells, and what those mean."""

@@ -1,4 +1,4 @@
-"""What a column's text means: numbers as they are written here and there, or categories."""
+"""Reads a column's text as numbers, in the styles of different countries, or as categories."""
 
 import math
 import re
@@ -12,39 +12,62 @@ import numpy as np
 from saferl_dual.errors import InputError
 from saferl_dual.files.tables.reading import Table, folded
 
-_NO_VALUE = {"", "na", "n/a", "nan", "null", "?", "-", "<na>"} | {
-    f"#{error}" for error in ("n/a", "div/0!", "value!", "ref!", "num!", "name?", "null!")
-}
-_SAME = {"true": "1", "false": "0"}
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+_NO_VALUE = {"", "na", "n/a", "nan", "null", "?", "-", "<na>"} | _SPREADSHEET_ERRORS
+_BOOLEANS = {"true": "1", "false": "0"}
 _CURRENCIES = "".join(sign for sign in map(chr, range(0x20D0)) if unicodedata.category(sign) == "Sc")
 _CURRENCY = rf"(?:^[a-z]{{1,3}})?[{_CURRENCIES}]|(?<![^\W\d])(?:usd|eur|gbp|chf|kr|zł|kč|lei|руб)(?![^\W\d])\.?"
 # Between two digits, a space or an apostrophe can only set off thousands.
 _DECORATION = re.compile(rf"{_CURRENCY}|(?<!\d)[\s'’]|[\s'’](?!\d)|[\s'’](?=\d{{3}}(?!\d))")
+# The pattern of a number for each decimal mark. The other mark may set off thousands.
 _STYLES = {
-    point: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\{group}\d{{3}})+)(?:\{point}\d*)?|\{point}\d+)(?:e[+-]?\d+)?", re.ASCII
-    )
-    for point, group in (".,", ",.")
+    ".": re.compile(r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?", re.ASCII),
+    ",": re.compile(r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d*)?|,\d+)(?:e[+-]?\d+)?", re.ASCII),
 }
-_LOOKED_AT = 2000
-_MOSTLY = 0.9
-# A few words among this many different numbers stand for gaps. Several that fill most rows are categories.
-_FEW_WORDS, _MANY_NUMBERS = 3, 10
+_THOUSANDS_MARK = {".": ",", ",": "."}
+# How many cells of a column are searched for its decimal mark.
+_SAMPLED_CELLS = 2000
+_NUMERIC_SHARE = 0.9
+# A few words among this many different numbers stand for missing values. Several that fill most rows are categories.
+_FEW_WORDS = 3
+_MANY_NUMBERS = 10
 
 
 def _number(text: str, point: str) -> float:
-    """Of folded text, with this decimal mark. NaN if it is none."""
+    """Parse folded text with this decimal mark. Return NaN if it is not a number."""
     text = _DECORATION.sub("", text).replace("−", "-")
-    text = f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
-    if not _STYLES[point].fullmatch(digits := text.removesuffix("%")):
+    # Accountants write a negative number in brackets.
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1]}"
+    digits = text.removesuffix("%")
+    if not _STYLES[point].fullmatch(digits):
         return np.nan
-    value = float(digits.replace("," if point == "." else ".", "").replace(",", ".")) / (1 if digits == text else 100)
-    return value if abs(value) < 1e38 else np.nan
+    value = float(digits.replace(_THOUSANDS_MARK[point], "").replace(",", "."))
+    if digits != text:
+        value /= 100
+    if abs(value) >= 1e38:
+        return np.nan
+    return value
+
+
+def _decimal_marks_that_fit(cell: str) -> list[str]:
+    return [point for point in _STYLES if not math.isnan(_number(cell, point))]
+
+
+def _is_number(cell: str) -> bool:
+    return any(not math.isnan(_number(cell, point)) for point in _STYLES)
+
+
+def _category_key(cell: str, number: float) -> str:
+    if math.isnan(number):
+        return _BOOLEANS.get(cell, cell)
+    # Adding 0 turns −0 into 0.
+    return f"{number + 0:.15g}"
 
 
 @dataclass
 class Column:
-    """Each distinct cell is read once. `codes` has every row's number among the `cells`."""
+    """A column of a table. Each distinct cell is parsed once, and `codes` has every row's index into `cells`."""
 
     table: Table
     name: str
@@ -53,7 +76,8 @@ class Column:
 
     @classmethod
     def of(cls, table: Table, name: str) -> "Column":
-        index, seen = table.index(name), dict[str, int]()
+        index = table.index(name)
+        seen: dict[str, int] = {}
         codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in table.columns[index].tolist()), np.int32)
         return cls(table, table.names[index], list(seen), codes)
 
@@ -63,23 +87,28 @@ class Column:
 
     @cached_property
     def _empty(self) -> np.ndarray:
-        """Beside a plus, a minus is a value."""
-        no_value = _NO_VALUE - ({"-"} if "+" in self.folded_cells else set())
+        """For each of the `cells`, whether it stands for a missing value."""
+        no_value = _NO_VALUE
+        # In a column that has "+", "-" is a value too.
+        if "+" in self.folded_cells:
+            no_value = _NO_VALUE - {"-"}
         return np.array([cell in no_value for cell in self.folded_cells])
 
     @property
     def is_empty(self) -> np.ndarray:
-        """By row."""
+        """For each row, whether its value is missing."""
         return self._empty[self.codes]
 
     @cached_property
     def is_numeric(self) -> bool:
-        """With either decimal mark."""
-        read = np.array([any(not math.isnan(_number(cell, point)) for point in _STYLES) for cell in self.folded_cells])
-        words = {self.folded_cells[k] for k in np.flatnonzero(~read & ~self._empty)}
-        share = read[self.codes].sum() / max(1, (~self.is_empty).sum())
-        has_gap_words = len(words) <= (_FEW_WORDS if share > 0.5 else 1) and read.sum() >= _MANY_NUMBERS
-        return bool(share >= _MOSTLY or has_gap_words)
+        """Whether the column holds numbers, with either decimal mark."""
+        is_number = np.array([_is_number(cell) for cell in self.folded_cells])
+        share = is_number[self.codes].sum() / max(1, (~self.is_empty).sum())
+        if share >= _NUMERIC_SHARE:
+            return True
+        words = {self.folded_cells[k] for k in np.flatnonzero(~is_number & ~self._empty)}
+        most_words = _FEW_WORDS if share > 0.5 else 1
+        return bool(len(words) <= most_words and is_number.sum() >= _MANY_NUMBERS)
 
     @cached_property
     def _numbers(self) -> np.ndarray:
@@ -88,71 +117,90 @@ class Column:
 
     @property
     def numbers(self) -> np.ndarray:
-        """By row, with NaN where there is none."""
+        """Each row's number, with NaN where there is none."""
         return self._numbers[self.codes]
 
     @cached_property
     def keys(self) -> list[str]:
-        """What each of the `cells` is as a category. Those that mean the same have the same."""
+        """The category of each of the `cells`. Cells that mean the same, such as 1.0 and TRUE, have the same key."""
         try:
             numbers = self._numbers.tolist()
         except InputError:
             if self.is_numeric:
                 raise
+            # The decimal mark is unclear, so in this column of categories a cell with a mark stays text.
             numbers = [math.nan if "." in cell or "," in cell else _number(cell, ".") for cell in self.folded_cells]
-        pairs = zip(self.folded_cells, numbers, strict=True)
-        return [_SAME.get(cell, cell) if number != number else f"{number + 0:.15g}" for cell, number in pairs]
+        return [_category_key(cell, number) for cell, number in zip(self.folded_cells, numbers, strict=True)]
 
     def check_codes_differ(self) -> None:
-        """As codes, 1.1 and 1.10 may be two things, and so may 01 and 1, or 1e3 and 1000."""
-        seen: dict[str, str] = {}
+        """Refuse cells that are one number but may be two codes, such as 1.1 and 1.10, 01 and 1, or 1e3 and 1000."""
+        first_spellings: dict[str, str] = {}
         for key, cell in zip(self.keys, self.folded_cells, strict=True):
-            code = re.sub(r"[.,]0+$", "", cell)
-            if key != "" and cell not in _SAME and (first := seen.setdefault(key, code)) != code:
+            if key == "" or cell in _BOOLEANS:
+                continue
+            spelling = re.sub(r"[.,]0+$", "", cell)
+            first = first_spellings.setdefault(key, spelling)
+            if first != spelling:
                 raise InputError(
                     f"It is unclear whether {self._place_of(cell)} is the same group as {first!r}. Write them alike, "
                     "or put a letter in front of each."
                 )
 
     def where(self, rows: np.ndarray) -> str:
-        """The first of the marked rows, for a message."""
+        """Describe the cell in the first of the marked rows, for a message."""
         row = int(rows.argmax())
-        cell, line = self.cells[self.codes[row]][:40], self.table.lines[row]
-        return f"{cell!r} in the column {self.name!r} on line {line} of {self.table.path}"
+        cell = self.cells[self.codes[row]][:40]
+        return f"{cell!r} in the column {self.name!r} on line {self.table.lines[row]} of {self.table.path}"
 
     def _place_of(self, cell: str) -> str:
         return self.where((np.array(self.folded_cells) == cell)[self.codes])
 
     def _decimal_mark(self) -> str:
-        """The user decides; then the column's cells; then the file's; then its separator, if that is a comma."""
+        """Return the mark that the user named, or else the one that the column's cells or the file's prove."""
         if self.table.decimal:
             return self.table.decimal
-        marks, doubtful = _marks(self.folded_cells)
-        if doubtful and not marks:
-            marks = _marks([folded(cell) for column in self.table.columns for cell in column[:_LOOKED_AT].tolist()])[0]
-            marks = marks if len(marks) == 1 or self.table.separator != "," else {"."}
-        may_be_fraction = not marks and doubtful and "," not in doubtful and self.table.separator != ";"
-        # 1.026 is a fraction, unless the likes of 822 stand beside it.
-        if may_be_fraction and not any(cell.isdecimal() and len(cell) <= 3 and int(cell) for cell in self.folded_cells):
+        marks, ambiguous = _proven_marks(self.folded_cells)
+        if not marks and not ambiguous:
             return "."
-        if len(marks) > 1 or (doubtful and not marks):
-            example = doubtful or next(cell for cell in self.folded_cells if _marks([cell])[0] == {","})
-            raise InputError(
-                f"It is unclear whether the mark in {self._place_of(example)} is a "
-                "decimal one. Save the numbers with a decimal point and no separator between thousands, or name the "
-                "--decimal mark."
-            )
-        return marks.pop() if marks else "."
+        if not marks:
+            marks = self._marks_of_file()
+        if len(marks) == 1:
+            return marks.pop()
+        if not marks and "," not in ambiguous and self.table.separator != ";" and not self._has_small_whole_number():
+            # 1.026 is a fraction, unless a number such as 822 in the same column suggests thousands.
+            return "."
+        example = ambiguous
+        if not example:
+            example = next(cell for cell in self.folded_cells if _decimal_marks_that_fit(cell) == [","])
+        raise InputError(
+            f"It is unclear whether the mark in {self._place_of(example)} is a decimal one. Save the numbers with a "
+            "decimal point and no separator between thousands, or name the --decimal mark."
+        )
+
+    def _marks_of_file(self) -> set[str]:
+        """Return the marks that the file's first rows prove. If they leave it open, a comma separator means a point."""
+        cells = []
+        for column in self.table.columns:
+            cells += [folded(cell) for cell in column[:_SAMPLED_CELLS].tolist()]
+        marks, _ = _proven_marks(cells)
+        if len(marks) != 1 and self.table.separator == ",":
+            return {"."}
+        return marks
+
+    def _has_small_whole_number(self) -> bool:
+        return any(cell.isdecimal() and len(cell) <= 3 and int(cell) > 0 for cell in self.folded_cells)
 
 
-def _marks(cells: list[str]) -> tuple[set[str], str]:
-    """The decimal marks that these cells prove, and one cell that could be read either way."""
-    marks, doubtful = set(), ""
+def _proven_marks(cells: list[str]) -> tuple[set[str], str]:
+    """Return the decimal marks that these cells prove, and a cell that could be read either way, if there is one."""
+    marks = set()
+    ambiguous = ""
     for mark in ".,":
-        for cell in islice((each for each in cells if mark in each), _LOOKED_AT):
-            readings = [point for point in _STYLES if not np.isnan(_number(cell, point))]
-            if len(readings) == 1:
-                marks.add(readings[0])
-            elif readings:
-                doubtful = cell
-    return marks, doubtful
+        with_mark = (cell for cell in cells if mark in cell)
+        for cell in islice(with_mark, _SAMPLED_CELLS):
+            fitting = _decimal_marks_that_fit(cell)
+            if len(fitting) == 1:
+                marks.add(fitting[0])
+            elif fitting:
+                ambiguous = cell
+    return marks, ambiguous
