@@ -24,10 +24,11 @@ _SECONDS_BETWEEN_FRAMES = 0.2
 
 
 class _Compiling(event.Listener):
-    """Numba tells of it only where its cache has no kernel."""
+    """Tells the user once that numba is compiling, which it does only if its cache lacks a kernel."""
 
     def __init__(self, console: Console) -> None:
-        self._console, self._has_told = console, False
+        self._console = console
+        self._has_told = False
 
     def on_start(self, _: event.Event) -> None:
         if not self._has_told:
@@ -39,18 +40,23 @@ class _Compiling(event.Listener):
 
 
 class Display(Callback):
+    """Shows progress and notes. Inside its `with` block it shows warnings too."""
+
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
-        self._stage, self._seen = "", set[str]()
-        self._stage_began = self._shown = monotonic()
+        self._exits = ExitStack()
+        self._stage = ""
+        self._seen_stages: set[str] = set()
+        self._stage_began = monotonic()
+        self._done_at_first = 0
+        self._last_shown = monotonic()
 
     def __enter__(self) -> Self:
-        self._exits = exits = ExitStack()
         if self._console.is_terminal:
-            exits.enter_context(self._live)
-        exits.enter_context(event.install_listener("numba:compile", _Compiling(self._console)))
-        exits.enter_context(warnings.catch_warnings(action="always", category=TrainingWarning))
+            self._exits.enter_context(self._live)
+        self._exits.enter_context(event.install_listener("numba:compile", _Compiling(self._console)))
+        self._exits.enter_context(warnings.catch_warnings(action="always", category=TrainingWarning))
         warnings.showwarning = self._warn
         return self
 
@@ -86,21 +92,24 @@ class Display(Callback):
 
     def _show(self, stage: str, done: int, total: int, unit: str, detail: str) -> None:
         now = monotonic()
-        is_new = stage not in self._seen
+        is_new = stage not in self._seen_stages
         if stage != self._stage or not done:
-            self._stage, self._stage_began, self._done_at_first = stage, now, done
+            self._stage = stage
+            self._stage_began = now
+            self._done_at_first = done
         is_last = done >= total and stage != "Validating"
         pause = _SECONDS_BETWEEN_FRAMES if self._live.is_started else _SECONDS_BETWEEN_LINES
-        if not (is_new or is_last) and now - self._shown < pause:
+        if not (is_new or is_last) and now - self._last_shown < pause:
             return
-        self._seen.add(stage)
+        self._seen_stages.add(stage)
+        self._last_shown = now
         detail = harmless(detail)
-        self._shown = now
         headline = f"{stage} {min(done / total, 1):4.0%}"
         if done > self._done_at_first:
             speed = (done - self._done_at_first) / max(now - self._stage_began, 1e-3)
             left = timedelta(seconds=round(max(total - done, 0) / speed))
-            headline += f"   {speed:,.{2 if speed < 10 else 0}f} {unit}/s   {left} left"
+            decimals = 2 if speed < 10 else 0
+            headline += f"   {speed:,.{decimals}f} {unit}/s   {left} left"
         if self._live.is_started:
             self._live.update(Group(Text(headline), Text(detail), ProgressBar(total, done, width=60)), refresh=True)
         else:

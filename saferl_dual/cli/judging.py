@@ -47,17 +47,25 @@ _NO_BOUND = "No bound was given, so there is nothing to judge in the risk: δ is
 
 
 def judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> tuple[str, int]:
+    """Return what to print for a certificate, and the exit status."""
     if not has_bound:
         print(_NO_BOUND, file=sys.stderr)
-    text = json.dumps(certificate.to_dict(), indent=2) if as_json else describe_certificate(certificate)
     verdict = stated_verdict(certificate, has_bound)
-    if not (has_bound or as_json):
-        text = (f"Verdict on the return: {verdict}\n" if verdict else "No verdict\n") + text.partition("\n")[2]
-    return text, STATUS[verdict]
+    status = STATUS[verdict]
+    if as_json:
+        return json.dumps(certificate.to_dict(), indent=2), status
+    text = describe_certificate(certificate)
+    if has_bound:
+        return text, status
+    # The first line has a verdict on a bound that the user did not state.
+    details = text.partition("\n")[2]
+    if verdict:
+        return f"Verdict on the return: {verdict}\n{details}", status
+    return f"No verdict\n{details}", status
 
 
 def _changes(arguments: Namespace) -> Changes:
-    """What the flags name, and over that what `--set` does."""
+    """Return the changes that the flags name. `--set` overrides the other flags."""
     flags = {name: getattr(arguments, name) for name in _CHANGE_FLAGS if hasattr(arguments, name)}
     settings = dict(map(parse_setting, arguments.set or []))
     for key in settings:
@@ -69,6 +77,7 @@ def evaluate(arguments: Namespace) -> tuple[str, int]:
     changes = _changes(arguments)
     conditions = conditions_of(arguments.vary or [])
     workers = Workers(arguments.ray, arguments.jobs)
+    worker_flags = list(given(arguments, "jobs", "ray", "keep"))
     with Display() as display:
         source: Source = run_episodes
         if is_run(arguments.run):
@@ -76,10 +85,11 @@ def evaluate(arguments: Namespace) -> tuple[str, int]:
             evaluation = prepare_evaluation(Path(arguments.run), changes, **options)
             question = evaluation.question
             plan = evaluation.plan
-            if given(arguments, "ray", "jobs", "keep"):
+            if worker_flags:
                 source = Spread(evaluation.run, workers, arguments.keep, display.on_note, arguments.device or "auto")
         else:
-            for name in given(arguments, "jobs", "ray", "keep"):
+            if worker_flags:
+                name = worker_flags[0]
                 raise InputError(f"--{name} is for a run folder. Leave it out: the episodes use every core already.")
             question = specify(open_policy(arguments.run, arguments.trust), changes)
             plan = question.certification(arguments.episodes, arguments.sequential, arguments.seed)
@@ -89,10 +99,15 @@ def evaluate(arguments: Namespace) -> tuple[str, int]:
     return judged(certificate, arguments.json, plan.specification.has_bound)
 
 
+def _unused_picture() -> Path:
+    candidates = (Path(f"vary-{number}.png") for number in count(1))
+    return next(path for path in candidates if not path.exists())
+
+
 def _vary(
     arguments: Namespace, base: Certification, plans: list[Certification], display: Display, source: Source
 ) -> tuple[str, int]:
-    picture = arguments.plot or next(path for number in count(1) if not (path := Path(f"vary-{number}.png")).exists())
+    picture = arguments.plot or _unused_picture()
     check_new(picture)
     specification = base.specification
     warn_of_what_cannot_be_met(specification, base.policy, base.settings, base.seed)
@@ -101,8 +116,8 @@ def _vary(
         [(key, value)] = (plan.varied or {}).items()
         certificate, _ = plan.run(partial(display.on_episodes, stage=f"Certifying at {key} = {value}:"), source)
         certificates.append(certificate)
-    idle_keys = [f"Every value of {key} gave the very same episodes." for key in unchanged_by(certificates)]
-    certificates = [replace(each, warnings=(*each.warnings, *idle_keys)) for each in certificates]
+    no_effect = [f"Every value of {key} gave the very same episodes." for key in unchanged_by(certificates)]
+    certificates = [replace(each, warnings=(*each.warnings, *no_effect)) for each in certificates]
 
     display.on_note(_draw(picture, certificates))
     if not specification.has_bound:
@@ -119,8 +134,8 @@ def _vary(
 
 
 def _draw(picture: Path, certificates: list[Certificate]) -> str:
-    """Returns where the picture is, or why it is not. The verdict is printed either way."""
-    # Late, so that other commands do not wait for matplotlib.
+    """Write the chart, and say where it is or why it is not saved. The verdict is printed either way."""
+    # Imported late, so that other commands do not wait for matplotlib.
     from saferl_dual.viz.charts import conditions_chart
     from saferl_dual.viz.figures import to_png
 
@@ -138,7 +153,9 @@ def compare(arguments: Namespace) -> tuple[str, int]:
         comparison = compare_policies(
             (a, b), _changes(arguments), arguments.episodes, arguments.seed, arguments.csv, progress
         )
-    return json.dumps(comparison.to_dict(), indent=2) if arguments.json else describe_comparison(comparison), 0
+    if arguments.json:
+        return json.dumps(comparison.to_dict(), indent=2), 0
+    return describe_comparison(comparison), 0
 
 
 def replay(arguments: Namespace) -> tuple[str, int]:

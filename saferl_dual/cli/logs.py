@@ -12,8 +12,10 @@ def evaluate(arguments: Namespace) -> tuple[str, int]:
     options = given(arguments, "cost", "confidence", "episodes", "sequential", "encoding")
     layout = given(arguments, "group_by", "done", "step", "row_per_episode")
     log = certify_log(arguments.log, arguments.delta, **options, **layout)
-    text = json.dumps(log.to_dict(), indent=2) if arguments.json else describe_log(log)
-    return text, STATUS[log.verdict]
+    status = STATUS[log.verdict]
+    if arguments.json:
+        return json.dumps(log.to_dict(), indent=2), status
+    return describe_log(log), status
 
 
 def describe_log(log: LogCertificate) -> str:

@@ -26,10 +26,18 @@ from saferl_dual.workflows.export import export_run
 from saferl_dual.workflows.jobs import Workers
 from saferl_dual.workflows.train import train as train_run
 
+# The flags that set the config key of the same name.
+_REQUIREMENT_FLAGS = ("delta", "cost_limit", "worst_cost", "min_return", "worst_return")
+_METHOD_FLAGS = ("target", "penalty", "augmented")
+_TRAINING_FLAGS = ("seed", "steps", "effort", "engine", "device")
+
 
 def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
-    """The task or its config, under the flags, under `--set`."""
-    settings = on_map(read_settings(arguments.task) if arguments.task else {}, getattr(arguments, "map", None))
+    """Return the settings of the task or config. The flags override them, and `--set` overrides the flags."""
+    settings: dict[str, Any] = {}
+    if arguments.task:
+        settings = read_settings(arguments.task)
+    settings = on_map(settings, getattr(arguments, "map", None))
     settings = with_flags(settings, **given(arguments, "fail_on", *flags))
     return with_flags(settings, **dict(map(parse_setting, arguments.set or [])))
 
@@ -39,74 +47,89 @@ def train(arguments: Namespace) -> tuple[str, int]:
         if arguments.resume:
             run = train_run(arguments.env, resume=arguments.resume, device=arguments.device, _callback=display)
         else:
-            flags = (
-                "delta",
-                "cost_limit",
-                "worst_cost",
-                "min_return",
-                "worst_return",
-                "target",
-                "penalty",
-                "augmented",
-            )
-            start = given(arguments, "init_from", "multipliers", "transfer")
-            run = train_run(
-                _settings(arguments, *flags, "seed", "steps", "effort", "engine", "device"),
-                out=arguments.out,
-                _callback=display,
-                **start,
-            )
+            settings = _settings(arguments, *_REQUIREMENT_FLAGS, *_METHOD_FLAGS, *_TRAINING_FLAGS)
+            warm_start = given(arguments, "init_from", "multipliers", "transfer")
+            run = train_run(settings, out=arguments.out, _callback=display, **warm_start)
     print(f"The run is in {run.path}.", file=sys.stderr)
     return judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)
 
 
 def frontier(arguments: Namespace) -> tuple[str, int]:
-    # Those that draw are imported late, so that `train` does not wait for matplotlib.
+    # Workflows that draw are imported late, so that `train` does not wait for matplotlib.
     from saferl_dual.workflows.frontier import PICTURE, Point, frontier
+
+    display = Display()
 
     def tell(point: Point) -> None:
         measured = f"return {point['mean_return']:.4g}, risk {point['estimate']:.3g}"
         display.on_note(f"Finished {point_name(point)}, seed {point['seed']}: {measured}.")
 
-    settings = _settings(arguments, "seed", "steps", "effort", "engine", "device")
-    plan = (arguments.deltas, arguments.penalties, arguments.seeds)
-    workers = Workers(arguments.ray, arguments.jobs)
-    result = frontier(settings, arguments.out, *plan, workers, (display := Display()).on_note, tell)
+    result = frontier(
+        _settings(arguments, *_TRAINING_FLAGS),
+        arguments.out,
+        deltas=arguments.deltas,
+        penalties=arguments.penalties,
+        seeds=arguments.seeds,
+        workers=Workers(arguments.ray, arguments.jobs),
+        on_note=display.on_note,
+        on_point=tell,
+    )
     display.on_note(f"The picture is {arguments.out / PICTURE}.")
-    text = json.dumps(result, indent=2) if arguments.json else aligned(frontier_table(result["points"]))
-    return text, STATUS[worst(each["verdict"] for each in result["points"])]
+    status = STATUS[worst(point["verdict"] for point in result["points"])]
+    if arguments.json:
+        return json.dumps(result, indent=2), status
+    return aligned(frontier_table(result["points"])), status
 
 
 def check(arguments: Namespace) -> tuple[str, int]:
     # With no bound, a config still says what a collision is.
     config = without_bound(_settings(arguments, "delta", "cost_limit"))
     stated = list(config.stated_requirements.values())
-    signals = arguments.cost or [each.cost for each in config.all_requirements.values()]
+    signals = arguments.cost
+    if not signals:
+        signals = [each.cost for each in config.all_requirements.values()]
+    # A signal is checked with its requirement, where the user stated one.
+    stated_signals = [each.cost for each in stated]
     costs: list[Requirement | Signal] = [each for each in stated if each.cost in signals]
-    costs += [signal for signal in dict.fromkeys(signals) if all(each.cost != signal for each in stated)]
+    costs += [signal for signal in dict.fromkeys(signals) if signal not in stated_signals]
     with Display():
         results = check_env(engine_of(config), costs)
-    fit = all(each.level == "note" for each in results)
-    summary = {"task": config.task, "ok": fit, "findings": [each._asdict() for each in results]}
-    return json.dumps(summary, indent=2) if arguments.json else describe_check(config.task, results), 0 if fit else 2
+    is_fit = all(each.level == "note" for each in results)
+    status = 0 if is_fit else 2
+    if arguments.json:
+        summary = {"task": config.task, "ok": is_fit, "findings": [each._asdict() for each in results]}
+        return json.dumps(summary, indent=2), status
+    return describe_check(config.task, results), status
 
 
 def report(arguments: Namespace) -> tuple[str, int]:
     from saferl_dual.workflows.report import report
 
-    report(arguments.run, target := arguments.out or arguments.run / "report.html", arguments.env)
+    target = arguments.out or arguments.run / "report.html"
+    report(arguments.run, target, arguments.env)
     return f"Wrote {target}.", 0
 
 
 def export(arguments: Namespace) -> tuple[str, int]:
-    options = arguments.delta, arguments.cost_limit, arguments.env
+    options = (arguments.delta, arguments.cost_limit, arguments.env)
     with Display() as display:
-        path, repeat, fresh = export_run(arguments.run, arguments.onnx, *options, display.on_episodes, display.on_note)
-    wrote = f"Wrote {path}." + (f" Hold each action for {repeat} steps." if repeat > 1 else "")
-    return (f"{describe_certificate(fresh)}\n{wrote}", STATUS[fresh.verdict]) if fresh else (wrote, 0)
+        path, action_repeat, new_certificate = export_run(
+            arguments.run, arguments.onnx, *options, display.on_episodes, display.on_note
+        )
+    text = f"Wrote {path}."
+    if action_repeat > 1:
+        text += f" Hold each action for {action_repeat} steps."
+    if new_certificate:
+        return f"{describe_certificate(new_certificate)}\n{text}", STATUS[new_certificate.verdict]
+    return text, 0
 
 
 def bench(arguments: Namespace) -> tuple[str, int]:
+    def tell(index: int, rounds: int) -> None:
+        print(f"Measuring, round {index} of {rounds} ...", file=sys.stderr)
+
     benchmark = import_module(BENCHMARK)
-    result = benchmark.bench(lambda index, rounds: print(f"Measuring, round {index} of {rounds} ...", file=sys.stderr))
-    return json.dumps(result, indent=2) if arguments.json else benchmark.describe_bench(result), 0
+    result = benchmark.bench(tell)
+    if arguments.json:
+        return json.dumps(result, indent=2), 0
+    return benchmark.describe_bench(result), 0

@@ -1,4 +1,4 @@
-"""Results in words."""
+"""Formats plans, progress and results as text for the terminal."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,6 +6,7 @@ from saferl_dual.cli.shared import aligned
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.comparison import Comparison
+from saferl_dual.rl.requirements import Requirement
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.metrics import suffixes
 from saferl_dual.viz.conditions import describe_changes, describe_conditions
@@ -23,7 +24,9 @@ def describe_plan(config: Config, seconds: float | None) -> str:
         method = "with λ as an input, from {:g} to {:g}".format(*config.dual.range)
     elif config.penalty is not None:
         method = f"with λ held at {config.penalty:g}"
-    length = f"{'while it gains, for up to' if config.stop_early else 'for'} {config.steps:,} steps"
+    length = f"for {config.steps:,} steps"
+    if config.stop_early:
+        length = f"while it gains, for up to {config.steps:,} steps"
     lines = [f"Training on {config.task} ({config.engine} engine, seed {config.seed}) {length}, {method}."]
     if seconds is not None:
         lines.append(f"At the speed measured just now, expect {_duration(seconds)} in all.")
@@ -36,38 +39,57 @@ def describe_plan(config: Config, seconds: float | None) -> str:
 
 
 def _duration(seconds: float) -> str:
-    return "under a minute" if seconds < 45 else f"about {round(seconds / 60)} min"
+    if seconds < 45:
+        return "under a minute"
+    return f"about {round(seconds / 60)} min"
+
+
+def _describe_risk(name: str, requirement: Requirement, value: float) -> str:
+    label = "risk"
+    if name != "collision":
+        label = label_of(name, requirement.to_dict())
+    limit = "limit"
+    if requirement.kind == "chance":
+        limit = "δ"
+    if value <= requirement.bound:
+        return f"{label} {value:.3g} ≤ {limit} {requirement.bound:g}"
+    return f"{label} {value:.3g} > {limit} {requirement.bound:g}"
 
 
 def describe_row(row: Mapping[str, float], config: Config) -> str:
-    parts = [f"return {row['return']:.4g}" if "return" in row else "waiting for whole episodes"]
+    """Describe a row of the training's metrics in one line."""
+    if "return" in row:
+        parts = [f"return {row['return']:.4g}"]
+    else:
+        parts = ["waiting for whole episodes"]
     for name, suffix in suffixes(config).items():
-        each = config.all_requirements[name]
-        if (value := row.get(f"risk{suffix}")) is not None:
-            label = "risk" if name == "collision" else label_of(name, each.to_dict())
-            limit = "δ" if each.kind == "chance" else "limit"
-            parts.append(f"{label} {value:.3g} {'≤' if value <= each.bound else '>'} {limit} {each.bound:g}")
+        risk = row.get(f"risk{suffix}")
+        if risk is not None:
+            parts.append(_describe_risk(name, config.all_requirements[name], risk))
         if config.updates_multipliers:
             parts.append(f"λ {row[f'multiplier{suffix}']:.3g}")
     return "   ".join(parts)
+
+
+def _describe_difference(lower: float, upper: float) -> str:
+    if lower > 0:
+        return "B's is higher"
+    if upper < 0:
+        return "B's is lower"
+    return "no clear difference"
 
 
 def describe_comparison(comparison: Comparison) -> str:
     rows = [["", "A", "B", "B − A", f"{100 * comparison.confidence:g}% interval", ""]]
     risks = [(label_of(name, comparison.requirements[name]), each) for name, each in comparison.risks.items()]
     for name, each in [("return", comparison.mean_return), *risks]:
-        remark = "B's is higher" if each.lower > 0 else "B's is lower" if each.upper < 0 else "no clear difference"
-        rows.append(
-            [
-                name,
-                f"{each.a:.4g}",
-                f"{each.b:.4g}",
-                f"{each.estimate:+.3g}",
-                f"{each.lower:+.3g} to {each.upper:+.3g}",
-                remark,
-            ]
-        )
-    how = "on the same seeds" if comparison.paired else "each, from the same seed"
+        interval = f"{each.lower:+.3g} to {each.upper:+.3g}"
+        remark = _describe_difference(each.lower, each.upper)
+        rows.append([name, f"{each.a:.4g}", f"{each.b:.4g}", f"{each.estimate:+.3g}", interval, remark])
+    if comparison.paired:
+        how = "on the same seeds"
+    else:
+        how = "each, from the same seed"
     summary = f"{comparison.episodes:,} episodes {how}: {comparison.task}, {comparison.engine} engine, "
     summary += f"seed {comparison.seed}."
     conditions = [*describe_conditions(comparison.course), *describe_changes(comparison.changes)]
@@ -75,43 +97,39 @@ def describe_comparison(comparison: Comparison) -> str:
 
 
 def describe_varied(certificates: Sequence[Certificate], verdict: str | None, base: Certification) -> str:
-    """`base` has what the conditions share."""
+    """Describe the certificates of `--vary` as a table. `base` has what their conditions share."""
     specification = base.specification
     labels = [label_of(name, each) for name, each in certificates[0].requirements.items()]
     rows = [["Condition", *labels, "Episodes", "Return", ""]]
+    remarks: list[str] = []
     for each in certificates:
         [(key, value)] = (each.conditions or {}).items()
         found = [f"{one.estimate:.3g} ({one.lower:.3g} to {one.upper:.3g})" for one in each.constraints.values()]
-        rows.append(
-            [
-                f"{key} = {value}",
-                *found,
-                f"{each.episodes:,}",
-                f"{each.mean_return:.4g}",
-                each.verdict.replace("_", " "),
-            ]
-        )
-    said = dict.fromkeys(text for each in certificates for text in (*each.diagnoses, *each.warnings))
-    head = verdict_line(verdict)
+        own_verdict = each.verdict.replace("_", " ")
+        rows.append([f"{key} = {value}", *found, f"{each.episodes:,}", f"{each.mean_return:.4g}", own_verdict])
+        remarks += [*each.diagnoses, *each.warnings]
     bounds = [
         f"{quantity(name, each)} against {bound_in_words(each['kind'], each['bound'])}"
         for name, each in certificates[0].requirements.items()
     ]
     return "\n".join(
         [
-            head,
+            verdict_line(verdict),
             aligned(rows),
             f"{'; '.join(bounds)}. The verdicts hold together at {100 * specification.confidence:g}% confidence.",
             f"Otherwise {specification.task}, {specification.engine} engine, {specification.action_mode} actions.",
             *describe_conditions(specification.course),
             *describe_changes(base.changes),
-            *(f"Warning: {each}" for each in said),
+            *(f"Warning: {each}" for each in dict.fromkeys(remarks)),
         ]
     )
 
 
 def describe_check(task: str, results: Sequence[CheckResult]) -> str:
-    lines = [f"{'Note' if each.level == 'note' else 'Problem'} ({each.check}): {each.message}" for each in results]
+    lines = []
+    for result in results:
+        heading = "Note" if result.level == "note" else "Problem"
+        lines.append(f"{heading} ({result.check}): {result.message}")
     if all(each.level == "note" for each in results):
         lines.append(
             f"{task} is fit to train on: no fault was seen in its costs, horizon, values, seeds or first steps."

@@ -24,7 +24,7 @@ _FILES = (CONFIG, METRICS, WEIGHTS, CERTIFICATE)
 
 
 def _may_hold(name: str) -> bool:
-    """Its own files, and a task's `StoredFile`s. No other path that a manifest lists is ever read or written."""
+    """Tell whether it names a run's own file or a task's `StoredFile`. No other path is ever read or written."""
     return name in _FILES or bool(re.fullmatch(r"[a-z_]+\.safetensors", name))
 
 
@@ -39,7 +39,7 @@ def _remove_if_empty(path: Path) -> None:
 
 
 def _check_holds_no_run(path: Path) -> None:
-    """A start that was killed before it had a config has left nothing of worth."""
+    """Refuse a folder that is in use. One whose start was killed before it had a config may be used again."""
     if (path / MANIFEST).exists():
         with suppress(ValueError, KeyError, TypeError):
             if json.loads((path / MANIFEST).read_bytes())["files"] == {}:
@@ -51,6 +51,8 @@ def _check_holds_no_run(path: Path) -> None:
 
 
 class RunFolder:
+    """The files of one run. `create` and `reopen` lock it for writing, and `open` only reads it."""
+
     def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
         self.path = path
         self.manifest = manifest
@@ -61,7 +63,8 @@ class RunFolder:
     def create(cls, path: Path, seed: int, inputs: Mapping[str, bytes], is_warm: bool = False) -> Iterator["RunFolder"]:
         """Claim an unused folder for a run's `inputs`. If the work fails with nothing learned, nothing is left."""
         manifest = {"format": RUN_FORMAT, "seed": seed, "warm_start": is_warm, "versions": versions(), "files": {}}
-        run, existed = cls(path, manifest), path.exists()
+        run = cls(path, manifest)
+        existed = path.exists()
         with ExitStack() as stack:
             try:
                 _check_holds_no_run(path)
@@ -87,7 +90,7 @@ class RunFolder:
     @classmethod
     @contextmanager
     def reopen(cls, path: Path) -> Iterator["RunFolder"]:
-        """A run to go on writing."""
+        """Lock an existing run, to go on writing it."""
         cls._read(path)
         with sole_writer(path):
             for draft in path.glob(_DRAFTS):
@@ -96,7 +99,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
-        """A trained run."""
+        """Open a trained run."""
         run = cls._read(path)
         if not run.has(WEIGHTS):
             raise InputError(
@@ -107,7 +110,7 @@ class RunFolder:
 
     @classmethod
     def _read(cls, path: Path) -> "RunFolder":
-        """A run whose files are all as they were written."""
+        """Read the manifest, and check every file that it lists against its checksum."""
         if not (path / MANIFEST).is_file():
             cause = f"has no {MANIFEST}" if path.is_dir() else "is not a folder"
             raise InputError(f"{path} is not a run: it {cause}. Give the folder that `train --out` wrote.")
@@ -132,12 +135,12 @@ class RunFolder:
         return reading(self.path / name)
 
     def outlives(self, error: BaseException) -> bool:
-        """Whether the run is worth keeping. A stop from outside, such as Ctrl-C or a full disk, need not recur."""
+        """Tell whether to keep the run after this error. One from outside, such as Ctrl-C, need not recur."""
         from_outside = isinstance(error, OSError | KeyboardInterrupt) and self.has(CONFIG)
         return from_outside or self.has_progress or self.has(WEIGHTS)
 
     def contents(self) -> dict[str, bytes]:
-        """For another machine. The manifest is last, as in any write."""
+        """Return its files by name, to send to another machine. The manifest is last, as in any write."""
         return {name: (self.path / name).read_bytes() for name in [*self.manifest["files"], MANIFEST]}
 
     @classmethod

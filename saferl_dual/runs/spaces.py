@@ -11,7 +11,8 @@ def describe_space(space: Any) -> dict[str, Any]:
         return {"kind": "dict", "parts": [[key, describe_space(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Box):
         # As text, since JSON has no infinity.
-        low, high = (end.astype(str).tolist() for end in (space.low, space.high))
+        low = space.low.astype(str).tolist()
+        high = space.high.astype(str).tolist()
         return {"kind": "box", "dtype": space.dtype.name, "low": low, "high": high}
     if isinstance(space, spaces.Discrete):
         return {"kind": "discrete", "n": int(space.n)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,20 @@ _VERDICT_MARKS = {"met": (GREEN, "o"), "undecided": (ORANGE, "D"), "not_met": (R
 
 
 def frontier_chart(task: str, points: Sequence[Mapping[str, Any]]) -> Figure:
-    """Return against measured risk, a mark for each run. The points of one δ or penalty stand together."""
+    """Plot return against measured risk, with a mark for each run. The points of one δ or penalty must be adjacent."""
     # A risk of 0 has no place on a logarithmic axis.
     floor = min(max(each["lower"], each["upper"] / 10) for each in points) / 1.5
+    columns_of = itemgetter("estimate", "lower", "upper", "mean_return", "return_margin")
     with figure(width=7.2, height=4.2) as (drawn, [axes]):
         for (delta, label), group in groupby(points, lambda each: (each["delta"], point_name(each))):
-            keys = ("estimate", "lower", "upper", "mean_return", "return_margin")
-            risk, lower, upper, reward, margin = np.array([[each[key] for key in keys] for each in group]).T
-            risk, lower = risk.clip(floor), lower.clip(floor)
-            style = {"fmt": "o"} if delta else {"fmt": "s", "markerfacecolor": "white"}
-            marks = axes.errorbar(risk, reward, margin, [risk - lower, upper - risk], label=label, **style)
+            risk, lower, upper, reward, margin = np.array([columns_of(each) for each in group]).T
+            risk = risk.clip(floor)
+            risk_bars = [risk - lower.clip(floor), upper - risk]
             if delta:
+                marks = axes.errorbar(risk, reward, margin, risk_bars, label=label, fmt="o")
                 axes.axvline(delta, color=marks[0].get_color(), linestyle="--", linewidth=1)
+            else:
+                axes.errorbar(risk, reward, margin, risk_bars, label=label, fmt="s", markerfacecolor="white")
         logarithmic(axes.xaxis)
         axes.set(title=task, xlabel="Measured chance of a collision in an episode (dashed: δ)", ylabel="Mean return")
         drawn.legend(loc="outside right upper")
@@ -39,11 +42,13 @@ def frontier_chart(task: str, points: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def _curve(axes: Any, steps: np.ndarray, values: np.ndarray, label: str) -> None:
-    """Means over stretches, since a rare risk is noise in one rollout."""
+    """Plot means over groups of rollouts, since a rare risk is too noisy in a single one."""
     rows = np.c_[steps, values][np.isfinite(values)]
-    if len(rows):
-        means = np.array([part.mean(0) for part in np.array_split(rows, min(len(rows), _CURVE_POINTS))])
-        axes.plot(*means.T, marker="." if len(means) < 10 else None, color=BLUE, label=label)
+    if len(rows) == 0:
+        return
+    means = np.array([part.mean(0) for part in np.array_split(rows, min(len(rows), _CURVE_POINTS))])
+    marker = "." if len(means) < 10 else None
+    axes.plot(*means.T, marker=marker, color=BLUE, label=label)
 
 
 def _over_steps(axes: Any, kept: float | None) -> None:
@@ -55,7 +60,7 @@ def _over_steps(axes: Any, kept: float | None) -> None:
 
 
 def learning_chart(steps: np.ndarray, during: np.ndarray, validated: np.ndarray, kept: float | None) -> Figure:
-    """`kept` is the steps at the checkpoint that was kept, where one was chosen."""
+    """Plot the return in training and in validation. `kept` is the step of the kept checkpoint, if one was chosen."""
     with figure(width=8.8, height=2.8) as (drawn, [axes]):
         _curve(axes, steps, during, "training, sampled actions")
         if np.isfinite(validated).any():
@@ -77,8 +82,9 @@ def requirement_chart(
     target: float | None,
     kept: float | None,
 ) -> Figure:
-    """Without `multiplier` and `target`, there was no dual update."""
-    with figure(1 if multiplier is None else 2) as (drawn, [left, *right]):
+    """Plot a requirement's measured value and its λ. `multiplier` and `target` are None if the run has none."""
+    columns = 1 if multiplier is None else 2
+    with figure(columns) as (drawn, [left, *right]):
         _curve(left, steps, risk, "measured")
         left.axhline(bound, color=RED, linestyle="--", label=f"bound, {bound:g}")
         if target is not None:
@@ -87,9 +93,8 @@ def requirement_chart(
             # Linear up to the bound, so that a risk of 0 has its place.
             left.set_yscale("symlog", linthresh=bound)
             ticks = [bound * step for step in (0, 0.5, 1, 2, 5, 10, 20, 100, 1000, 10**4, 10**5)]
-            left.set_yticks(
-                ticks := [each for each in ticks if each <= np.nanmax(risk)], [f"{each:g}" for each in ticks]
-            )
+            ticks = [tick for tick in ticks if tick <= np.nanmax(risk)]
+            left.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
         left.set(title=measured, ylim=(0, None))
         if multiplier is not None:
             _curve(right[0], steps, multiplier, "λ")
@@ -100,13 +105,15 @@ def requirement_chart(
     return drawn
 
 
-def calibration_chart(expected: np.ndarray, came: np.ndarray) -> Figure:
-    """Equally many forecasts in each bin, with 90% intervals on what came."""
+def calibration_chart(predicted: np.ndarray, observed: np.ndarray) -> Figure:
+    """Plot a reliability diagram, with equally many forecasts in each bin and 90% intervals on the observed share."""
     with figure() as (drawn, [axes]):
-        for rows in np.array_split(np.argsort(expected), min(_BINS, len(expected))):
-            count, share = (int(came[rows].sum()), len(rows)), came[rows].mean()
-            reach = [[share - lower_bound(*count, 0.95)], [upper_bound(*count, 0.95) - share]]
-            axes.errorbar(expected[rows].mean(), share, reach, fmt="o", color=BLUE)
+        for rows in np.array_split(np.argsort(predicted), min(_BINS, len(predicted))):
+            events = int(observed[rows].sum())
+            share = observed[rows].mean()
+            below = share - lower_bound(events, len(rows), 0.95)
+            above = upper_bound(events, len(rows), 0.95) - share
+            axes.errorbar(predicted[rows].mean(), share, [[below], [above]], fmt="o", color=BLUE)
         top = max(axes.get_xlim()[1], axes.get_ylim()[1])
         axes.plot([0, top], [0, top], color=GREY, linestyle=":")
         axes.set(xlabel="Chance that the critic gave", ylabel="Share with a collision after")
@@ -114,7 +121,7 @@ def calibration_chart(expected: np.ndarray, came: np.ndarray) -> Figure:
 
 
 def conditions_chart(certificates: Sequence[Certificate]) -> Figure:
-    """A column for each key that was varied: a row for each requirement, and one for the return."""
+    """Plot a column for each key that was varied, with a row for each requirement, and one for the return."""
     by_key: dict[str, list[tuple[Any, Certificate]]] = {}
     for each in certificates:
         [(key, value)] = (each.conditions or {}).items()
@@ -122,15 +129,17 @@ def conditions_chart(certificates: Sequence[Certificate]) -> Figure:
     requirements = certificates[0].requirements
     with figure(len(by_key), width=5.2, height=2.6, rows=len(requirements) + 1) as (drawn, cells):
         for (key, pairs), column in zip(by_key.items(), cells.reshape(-1, len(by_key)).T, strict=True):
-            is_numeric = all(type(value) in (int, float) for value, _ in pairs)
-            pairs = (
-                sorted(pairs, key=lambda pair: pair[0]) if is_numeric else [(str(value), each) for value, each in pairs]
-            )
+            if all(type(value) in (int, float) for value, _ in pairs):
+                pairs = sorted(pairs, key=itemgetter(0))
+                style = "o-"
+            else:
+                pairs = [(str(value), each) for value, each in pairs]
+                style = "o"
             values = [value for value, _ in pairs]
             for (name, requirement), axes in zip(requirements.items(), column, strict=False):
                 _verdict_marks(axes, values, [each.constraints[name] for _, each in pairs])
                 axes.set_title(quantity(name, requirement))
-            column[-1].plot(values, [each.mean_return for _, each in pairs], "o-" if is_numeric else "o", color=BLUE)
+            column[-1].plot(values, [each.mean_return for _, each in pairs], style, color=BLUE)
             column[-1].set(title="Mean return", xlabel=key)
     return drawn
 
@@ -139,7 +148,8 @@ def _verdict_marks(axes: Any, values: Sequence[Any], results: Sequence[TestResul
     axes.plot(values, [each.estimate for each in results], color=GREY, linewidth=0.8)
     axes.axhline(results[0].bound, color=RED, linestyle="--", linewidth=1, label=f"bound, {results[0].bound:g}")
     for verdict, (colour, marker) in _VERDICT_MARKS.items():
-        if chosen := [(value, each) for value, each in zip(values, results, strict=True) if each.verdict == verdict]:
+        chosen = [(value, each) for value, each in zip(values, results, strict=True) if each.verdict == verdict]
+        if chosen:
             estimate, lower, upper = np.array([(each.estimate, each.lower, each.upper) for _, each in chosen]).T
             places = [value for value, _ in chosen]
             # Where there is no bound on one side, the bar ends at the estimate.

@@ -8,8 +8,14 @@ from saferl_dual.viz.values import value_in_words
 
 
 def describe_conditions(course: Mapping[str, Any] | None, measures: Mapping[str, float] | None = None) -> list[str]:
-    """`course` and `measures` are a certificate's. Its task's name does not tell their form, if that is a wrapper's."""
-    return [line for task_type in task_types().values() for line in task_type.describe(course or {}, measures or {})]
+    """Describe a certificate's `course` and `measures`.
+
+    Every task is asked, because a certificate that was taken through a wrapper does not have its task's name.
+    """
+    lines: list[str] = []
+    for task_type in task_types().values():
+        lines += task_type.describe(course or {}, measures or {})
+    return lines
 
 
 def describe_changes(changes: Mapping[str, Mapping[str, Any]]) -> list[str]:

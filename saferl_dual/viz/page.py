@@ -1,4 +1,4 @@
-"""One HTML page that holds its own pictures, runs no script and asks for nothing."""
+"""Renders one HTML page that embeds its pictures, runs no script and makes no request."""
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import jinja2
 
 @dataclass(frozen=True)
 class Section:
-    """All of it is text, and is escaped. `pictures` are PNGs by caption, and the table's first row is its head."""
+    """A section of a page. All its text is escaped. `pictures` are PNGs by caption; the table starts with its head."""
 
     title: str
     sentences: Sequence[str] = ()

@@ -17,14 +17,14 @@ _LARGEST_PICTURE = (640, 640)
 
 
 def path_picture(drawing: Drawing, episode: Sequence[Moment]) -> bytes:
-    """A PNG of the start, every goal, the whole path, and a cross at each collision."""
+    """Return a PNG of the start, every goal, the whole path, and a cross at each collision."""
     content = io.BytesIO()
     drawing.canvas(episode).draw(0, whole_path=True).save(content, "PNG", optimize=True)
     return content.getvalue()
 
 
 def frames(drawing: Drawing | None, title: str, episode: Iterable[Moment], length: int) -> Iterator[Image.Image]:
-    """Captioned, and thinned if the episode is very long.
+    """Yield an episode's frames, with captions. A very long episode skips some.
 
     With no `drawing`, the views are the environment's own pictures, which are not all held at once.
     """
@@ -41,8 +41,12 @@ def frames(drawing: Drawing | None, title: str, episode: Iterable[Moment], lengt
         cost += moment.cost
         if now == 0 or (now % stride and now < length):
             continue
-        picture = canvas.draw(now) if canvas else Image.fromarray(moment.view)
-        frame = _captioned(picture, f"{title}    return {reward:z.1f}    cost {cost:g}", RED if cost else INK)
+        if canvas:
+            picture = canvas.draw(now)
+        else:
+            picture = Image.fromarray(moment.view)
+        colour = RED if cost else INK
+        frame = _captioned(picture, f"{title}    return {reward:z.1f}    cost {cost:g}", colour)
         if cost > shown_cost:
             ImageDraw.Draw(frame).rectangle((0, 0, frame.width - 1, frame.height - 1), outline=RED, width=3)
         shown_cost = cost
@@ -67,7 +71,7 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 @cache
 def _palette() -> Image.Image:
-    """Each colour and its blends with the floor. With one palette, a frame stores only what has changed."""
+    """Return each colour and its blends with the floor. With one palette, a frame stores only what has changed."""
     floor = np.array(ImageColor.getrgb(FLOOR))
     blends = [floor]
     for name in PALETTE:

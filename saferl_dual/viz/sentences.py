@@ -12,26 +12,31 @@ from saferl_dual.viz.conditions import describe_changes, describe_conditions
 
 
 def label_of(name: str, requirement: Mapping[str, Any]) -> str:
-    """For a heading over a requirement's value."""
+    """Return the heading over a requirement's value."""
     label = measured_name(name, requirement.get("cost"))
-    return name if label == name else label.replace("_", " ")
+    if label == name:
+        return name
+    return label.replace("_", " ")
 
 
 def quantity(name: str, requirement: Mapping[str, Any]) -> str:
+    """Return what a requirement bounds, such as "P(collision in an episode)"."""
     name = label_of(name, requirement)
     if requirement["kind"] == "chance":
-        return (
-            f"P({name} over {requirement['budget']:g} in an episode)"
-            if requirement["budget"]
-            else f"P({name} in an episode)"
-        )
+        if requirement["budget"]:
+            return f"P({name} over {requirement['budget']:g} in an episode)"
+        return f"P({name} in an episode)"
     if requirement["kind"] in ("mean", MIN_RETURN):
         return f"E[{name} in an episode]"
     return f"CVaR({name} in the worst {100 * requirement['tail']:g}% of episodes)"
 
 
 def bound_in_words(kind: str, bound: float) -> str:
-    return {"chance": "δ = {:g}", MIN_RETURN: "the minimum {:g}"}.get(kind, "the limit {:g}").format(bound)
+    if kind == "chance":
+        return f"δ = {bound:g}"
+    if kind == MIN_RETURN:
+        return f"the minimum {bound:g}"
+    return f"the limit {bound:g}"
 
 
 def claim_of(what: str, kind: str, found: TestResult, confidence: float, jointly: bool = False) -> str:
@@ -40,27 +45,36 @@ def claim_of(what: str, kind: str, found: TestResult, confidence: float, jointly
     at_least = f"at least {found.lower:.3g}"
     if math.isinf(found.lower) and math.isinf(found.upper):
         return f"{what} has no confidence bound to set against {bound}"
-    if found.verdict == "met":
-        where = f"{at_least}, which reaches {bound}" if kind == MIN_RETURN else f"{at_most}, within {bound}"
+    if found.verdict == "met" and kind == MIN_RETURN:
+        where = f"{at_least}, which reaches {bound}"
+    elif found.verdict == "met":
+        where = f"{at_most}, within {bound}"
+    elif found.verdict == "not_met" and kind == MIN_RETURN:
+        where = f"{at_most}, below {bound}"
     elif found.verdict == "not_met":
-        where = f"{at_most}, below {bound}" if kind == MIN_RETURN else f"{at_least}, above {bound}"
+        where = f"{at_least}, above {bound}"
     elif math.isinf(found.upper):
         where = f"{at_least}, and may be on either side of {bound}"
     else:
         where = f"from {found.lower:.3g} to {found.upper:.3g}, either side of {bound}"
-    together = " jointly" if jointly else ""
-    return f"{what} is {where}, at {100 * confidence:g}% confidence{together}"
+    sentence = f"{what} is {where}, at {100 * confidence:g}% confidence"
+    if jointly:
+        sentence += " jointly"
+    return sentence
 
 
 def claim(name: str, certificate: Certificate) -> str:
-    requirement, jointly = certificate.requirements[name], len(certificate.constraints) > 1
-    return claim_of(
-        quantity(name, requirement), requirement["kind"], certificate.constraints[name], certificate.confidence, jointly
-    )
+    """Say what a certificate shows about one of its requirements."""
+    requirement = certificate.requirements[name]
+    found = certificate.constraints[name]
+    jointly = len(certificate.constraints) > 1
+    return claim_of(quantity(name, requirement), requirement["kind"], found, certificate.confidence, jointly)
 
 
 def verdict_line(verdict: str | None) -> str:
-    return f"Verdict: {verdict.replace('_', ' ')}" if verdict else "No verdict"
+    if not verdict:
+        return "No verdict"
+    return f"Verdict: {verdict.replace('_', ' ')}"
 
 
 def _describe_result(name: str, certificate: Certificate) -> Iterator[str]:
@@ -82,48 +96,61 @@ def _assumed_range(requirement: Mapping[str, Any]) -> str:
     return ""
 
 
+def _describe_means(certificate: Certificate) -> str:
+    text = f"Mean return {certificate.mean_return:.4g}"
+    if certificate.mean_goals is not None:
+        text += f", goals reached {certificate.mean_goals:.3g}"
+    text += f", mean cost {certificate.mean_cost:.3g}."
+    if certificate.idle_return is not None:
+        text += f" Doing nothing returns {certificate.idle_return:.3g}."
+    if certificate.random_return is not None:
+        text += f" Acting at random returns {certificate.random_return:.3g}."
+    return text
+
+
+def _describe_setting(certificate: Certificate) -> str:
+    actions = f"{certificate.action_mode} actions"
+    if certificate.action_repeat > 1:
+        actions += f" held for {certificate.action_repeat} steps"
+    return f"{certificate.task}, {certificate.engine} engine, {actions}, seed {certificate.seed}."
+
+
 def describe_certificate(certificate: Certificate, with_warnings: bool = True) -> str:
+    """Return the verdict's line, and under it the details, indented."""
     lines = [verdict_line(certificate.verdict)]
-    lines += [f"  {line}" for name in certificate.constraints for line in _describe_result(name, certificate)]
-    goals = "" if certificate.mean_goals is None else f", goals reached {certificate.mean_goals:.3g}"
-    held = f" held for {certificate.action_repeat} steps" if certificate.action_repeat > 1 else ""
-    others = {"Doing nothing": certificate.idle_return, "Acting at random": certificate.random_return}
-    beside = "".join(f" {what} returns {value:.3g}." for what, value in others.items() if value is not None)
-    lines += [
-        f"  Mean return {certificate.mean_return:.4g}{goals}, mean cost {certificate.mean_cost:.3g}.{beside}",
-        f"  {certificate.task}, {certificate.engine} engine, {certificate.action_mode} actions{held}, "
-        f"seed {certificate.seed}.",
-        *(f"  {line}" for line in describe_conditions(certificate.course, certificate.measures)),
-        *(f"  {line}" for line in describe_changes(certificate.changes)),
-    ]
+    for name in certificate.constraints:
+        lines += _describe_result(name, certificate)
+    lines.append(_describe_means(certificate))
+    lines.append(_describe_setting(certificate))
+    lines += describe_conditions(certificate.course, certificate.measures)
+    lines += describe_changes(certificate.changes)
     if certificate.policy:
         test = "sequential" if certificate.sequential else "fixed-count"
-        lines.append(f"  Policy {certificate.policy[:12]}, by a {test} test.")
+        lines.append(f"Policy {certificate.policy[:12]}, by a {test} test.")
     if certificate.multipliers:
-        lines.append(
-            f"  The policy was given λ = {', '.join(f'{each:.3g}' for each in certificate.multipliers.values())}."
-        )
+        multipliers = ", ".join(f"{each:.3g}" for each in certificate.multipliers.values())
+        lines.append(f"The policy was given λ = {multipliers}.")
     if with_warnings:
-        lines += [f"  Warning: {each}" for each in (*certificate.diagnoses, *certificate.warnings)]
-    return "\n".join(lines)
+        lines += [f"Warning: {each}" for each in (*certificate.diagnoses, *certificate.warnings)]
+    return "\n  ".join(lines)
 
 
 def point_name(point: Mapping[str, Any]) -> str:
+    """Name a frontier's run by its δ or its fixed penalty."""
     if point["delta"]:
         return f"δ = {point['delta']:g}"
-    return f"penalty {point['penalty']:g}" if point["penalty"] else "unconstrained"
+    if point["penalty"]:
+        return f"penalty {point['penalty']:g}"
+    return "unconstrained"
 
 
 def frontier_table(points: Sequence[Mapping[str, Any]]) -> list[list[str]]:
-    rows = [
-        [
-            point_name(each),
-            str(each["seed"]),
-            f"{each['mean_return']:.4g} ± {each['return_margin']:.2g}",
-            f"{each['estimate']:.3g} ({each['lower']:.3g} to {each['upper']:.3g})",
-            f"{each['episodes']:,}",
-            (each["verdict"] or "").replace("_", " ") + "".join(f" (see {name})" for name in each["others_unmet"]),
-        ]
-        for each in points
-    ]
-    return [["Run", "Seed", "Return", "Risk", "Episodes", "Verdict"], *rows]
+    rows = [["Run", "Seed", "Return", "Risk", "Episodes", "Verdict"]]
+    for point in points:
+        mean_return = f"{point['mean_return']:.4g} ± {point['return_margin']:.2g}"
+        risk = f"{point['estimate']:.3g} ({point['lower']:.3g} to {point['upper']:.3g})"
+        verdict = (point["verdict"] or "").replace("_", " ")
+        for name in point["others_unmet"]:
+            verdict += f" (see {name})"
+        rows.append([point_name(point), str(point["seed"]), mean_return, risk, f"{point['episodes']:,}", verdict])
+    return rows

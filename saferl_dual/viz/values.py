@@ -10,4 +10,6 @@ def value_in_words(value: Any) -> str:
         return f"{{{', '.join(given)}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(value_in_words, value))}]"
-    return f"{value:g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value)

@@ -1,4 +1,4 @@
-"""How a job tells of its progress."""
+"""The callback through which a workflow reports its progress."""
 
 from collections.abc import Mapping
 
@@ -6,22 +6,22 @@ from saferl_dual.runs.config import Config
 
 
 class Callback:
-    """Hears how a job is going. This one keeps it to itself."""
+    """Receives a workflow's progress. This base class ignores it."""
 
     def on_start(self, config: Config, seconds: float | None) -> None:
-        """The input is good, and training begins. Where it can be told, the whole run will take about `seconds`."""
+        """The input is valid, and training begins. The whole run will take about `seconds`, if that is known."""
 
     def on_note(self, message: str) -> None:
-        """Where the training begins from, or how to go on with it."""
+        """There is a message for the user, such as how to resume the training."""
 
     def on_rollout(self, row: Mapping[str, float]) -> None:
-        """A row of the metrics."""
+        """A rollout has ended, with this row of metrics."""
 
     def on_plateau(self, steps: int, end: int) -> None:
-        """The return has settled after these steps, and training will end sooner than its limit."""
+        """The return has settled after `steps`, so training will stop early, at `end`."""
 
     def on_validation(self, finished: int, total: int) -> None:
-        """The progress of one validation."""
+        """So many episodes of a validation have finished."""
 
     def on_episodes(self, finished: int, total: int) -> None:
-        """The certificate's progress."""
+        """So many episodes of the certificate have finished."""

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from saferl_dual.envs.batched import Step
 from saferl_dual.envs.checked import HORIZON_ADVICE, MAX_EPISODE_LENGTH, CheckedEnv
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.registry import EnvSource, resolve
@@ -29,7 +30,7 @@ _SECONDS = 20
 
 
 class CheckResult(NamedTuple):
-    """`fatal` faults stop `train` too. A `note` may be as the user means it."""
+    """One finding. Its `level` is "fatal", which stops `train` too; "problem"; or "note", which may be intended."""
 
     check: str
     level: str
@@ -38,6 +39,7 @@ class CheckResult(NamedTuple):
 
 @dataclass
 class _Episode:
+    # The observations, rewards and costs of its first steps, for comparison with another episode.
     trace: list[Any]
     cost: np.ndarray
     length: int
@@ -45,23 +47,29 @@ class _Episode:
 
 
 class _Probe:
-    """Follows the first copy. A single environment runs in a process of its own, so that a crash or a hang is seen."""
+    """Runs episodes in the first environment of a batch.
+
+    A single environment runs in a process of its own, so that a crash or a hang is seen.
+    """
 
     def __init__(self, env: CheckedEnv, seconds: float) -> None:
-        self.env, self.actions, self._seconds = env, deepcopy(env.env.action_space), seconds
+        self.env = env
+        self.actions = deepcopy(env.env.action_space)
+        self._seconds = seconds
 
     def run(self, seed: int, most: int, action_seed: int = 0, first_action: Any = None) -> _Episode:
+        """Run an episode for at most `most` steps, with random actions or else with `first_action`."""
         self.actions.seed(action_seed)
-        episode, deadline = (
-            _Episode([_first(self.env.reset(seed))], np.zeros(len(self.env.signals)), 0, False),
-            math.inf,
-        )
+        observation = _first(self.env.reset(seed))
+        episode = _Episode([observation], np.zeros(len(self.env.signals)), length=0, ended=False)
+        deadline = math.inf
         for _ in range(2 * MAX_EPISODE_LENGTH):
             if episode.ended or episode.length >= most or monotonic() > deadline:
                 break
-            action = to_tensor(self.actions.sample() if first_action is None else first_action)
-            step = self.env.step(action.expand(self.env.num_envs, *action.shape))
-            self.env.verify()
+            action = first_action
+            if action is None:
+                action = self.actions.sample()
+            step = self._step(action)
             if step.skipped[0]:
                 episode.trace = []
                 continue
@@ -69,20 +77,24 @@ class _Probe:
             episode.length += 1
             episode.ended = bool(step.terminated[0] | step.truncated[0])
             if episode.length <= _COMPARED_STEPS:
-                seen = step.final_observation if episode.ended else step.observation
-                episode.trace += map(_first, (seen, step.reward, step.cost))
+                observation = step.final_observation if episode.ended else step.observation
+                episode.trace += [_first(observation), _first(step.reward), _first(step.cost)]
                 # The clock starts only after these, since a first step may be compiling.
                 deadline = monotonic() + self._seconds
         return episode
 
-    def go_on(self) -> None:
+    def step_past_end(self) -> None:
         """Step past the end of an episode, until it is known whether a batch resets by itself."""
-        while True:
-            action = to_tensor(self.actions.sample())
-            self.env.step(action.expand(self.env.num_envs, *action.shape))
-            self.env.verify()
-            if not self.env.may_be_stuck:
-                return
+        self._step(self.actions.sample())
+        while self.env.may_be_stuck:
+            self._step(self.actions.sample())
+
+    def _step(self, action: Any) -> Step:
+        """Give every environment of the batch the same action."""
+        action = to_tensor(action)
+        step = self.env.step(action.expand(self.env.num_envs, *action.shape))
+        self.env.verify()
+        return step
 
 
 def _first(rows: Any) -> Any:
@@ -90,6 +102,7 @@ def _first(rows: Any) -> Any:
 
 
 def _while_quick(count: int) -> Iterator[int]:
+    """Yield the numbers below `count` for as long as there is time, and at least two of them."""
     deadline = monotonic() + _SECONDS / 2
     return (index for index in range(count) if index < 2 or monotonic() < deadline)
 
@@ -103,18 +116,22 @@ def _same(first: _Episode, second: _Episode) -> bool:
 
 
 def _episodes(probe: _Probe, count: int) -> Iterator[CheckResult]:
+    """Check that episodes end, and that each cost can rise."""
     costs = []
     for seed in _while_quick(count):
         episode = probe.run(seed, MAX_EPISODE_LENGTH, seed)
         if not episode.ended:
-            level = "fatal" if episode.length >= MAX_EPISODE_LENGTH or not episode.length else "problem"
+            level = "fatal"
+            if 0 < episode.length < MAX_EPISODE_LENGTH:
+                # The time ran out, so it might have ended later.
+                level = "problem"
             yield CheckResult(
                 "horizon", level, f"An episode has not ended after {episode.length:,} steps. {HORIZON_ADVICE}"
             )
             return
         costs.append(episode.cost)
         if seed == 0:
-            probe.go_on()
+            probe.step_past_end()
     for signal, total in zip(probe.env.signals, np.sum(costs, 0), strict=True):
         if not total and count > 1:
             message = (
@@ -124,6 +141,7 @@ def _episodes(probe: _Probe, count: int) -> Iterator[CheckResult]:
 
 
 def _seeds(probe: _Probe) -> Iterator[CheckResult]:
+    """Check that the same seed repeats an episode, and that different seeds give different ones."""
     remedy = "Call super().reset(seed=seed) in reset, and draw every random number from self.np_random."
     firsts = []
     for seed in _while_quick(_EPISODES):
@@ -141,7 +159,7 @@ def _seeds(probe: _Probe) -> Iterator[CheckResult]:
 
 
 def _least_first_costs(probe: _Probe) -> np.ndarray:
-    """[episodes, signals]: the least that the first step costs, over many actions."""
+    """Return the least that the first step costs over many actions, as [episodes, signals]."""
     space = probe.actions
     space.seed(0)
     actions = [space.sample() for _ in range(_FIRST_ACTIONS)]
@@ -159,11 +177,13 @@ def _least_first_costs(probe: _Probe) -> np.ndarray:
 
 
 def _first_steps(probe: _Probe, costs: Sequence[Requirement | Signal]) -> Iterator[CheckResult]:
-    """A cost that no action avoids dooms a chance. To a mean, such as of fuel, it is no harm."""
+    """Check for a first cost that no action avoids. It makes a chance infeasible, but is harmless to a mean."""
     for cost, least in zip(costs, _least_first_costs(probe).T, strict=True):
         if isinstance(cost, MeanCost):
             continue
-        budget = cost.budget if isinstance(cost, Chance) else 0
+        budget = 0.0
+        if isinstance(cost, Chance):
+            budget = cost.budget
         count = int((least > budget).sum())
         # With no requirement to say so, only a cost of 0 or 1 is taken for a collision.
         is_chance = isinstance(cost, Chance) or np.isin(least, (0, 1)).all()
@@ -178,7 +198,9 @@ def _first_steps(probe: _Probe, costs: Sequence[Requirement | Signal]) -> Iterat
 
 
 def _signal_of(cost: Requirement | Signal) -> Signal:
-    return cost.cost if isinstance(cost, Requirement) else cost
+    if isinstance(cost, Requirement):
+        return cost.cost
+    return cost
 
 
 def check(env: EnvSource, costs: Sequence[Requirement | Signal] = ("cost",)) -> list[CheckResult]:
@@ -207,5 +229,7 @@ def refuse_fatal_faults(engine: Engine, signals: Sequence[Signal]) -> None:
     """Refuse now what would fail after the training. It runs only one episode, but to its end."""
     with engine.open(1, seed=0) as envs:
         check_learnable(envs.observation_space, envs.action_space)
-        for result in _episodes(_Probe(CheckedEnv(envs, signals, CPU), math.inf), 1):
-            raise InputError(f"{engine.task.name}: {result.message}")
+        probe = _Probe(CheckedEnv(envs, signals, CPU), math.inf)
+        fault = next(_episodes(probe, 1), None)
+        if fault is not None:
+            raise InputError(f"{engine.task.name}: {fault.message}")

@@ -35,90 +35,123 @@ Point = dict[str, Any]
 
 
 def _train(settings: Mapping[str, Any], files: Mapping[str, StoredFile]) -> dict[str, bytes]:
-    """The config is completed here, for the hardware that trains. The files that it names travel with it."""
+    """Train one run in a worker, and return its files. The config is completed here, for this worker's hardware."""
     with TemporaryDirectory() as scratch:
         for key, file in files.items():
             path = Path(scratch, file.name)
             path.write_bytes(file.content)
             settings = with_flags(settings, **{key: [str(path)]})
-        return RunFolder.open(train(settings, out=Path(scratch, "run")).path).contents()
+        run = train(settings, out=Path(scratch, "run"))
+        return RunFolder.open(run.path).contents()
 
 
 def _charted(config: Config) -> str | None:
-    """The name of the chance that δ bounds."""
+    """Return the name of the chance that δ bounds, or None if the config has none."""
     name = delta_name(config.all_requirements)
-    return name if isinstance(config.all_requirements.get(name), Chance) else None
+    if isinstance(config.all_requirements.get(name), Chance):
+        return name
+    return None
 
 
 def _point(run: RunFolder) -> Point:
-    config, certificate = read_config(run), read_certificate(run)
+    """Return a run's entry in frontier.json. A run with a fixed penalty has no δ and no verdict."""
+    config = read_config(run)
+    certificate = read_certificate(run)
     if certificate is None:
         raise InputError(f"{run.path} has no certificate. Remove it, and give the frontier's command again.")
-    if (name := _charted(config)) is None:
+    name = _charted(config)
+    if name is None:
         raise InputError(f"{run.path} bounds no chance, so it has no place on a frontier. Move it elsewhere.")
     found = certificate["constraints"][name]
-    results = Certificate.from_dict(certificate).constraints if config.updates_multipliers else {}
-    return {
+    point = {
         "run": f"runs/{run.path.name}",
-        "delta": found["bound"] if config.updates_multipliers else None,
+        "delta": None,
         "penalty": config.penalty,
         "seed": config.seed,
         **{key: certificate[key] for key in ("engine", "episodes", "confidence", "mean_return", "mean_goals")},
         "return_margin": _NORMAL_95 * certificate["return_std"] / certificate["episodes"] ** 0.5,
         **{key: found[key] for key in ("estimate", "lower", "upper")},
-        "verdict": certificate["verdict"] if config.updates_multipliers else None,
-        "others_unmet": [key for key, each in results.items() if key != name and each.verdict != "met"],
+        "verdict": None,
+        "others_unmet": [],
         "diagnoses": certificate.get("diagnoses", []),
     }
+    if config.updates_multipliers:
+        results = Certificate.from_dict(certificate).constraints
+        point["delta"] = found["bound"]
+        point["verdict"] = certificate["verdict"]
+        point["others_unmet"] = [key for key, each in results.items() if key != name and each.verdict != "met"]
+    return point
+
+
+def _order(point: Point) -> tuple[float, float, int]:
+    """Sort by falling δ, then by rising penalty, then by seed."""
+    return -(point["delta"] or 0), point["penalty"] or 0, point["seed"]
 
 
 def read_frontier(folder: Path) -> dict[str, Any]:
-    """With a point for every finished run that is in the folder now."""
+    """Read frontier.json, with a point for every finished run that is in the folder now."""
     with reading(folder / FRONTIER) as path:
         stored = json.loads(path.read_bytes())
         check_format(path, stored["format"], _FRONTIER_FORMAT)
         head = {"format": stored["format"], "task": str(stored["task"]), "settings": dict(stored["settings"])}
     points = [_point(RunFolder.open(manifest.parent)) for manifest in folder.glob(f"runs/*/{MANIFEST}")]
-    return head | {"points": sorted(points, key=lambda p: (-(p["delta"] or 0), p["penalty"] or 0, p["seed"]))}
+    return head | {"points": sorted(points, key=_order)}
 
 
 def _at_delta(settings: Mapping[str, Any], delta: float) -> dict[str, Any]:
-    """As in `evaluate`, δ replaces the bound of a lone chance, whatever its name."""
-    named = settings.get("requirements", {})
-    if named and (name := _charted(without_bound(settings))) in named:
-        own = {key: value for key, value in named[name].items() if key != "target"} | {"bound": delta}
-        return {**settings, "requirements": {**named, name: own}}
+    """Return the settings at this δ. As in `evaluate`, it replaces the bound of a lone chance, whatever its name."""
+    requirements = settings.get("requirements", {})
+    if requirements:
+        name = _charted(without_bound(settings))
+        if name in requirements:
+            chance = {key: value for key, value in requirements[name].items() if key != "target"}
+            chance["bound"] = delta
+            return {**settings, "requirements": {**requirements, name: chance}}
     return with_flags(settings, delta=delta)
 
 
 def _plan(
     settings: Mapping[str, Any], deltas: Sequence[float], penalties: Sequence[float], seeds: range
 ) -> dict[str, dict[str, Any]]:
+    """Return the settings of each run, by the name of its folder."""
     if not deltas and not penalties:
         raise InputError("Give --deltas, such as 0.2,0.05,0.01, or --penalties, or both.")
     if (len(deltas) + len(penalties)) * len(seeds) > _MAX_RUNS:
         raise InputError(f"A frontier takes at most {_MAX_RUNS:,} runs. Give fewer values or seeds.")
     if settings.get("augmented") or "penalty" in settings:
         raise InputError("A frontier trains a policy for each value. Take `augmented` and `penalty` out of its config.")
-    plan, steps = {}, 0
-    for key, value in [*(("delta", each) for each in sorted(deltas)), *(("penalty", each) for each in penalties)]:
-        given = _at_delta(settings, value) if key == "delta" else with_flags(settings, penalty=value)
-        for seed in seeds:
-            plan[f"{key}{value!r}_seed{seed}"] = last = given | {"seed": seed}
-        # The device is the worker's to check.
-        if not _charted(config := complete_config(last | {"device": "cpu"})):
+    variants = {f"delta{delta!r}": _at_delta(settings, delta) for delta in sorted(deltas)}
+    variants |= {f"penalty{penalty!r}": with_flags(settings, penalty=penalty) for penalty in penalties}
+
+    most_steps = 0
+    for variant in variants.values():
+        # The worker checks the device.
+        config = complete_config(variant | {"seed": seeds[-1], "device": "cpu"})
+        if not _charted(config):
             raise InputError("A frontier shows the chance of a collision. Give the config a delta.")
-        steps = max(steps, 0 if config.stop_early else config.steps)
-    # A recipe trains longer for a smaller δ, which would hide the price of safety.
-    return {name: given | {"steps": steps, "effort": 1} for name, given in plan.items()} if steps else plan
+        if not config.stop_early:
+            most_steps = max(most_steps, config.steps)
+    # A recipe trains longer for a smaller δ, which would hide the price of safety. So all train equally long.
+    length = {}
+    if most_steps:
+        length = {"steps": most_steps, "effort": 1}
+
+    plan = {}
+    for name, variant in variants.items():
+        for seed in seeds:
+            plan[f"{name}_seed{seed}"] = variant | {"seed": seed} | length
+    return plan
 
 
 def _claim(out: Path, settings: Mapping[str, Any]) -> None:
+    """Start a frontier in an unused folder, or check that the one in it has the same settings."""
     if not (out / FRONTIER).exists():
         check_unused(out, FRONTIER)
         head = {"format": _FRONTIER_FORMAT, "task": settings["task"], "settings": settings, "points": []}
         write_output(out / FRONTIER, to_json(head))
-    elif (old := read_frontier(out)["settings"]) != settings:
+        return
+    old = read_frontier(out)["settings"]
+    if old != settings:
         keys = sorted(key for key in old | dict(settings) if old.get(key) != settings.get(key))
         raise InputError(f"{out} holds a frontier with another {', '.join(keys)}. Choose another --out.")
 
@@ -133,12 +166,15 @@ def frontier(
     on_note: Callable[[str], None],
     on_point: Callable[[Point], None],
 ) -> dict[str, Any]:
-    """Train what the folder lacks. The seeds count up from that of the settings, or from 1."""
+    """Train the runs that the folder lacks. The seeds count up from that of the settings, or from 1."""
     check_count("--seeds", seeds, _MAX_RUNS)
     shared = {key: value for key, value in settings.items() if key != "seed"}
-    check_seed(first := settings.get("seed", 1))
-    plan = _plan(shared, deltas, penalties, range(first, first + seeds))
-    files = build_config(with_paths_from(Path(), next(iter(plan.values())))).built_task.stored_files()
+    first_seed = settings.get("seed", 1)
+    check_seed(first_seed)
+    plan = _plan(shared, deltas, penalties, range(first_seed, first_seed + seeds))
+    # The files that the config names are the same for every run, and are sent with each job.
+    any_run = next(iter(plan.values()))
+    files = build_config(with_paths_from(Path(), any_run)).built_task.stored_files()
     with ExitStack() as stack:
         try:
             out.mkdir(parents=True, exist_ok=True)
@@ -157,7 +193,7 @@ def frontier(
                 on_point(_point(RunFolder.unpack(out / "runs" / name, contents)))
         except InputError:
             if not (out / "runs").exists():
-                # So that the mended command may use the folder.
+                # This lets the corrected command use the same folder.
                 (out / FRONTIER).unlink()
             raise
         result = read_frontier(out)

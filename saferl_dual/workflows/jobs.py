@@ -34,7 +34,7 @@ class _Share(NamedTuple):
 
 
 def _attempt(job: Job, share: _Share, version: str) -> Any:
-    """The job's result, or its error."""
+    """Run a job in a worker, and return its result or its error."""
     if version != __version__:
         return InputError(f"A worker has saferl-dual {__version__}, and this machine {version}. Install the same.")
     os.environ.update({CORES_VARIABLE: str(share.cores), GPU_JOBS_VARIABLE: str(share.jobs_on_gpu)})
@@ -50,8 +50,12 @@ def _attempt(job: Job, share: _Share, version: str) -> Any:
 
 
 def _serve(results: Connection, *arguments: Any) -> None:
+    """Run one job as the main function of a local process, and send its outcome back."""
+
     def end_with_parent() -> None:
-        wait([parent.sentinel] if (parent := multiprocessing.parent_process()) else [])
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
         os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
@@ -63,21 +67,26 @@ def _serve(results: Connection, *arguments: Any) -> None:
 
 
 class _Processes:
-    """One for each job, so that a death loses no other, as it would in a pool."""
+    """Runs each job in a local process of its own, so that a crash loses no other job, as it would in a pool."""
 
     def __init__(self, width: int, gpus: Sequence[int]) -> None:
-        self._running, self._shares = dict[Any, Any](), dict[Any, _Share]()
-        places = list(islice(cycle(gpus or [None]), width))
-        self._free = [_Share(max(1, usable_cores() // width), gpu, places.count(gpu)) for gpu in places]
+        # Both are keyed by the job's handle, which is the pipe that its outcome arrives on.
+        self._running: dict[Any, Any] = {}
+        self._shares: dict[Any, _Share] = {}
+        cores = max(1, usable_cores() // width)
+        gpu_of_slot = list(islice(cycle(gpus or [None]), width))
+        self._free = [_Share(cores, gpu, gpu_of_slot.count(gpu)) for gpu in gpu_of_slot]
 
     def start(self, job: Job) -> Any:
         context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe(duplex=False)
-        share = self._shares[ours] = self._free.pop(0)
-        self._running[ours] = context.Process(target=_serve, args=(theirs, job, share, __version__))
-        self._running[ours].start()
-        theirs.close()
-        return ours
+        receiver, sender = context.Pipe(duplex=False)
+        share = self._free.pop(0)
+        process = context.Process(target=_serve, args=(sender, job, share, __version__))
+        self._shares[receiver] = share
+        self._running[receiver] = process
+        process.start()
+        sender.close()
+        return receiver
 
     def next_finished(self, handles: list[Any]) -> tuple[Any, Any]:
         handle: Any = wait(handles)[0]
@@ -99,13 +108,15 @@ class _Processes:
 
 
 class _Cluster:
-    """Each job takes one core, and a GPU if it can use one and there is any. A user's module is sent along."""
+    """Runs jobs on Ray. Each takes one core, and a GPU if it can use one. A user's module is sent along."""
 
     def __init__(self, address: str, task: str, device: str) -> None:
         self._ray = import_extra("ray", "--ray", "ray")
-        modules = [str(home_of(task))] if names_module(task) else []
+        runtime_env = None
+        if names_module(task):
+            runtime_env = {"py_modules": [str(home_of(task))]}
         try:
-            self._ray.init(address, runtime_env={"py_modules": modules} if modules else None, logging_level="error")
+            self._ray.init(address, runtime_env=runtime_env, logging_level="error")
         except (ConnectionError, ValueError, RuntimeError, self._ray.exceptions.RayError) as error:
             raise InputError(
                 f"Cannot join a Ray cluster at {address!r}: {error} Give the HOST:PORT that `ray start` printed."
@@ -146,27 +157,27 @@ class Workers:
     def run(
         self, jobs: Mapping[str, Job], task: str, on_note: Callable[[str], None], device: str = "cpu"
     ) -> Generator[tuple[str, Any], None, None]:
-        """Each job's name and result, as it ends. A lost job is tried again. After a failure no other begins."""
+        """Yield each job's name and result as it ends. A lost job is tried again; after a failure no other begins."""
         if not jobs:
             return
-        gpus = [] if self.ray else gpus_for(device)
-        width = min(len(jobs), self.jobs or (len(jobs) if self.ray else len(gpus) or usable_cores()))
+        runner, width = self._open(len(jobs), task, device)
         waiting = deque(jobs)
-        running = dict[Any, str]()
-        tries = Counter[str]()
-        failure = None
-        with closing(_Cluster(self.ray, task, device) if self.ray else _Processes(width, gpus)) as place:
+        running: dict[Any, str] = {}
+        tries: Counter[str] = Counter()
+        failure: Exception | None = None
+        with closing(runner):
             while running or (waiting and not failure):
                 while waiting and not failure and len(running) < width:
                     name = waiting.popleft()
-                    running[place.start(jobs[name])] = name
+                    running[runner.start(jobs[name])] = name
                     tries[name] += 1
-                handle, outcome = place.next_finished(list(running))
+                handle, outcome = runner.next_finished(list(running))
                 name = running.pop(handle)
                 if not isinstance(outcome, Exception):
                     yield name, outcome
                 elif not isinstance(outcome, WorkerError):
-                    failure = failure or outcome
+                    if failure is None:
+                        failure = outcome
                 elif tries[name] < _ATTEMPTS:
                     on_note(f"The job {name} was lost ({outcome}). Trying it again.")
                     waiting.appendleft(name)
@@ -174,3 +185,17 @@ class Workers:
                     failure = WorkerError(f"The job {name} was lost {_ATTEMPTS} times. The last time: {outcome}")
         if failure:
             raise failure
+
+    def _open(self, job_count: int, task: str, device: str) -> tuple[_Cluster | _Processes, int]:
+        """Return what runs the jobs, and how many it runs at once."""
+        if self.ray:
+            return _Cluster(self.ray, task, device), min(job_count, self.jobs or job_count)
+        gpus = gpus_for(device)
+        if self.jobs:
+            width = self.jobs
+        elif gpus:
+            width = len(gpus)
+        else:
+            width = usable_cores()
+        width = min(job_count, width)
+        return _Processes(width, gpus), width
