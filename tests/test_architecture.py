@@ -17,8 +17,8 @@ from tests.third_task import config, task
 
 PACKAGE = ROOT / "saferl_dual"
 OF_A_TASK = re.compile("navigation|safety.?gym|Safety[A-Z]|mujoco|lidar|keepout|arrival|hazard|^native$", re.IGNORECASE)
-# Old stored names, help texts, and the list of versions that a run records.
-MAY_NAME_TASKS = ("tasks/", "migrations.py", "cli/arguments", "envs/kernels/engine.py", "files/disk.py")
+# Old stored names and help texts.
+MAY_NAME_TASKS = ("tasks/", "migrations.py", "cli/arguments", "envs/kernels/engine.py")
 
 
 def test_no_import_goes_in_a_circle_even_for_types():

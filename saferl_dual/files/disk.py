@@ -17,11 +17,12 @@ from filelock import FileLock, Timeout
 
 from saferl_dual import __version__
 from saferl_dual.errors import InputError
+from saferl_dual.tasks import SIMULATOR_PACKAGES
 
 LOCK = ".lock"
 # Pages and pictures carry this, so that making one again replaces nothing but an earlier one.
 SIGNATURE = "made by saferl-dual"
-_PACKAGES = ("torch", "stable-baselines3", "gymnasium", "numpy", "numba", "scipy", "mujoco", "safety-gymnasium")
+_PACKAGES = ("torch", "stable-baselines3", "gymnasium", "numpy", "numba", "scipy", *SIMULATOR_PACKAGES)
 
 
 def versions() -> dict[str, str]:

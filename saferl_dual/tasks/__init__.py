@@ -8,5 +8,7 @@ FOLDERS = (
     "safety_gym",
     "navigation",
 )
+# The tasks' third-party simulators, whose versions a run records.
+SIMULATOR_PACKAGES = ("mujoco", "safety-gymnasium")
 # The module of the command `bench`.
 BENCHMARK = "saferl_dual.tasks.safety_gym.bench"
