@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
@@ -20,6 +21,10 @@ def _interrupt(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
+def _format_warning(message: Warning | str, *_: object, **__: object) -> str:
+    return f"Warning: {harmless(str(message))}\n"
+
+
 def _set_up_process() -> None:
     """Change the settings of the whole process, which `main` may do only if it is the program itself."""
     # Importing torch makes a million lasting objects, which the garbage collector would go through again and again.
@@ -32,6 +37,7 @@ def _set_up_process() -> None:
         # Under nohup, a hangup stays ignored.
         if number is not None and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _interrupt)
+    warnings.formatwarning = _format_warning
     for stream in (sys.stdout, sys.stderr):
         # A terminal without Greek letters gets a question mark, and not a traceback.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]

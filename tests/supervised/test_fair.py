@@ -284,7 +284,6 @@ def test_too_few_rows_are_told_with_the_bound_that_they_allow(cli):
         (b"a\tb\n822\tx\n1.026\ty\n", "'1.026' in the column 'a' on line 3"),
         (b'a\tb\tc\n1\t"\tx\n2\ty\tx\n3\t"\tx\n', "quote on line 2 swallows the rows up to line 4"),
         (b"a,b,c\n1,2,3\n4,6\n7,8,9\n", "fewer than 3 cells on line 3"),
-        ("a,b\n1,Köln\n2,Köln\n".encode() + b"3,K\xf6ln\n", "except for a letter on line 4"),
         (b"a,b\n1e3,x\n1000,y\n", "is the same group as '1e3'"),
         (b"a,b\n12345678901234567,x\n12345678901234568,y\n", "is the same group as"),
     ],

@@ -7,6 +7,7 @@ import io
 import math
 import re
 import unicodedata
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +25,7 @@ MAX_BYTES = 1_000_000_000
 MAX_COLUMNS = 2000
 MAX_CELLS = 100_000_000
 # The last is what Excel's plain "CSV" is in the West.
-_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _ENCODING_ADVICE = "Save it as CSV UTF-8, or name its --encoding."
 _SEPARATORS = ",;\t|"
 _HEAD_ROWS = 200
@@ -101,22 +102,18 @@ def _check_bytes(path: Path, size: int) -> None:
 
 
 def _encoding(path: Path, content: bytes) -> str:
-    # A table is not prose, so none is ruled out for how its text looks, and the order of the list decides.
-    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    possible = {each.encoding for each in matches}
-    if not possible or (b"\0" in content and "utf_16" not in possible):
-        raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. {_ENCODING_ADVICE}")
-    if (encoding := min(possible, key=_ENCODINGS.index)) == "cp1252":
-        _check_not_mixed(path, content.decode(errors="replace"))
-    return encoding
+    # A table is not prose. With a sample of one character and no threshold, how its text looks plays no part, so a
+    # file that is valid UTF-8 is never taken for Windows-1252.
+    match = from_bytes(
+        content, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise _not_text(path)
+    return match.encoding
 
 
-def _check_not_mixed(path: Path, as_utf8: str) -> None:
-    """One stray byte would otherwise turn every accent of a UTF-8 file into two wrong letters."""
-    letters, strays = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")), as_utf8.count("\ufffd")
-    if 0 < 2 * strays <= letters:
-        line = as_utf8.count("\n", 0, as_utf8.index("\ufffd")) + 1
-        raise InputError(f"{path} is UTF-8, except for a letter on line {line}. Type that anew. {_ENCODING_ADVICE}")
+def _not_text(path: Path) -> InputError:
+    return InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. {_ENCODING_ADVICE}")
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -180,7 +177,16 @@ def read_table(
     :param expected: column names, which help to find the header.
     """
     content = _content(path)
-    encoding = encoding or _encoding(path, content)
+    if not encoding:
+        encoding = _encoding(path, content)
+        if encoding != "utf_16" and b"\0" in content:
+            raise _not_text(path)
+        if encoding == "cp1252":
+            warnings.warn(
+                f"{path} is not valid UTF-8, so all of it was read as Windows-1252. If it is in another encoding, or "
+                f"in several, its accented letters come out wrong. {_ENCODING_ADVICE}",
+                stacklevel=1,
+            )
     try:
         is_utf8 = codecs.lookup(encoding).name == "utf-8"
         text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig" if is_utf8 else encoding, newline="")
