@@ -12,8 +12,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.errors import InputError, WorkerError
 from saferl_dual.runs.loading import load_config
+from saferl_dual.tasks.safety_gym.engines import MujocoEngine
 from saferl_dual.workflows import jobs
 from saferl_dual.workflows.frontier import _plan
 from saferl_dual.workflows.jobs import Workers
@@ -104,7 +106,7 @@ def test_a_bad_frontier_is_refused_before_it_begins(cli, tmp_path, flags, messag
 
 
 def test_a_spread_evaluation_runs_the_same_episodes_and_keeps_them(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("saferl_dual.envs.engines.MujocoEngine.episodes_a_minute", 1)
+    monkeypatch.setattr(MujocoEngine, "traits", MujocoEngine.traits._replace(episodes_a_minute=1))
     words = ["evaluate", REFERENCE, "--engine", "mujoco", "--json", "--episodes"]
     alone = json.loads(cli(*words, 1)[1])
     assert json.loads(cli(*words, 1, "--keep", tmp_path)[1]) == alone
@@ -171,7 +173,7 @@ def cluster(tmp_path_factory, monkeypatch):
 def test_on_ray_the_work_outlives_a_node_and_the_users_module_travels(cli, cluster, tmp_path, monkeypatch):
     address, add_node = cluster
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("saferl_dual.envs.engines.GymnasiumEngine.episodes_a_minute", 100)
+    monkeypatch.setattr(GymnasiumEngine, "traits", GymnasiumEngine.traits._replace(episodes_a_minute=100))
     (tmp_path / "sinking.py").write_text(SINKING_MODULE.format(record=str(record := tmp_path / "node")))
     (tmp_path / "sinking.toml").write_text('task = "sinking:make"\nsteps = 2000\ncertificate.validation_episodes = 20')
 

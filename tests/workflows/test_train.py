@@ -51,18 +51,18 @@ def test_a_batched_simulator_learns_its_optimum_and_a_resumed_run_is_an_unbroken
 
 
 @pytest.mark.parametrize(
-    ("task", "copies", "repeat"),
+    ("task", "n_envs", "repeat"),
     [
         ("tests.batches:rsl_rl_lanes", 16, 1),
         pytest.param(f"{__name__}:stacked", 4, 1, marks=pytest.mark.slow),
         ("tests.toys:held", 16, 5),
     ],
 )
-def test_the_command_takes_what_a_factory_gives(cli, tmp_path, task, copies, repeat):
+def test_the_command_takes_what_a_factory_gives(cli, tmp_path, task, n_envs, repeat):
     status, out, err = cli("train", task, *BRIEF, "--out", tmp_path / "run", "--json")
     assert status in (0, 3, 4), err
     config = tomllib.loads((tmp_path / "run/config.toml").read_text())
-    assert (config["ppo"]["n_envs"], config["policy"]["action_repeat"]) == (copies, repeat)
+    assert (config["ppo"]["n_envs"], config["policy"]["action_repeat"]) == (n_envs, repeat)
     assert cli("evaluate", tmp_path / "run", "--env", task, "--json")[1] == out
 
 
