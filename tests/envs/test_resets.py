@@ -102,10 +102,10 @@ def test_a_batch_that_waits_for_maniskills_reset_gets_it(copies, declared):
     assert certified(env, 1e-4, 20).mean_return == pytest.approx(HORIZON * 1e-4)
 
 
-def test_a_reset_by_index_that_restarts_every_copy_is_refused():
+def test_a_reset_by_index_that_restarts_every_environment_is_refused():
     env = WaitsForReset(32)
     env.reset = lambda seed=None, options=None: (env.begin(seed), {})
-    with pytest.raises(InputError, match="leave the other copies"):
+    with pytest.raises(InputError, match="leave the other environments"):
         certified(env, 1.0, 64)
 
 

@@ -1,4 +1,4 @@
-"""One `BatchedEnv` for each outside convention, and the way back to SB3's."""
+"""Adapters from each third-party convention to `BatchedEnv`, and from `BatchedEnv` to SB3's VecEnv."""
 
 from collections.abc import Collection
 from typing import Any
@@ -13,8 +13,10 @@ from saferl_dual.errors import InputError
 
 
 def as_batched(env: Any) -> BatchedEnv:
-    """A face of a `BatchedEnv`, such as `NativeVecEnv`, gives that back, unless something wraps it."""
-    if isinstance(inner := vars(env).get("batched", env), BatchedEnv):
+    """Return any batch as a `BatchedEnv`. An unwrapped `BatchedVecEnv` gives back the one that it holds."""
+    # `vars`, because `getattr` would look through a wrapper and skip it.
+    inner = vars(env).get("batched", env)
+    if isinstance(inner, BatchedEnv):
         return inner
     if isinstance(env, VecEnv):
         return VecEnvAdapter(env)
@@ -23,23 +25,25 @@ def as_batched(env: Any) -> BatchedEnv:
     if hasattr(getattr(env, "unwrapped", env), "single_action_space"):
         return GymVectorAdapter(env)
     raise InputError(
-        f"{type(env).__name__} is no kind of environment that is known. Give a Gymnasium environment or vector "
+        f"{type(env).__name__} is not a known kind of environment. Give a Gymnasium environment or vector "
         "environment, an SB3 or rsl_rl VecEnv, or a subclass of saferl_dual.BatchedEnv."
     )
 
 
 def as_vec_env(env: Any) -> VecEnv:
-    """SB3's algorithms and callbacks hold a VecEnv."""
-    return env if isinstance(env, VecEnv) else BatchedVecEnv(as_batched(env))
+    """Return any batch as a VecEnv, which SB3's algorithms and callbacks need."""
+    if isinstance(env, VecEnv):
+        return env
+    return BatchedVecEnv(as_batched(env))
 
 
 def hidden_groups(envs: VecEnv) -> set[str]:
-    """The privileged observation groups that its adapter leaves out."""
+    """Return the privileged observation groups that its adapter leaves out."""
     return getattr(vars(envs).get("batched"), "hidden_groups", set())
 
 
 def showing_groups(envs: VecEnv, groups: Collection[str]) -> VecEnv:
-    """The same simulator, for a policy that was trained on these observation groups, privileged or not."""
+    """Return a VecEnv of the same simulator that shows these observation groups, privileged or not."""
     if hidden_groups(envs).isdisjoint(groups):
         return envs
     return BatchedVecEnv(GymVectorAdapter(vars(envs)["batched"].source, groups))

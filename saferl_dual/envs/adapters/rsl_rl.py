@@ -1,4 +1,4 @@
-"""rsl_rl's VecEnv, which Isaac Lab and mjlab offer through their `RslRlVecEnvWrapper`."""
+"""An adapter for rsl_rl's VecEnv, which Isaac Lab and mjlab offer through their `RslRlVecEnvWrapper`."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from saferl_dual.envs.adapters.base import ColumnAdapter
+from saferl_dual.envs.adapters.columns import ColumnAdapter
 from saferl_dual.envs.adapters.groups import PRIVILEGED_GROUPS
 from saferl_dual.envs.batched import Observation, Step
 from saferl_dual.envs.signals import TERMINATED, keys_of
@@ -16,33 +16,38 @@ from saferl_dual.envs.spaces import map_observation
 from saferl_dual.errors import InputError
 
 
-def _actors(groups: Any) -> Observation:
-    """The other groups may hold what no robot can sense."""
+def _actor_observation(groups: Any) -> Observation:
+    """Return the actor's group, or else all groups that are not privileged."""
     if torch.is_tensor(groups):
         return groups
-    if name := next((name for name in ("actor", "policy") if name in groups.keys()), None):  # noqa: SIM118
-        return _actors(groups[name])
+    for name in ("actor", "policy"):
+        if name in groups.keys():  # noqa: SIM118
+            return _actor_observation(groups[name])
     return {name: part for name, part in groups.items() if name not in PRIVILEGED_GROUPS}
 
 
 class RslRlAdapter(ColumnAdapter):
-    """The convention has no spaces. Actions run from −`clip_actions` to `clip_actions`, or else from −1 to 1."""
+    """rsl_rl has no spaces, so this infers them. Actions lie within ±`clip_actions`, or else ±1."""
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)
         self.device = torch.device(source.device)
-        parts = map_observation(lambda part: spaces.Box(-np.inf, np.inf, part.shape[1:]), self._observe())
-        self.observation_space = spaces.Dict(parts) if isinstance(parts, dict) else parts
+        space = map_observation(lambda part: spaces.Box(-np.inf, np.inf, part.shape[1:]), self._observe())
+        if isinstance(space, dict):
+            space = spaces.Dict(space)
+        self.observation_space = space
         self._longest_episode = getattr(source, "max_episode_length", math.inf)
         limit = getattr(source, "clip_actions", None) or 1.0
         self.action_space = spaces.Box(-limit, limit, (source.num_actions,))
 
     def reset(self, seed: int) -> Observation:
+        # rsl_rl requires neither of these methods.
         if callable(getattr(self.source, "seed", None)):
             self.source.seed(seed)
-        getattr(self.source, "reset", bool)()
-        # The convention has no reset either, and an episode that began earlier must not count.
-        self._under_way = self._flags(self.source.episode_length_buf)
+        if hasattr(self.source, "reset"):
+            self.source.reset()
+        # An episode that began before this call must not count, so its steps are skipped.
+        self._began_earlier = self._flags(self.source.episode_length_buf)
         return self._observe()
 
     def step(self, actions: Tensor) -> Step:
@@ -53,18 +58,26 @@ class RslRlAdapter(ColumnAdapter):
         if TERMINATED in self.cost_names:
             extras = self._with_terminations(extras, done & is_at_limit)
         truncated = done & self._flags(extras.get("time_outs", torch.zeros_like(done)))
-        skipped, self._under_way = self._under_way, self._under_way & ~done
-        final = _actors(extras["final_obs"]) if "final_obs" in extras else None
-        step = self._bare_step(_actors(groups), reward, done & ~truncated, truncated)
-        return self._with_columns(step._replace(final_observation=final, skipped=skipped), extras)
+
+        step = self._step_without_costs(_actor_observation(groups), reward, done & ~truncated, truncated)
+        step = step._replace(skipped=self._began_earlier)
+        self._began_earlier = self._began_earlier & ~done
+        if "final_obs" in extras:
+            step = step._replace(final_observation=_actor_observation(extras["final_obs"]))
+        return self._with_info_columns(step, extras)
 
     def stagger(self) -> Tensor:
         clocks = self.source.episode_length_buf
-        spread = torch.arange(self.num_envs, device=clocks.device) * self.source.max_episode_length // self.num_envs
-        return (clocks.copy_(spread) > 0) & ~self._under_way
+        indices = torch.arange(self.num_envs, device=clocks.device)
+        clocks.copy_(indices * self.source.max_episode_length // self.num_envs)
+        return (clocks > 0) & ~self._began_earlier
 
     def _with_terminations(self, extras: dict[str, Any], ends_at_limit: Tensor) -> dict[str, Any]:
-        """`time_outs` hides a termination on an episode's last step, and a task with a finite horizon has none."""
+        """Return the extras with the simulator's own record of terminations, if it has one.
+
+        `time_outs` is not enough: it hides a termination on an episode's last step, and a task with a finite horizon
+        does not give it.
+        """
         if any(key in extras for key in keys_of(TERMINATED)):
             return extras
         if hasattr(self.base, "reset_terminated"):
@@ -72,11 +85,13 @@ class RslRlAdapter(ColumnAdapter):
         if "time_outs" not in extras and ends_at_limit.any():
             raise InputError(
                 "An episode ended at its time limit, and nothing says whether it also terminated. Set "
-                f'extras["{TERMINATED}"] on every step: 1 for each copy that terminated, and 0 for the others.'
+                f'extras["{TERMINATED}"] on every step: 1 for each environment that terminated, and 0 for the others.'
             )
         return extras
 
     def _observe(self) -> Observation:
-        found = self.source.get_observations()
-        # Before version 3 it came with the extras.
-        return _actors(found[0] if isinstance(found, tuple) else found)
+        groups = self.source.get_observations()
+        if isinstance(groups, tuple):
+            # Before version 3, rsl_rl returns the extras too.
+            groups = groups[0]
+        return _actor_observation(groups)

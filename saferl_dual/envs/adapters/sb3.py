@@ -1,8 +1,9 @@
-"""SB3's VecEnv: as a `BatchedEnv`, and as the face of one."""
+"""Adapters between SB3's VecEnv and `BatchedEnv`, in both directions."""
 
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -14,8 +15,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from torch import Tensor
 
 from saferl_dual.envs.adapters.base import Adapter, base_of
+from saferl_dual.envs.adapters.overlays import hidden_steps, overlay, with_inner
 from saferl_dual.envs.batched import BatchedEnv, Observation, Step
-from saferl_dual.envs.patching import replaced
 from saferl_dual.envs.signals import last_step
 from saferl_dual.envs.spaces import check_spaces, map_observation, parts_of, to_numpy, to_tensor
 from saferl_dual.envs.wrappers import CostInInfo
@@ -27,102 +28,179 @@ REUSED_INFO = (
 )
 
 
-def _finals(observation: Any, done: np.ndarray, infos: Sequence[dict[str, Any]]) -> Observation | None:
-    final = map_observation(np.copy, observation) if done.any() else observation
-    for i in np.flatnonzero(done).tolist():
-        if "terminal_observation" not in infos[i]:
+def _final_observations(observation: Any, done: np.ndarray, infos: Sequence[dict[str, Any]]) -> Observation | None:
+    """Return the batch with each ended episode's terminal observation, or None if one of those is missing."""
+    if not done.any():
+        return observation
+    final = map_observation(np.copy, observation)
+    for index in np.flatnonzero(done).tolist():
+        if "terminal_observation" not in infos[index]:
             return None
-        map_observation(lambda rows, row, i=i: rows.__setitem__(i, row), final, infos[i]["terminal_observation"])
+        terminal = infos[index]["terminal_observation"]
+        if isinstance(final, dict):
+            for key, rows in final.items():
+                rows[index] = terminal[key]
+        else:
+            final[index] = terminal
     return final
 
 
+class _KeepRawObservations(VecEnvWrapper):
+    """Goes just inside a VecNormalize, whose `unnormalize_obs` cannot undo the clipping of a terminal observation."""
+
+    raw_observations: tuple[Observation, Observation] | None = None
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observation, reward, done, infos = self.venv.step_wait()
+        final = _final_observations(to_numpy(observation), done, infos)
+        self.raw_observations = (to_numpy(observation), final)
+        return observation, reward, done, infos
+
+
+class _NotedCostInInfo(CostInInfo):
+    """A `CostInInfo` that notes whether it has been stepped."""
+
+    has_stepped = False
+
+    def step(self, action: Any) -> Any:
+        self.has_stepped = True
+        return super().step(action)
+
+
 class VecEnvAdapter(Adapter):
+    """An SB3 VecEnv, with its wrappers, as a `BatchedEnv`."""
+
     def __init__(self, source: VecEnv) -> None:
         super().__init__(source)
-        self.observation_space, self.action_space = source.observation_space, source.action_space
-
-        def attribute(name: str) -> Any:
-            return source.has_attr(name) and source.get_attr(name, 0)[0]
-
-        self.action_repeat, self.records_held_steps = attribute("held_steps") or 1, attribute("records_held_steps")
-        self.seeds_each_episode = bool(attribute("seeds_each_episode"))
+        self.observation_space = source.observation_space
+        self.action_space = source.action_space
+        self.action_repeat = self._env_attribute("held_steps", default=1)
+        self.records_held_steps = self._env_attribute("records_held_steps", default=False)
+        self.seeds_each_episode = bool(self._env_attribute("seeds_each_episode", default=False))
         self._normalizer = unwrap_vec_normalize(source)
-        envs = self.base.envs if isinstance(self.base, DummyVecEnv) else []
-        self._copying = [CostInInfo(env) for env in envs]
         self._infos: list[dict[str, Any]] = []
+        # The wrappers that `_rewrapped` inserts.
+        self._first_env: _NotedCostInInfo | None = None
+        self._raw_keeper: _KeepRawObservations | None = None
 
     def reset(self, seed: int) -> Observation:
         self.source.seed(seed)
         observation = self.source.reset()
-        self.raw = (self._normalizer.get_original_obs(), None) if self._normalizer else None
+        if self._normalizer is not None:
+            self.raw = (self._normalizer.get_original_obs(), None)
         return observation
 
     def step(self, actions: Tensor) -> Step:
-        with ExitStack() as stack:
-            if self._copying:
-                stack.enter_context(replaced(self.base, envs=self._copying))
-            if self._normalizer:
-                stack.enter_context(self._keeping_raw(self._normalizer.venv))
-            observation, reward, done, infos = self.source.step(actions.cpu().numpy())
-        self._infos = infos = [last_step(info) for info in infos]
+        observation, reward, done, infos = self._step_source(actions.cpu().numpy())
+        self._infos = [last_step(info) for info in infos]
         done = np.asarray(done, bool)
         if isinstance(self.base, SubprocVecEnv):
             self._refuse_reused_infos(done)
-        truncated = done & [bool(info.get("TimeLimit.truncated")) for info in infos]
-        reward, terminated, truncated = map(to_tensor, (reward, done & ~truncated, truncated))
-        step = Step(observation, reward, torch.empty(0), terminated, truncated, _finals(observation, done, infos))
-        return self._with_rows(step, infos)
+        truncated = done & [bool(info.get("TimeLimit.truncated")) for info in self._infos]
+        step = Step(
+            observation,
+            to_tensor(reward),
+            cost=torch.empty(0),
+            terminated=to_tensor(done & ~truncated),
+            truncated=to_tensor(truncated),
+            final_observation=_final_observations(observation, done, self._infos),
+        )
+        return self._with_info_rows(step, self._infos)
 
     def infos(self) -> list[dict[str, Any]]:
         return self._infos
 
-    @contextmanager
-    def _keeping_raw(self, inner: VecEnv) -> Iterator[None]:
-        """Undoing the normalisation would not undo its clipping."""
-        step_wait = inner.step_wait
+    def _env_attribute(self, name: str, default: Any) -> Any:
+        if not self.source.has_attr(name):
+            return default
+        return self.source.get_attr(name, 0)[0] or default
 
-        def keeping() -> VecEnvStepReturn:
-            observation, _, done, infos = result = step_wait()
-            self.raw = to_numpy(observation), _finals(to_numpy(observation), done, infos)
-            return result
+    @cached_property
+    def _rewrapped(self) -> VecEnv:
+        """The source, with `CostInInfo` around each environment in this process, and keeping raw observations."""
+        envs = self.source
+        if isinstance(self.base, DummyVecEnv):
+            self._first_env = _NotedCostInInfo(self.base.envs[0])
+            others = [CostInInfo(env) for env in self.base.envs[1:]]
+            envs = with_inner(envs, self.base, overlay(self.base, envs=[self._first_env, *others]))
+        normalizer = unwrap_vec_normalize(envs)
+        if normalizer is not None:
+            self._raw_keeper = _KeepRawObservations(normalizer.venv)
+            envs = with_inner(envs, normalizer.venv, self._raw_keeper)
+        return envs
 
-        with replaced(inner, step_wait=keeping):
-            yield
+    def _step_source(self, actions: np.ndarray) -> VecEnvStepReturn:
+        result = self._rewrapped.step(actions)
+        if self._first_env is not None and not self._first_env.has_stepped:
+            raise hidden_steps(self.source)
+        if self._raw_keeper is not None:
+            self.raw = self._raw_keeper.raw_observations
+            if self.raw is None:
+                raise hidden_steps(self.source)
+        return result
 
     def _refuse_reused_infos(self, done: np.ndarray) -> None:
-        """SB3 writes the final observation into the dict that it was given, which shows where that dict goes next."""
-        later = [*self.base.reset_infos, *(info for info, ended in zip(self._infos, done, strict=True) if not ended)]
-        if any("terminal_observation" in info for info in later):
+        """SB3 writes "terminal_observation" into an episode's last info. In any other info, it shows a reused dict."""
+        other_infos = [info for info, ended in zip(self._infos, done, strict=True) if not ended]
+        other_infos.extend(self.base.reset_infos)
+        if any("terminal_observation" in info for info in other_infos):
             raise InputError(REUSED_INFO)
 
 
 @contextmanager
 def frozen_normalizer(env: VecEnv, statistics: VecNormalize | None = None) -> Iterator[None]:
-    """A VecNormalize in it learns nothing and leaves rewards alone. It takes these statistics, or keeps any it has."""
-    with ExitStack() as stack:
-        if own := unwrap_vec_normalize(env):
-            source = statistics or own
-            is_fitted = source.norm_obs and all(part.count > 1 for part in parts_of(source.obs_rms))
-            shared = ("obs_rms", "clip_obs", "norm_obs_keys") if is_fitted else ()
-            settings = {name: getattr(source, name) for name in shared}
-            stack.enter_context(replaced(own, training=False, norm_reward=False, norm_obs=is_fitted, **settings))
+    """Put a VecNormalize in evaluation mode, by SB3's own settings: it learns nothing and leaves rewards raw.
+
+    It normalises observations by `statistics`, or else by its own, or not at all if those are empty.
+    """
+    normalizer = unwrap_vec_normalize(env)
+    if normalizer is None:
         yield
+        return
+    if statistics is None:
+        statistics = normalizer
+    is_fitted = statistics.norm_obs and all(part.count > 1 for part in parts_of(statistics.obs_rms))
+    settings: dict[str, Any] = {"training": False, "norm_reward": False, "norm_obs": is_fitted}
+    if is_fitted:
+        settings.update(
+            obs_rms=statistics.obs_rms, clip_obs=statistics.clip_obs, norm_obs_keys=statistics.norm_obs_keys
+        )
+
+    attributes = vars(normalizer)
+    # One that was made with norm_obs=False has no obs_rms.
+    original = {name: attributes[name] for name in settings if name in attributes}
+    attributes.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del attributes[name]
+        attributes.update(original)
 
 
 def innermost_vec_env(envs: VecEnv) -> VecEnv:
-    """`unwrapped` will not do: that of Isaac Lab's VecEnv is the simulator."""
-    return innermost_vec_env(envs.venv) if isinstance(envs, VecEnvWrapper) else envs
+    """Return the VecEnv inside all its wrappers. On Isaac Lab's, `unwrapped` would go on to the simulator."""
+    while isinstance(envs, VecEnvWrapper):
+        envs = envs.venv
+    return envs
 
 
 def sb3_infos(env: BatchedEnv, step: Step) -> list[dict[str, Any]]:
-    """The infos of this step, the environment's last, as a VecEnv gives them."""
+    """Return the infos of the environment's last step, `step`, as a VecEnv gives them."""
     costs = step.cost.reshape(env.num_envs, -1).tolist()
-    terminated, truncated = (to_numpy(flags).astype(bool) for flags in (step.terminated, step.truncated))
-    infos = [
-        dict(zip(env.cost_names, row, strict=True)) | info | {"TimeLimit.truncated": cut}
-        for row, info, cut in zip(costs, env.infos(), (truncated & ~terminated).tolist(), strict=True)
-    ]
-    if step.final_observation is not None and len(ended := np.flatnonzero(terminated | truncated)):
+    terminated = to_numpy(step.terminated).astype(bool)
+    truncated = to_numpy(step.truncated).astype(bool)
+    timed_out = (truncated & ~terminated).tolist()
+    infos = []
+    for row, info, is_timed_out in zip(costs, env.infos(), timed_out, strict=True):
+        named_costs = dict(zip(env.cost_names, row, strict=True))
+        infos.append({**named_costs, **info, "TimeLimit.truncated": is_timed_out})
+
+    ended = np.flatnonzero(terminated | truncated)
+    if step.final_observation is not None and len(ended):
         finals = to_numpy(step.final_observation)
         for i in ended:
             infos[i]["terminal_observation"] = map_observation(lambda rows, i=i: rows[i].copy(), finals)
@@ -130,20 +208,24 @@ def sb3_infos(env: BatchedEnv, step: Step) -> list[dict[str, Any]]:
 
 
 class BatchedVecEnv(VecEnv):
-    """A `BatchedEnv` for SB3. Training and evaluation go past it, to the tensors."""
+    """A `BatchedEnv` as an SB3 VecEnv. Training and evaluation bypass it, and use the tensors of `batched`."""
 
     is_closed = False
 
     def __init__(self, batched: BatchedEnv) -> None:
         check_spaces(batched.observation_space, batched.action_space)
-        self.batched, self.render_mode = batched, None
-        self.held_steps, self.seeds_each_episode = batched.action_repeat, batched.seeds_each_episode
+        self.batched = batched
+        self.render_mode = None
+        self.held_steps = batched.action_repeat
+        self.seeds_each_episode = batched.seeds_each_episode
         super().__init__(batched.num_envs, batched.observation_space, batched.action_space)
 
     def reset(self) -> Any:
         seed = self._seeds[0]
         self._reset_seeds()
-        return to_numpy(self.batched.reset(secrets.randbits(29) if seed is None else seed))
+        if seed is None:
+            seed = secrets.randbits(29)
+        return to_numpy(self.batched.reset(seed))
 
     def step_async(self, actions: np.ndarray) -> None:
         self._step = self.batched.step(to_tensor(actions).to(self.batched.device))
@@ -163,18 +245,19 @@ class BatchedVecEnv(VecEnv):
         return self.env_method(attr_name, indices=indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        raise AttributeError(f"These copies are rows of one batch; {attr_name!r} cannot be set on each of them.")
+        raise AttributeError(f"These environments are rows of one batch; {attr_name!r} cannot be set on each of them.")
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         base = base_of(self.batched)
         if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-            found = getattr(base, method_name)
-            values = (found(*args, **kwargs) if callable(found) else found,) * self.num_envs
+            value = getattr(base, method_name)
+            if callable(value):
+                value = value(*args, **kwargs)
+            return [value for _ in self._get_indices(indices)]
         # Asking an AsyncVectorEnv for a missing attribute would end its workers.
-        elif all(base.call("has_wrapper_attr", method_name)):
-            values = base.call(method_name, *args, **kwargs)
-        else:
+        if not all(base.call("has_wrapper_attr", method_name)):
             raise AttributeError(f"The environments have no attribute {method_name!r}.")
+        values = base.call(method_name, *args, **kwargs)
         return [values[i] for i in self._get_indices(indices)]
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
