@@ -19,7 +19,7 @@ class WorkerError(RuntimeError):
 
 
 class TrainingWarning(UserWarning):
-    """A diagnosis, given while the work goes on."""
+    """A diagnosis of a problem that does not stop the training or the evaluation."""
 
 
 class RangeWarning(TrainingWarning):
@@ -27,13 +27,15 @@ class RangeWarning(TrainingWarning):
 
 
 def unknown(what: str, name: object, known: Iterable[str], otherwise: str = "") -> InputError:
-    """The error for a name that is not among `known`, with the nearest one if it looks like a misspelling."""
+    """Return the error for a name that is not among `known`, with the nearest one if it looks like a misspelling."""
     names = {option.lower(): option for option in known}
     nearest = get_close_matches(str(name).lower(), names, n=1)
     if nearest:
         advice = f"Did you mean {names[nearest[0]]!r}?"
+    elif otherwise:
+        advice = otherwise
     else:
-        advice = otherwise or f"Choose from: {', '.join(names.values())}."
+        advice = f"Choose from: {', '.join(names.values())}."
     return InputError(f"Unknown {what} {name!r}. {advice}")
 
 
@@ -49,7 +51,8 @@ def check_probability(name: str, value: Any) -> None:
 
 
 def check_count(name: str, value: Any, most: int, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    is_whole_number = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_whole_number or not least <= int(value) <= most:
         raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")
 
 
@@ -71,8 +74,11 @@ def import_extra(module: str, purpose: str, extra: str) -> Any:
 
 def check_amount(name: str, value: Any, positive: bool = False) -> None:
     is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not is_number or not 0 <= float(value) < math.inf or (positive and value == 0):
-        raise InputError(f"{name} must be a finite number, {'above 0' if positive else '0 or more'}, not {value!r}.")
+    is_amount = is_number and 0 <= float(value) < math.inf
+    if positive and (not is_amount or value == 0):
+        raise InputError(f"{name} must be a finite number, above 0, not {value!r}.")
+    if not is_amount:
+        raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.")
 
 
 def check_confidence(confidence: Any) -> None:

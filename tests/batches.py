@@ -11,7 +11,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual import BatchedEnv, Step
 
-HORIZON, DANGER = 4, 0.3
+HORIZON = 4
+DANGER = 0.3
 
 
 def risk_at(speed):
@@ -24,7 +25,9 @@ class Lanes:
     observation_space = action_space = spaces.Box(0, 1, (1,))
 
     def __init__(self, num_envs, device="cpu"):
-        self.num_envs, self.device, self.generator = num_envs, torch.device(device), torch.Generator()
+        self.num_envs = num_envs
+        self.device = torch.device(device)
+        self.generator = torch.Generator()
         self.clock = torch.zeros(num_envs, dtype=torch.long, device=device)
         self.seen = torch.zeros(num_envs, 1, device=device)
         self.cost = torch.zeros(num_envs, device=device)
@@ -72,11 +75,14 @@ class Tensors(Lanes, VectorEnv):
 
     def __init__(self, num_envs, mode=AutoresetMode.SAME_STEP, device="cpu"):
         super().__init__(num_envs, device)
-        self.mode, self.metadata = mode, {"autoreset_mode": mode}
+        self.mode = mode
+        self.metadata = {"autoreset_mode": mode}
 
     def reset(self, *, seed=None, options=None):
         self.ended = self.clock < 0
-        return self.restart(options["reset_mask"]) if options else self.begin(seed), {}
+        if options:
+            return self.restart(options["reset_mask"]), {}
+        return self.begin(seed), {}
 
     def step(self, actions):
         seen, reward, hit, cut = self.advance(actions)
@@ -85,8 +91,12 @@ class Tensors(Lanes, VectorEnv):
             last = {"final_observation": seen.clone(), "final_info": info, "_final_info": hit | cut}
             return self.restart(hit | cut), reward, hit, cut, last | {"cost": 0 * self.cost}
         if self.mode == AutoresetMode.NEXT_STEP:
-            seen, going = self.restart(self.ended), ~self.ended
-            reward, hit, cut, info = reward * going, hit & going, cut & going, {"cost": self.cost * going}
+            seen = self.restart(self.ended)
+            going = ~self.ended
+            reward = reward * going
+            hit = hit & going
+            cut = cut & going
+            info = {"cost": self.cost * going}
             self.ended = hit | cut
         return seen, reward, hit, cut, info
 

@@ -1,1 +1,1 @@
-"""Environments: the faces of the native simulator, the bridge to Safety-Gymnasium, and users' own."""
+"""Environments: the `BatchedEnv` and `Task` interfaces, adapters for other conventions, checks and workers."""

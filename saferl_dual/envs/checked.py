@@ -1,4 +1,4 @@
-"""The one door from any environment to training and evaluation."""
+"""`CheckedEnv`, through which training and evaluation step every environment."""
 
 import math
 import warnings
@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from saferl_dual.envs.adapters import as_batched
-from saferl_dual.envs.adapters.base import Adapter
 from saferl_dual.envs.adapters.sb3 import sb3_infos
 from saferl_dual.envs.batched import Observation, Step
+from saferl_dual.envs.cost_functions import CostFunctions
 from saferl_dual.envs.normalizers import FrozenStatisticsCheck
 from saferl_dual.envs.resets import ResetWatch, resets_by_itself
-from saferl_dual.envs.signals import TERMINATED, Signal, function_cost, keys_of, signal_name
-from saferl_dual.envs.spaces import batch_of, check_spaces, choose_rows, map_observation, parts_of, to_numpy, to_tensor
+from saferl_dual.envs.signals import TERMINATED, Signal, keys_of, signal_name
+from saferl_dual.envs.spaces import batch_of, check_spaces, choose_rows, parts_of, to_tensor
 from saferl_dual.errors import InputError, TrainingWarning, unknown
 
 MAX_EPISODE_LENGTH = 100_000
-# A warning comes once an episode has gone on for longer than both of these.
-_DEFAULT_LENGTH, _PATIENT_SECONDS = 1000, 3.0
+# A warning comes once an episode has had this many steps, and then gone on for this many seconds.
+_WARNING_STEPS = 1000
+_WARNING_SECONDS = 3.0
 _TINY = torch.finfo(torch.float32).tiny
 HORIZON_ADVICE = (
     "The requirement is about whole episodes, so give the environment a horizon, such as "
@@ -31,52 +31,59 @@ HORIZON_ADVICE = (
 
 
 class CheckedStep(NamedTuple):
-    """A `Step` that is whole and checked, on the policy's device, with a cost for each of K signals."""
+    """A `Step` with every field filled in and checked, on the policy's device, with a cost for each of K signals."""
 
     observation: Observation  # [N, ...]
-    final_observation: Observation  # [N, ...]; where the environment gives none, the observation before the step
+    final_observation: Observation  # [N, ...]; if the environment gives none, the observation before the step
     reward: Tensor  # [N]
     cost: Tensor  # [N, K]
     goals: Tensor  # [N], NaN if the environment reports none
-    clearance: Tensor  # [N, K], likewise
+    clearance: Tensor  # [N, K], NaN if the environment reports none
     terminated: Tensor  # [N]
     truncated: Tensor  # [N]
-    skipped: Tensor  # [N]; such a step has no reward, no cost and no end
+    skipped: Tensor  # [N]; a skipped step has no reward and no cost, and ends no episode
 
 
 class CheckedEnv:
-    """Copies what an environment hands over, finds the cost of each signal, and stops at a value that is not finite.
+    """Copies an environment's observations, finds each signal's cost, and refuses values that are not finite.
 
-    On a GPU a step never waits for the host, so there it is `verify` that stops.
+    On a CPU, `step` raises the error. On a GPU a step never waits for the host, so `verify` raises it later.
     """
 
     _observation: Observation
-    _ages: Tensor  # [N], the decisions of each episode so far
-    _total: Tensor  # of every number since the last check
-    _warns: bool
+    _ages: Tensor  # [N], the steps of each episode so far
+    _total: Tensor  # the sum of every number since the last check, which is finite only if they all are
     _watch: ResetWatch | None
+    _has_warned: bool
+    _last_short_time: float  # when no episode was longer than _WARNING_STEPS
 
     def __init__(self, env: Any, signals: Sequence[Signal], device: torch.device) -> None:
-        self.env, self.signals, self.device = as_batched(env), signals, device
-        self.num_envs = count = self.env.num_envs
+        self.env = as_batched(env)
+        self.signals = signals
+        self.device = device
+        self.num_envs = self.env.num_envs
         check_spaces(self.env.observation_space, self.env.action_space)
-        self.env.configure(list(dict.fromkeys(each for each in signals if isinstance(each, str))), device)
-        self._columns = [self._column_of(each) for each in signals]
-        self._has_functions = any(map(callable, signals))
-        self._absent = torch.full((count,), math.nan, device=device)
-        self._nowhere = torch.zeros(count, dtype=torch.bool, device=device)
-        self._everywhere = ~self._nowhere
+
+        cost_names = [signal for signal in signals if isinstance(signal, str)]
+        self.env.configure(list(dict.fromkeys(cost_names)), device)
+        self._columns = [self._column_of(signal) for signal in signals]
+        self._functions = CostFunctions(self.env, signals) if any(map(callable, signals)) else None
+
+        self._all_nan = torch.full((self.num_envs,), math.nan, device=device)
+        self._all_false = torch.zeros(self.num_envs, dtype=torch.bool, device=device)
+        self._all_true = ~self._all_false
         self._statistics_check: FrozenStatisticsCheck | None = None
         self._has_stepped = False
 
     @property
     def is_capturable(self) -> bool:
         """Whether its steps can be recorded as a CUDA graph."""
-        is_there = self.device.type == "cuda" and torch.device(self.env.device) == self.device
-        return is_there and self.env.is_capturable and not self._has_functions
+        is_on_same_gpu = self.device.type == "cuda" and torch.device(self.env.device) == self.device
+        return is_on_same_gpu and self.env.is_capturable and self._functions is None
 
     @torch.no_grad()
     def reset(self, seed: int, episodes: int | None = None) -> Observation:
+        """Begin new episodes. An evaluation says how many `episodes` it will read."""
         if not self._has_stepped:
             self._statistics_check = FrozenStatisticsCheck(self.env, seed)
         if episodes is None:
@@ -87,12 +94,14 @@ class CheckedEnv:
         return self._begin(self.env.load_state_dict(state))
 
     def stagger(self) -> Tensor:
-        """Spread the ends of the first episodes over time. Returns which of them may be cut short, [N]."""
+        """Make the first episodes end at different times. Return which of them may be shortened, [N]."""
         return self._flags(self.env.stagger()) | ~self.whole_episodes()
 
     def whole_episodes(self) -> Tensor:
-        """Which of the episodes in progress began at their first step, [N]. Only these may be counted."""
-        return self._watch.is_whole.clone() if self._watch else self._everywhere
+        """Return which of the episodes in progress began at their first step, [N]. Only these may be counted."""
+        if self._watch is None:
+            return self._all_true
+        return self._watch.is_whole.clone()
 
     @property
     def may_be_stuck(self) -> bool:
@@ -100,178 +109,217 @@ class CheckedEnv:
         return self._watch is not None and self._watch.may_be_stuck
 
     def step(self, actions: Tensor) -> CheckedStep:
-        device = torch.device(self.env.device)
-        step = self._send(batch_of(self.env.action_space, actions, self.num_envs, device, "action"))
-        self._step = step
-        before, self._observation = self._observation, self._observations(step.observation)
-        final = before if step.final_observation is None else self._observation
-        if step.final_observation is not None and step.final_observation is not step.observation:
-            final = self._observations(step.final_observation)
-        terminated, truncated, skipped = map(self._flags, (step.terminated, step.truncated, step.skipped))
-        reward = self._numbers(step.reward, self.num_envs).float()
-        goals = self._absent if step.goals is None else self._numbers(step.goals, self.num_envs).float()
-        cost, clearance = self._costs(step, actions, terminated, truncated, skipped)
-        if step.skipped is not None:
-            terminated, truncated = terminated & ~skipped, truncated & ~skipped
-            reward, goals, cost = (
-                reward.masked_fill(skipped, 0),
-                goals * ~skipped,
-                cost.masked_fill(skipped[:, None], 0),
-            )
-        result = CheckedStep(self._observation, final, reward, cost, goals, clearance, terminated, truncated, skipped)
+        sent = batch_of(self.env.action_space, actions, self.num_envs, torch.device(self.env.device), "action")
+        self._step = self._step_env(sent)
+        result = self._filled_in(self._step, actions)
+        self._observation = result.observation
 
         self._ages += 1
-        # A sum is finite only if its terms are, and the root of a negative cost is NaN.
-        numbers = (
-            reward,
-            cost.sqrt(),
-            *parts_of(result.observation),
-            *(() if final is result.observation else parts_of(final)),
-        )
-        for each in numbers:
-            self._total += each.sum()
+        self._add_to_total(result)
         if self.device.type == "cpu" and not math.isfinite(self._total):
-            self._name_fault(result)
+            self._refuse_bad_values(result)
             self._total.zero_()
-        done = terminated | truncated
+
+        done = result.terminated | result.truncated
         self._ages.masked_fill_(done, 0)
-        if self._watch:
-            self._watch.add(done, skipped)
+        if self._watch is not None:
+            self._watch.add(done, result.skipped)
         return result
 
     def infos(self) -> list[dict[str, Any]]:
-        """The last step's, as SB3 gives them."""
+        """Return the last step's infos, as SB3 gives them."""
         return sb3_infos(self.env, self._step)
 
-    def verify(self, most: float = math.inf) -> None:
-        """Read the checks on the host. An episode of `most` steps is an error."""
+    def verify(self, max_length: float = math.inf) -> None:
+        """Read the checks on the host, and raise any fault. An episode of `max_length` steps is one."""
         if not math.isfinite(self._total):
             raise InputError(
                 "The environment gave an observation, reward or cost that is missing or not finite, or a cost under 0. "
                 "`saferl-dual check` tells where."
             )
         self._total.zero_()
-        if self._watch:
+        if self._watch is not None:
             self._watch.verify()
-        if (longest := int(self._ages.max())) >= most:
+
+        longest = int(self._ages.max())
+        if longest >= max_length:
             raise InputError(f"An episode has not ended after {longest:,} steps. {HORIZON_ADVICE}")
-        if longest <= _DEFAULT_LENGTH:
-            self._since = monotonic()
-        elif self._warns and monotonic() - self._since > _PATIENT_SECONDS:
-            self._warns = False
+        if longest <= _WARNING_STEPS:
+            self._last_short_time = monotonic()
+        elif not self._has_warned and monotonic() - self._last_short_time > _WARNING_SECONDS:
+            self._has_warned = True
             message = f"An episode has not ended after {longest:,} steps. Does it ever? {HORIZON_ADVICE}"
             warnings.warn(message, TrainingWarning, stacklevel=1)
-
-    def _send(self, actions: Tensor) -> Step:
-        """The first step also shows whether the wrappers' statistics are frozen."""
-        if self._has_stepped or self._statistics_check is None:
-            return self.env.step(actions)
-        self._has_stepped = True
-        return self._statistics_check.first_step(actions)
 
     def _begin(self, observation: Any) -> Observation:
         self._observation = self._observations(observation)
         self._ages = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._total = torch.zeros((), device=self.device)
-        self._since, self._warns = monotonic(), True
+        self._last_short_time = monotonic()
+        self._has_warned = False
         self._watch = ResetWatch(self.env, self.device) if resets_by_itself(self.env) else None
         self._check_finite("observation", self._observation)
-        if self._has_functions:
-            self._before = self._raw(self._observation, None)[0]
+        if self._functions is not None:
+            self._functions.begin(self._observation)
         return self._observation
+
+    def _step_env(self, actions: Tensor) -> Step:
+        """Step the environment. The first step also checks that its wrappers' running statistics are frozen."""
+        if self._has_stepped or self._statistics_check is None:
+            return self.env.step(actions)
+        self._has_stepped = True
+        return self._statistics_check.first_step(actions)
+
+    def _filled_in(self, step: Step, actions: Tensor) -> CheckedStep:
+        observation = self._observations(step.observation)
+        if step.final_observation is None:
+            final = self._observation
+        elif step.final_observation is step.observation:
+            final = observation
+        else:
+            final = self._observations(step.final_observation)
+
+        terminated = self._flags(step.terminated)
+        truncated = self._flags(step.truncated)
+        skipped = self._flags(step.skipped)
+        reward = self._numbers(step.reward, self.num_envs).float()
+        goals = self._all_nan
+        if step.goals is not None:
+            goals = self._numbers(step.goals, self.num_envs).float()
+
+        computed = {}
+        if self._functions is not None:
+            given_final = None if step.final_observation is None else final
+            computed = self._functions.costs(
+                actions, observation, given_final, self.infos(), terminated | truncated, skipped
+            )
+        cost, clearance = self._costs_and_clearances(step, computed, terminated)
+
+        if step.skipped is not None:
+            terminated = terminated & ~skipped
+            truncated = truncated & ~skipped
+            reward = reward.masked_fill(skipped, 0)
+            cost = cost.masked_fill(skipped[:, None], 0)
+            # A product, so that NaN stays NaN.
+            goals = goals * ~skipped
+        return CheckedStep(observation, final, reward, cost, goals, clearance, terminated, truncated, skipped)
 
     def _observations(self, values: Any) -> Observation:
         return batch_of(self.env.observation_space, values, self.num_envs, self.device, "observation")
 
     def _flags(self, values: Any) -> Tensor:
-        return self._nowhere if values is None else self._numbers(values, self.num_envs).bool()
+        if values is None:
+            return self._all_false
+        return self._numbers(values, self.num_envs).bool()
 
     def _numbers(self, values: Any, *shape: int) -> Tensor:
-        if (values := to_tensor(values)).numel() != math.prod(shape):
-            raise InputError(f"A step's rewards, costs or flags have the shape {tuple(values.shape)}, and not {shape}.")
-        return (values if values.shape == shape else values.reshape(shape)).to(self.device)
+        tensor = to_tensor(values)
+        if tensor.numel() != math.prod(shape):
+            raise InputError(f"A step's rewards, costs or flags have the shape {tuple(tensor.shape)}, and not {shape}.")
+        if tensor.shape != shape:
+            tensor = tensor.reshape(shape)
+        return tensor.to(self.device)
 
     def _column_of(self, signal: Signal) -> int | None:
+        """Return the signal's column in `Step.cost`. A function has none, and "terminated" needs none."""
+        if not isinstance(signal, str):
+            return None
         names = list(self.env.cost_names)
-        if isinstance(signal, str) and (found := [names.index(key) for key in keys_of(signal) if key in names]):
-            return found[0]
-        if isinstance(signal, str) and signal != TERMINATED:
+        for key in keys_of(signal):
+            if key in names:
+                return names.index(key)
+        if signal != TERMINATED:
             raise unknown("cost", signal, [*names, TERMINATED])
         return None
 
-    def _costs(
-        self, step: Step, actions: Tensor, terminated: Tensor, truncated: Tensor, skipped: Tensor
+    def _costs_and_clearances(
+        self, step: Step, computed: dict[int, Tensor], terminated: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Each signal's cost and clearance, [N, K]."""
-        shape = self.num_envs, len(self.env.cost_names)
-        cost = self._numbers(step.cost, *shape)
-        clearance = (
-            self._absent[:, None].expand(shape) if step.clearance is None else self._numbers(step.clearance, *shape)
-        )
-        if self._columns != list(range(shape[1])):
-            computed = (
-                self._call_functions(step, actions, terminated | truncated, skipped) if self._has_functions else {}
-            )
-            cost = torch.stack(
-                [computed.get(k, terminated) if at is None else cost[:, at] for k, at in enumerate(self._columns)], 1
-            )
-            clearance = torch.stack([self._absent if at is None else clearance[:, at] for at in self._columns], 1)
+        """Return each signal's cost and clearance, [N, K]. `computed` has the costs of those that are functions."""
+        width = len(self.env.cost_names)
+        cost = self._numbers(step.cost, self.num_envs, width)
+        if step.clearance is None:
+            clearance = self._all_nan[:, None].expand(self.num_envs, width)
+        else:
+            clearance = self._numbers(step.clearance, self.num_envs, width)
+
+        if self._columns != list(range(width)):
+            costs = []
+            clearances = []
+            for index, column in enumerate(self._columns):
+                if column is None:
+                    costs.append(computed.get(index, terminated))
+                    clearances.append(self._all_nan)
+                else:
+                    costs.append(cost[:, column])
+                    clearances.append(clearance[:, column])
+            cost = torch.stack(costs, 1)
+            clearance = torch.stack(clearances, 1)
+
         if cost.dtype == torch.float64:
-            # Any cost above 0 counts, however small it is in float32.
+            # Any cost above 0 counts, so it must not round to 0 in float32.
             cost = cost + cost.sign() * _TINY
         return cost.float(), clearance.float()
 
-    def _raw(self, observation: Observation, final: Observation | None) -> tuple[Any, Any]:
-        """For cost functions, which see arrays in the environment's own units."""
-        if isinstance(self.env, Adapter) and self.env.raw:
-            observation, final = self.env.raw
-        return to_numpy(observation), None if final is None else to_numpy(final)
+    def _add_to_total(self, step: CheckedStep) -> None:
+        # The square root turns a negative cost into NaN.
+        numbers = [step.reward, step.cost.sqrt(), *parts_of(step.observation)]
+        if step.final_observation is not step.observation:
+            numbers += parts_of(step.final_observation)
+        for each in numbers:
+            self._total += each.sum()
 
-    def _call_functions(self, step: Step, actions: Tensor, done: Tensor, skipped: Tensor) -> dict[int, Tensor]:
-        """The costs of the signals that are functions, by their number."""
-        given = None if step.final_observation is None else self._observations(step.final_observation)
-        before, (self._before, final) = self._before, self._raw(self._observation, given)
-        sent, infos, ended = to_numpy(actions), self.infos(), done.tolist()
-        functions = {k: signal for k, signal in enumerate(self.signals) if callable(signal)}
-        costs = {k: np.zeros(self.num_envs) for k in functions}
-        for i in (~skipped).nonzero().flatten().tolist():
-            if ended[i] and final is None:
-                raise InputError(
-                    "A cost function needs an episode's final observation, and this environment gives none. "
-                    "Compute the cost in the environment, and put it in the info."
-                )
-            seen, after = (
-                map_observation(lambda rows, i=i: rows[i], each)
-                for each in (before, final if ended[i] else self._before)
-            )
-            for k, column in costs.items():
-                column[i] = function_cost(functions[k], seen, sent[i], after, infos[i])
-        return {k: torch.as_tensor(column, device=self.device) for k, column in costs.items()}
+    def _refuse_bad_values(self, step: CheckedStep) -> None:
+        """Raise an error that names the first bad value.
 
-    def _name_fault(self, step: CheckedStep) -> None:
-        """It may find none: a sum can overflow, and a final observation means nothing where no episode ended."""
+        There may be none: the total can overflow, and a final observation means nothing where no episode has ended.
+        """
         done = step.terminated | step.truncated
         self._check_finite("reward", step.reward)
         self._check_finite("observation", choose_rows(done, step.final_observation, step.observation))
         for signal, cost in zip(self.signals, step.cost.unbind(1), strict=True):
-            for i in (~cost.sqrt().isfinite()).nonzero().flatten().tolist():
-                fault = "missing or NaN" if cost[i].isnan() else f"{cost[i]:g}"
-                raise InputError(
-                    f'The cost "{signal_name(signal)}" is {fault} in {self._where(i)}. Every step must give a finite '
-                    "number: 0 when it is safe, above 0 when it is not."
-                )
+            self._check_cost(signal, cost)
+        # What remains to be checked are the first observations of the new episodes.
         self._ages.masked_fill_(done, 0)
         self._check_finite("observation", step.observation)
 
-    def _where(self, index: int) -> str:
-        age = int(self._ages[index])
-        return f"environment {index}, {f'at step {age} of its episode' if age else 'on a reset'}"
+    def _check_cost(self, signal: Signal, cost: Tensor) -> None:
+        position = _first_not_finite(cost.sqrt())
+        if position is None:
+            return
+        index = position[0]
+        value = "missing or NaN" if cost[index].isnan() else f"{cost[index]:g}"
+        raise InputError(
+            f'The cost "{signal_name(signal)}" is {value} in {self._where(index)}. Every step must give a finite '
+            "number: 0 when it is safe, above 0 when it is not."
+        )
 
     def _check_finite(self, name: str, values: Observation) -> None:
-        for key, rows in values.items() if isinstance(values, dict) else [(None, values)]:
-            for fault in (~rows.isfinite()).nonzero()[:1].tolist():
-                what = name + (f"[{key!r}]" if key else "") + (str(fault[1:]) if fault[1:] else "")
-                raise InputError(
-                    f"The {what} is not finite ({rows[tuple(fault)]}) in {self._where(fault[0])}. Mend the "
-                    "environment: look for a division by 0 or a state that grows without limit."
-                )
+        if isinstance(values, dict):
+            for key, rows in values.items():
+                self._check_finite(f"{name}[{key!r}]", rows)
+            return
+        position = _first_not_finite(values)
+        if position is None:
+            return
+        index, *entry = position
+        if entry:
+            name += str(entry)
+        raise InputError(
+            f"The {name} is not finite ({values[tuple(position)]}) in {self._where(index)}. Fix the "
+            "environment: look for a division by 0 or a state that grows without limit."
+        )
+
+    def _where(self, index: int) -> str:
+        age = int(self._ages[index])
+        if age == 0:
+            return f"environment {index}, on a reset"
+        return f"environment {index}, at step {age} of its episode"
+
+
+def _first_not_finite(values: Tensor) -> list[int] | None:
+    """Return the index, on each axis, of the first value that is not finite."""
+    positions = (~values.isfinite()).nonzero()
+    if len(positions) == 0:
+        return None
+    return positions[0].tolist()

@@ -1,4 +1,4 @@
-"""A user's environments, from an id or a factory. Worker processes import this, so it loads no torch."""
+"""Making a user's environments from an id or a factory. Worker processes import this, so it loads no torch."""
 
 import inspect
 import os
@@ -20,10 +20,13 @@ class GivesBatch(InputError):
 
 
 def is_batched(env: Any) -> bool:
-    """Isaac Lab's environments are batched, and yet are `gymnasium.Env`s."""
-    owner = env.unwrapped if isinstance(env, gym.Env) else env
-    is_single = isinstance(env, gym.Env) and (not hasattr(owner, "single_action_space") or _is_unbatched(env))
-    return hasattr(owner, "num_envs") and not is_single and not isinstance(env, type)
+    """Whether it is a batch of environments. Isaac Lab's batches are `gymnasium.Env`s, so the type does not tell."""
+    if isinstance(env, type):
+        return False
+    if not isinstance(env, gym.Env):
+        return hasattr(env, "num_envs")
+    base = env.unwrapped
+    return hasattr(base, "num_envs") and hasattr(base, "single_action_space") and not _is_unbatched(env)
 
 
 def _is_unbatched(env: gym.Env) -> bool:
@@ -37,20 +40,27 @@ def _is_unbatched(env: gym.Env) -> bool:
 
 
 def is_instance(env: Any) -> bool:
+    """Whether it is an environment or a batch that exists already, and not an id or a factory."""
     return isinstance(env, gym.Env) or is_batched(env)
 
 
 def name_of(source: Any) -> str:
-    """An id as it is, and anything else as module:name."""
+    """Return an id as it is, and a factory or an environment as module:name."""
     if isinstance(source, str):
         return source
-    named = source.func if isinstance(source, partial) else getattr(source, "unwrapped", source)
-    named = source if isinstance(source, type) else named if hasattr(named, "__qualname__") else type(named)
+    if isinstance(source, partial):
+        named: Any = source.func
+    elif isinstance(source, type):
+        named = source
+    else:
+        named = getattr(source, "unwrapped", source)
+    if not hasattr(named, "__qualname__"):
+        named = type(named)
     return f"{named.__module__}:{named.__qualname__}"
 
 
 def names_module(task: str) -> bool:
-    """Whether it is module:factory, whose use imports the user's code."""
+    """Whether the task is given as module:factory, so that using it imports the user's code."""
     return ":" in task
 
 
@@ -59,7 +69,7 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
 
 
 def import_named(name: str) -> Any:
-    """What module:name stands for, or the factory of a Gymnasium id, which the module may have registered."""
+    """Return the object that module:name stands for, or a factory for a Gymnasium id that the module may register."""
     module_name, _, name = name.rpartition(":")
     if module_name:
         try:
@@ -76,19 +86,23 @@ def import_named(name: str) -> Any:
             raise unknown(f"name in {module_name}", name, known)
     if name not in gym.registry:
         raise unknown("task", name, gym.registry)
-    # The spec itself, since a worker process does not know what this one has registered.
+    # The factory holds the spec, because a worker process does not know the ids that this process has registered.
     return partial(_make_registered, gym.registry[name])
 
 
 def home_of(task: str) -> Path:
-    """The file of a module:factory's module, or the folder of its package."""
+    """Return the file of a module:factory's module, or the folder of its top-level package."""
     import_named(task)
-    top = import_module(task.partition(":")[0].partition(".")[0])
-    return Path(next(iter(getattr(top, "__path__", ())), top.__file__ or ""))
+    module_name = task.partition(":")[0]
+    top_level = import_module(module_name.partition(".")[0])
+    folders = list(getattr(top_level, "__path__", ()))
+    if folders:
+        return Path(folders[0])
+    return Path(top_level.__file__ or "")
 
 
 def _make_registered(spec: gym.envs.registration.EnvSpec, render_mode: str | None = None, **arguments: Any) -> gym.Env:
-    """Gymnasium's own wrappers take five values from a step, so they go on after `CostInInfo`."""
+    """Make it as `gym.make` does, but with the time limit outside `CostInInfo`, as it takes only five-value steps."""
     bare = replace(spec, max_episode_steps=None, order_enforce=False, disable_env_checker=True)
     try:
         env = gym.make(bare, **arguments)
@@ -103,17 +117,21 @@ def _make_registered(spec: gym.envs.registration.EnvSpec, render_mode: str | Non
 
 
 def make_one(factory: Callable[[], Any], name: str, action_repeat: int) -> gym.Env:
-    """With five values to a step. It holds each action for `action_repeat` steps, unless it has a repeat of its own."""
-    if is_batched(env := factory()):
-        getattr(env, "close", bool)()
+    """Make a single environment with five-value steps, and with this action repeat unless it has one of its own."""
+    env = factory()
+    if is_batched(env):
+        if hasattr(env, "close"):
+            env.close()
         raise GivesBatch(f"{name} gives a batched environment, and this takes a single one.")
     if not isinstance(env, gym.Env):
         raise InputError(f"{name} must return a gymnasium.Env or a batched environment, not {type(env).__name__}.")
-    return ActionRepeat(env, action_repeat) if action_repeat > 1 and held_steps(env) == 1 else CostInInfo(env)
+    if action_repeat > 1 and held_steps(env) == 1:
+        return ActionRepeat(env, action_repeat)
+    return CostInInfo(env)
 
 
 def rendering(factory: Callable[..., Any]) -> Any:
-    """The factory's environment, set to draw pictures."""
+    """Make the factory's environment with the render mode "rgb_array"."""
     # pygame, which Gymnasium's own environments draw with, would look for a screen.
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     if "render_mode" in parameters_of(factory):

@@ -11,20 +11,24 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-_GLOBALS = {"numpy.random": np.random, "random": random}
-_DEPTH = 2
+_GLOBAL_GENERATORS = {"numpy.random": np.random, "random": random}
+# How far the search goes into the objects that an environment holds.
+_SEARCH_DEPTH = 2
 
 
 class GeneratorState(NamedTuple):
     name: str
-    place: tuple[int, int]  # the process and the object: several copies may share one
+    place: tuple[int, int]  # the ids of the process and of the object, since environments may share a generator
     digest: bytes
-    is_unused: bool  # whether it is known to be as it was seeded
+    is_unused: bool  # whether it is known to be still as it was seeded
 
 
 def _is_generator(value: Any) -> bool:
-    torch_kind = getattr(sys.modules.get("torch"), "Generator", random.Random)
-    if not issubclass(type(value), (np.random.Generator, np.random.RandomState, random.Random, torch_kind)):
+    kinds: tuple[type, ...] = (np.random.Generator, np.random.RandomState, random.Random)
+    torch = sys.modules.get("torch")
+    if torch is not None:
+        kinds += (torch.Generator,)
+    if not issubclass(type(value), kinds):
         return False
     # Two subclasses have no state of their own: the system's generator, and one that holds others, as ManiSkill's does.
     holds_others = any(map(_is_generator_list, getattr(value, "__dict__", {}).values()))
@@ -36,26 +40,32 @@ def _is_generator_list(value: Any) -> bool:
 
 
 def generators_of(env: Any) -> dict[str, Any]:
-    """Those among the attributes of an environment and its wrappers, and in the class and the module of each."""
+    """Return, by name, the generators of an environment and its wrappers, and those in their classes and modules."""
     found: dict[str, Any] = {}
     while env is not None:
         kind = type(env)
-        for owner, depth in ((sys.modules.get(kind.__module__), 0), (kind, 0), (env, _DEPTH)):
-            found |= _generators_in(owner, kind.__name__, depth)
+        found |= _generators_in(sys.modules.get(kind.__module__), kind.__name__, depth=0)
+        found |= _generators_in(kind, kind.__name__, depth=0)
+        found |= _generators_in(env, kind.__name__, _SEARCH_DEPTH)
         env = vars(env).get("env")
     return found
 
 
 def _generators_in(owner: Any, prefix: str, depth: int) -> dict[str, Any]:
-    """With those of the objects that it holds, such as its simulator."""
+    """Return the generators among an object's attributes, and `depth` levels into those, such as in a simulator."""
+    # Asking the type runs none of the object's own code, as `hasattr(owner, "__dict__")` might.
+    has_attributes = type(owner).__dictoffset__ != 0
+    if not has_attributes:
+        return {}
     found = {}
-    for name, each in (vars(owner) if type(owner).__dictoffset__ else {}).items():
-        if _is_generator(each):
-            found[f"{prefix}.{name}"] = each
-        elif _is_generator_list(each):
-            found |= {f"{prefix}.{name}[{index}]": generator for index, generator in enumerate(each)}
-        elif depth and name != "env" and not issubclass(type(each), ModuleType | type | gym.Space):
-            found |= _generators_in(each, f"{prefix}.{name}", depth - 1)
+    for name, value in vars(owner).items():
+        path = f"{prefix}.{name}"
+        if _is_generator(value):
+            found[path] = value
+        elif _is_generator_list(value):
+            found |= {f"{path}[{index}]": generator for index, generator in enumerate(value)}
+        elif depth > 0 and name != "env" and not issubclass(type(value), ModuleType | type | gym.Space):
+            found |= _generators_in(value, path, depth - 1)
     return found
 
 
@@ -64,30 +74,46 @@ def state_of(name: str, generator: Any) -> GeneratorState:
     if isinstance(generator, np.random.Generator):
         bits: Any = generator.bit_generator
         state = pickle.dumps(bits.state)
-        is_unused = bits.seed_seq is not None and state == pickle.dumps(type(bits)(bits.seed_seq).state)
+        if bits.seed_seq is not None:
+            freshly_seeded = type(bits)(bits.seed_seq)
+            is_unused = state == pickle.dumps(freshly_seeded.state)
     else:
-        held = (getattr(generator, "get_state", None) or generator.getstate)()
-        state = held.cpu().numpy().tobytes() if hasattr(held, "numpy") else pickle.dumps(held)
+        state = _state_bytes(generator)
     return GeneratorState(name, (os.getpid(), id(generator)), sha256(state).digest(), is_unused)
 
 
+def _state_bytes(generator: Any) -> bytes:
+    """Return the state of one of Python's or torch's generators, or of NumPy's legacy one."""
+    if not hasattr(generator, "get_state"):
+        return pickle.dumps(generator.getstate())
+    state = generator.get_state()
+    if hasattr(state, "numpy"):
+        return state.cpu().numpy().tobytes()
+    return pickle.dumps(state)
+
+
 def generator_states(*envs: Any) -> list[GeneratorState]:
-    """Of their own generators, of those that their last resets replaced, and of this process's global ones."""
-    named: list[tuple[str, Any]] = list(_GLOBALS.items())
-    if torch := sys.modules.get("torch"):
-        named += [("torch", each) for each in (torch.default_generator, *torch.cuda.default_generators)]
+    """Return the states of their generators, of those that their last resets replaced, and of the global ones."""
+    named: list[tuple[str, Any]] = list(_GLOBAL_GENERATORS.items())
+    torch = sys.modules.get("torch")
+    if torch is not None:
+        named += [("torch", generator) for generator in (torch.default_generator, *torch.cuda.default_generators)]
     for env in envs:
         named += generators_of(env).items()
-        for name, each in vars(env).get("spent_attributes", {}).items():
-            named += [(f"{type(env.unwrapped).__name__}.{name}", each)] * _is_generator(each)
-    return [state_of(name, each) for name, each in named]
+        # `SeedEachEpisode` keeps these.
+        for name, value in vars(env).get("attributes_before_reset", {}).items():
+            if _is_generator(value):
+                named.append((f"{type(env.unwrapped).__name__}.{name}", value))
+    return [state_of(name, generator) for name, generator in named]
 
 
 def reseed(env: Any, seed: int) -> None:
-    """For a simulator that seeds its generators when it is built, and would give the same episodes each time."""
-    for index, each in enumerate(generators_of(env).values()):
-        own = int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
-        if isinstance(each, np.random.Generator):
-            each.bit_generator.state = type(each.bit_generator)(own).state
+    """Seed all its generators. A simulator that seeds them when it is built would give the same episodes each time."""
+    for index, generator in enumerate(generators_of(env).values()):
+        own_seed = int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
+        if isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = type(generator.bit_generator)(own_seed).state
+        elif hasattr(generator, "manual_seed"):
+            generator.manual_seed(own_seed)
         else:
-            (getattr(each, "manual_seed", None) or each.seed)(own)
+            generator.seed(own_seed)

@@ -1,4 +1,4 @@
-"""Wrappers with running statistics, in any batch and any process.
+"""Finding, checking and bypassing wrappers with running statistics, in any batch and any process.
 
 Statistics that still learn change what a policy sees from one episode to the next, and they are not stored with it.
 So those of observations must be frozen, and an evaluation reads rewards from inside Gymnasium's NormalizeReward.
@@ -45,11 +45,11 @@ _ADVICE = (
 
 
 class _Envs(ABC):
-    """Environments with wrappers of their own."""
+    """Access to the wrappers of some environments, wherever they run."""
 
     @abstractmethod
     def read(self) -> list[Statistics]:
-        """One entry for each environment."""
+        """Return each environment's statistics."""
 
     @abstractmethod
     def write(self, statistics: list[Statistics]) -> None: ...
@@ -59,11 +59,11 @@ class _Envs(ABC):
 
     @abstractmethod
     def show_raw_rewards(self, stack: ExitStack) -> None:
-        """Until the stack closes."""
+        """Bypass the wrappers that normalise rewards, until the stack closes."""
 
 
 class _Reachable(_Envs):
-    """In this process or in our own workers. `apply` calls a function on all environments, or on some by index."""
+    """Environments in this process or in an `EnvPool`. `apply` calls a function on all, or on some by index."""
 
     def __init__(self, apply: Callable[..., list[Any]]) -> None:
         self._apply = apply
@@ -85,7 +85,9 @@ class _Reachable(_Envs):
 
 
 def _apply_here(envs: list[Any], function: Callable[[Any], Any], indices: list[int] | None = None) -> list[Any]:
-    return [function(envs[index]) for index in indices or range(len(envs))]
+    if indices is not None:
+        envs = [envs[index] for index in indices]
+    return [function(env) for env in envs]
 
 
 class _UnitScale(RunningMeanStd):
@@ -95,8 +97,8 @@ class _UnitScale(RunningMeanStd):
         pass
 
 
-class _InOthersWorkers(_Envs):
-    """In SB3's or Gymnasium's workers, where attributes can only be asked for by name."""
+class _InThirdPartyWorkers(_Envs):
+    """Environments in SB3's or Gymnasium's workers, whose attributes can only be reached by name."""
 
     def __init__(self, base: SubprocVecEnv | AsyncVectorEnv) -> None:
         self._base = base
@@ -142,7 +144,7 @@ class _InOthersWorkers(_Envs):
 
 
 def _envs_in(batched: BatchedEnv) -> list[_Envs]:
-    """The batch with its own wrappers, and any environments that it is made of."""
+    """Return access to the batch's own wrappers, and to those of any environments that it is made of."""
     source = batched.source if isinstance(batched, Adapter) else batched
     found: list[_Envs] = [_Reachable(partial(_apply_here, [source]))]
     base = layers_of(source)[-1]
@@ -151,7 +153,7 @@ def _envs_in(batched: BatchedEnv) -> list[_Envs]:
     if isinstance(base, EnvPool):
         return [*found, _Reachable(base.apply)]
     if isinstance(base, SubprocVecEnv | AsyncVectorEnv):
-        return [*found, _InOthersWorkers(base)]
+        return [*found, _InThirdPartyWorkers(base)]
     if isinstance(base, BatchedVecEnv):
         return found + _envs_in(base.batched)
     return found
@@ -159,7 +161,7 @@ def _envs_in(batched: BatchedEnv) -> list[_Envs]:
 
 @contextmanager
 def raw_rewards(batched: BatchedEnv) -> Iterator[None]:
-    """Its NormalizeReward wrappers learn nothing and change no reward."""
+    """Bypass its NormalizeReward wrappers, so that they learn nothing and change no reward."""
     with ExitStack() as stack:
         for envs in _envs_in(batched):
             envs.show_raw_rewards(stack)
@@ -171,17 +173,20 @@ def _statistics_in(batched: BatchedEnv) -> list[Statistics]:
 
 
 def normalizes_observations(batched: BatchedEnv) -> bool:
-    """Whether it has Gymnasium's NormalizeObservation, or a relative."""
-    return any(place.attribute == OBSERVATION_STATISTICS for each in _statistics_in(batched) for place in each)
+    """Whether it has Gymnasium's NormalizeObservation, or another wrapper with an `obs_rms`."""
+    for statistics in _statistics_in(batched):
+        if any(place.attribute == OBSERVATION_STATISTICS for place in statistics):
+            return True
+    return False
 
 
 def may_normalize_observations(batched: BatchedEnv) -> bool:
-    """Frozen statistics may also be written into any wrapper that transforms observations."""
+    """Whether it has running statistics, or any observation wrapper, which may have fixed ones in its code."""
     return any(_statistics_in(batched)) or any(envs.transforms_observations() for envs in _envs_in(batched))
 
 
 class FrozenStatisticsCheck:
-    """Sees whether the statistics in a batch's wrappers learn. Make it before the batch's reset."""
+    """Checks that the statistics in a batch's wrappers are frozen. Make it before the batch's reset."""
 
     def __init__(self, batched: BatchedEnv, seed: int) -> None:
         self._batched = batched
@@ -195,7 +200,7 @@ class FrozenStatisticsCheck:
         if not self._changed_since(at_reset):
             _refuse_unfitted(at_reset)
             return step
-        # A filter's mean and variance change too, but they begin anew with each episode.
+        # A filter's mean and variance change too, but a reset restores them, so a second reset tells the two apart.
         self._batched.reset(self._seed)
         changed = self._changed_since(at_reset)
         if not changed:
@@ -215,8 +220,10 @@ class FrozenStatisticsCheck:
 
 
 def _has_changed(place: Place, before: dict[str, Any], after: dict[str, Any]) -> bool:
-    # After very many rows, one more may change only their count.
-    names = after if place.attribute == OBSERVATION_STATISTICS else moment_names(after)
+    names = moment_names(after)
+    if place.attribute == OBSERVATION_STATISTICS:
+        # After very many observations, one more may change only their count.
+        names = set(after)
     return any(name not in before or _differs(before[name], after[name]) for name in names)
 
 

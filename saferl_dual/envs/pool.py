@@ -1,4 +1,4 @@
-"""An SB3 VecEnv over a few processes with many environments each.
+"""An SB3 VecEnv that runs a few processes, with many environments in each.
 
 SB3's SubprocVecEnv starts one process for each environment, each of which imports torch and the user's main module.
 These workers import neither, so they start fast, stay small, and need no `if __name__ == "__main__"` guard.
@@ -13,6 +13,7 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import cloudpickle
@@ -24,9 +25,11 @@ from saferl_dual.errors import InputError, WorkerError
 from saferl_dual.hardware import usable_cores
 
 _TIMEOUT_VARIABLE = "SAFERL_DUAL_TIMEOUT"
+# A worker gets this much longer for its first answer, which waits for its imports.
+_IMPORT_SECONDS = 60
 
 
-def _patience() -> float:
+def _timeout() -> float:
     text = os.environ.get(_TIMEOUT_VARIABLE, "60")
     with suppress(ValueError):
         if 0 < float(text) < 1e9:
@@ -35,10 +38,13 @@ def _patience() -> float:
 
 
 class _Worker:
+    """The parent's handle on one worker process, which runs the environments with the indices in `share`."""
+
     def __init__(self, share: slice) -> None:
-        self.share, self._patience = share, _patience()
+        self.share = share
+        self._timeout = _timeout()
         variables = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        # In a process group of its own, so that whatever its environments start can be ended with it.
+        # It gets a process group of its own, so that whatever its environments start can be ended with it.
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "saferl_dual.envs.worker"],
             stdin=subprocess.PIPE,
@@ -47,16 +53,18 @@ class _Worker:
             start_new_session=True,
         )
         assert self.process.stdin and self.process.stdout
-        self._requests, self._replies = self.process.stdin, self.process.stdout
-        self.close = weakref.finalize(self, _end, self.process, _guard(self.process))
+        self._requests = self.process.stdin
+        self._replies = self.process.stdout
+        self.close = weakref.finalize(self, _end, self.process, _start_guard(self.process))
 
     def send(self, command: str, arguments: Sequence[Any] | np.ndarray) -> None:
+        """Send a command of `worker.Group`, with this worker's share of the arguments."""
         try:
             request = cloudpickle.dumps((command, arguments[self.share]))
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"The environment's factory cannot be sent to a worker process: {error}. Let it make all that it "
-                "needs when it is called, or build the copies yourself and pass a VecEnv."
+                "needs when it is called, or build the environments yourself and pass a VecEnv."
             ) from error
         self._command = command
         # `receive` reports a dead worker.
@@ -65,36 +73,52 @@ class _Worker:
             self._requests.flush()
 
     def receive(self) -> list[Any] | Exception:
+        """Return the reply to the last command, or the error that the caller should raise."""
         who = f"The worker process of environments {self.share.start} to {self.share.stop - 1}"
-        # A first answer also waits for the imports.
-        patience = self._patience + (60 if self._command == "build" else 0)
-        if os.name == "posix" and not self._replies.closed and not select.select([self._replies], [], [], patience)[0]:
+        timeout = self._timeout
+        if self._command == "build":
+            timeout += _IMPORT_SECONDS
+        if self._is_silent_for(timeout):
             self.process.kill()
             self.close()
             return WorkerError(
-                f"{who} hung: {self._command} gave no answer in {patience:g} s, so it was ended. If your environment "
+                f"{who} hung: {self._command} gave no answer in {timeout:g} s, so it was ended. If your environment "
                 f"is just slow, set the variable {_TIMEOUT_VARIABLE} to more seconds."
             )
         try:
             return pickle.load(self._replies)
         except (EOFError, ValueError, pickle.UnpicklingError):
             self.close()
-            status = self.process.returncode
-            cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
             return WorkerError(
-                f"{who} crashed in {self._command}: it ended with status {status}{cause}. Step one copy of the "
-                "environment by itself to find the fault, and see whether memory ran out."
+                f"{who} crashed in {self._command}: it ended with status {self._exit_status()}. Step one instance of "
+                "the environment by itself to find the fault, and see whether memory ran out."
             )
 
+    def _is_silent_for(self, seconds: float) -> bool:
+        # On Windows, `select` does not work on pipes.
+        if os.name != "posix" or self._replies.closed:
+            return False
+        readable, _, _ = select.select([self._replies], [], [], seconds)
+        return not readable
 
-def _guard(worker: subprocess.Popen) -> subprocess.Popen | None:
-    """A shell that ends the worker's group, hung or not, when its input closes: however this process dies."""
-    words = ["sh", "-c", f"read _; sleep 1; kill -9 -{worker.pid} 2> /dev/null"]
-    return subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True) if os.name == "posix" else None
+    def _exit_status(self) -> str:
+        status = self.process.returncode
+        if status < 0:
+            return f"{status} ({signal.strsignal(-status)})"
+        return str(status)
+
+
+def _start_guard(worker: subprocess.Popen) -> subprocess.Popen | None:
+    """Start a shell that kills the worker's process group once this process has died, in whatever way."""
+    if os.name != "posix":
+        return None
+    # `read` returns when the pipe from this process closes.
+    script = f"read _; sleep 1; kill -9 -{worker.pid} 2> /dev/null"
+    return subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _end(worker: subprocess.Popen, guard: subprocess.Popen | None) -> None:
-    """A worker whose input closes has a moment to close its environments."""
+    """Close the worker's input, give it a moment to close its environments, and then kill its process group."""
     assert worker.stdin and worker.stdout
     with suppress(OSError):
         worker.stdin.close()
@@ -113,7 +137,10 @@ def _end(worker: subprocess.Popen, guard: subprocess.Popen | None) -> None:
 def _stacked(observations: Sequence[Any], space: gym.Space) -> Any:
     try:
         if isinstance(space, gym.spaces.Dict):
-            return {key: _stacked([each[key] for each in observations], part) for key, part in space.items()}
+            batch = {}
+            for key, part in space.items():
+                batch[key] = _stacked([observation[key] for observation in observations], part)
+            return batch
         return np.array(observations, space.dtype).reshape(len(observations), *(space.shape or ()))
     except (KeyError, IndexError, TypeError, ValueError):
         raise InputError(f"An observation, {observations[0]!r}, does not fit the observation_space, {space}.") from None
@@ -123,11 +150,13 @@ class EnvPool(VecEnv):
     """Environments spread over `workers` processes (by default one for each core)."""
 
     def __init__(self, factories: Sequence[Callable[[], gym.Env]], workers: int | None = None) -> None:
-        self.num_envs = count = len(factories)
-        workers = min(workers or usable_cores(), count)
-        self._workers = [_Worker(slice(i * count // workers, (i + 1) * count // workers)) for i in range(workers)]
+        self.num_envs = len(factories)
+        workers = min(workers or usable_cores(), self.num_envs)
+        bounds = [index * self.num_envs // workers for index in range(workers + 1)]
+        self._workers = [_Worker(slice(start, stop)) for start, stop in pairwise(bounds)]
         try:
-            super().__init__(count, *self._ask("build", factories)[0])
+            observation_space, action_space = self._ask("build", factories)[0]
+            super().__init__(self.num_envs, observation_space, action_space)
         except BaseException:
             self.close()
             raise
@@ -171,6 +200,7 @@ class EnvPool(VecEnv):
         return self.apply(is_wrapped, indices)
 
     def apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices = None) -> list[Any]:
+        """Call the function on each chosen environment, in its worker, and return the results."""
         chosen = list(self._get_indices(indices))
         results = self._ask("apply", [function if i in chosen else None for i in range(self.num_envs)])
         return [results[i] for i in chosen]
@@ -184,9 +214,10 @@ class EnvPool(VecEnv):
             worker.send(command, arguments)
 
     def _receive(self) -> list[Any]:
-        # Hear every worker out before raising, or the next command would read a stale reply.
+        # Read every reply before raising, or the next command would read a stale one.
+        replies = [worker.receive() for worker in self._workers]
         results = []
-        for reply in [worker.receive() for worker in self._workers]:
+        for reply in replies:
             if isinstance(reply, Exception):
                 raise reply
             results += reply

@@ -14,27 +14,27 @@ from saferl_dual.errors import InputError
 
 # These call `reset` on each of their single environments.
 _OF_SINGLE_ENVS = (DummyVecEnv, SubprocVecEnv, EnvPool, SyncVectorEnv, AsyncVectorEnv)
-# A copy is refused after this many episodes in a row whose clock did not begin at 0.
+# A batch is refused once an environment has had this many episodes in a row whose clock did not begin at 0.
 _MOST_LATE_STARTS = 20
 # A batch is refused after this many ends in a row that each came one step after another end.
 _MOST_REPEATED_ENDS = 30
-# A batch has shown that it resets once each copy has gone on after about this many ends.
+# A batch has shown that it resets once each environment has continued after about this many ends.
 _ENOUGH_RESETS = 20
-_RESET_ADVICE = "Let its step reset each copy whose episode has ended."
+_RESET_ADVICE = "Let its step reset each environment whose episode has ended."
 
 
 def resets_by_itself(env: BatchedEnv) -> bool:
-    """Whether its resets happen out of sight, and no seed vouches for each episode."""
+    """Whether its resets happen inside its own `step`, with no seed for each episode, so that they need watching."""
     return not env.seeds_each_episode and not isinstance(base_of(env), _OF_SINGLE_ENVS)
 
 
 class ResetWatch:
-    """Follows a batch from one call of `reset` to the next.
+    """Watches a batch's automatic resets, from one call of `reset` to the next.
 
-    Some simulators start each copy's clock at a random step, so that the first episodes are short. Nothing need show
-    that, so no first episode counts as whole. Nor does a later one whose clock is seen to begin above 0.
+    Some simulators start each environment's clock at a random step, so that the first episodes are short. That may be
+    invisible, so no first episode counts as whole. Nor does a later one whose clock is seen to begin above 0.
 
-    A batch that never resets reports the same end again on every step, where its first episodes took several steps.
+    A batch that never resets is recognised by reporting an end on every step, although its first episodes took several.
 
     The counters are tensors that change in place, so that a step never waits for a GPU.
     """
@@ -45,7 +45,7 @@ class ResetWatch:
 
         self._base: Any = base_of(env)
         self._count = env.num_envs
-        self.is_whole = zeros(torch.bool, self._count)  # of each episode in progress
+        self.is_whole = zeros(torch.bool, self._count)  # whether each episode in progress began at its first step
         self._late_starts = zeros(torch.long, self._count)
         self._has_just_ended = zeros(torch.bool, self._count)
         self._has_stepped = zeros(torch.bool)
@@ -73,7 +73,8 @@ class ResetWatch:
         if self._late_starts.max() >= _MOST_LATE_STARTS:
             raise InputError(
                 f"This batch does not reset its clock: {_MOST_LATE_STARTS} episodes in a row began above step 0. "
-                f"{_RESET_ADVICE} If it draws the clocks whenever all copies reset together, give it more copies."
+                f"{_RESET_ADVICE} If it randomises the clocks whenever all environments reset together, give it more "
+                "environments."
             )
 
     def _follow_clocks(self, done: Tensor, skipped: Tensor) -> None:
@@ -86,7 +87,9 @@ class ResetWatch:
             self.is_whole &= ~(begins & (clocks.to(begins.device) > 0))
 
     def _follow_ends(self, done: Tensor) -> None:
-        self._has_one_step_episodes |= ~self._has_stepped & (2 * done.sum() >= self._count)
+        # If half of the episodes end on the very first step, ends in a row are normal for this task.
+        half_have_ended = 2 * done.sum() >= self._count
+        self._has_one_step_episodes |= ~self._has_stepped & half_have_ended
         self._has_stepped.fill_(True)
         went_on = (self._has_just_ended & ~done).sum()
         self._resets_seen += went_on

@@ -10,7 +10,7 @@ from gymnasium.wrappers import vector
 
 from saferl_dual.envs.wrappers import snapshot
 
-# Where Gymnasium's NormalizeObservation, and most of its relatives, keep their statistics.
+# Where Gymnasium's NormalizeObservation, and most wrappers like it, keep their statistics.
 OBSERVATION_STATISTICS = "obs_rms"
 # The attributes in which Gymnasium's, SB3's and ManiSkill's wrappers keep what they wrap.
 _INNER_NAMES = ("env", "venv", "_env")
@@ -33,7 +33,7 @@ Statistics = dict[Place, dict[str, Any]]
 
 
 def layers_of(env: Any) -> list[Any]:
-    """Its wrappers from the outside in, and last what they wrap."""
+    """Return its wrappers from the outside in, and last the environment that they wrap."""
     attributes = getattr(env, "__dict__", {})
     for name in _INNER_NAMES:
         inner = attributes.get(name)
@@ -43,7 +43,7 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def numbers_of(owner: Any) -> dict[str, Any]:
-    """Its attributes that are numbers, arrays or tensors, with a torch module's buffers."""
+    """Return its attributes that are numbers, arrays or tensors, including a torch module's buffers."""
     attributes = getattr(owner, "__dict__", {})
     attributes = {**attributes, **attributes.get("_buffers", {})}
     return {name: value for name, value in attributes.items() if isinstance(value, Number) or _is_array(value)}
@@ -54,19 +54,20 @@ def _is_array(value: Any) -> bool:
 
 
 def moment_names(numbers: dict[str, Any]) -> set[str]:
-    """The names that pair up as a mean and a spread, such as obs_mean and obs_var."""
+    """Return the names that pair up as a mean and a spread, such as obs_mean and obs_var."""
     words = {name: set(name.lower().split("_")) - {""} for name in numbers}
     means = [name for name in numbers if words[name] & _MEAN_WORDS]
     spreads = [name for name in numbers if words[name] & _SPREAD_WORDS]
     found = set()
     for mean, spread in product(means, spreads):
-        if mean != spread and words[mean] ^ words[spread] <= _MEAN_WORDS | _SPREAD_WORDS:
+        differing_words = words[mean] ^ words[spread]
+        if mean != spread and differing_words.issubset(_MEAN_WORDS | _SPREAD_WORDS):
             found |= {mean, spread}
     return found
 
 
 def _candidates(wrapper: Any) -> dict[str, Any]:
-    """The wrapper, its attributes, and the entries of those that are dicts."""
+    """Return what may hold statistics: the wrapper, its attributes, and the entries of those that are dicts."""
     found = {"": wrapper}
     for name, value in vars(wrapper).items():
         if isinstance(value, dict):
@@ -77,10 +78,10 @@ def _candidates(wrapper: Any) -> dict[str, Any]:
 
 
 def _holders(env: Any) -> Iterator[tuple[Place, Any]]:
-    """The objects that keep a mean and a spread."""
+    """Yield the objects that keep a mean and a spread."""
     *wrappers, base = layers_of(env)
     for depth, wrapper in enumerate(wrappers):
-        # An evaluation passes over a NormalizeReward and freezes SB3's VecNormalize, so these may learn in training.
+        # An evaluation bypasses a NormalizeReward and freezes SB3's VecNormalize, so these may learn in training.
         if isinstance(wrapper, _REWARD_NORMALIZERS) or hasattr(type(wrapper), "get_original_obs"):
             continue
         for name, candidate in _candidates(wrapper).items():
@@ -106,16 +107,17 @@ def write_statistics(env: Any, statistics: Statistics) -> None:
 
 
 def _reward_scalers(env: Any) -> list[Any]:
-    """Each NormalizeReward, and the reward wrappers outside one, which work on normalised rewards."""
+    """Return each NormalizeReward, and the reward wrappers outside one, which work on normalised rewards."""
     found: list[Any] = []
     for wrapper in reversed(layers_of(env)):
-        if isinstance(wrapper, _REWARD_NORMALIZERS) or (found and isinstance(wrapper, _REWARD_WRAPPERS)):
+        is_outside_normalizer = len(found) > 0 and isinstance(wrapper, _REWARD_WRAPPERS)
+        if isinstance(wrapper, _REWARD_NORMALIZERS) or is_outside_normalizer:
             found.append(wrapper)
     return found
 
 
 def bypass_reward_scalers(env: Any) -> bool:
-    """Make its steps give raw rewards. Returns whether that changed anything."""
+    """Make its steps give raw rewards. Return whether that changed anything."""
     active = [wrapper for wrapper in _reward_scalers(env) if "step" not in vars(wrapper)]
     for wrapper in active:
         wrapper.step = wrapper.env.step

@@ -1,4 +1,4 @@
-"""An episode again, from its seed and its actions, and the interface through which a task draws it."""
+"""Replaying an episode from its seed and its actions, and the interface through which a task draws it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from saferl_dual.errors import InputError
 
 
 class Moment(NamedTuple):
-    """After a decision. The view is a picture that the environment has rendered, or what its task's `Drawing` takes."""
+    """The state after a step. `view` is a picture that the environment rendered, or what its `Drawing` takes."""
 
     view: Any
     reward: float = 0.0
@@ -21,10 +21,10 @@ class Moment(NamedTuple):
 
 
 class Canvas(Protocol):
-    """One window for a whole episode."""
+    """Draws the moments of one episode, all in the same frame."""
 
     def draw(self, now: int, whole_path: bool = False) -> Any:
-        """A Pillow image of the moment with this index."""
+        """Return a Pillow image of the moment with this index."""
 
 
 class Overview(NamedTuple):
@@ -44,15 +44,16 @@ class Drawing(ABC):
     def canvas(self, episode: Sequence[Moment]) -> Canvas: ...
 
     def collisions(self, signals: Sequence[str]) -> Sequence[str]:
-        """Those of the signals that are marked as collisions. Their sum counts no cost twice."""
+        """Return the signals to draw as collisions. Their sum must count no cost twice."""
         return signals
 
     def overview(self, passed: Sequence[Sequence[Moment]], failed: Sequence[Sequence[Moment]]) -> Overview:
-        """Only with `has_overview`."""
+        """Draw many episodes together. It is called only if `has_overview` is set."""
         raise NotImplementedError
 
 
 def picture_of(env: gym.Env) -> np.ndarray:
+    """Render the environment as [height, width, 3] of uint8."""
     try:
         picture: Any = env.render()
     except NotImplementedError:
@@ -64,7 +65,8 @@ def picture_of(env: gym.Env) -> np.ndarray:
             "The environment gives no picture. Let its render() return an RGB array, [height, width, 3] of uint8, "
             'when its render_mode is "rgb_array".'
         )
-    if picture.dtype.kind in "fb" and picture.max() <= 1:
+    is_float_or_bool = picture.dtype.kind in "fb"
+    if is_float_or_bool and picture.max() <= 1:
         picture = 255.0 * picture
     return picture[..., :3].clip(0, 255).astype(np.uint8)
 
@@ -72,12 +74,13 @@ def picture_of(env: gym.Env) -> np.ndarray:
 def replayed(
     env: gym.Env, view: Callable[[gym.Env], Any], signals: Sequence[str], seed: int, actions: Sequence[Any]
 ) -> Iterator[Moment]:
-    """The start, and then one for each action."""
+    """Yield the moment after the reset, and then one after each action. This closes the environment."""
     with closing(env):
         env.reset(seed=seed)
         yield Moment(view(env))
         for action in actions:
             _, reward, terminated, truncated, info = env.step(action)
-            yield Moment(view(env), float(reward), sum(read_cost(info, name, terminated) for name in signals))
+            cost = sum(read_cost(info, name, terminated) for name in signals)
+            yield Moment(view(env), float(reward), cost)
             if terminated or truncated:
                 return

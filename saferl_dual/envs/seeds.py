@@ -6,7 +6,7 @@ import numpy as np
 
 MAX_EPISODES = 10_000_000
 
-# Safety-Gymnasium takes seeds under 2³². Each purpose has a quarter of them, and starts in that quarter's first half.
+# NumPy's legacy generator takes seeds under 2³². Each purpose has a quarter of them, and starts in its first half.
 _QUARTER = 2**30
 
 
@@ -18,6 +18,6 @@ class Purpose(IntEnum):
 
 
 def first_seed(seed: int, purpose: Purpose, *occasion: int) -> int:
-    """Where the episodes of `seed` begin. It is hashed, so that seeds 1 and 2 don't share all episodes but one."""
+    """Return the seed of the first episode. `seed` is hashed, or seeds 1 and 2 would share all episodes but one."""
     offset = int(np.random.SeedSequence([int(seed), purpose, *occasion]).generate_state(1)[0])
     return purpose * _QUARTER + offset % (_QUARTER // 2)

@@ -1,4 +1,4 @@
-"""Lending an open batch, for simulators that allow one instance in a process, as Isaac Lab does."""
+"""Reusing a batch that is already open, for simulators that allow one instance in a process, as Isaac Lab does."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,12 +10,13 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from saferl_dual.errors import InputError
 
-# The last batch that a factory has built, while it is open, with that factory and its arguments.
+# The last batch that a factory has built, while it is open, and its origin: that factory and its arguments.
 _ORIGINS: WeakKeyDictionary[VecEnv, Any] = WeakKeyDictionary()
 _LENT: WeakSet[VecEnv] = WeakSet()
 
 
 def remember(batch: VecEnv, origin: Any) -> VecEnv:
+    """Note that this batch may be lent to whoever cannot build another of the same origin."""
     _ORIGINS.clear()
     _ORIGINS[batch] = origin
     return batch
@@ -29,17 +30,18 @@ def open_batch_from(origin: Any) -> VecEnv | None:
 
 
 def was_lent(batch: VecEnv) -> bool:
+    """Whether its simulator has been lent, which interrupts its episodes."""
     return any(_simulator_of(lent) is _simulator_of(batch) for lent in _LENT)
 
 
 def _simulator_of(batch: VecEnv) -> Any:
-    """Two adapters of one simulator may show different observation groups."""
+    """Return what its adapter wraps. One simulator may have two adapters, with different observation groups."""
     return getattr(vars(batch).get("batched"), "source", batch)
 
 
 @contextmanager
 def built_or_lent(build: Callable[[], VecEnv], origin: Any, task: str) -> Iterator[VecEnv]:
-    """New environments, which are closed afterwards. If they cannot be built beside a batch of their origin, that."""
+    """Yield new environments and close them afterwards. If they cannot be built, lend an open batch of that origin."""
     try:
         envs = build()
     except Exception as error:
@@ -61,7 +63,7 @@ def built_or_lent(build: Callable[[], VecEnv], origin: Any, task: str) -> Iterat
 
 @contextmanager
 def advising_one_instance(task: str) -> Iterator[None]:
-    """Around a factory's call in this process."""
+    """Turn a factory's RuntimeError into advice about simulators that allow only one instance."""
     try:
         yield
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Which spaces are supported, and batches of their values."""
+"""Batches of observations and actions, and the checks of which spaces are supported."""
 
 from collections.abc import Callable
 from functools import cache
@@ -17,32 +17,54 @@ from saferl_dual.errors import InputError
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # Beyond this a limit stands for "none", and squares overflow float32.
 _WIDEST_ACTION = 1e15
+_SEVERAL_AXES = "it has several axes. Make it flat"
 
 
 def parts_of(value: Any) -> list[Any]:
-    """Of an observation or of its space."""
-    return list(value.values()) if isinstance(value, (dict, spaces.Dict)) else [value]
+    """Return the values of a Dict observation or space. Anything else is its own only part."""
+    if isinstance(value, (dict, spaces.Dict)):
+        return list(value.values())
+    return [value]
 
 
 def map_observation(function: Callable[..., Any], first: Observation, *others: Observation) -> Observation:
-    """The first may be a space."""
-    if not isinstance(first, Tensor) and isinstance(first, (dict, spaces.Dict)):
-        return {key: function(part, *(other[key] for other in others)) for key, part in first.items()}
-    return function(first, *others)
+    """Apply a function to the matching parts of some observations. The first may be a space."""
+    # The test for a tensor comes first because it is quicker.
+    if isinstance(first, Tensor) or not isinstance(first, (dict, spaces.Dict)):
+        return function(first, *others)
+    result = {}
+    for key, part in first.items():
+        other_parts = [other[key] for other in others]
+        result[key] = function(part, *other_parts)
+    return result
 
 
 def to_numpy(value: Observation) -> Any:
-    return map_observation(lambda part: np.array(part.cpu().numpy() if torch.is_tensor(part) else part), value)
+    """Return a copy of an observation, or of any tensor or array, as arrays."""
+    return map_observation(_array_copy, value)
+
+
+def _array_copy(part: Any) -> np.ndarray:
+    if torch.is_tensor(part):
+        part = part.cpu().numpy()
+    return np.array(part)
 
 
 def to_tensor(value: Any) -> Tensor:
-    """A tensor stays where it is, and anything else is copied."""
-    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+    """Return a tensor as it is, and a copy of anything else as a tensor."""
+    if isinstance(value, Tensor):
+        return value
+    return torch.from_numpy(np.array(value))
 
 
 def choose_rows(chosen: Tensor, first: Observation, second: Observation) -> Observation:
-    """The rows of `first` where `chosen`, [N], and of `second` elsewhere."""
-    return map_observation(lambda a, b: torch.where(chosen.view(-1, *[1] * (a.ndim - 1)), a, b), first, second)
+    """Return the rows of `first` where `chosen`, [N], is true, and those of `second` elsewhere."""
+
+    def choose(first_rows: Tensor, second_rows: Tensor) -> Tensor:
+        other_axes = (1,) * (first_rows.ndim - 1)
+        return torch.where(chosen.view(-1, *other_axes), first_rows, second_rows)
+
+    return map_observation(choose, first, second)
 
 
 @cache
@@ -51,19 +73,21 @@ def _torch_type(kind: np.dtype) -> torch.dtype:
 
 
 def batch_of(space: spaces.Space, values: Any, count: int, device: torch.device, what: str) -> Observation:
-    """A copy of `count` values, as tensors with the space's shape and type."""
+    """Return a copy of `count` values, as tensors with the space's shape and type. `what` names them in an error."""
 
     def convert(part: spaces.Space, rows: Any) -> Tensor:
-        # An array is copied by numpy, which is quicker on few numbers.
-        is_tensor, shape = isinstance(rows, Tensor), (count, *(part.shape or ()))
-        rows = (
-            rows.to(device, _torch_type(part.dtype), copy=True)
-            if is_tensor
-            else torch.from_numpy(np.array(rows, part.dtype)).to(device)
-        )
-        if rows.shape != shape and rows.squeeze().shape != tuple(size for size in shape if size != 1):
+        if isinstance(rows, Tensor):
+            rows = rows.to(device, _torch_type(part.dtype), copy=True)
+        else:
+            # NumPy copies a few numbers more quickly than torch does.
+            rows = torch.from_numpy(np.array(rows, part.dtype)).to(device)
+        shape = (count, *(part.shape or ()))
+        if rows.shape == shape:
+            return rows
+        # Only axes of size 1 may be added or dropped.
+        if rows.squeeze().shape != tuple(size for size in shape if size != 1):
             raise ValueError(f"{count} of them have the shape {tuple(rows.shape)}")
-        return rows if rows.shape == shape else rows.reshape(shape)
+        return rows.reshape(shape)
 
     try:
         return map_observation(convert, space, values)
@@ -76,24 +100,27 @@ def is_channels_last(space: Any) -> bool:
 
 
 def network_space(space: spaces.Space) -> spaces.Space:
-    """As SB3's networks take it, with an image's channels first."""
-    parts = map_observation(
-        lambda part: VecTransposeImage.transpose_space(part) if is_channels_last(part) else part, space
-    )
-    return spaces.Dict(list(parts.items())) if isinstance(parts, dict) else parts
+    """Return the space as SB3's networks take it, with an image's channels first."""
+    parts = map_observation(_channels_first, space)
+    if isinstance(parts, dict):
+        # As a list, so that Dict keeps the order of the keys.
+        return spaces.Dict(list(parts.items()))
+    return parts
+
+
+def _channels_first(space: Any) -> spaces.Space:
+    if is_channels_last(space):
+        return VecTransposeImage.transpose_space(space)
+    return space
 
 
 def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
-    """Refuse what cannot be held in tensors."""
-    is_dict = isinstance(observations, spaces.Dict)
-    for key, part in observations.items() if isinstance(observations, spaces.Dict) else [("", observations)]:
-        if not isinstance(part, _ARRAYS):
-            if isinstance(part, spaces.Tuple | spaces.Dict):
-                remedy = "gymnasium.wrappers.FlattenObservation"
-            else:
-                remedy = f"gymnasium.wrappers.{'FilterObservation, to drop it' if is_dict else 'TransformObservation'}"
-            where = f"The observation's part {key!r}" if is_dict else "The observation"
-            raise InputError(f"{where} is a {type(part).__name__}, which is not supported. Wrap it in {remedy}.")
+    """Refuse spaces whose values cannot be held in tensors."""
+    if isinstance(observations, spaces.Dict):
+        for key, part in observations.items():
+            _check_observation_part(part, f"The observation's part {key!r}", "FilterObservation, to drop it")
+    else:
+        _check_observation_part(observations, "The observation", "TransformObservation")
     if not isinstance(actions, _ARRAYS):
         raise InputError(
             f"The action is a {type(actions).__name__}, which is not supported. Offer a Box, Discrete or "
@@ -101,25 +128,49 @@ def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
         )
 
 
+def _check_observation_part(part: spaces.Space, name: str, wrapper: str) -> None:
+    if isinstance(part, _ARRAYS):
+        return
+    if isinstance(part, spaces.Tuple | spaces.Dict):
+        wrapper = "FlattenObservation"
+    raise InputError(
+        f"{name} is a {type(part).__name__}, which is not supported. Wrap it in gymnasium.wrappers.{wrapper}."
+    )
+
+
 def check_learnable(observations: spaces.Space, actions: spaces.Space) -> None:
-    """Refuse what a network would misread, or would answer with actions outside their space."""
+    """Refuse spaces that a network would misread, or would answer with actions outside their space."""
     check_spaces(observations, actions)
-    for what, space in [*(("observation", part) for part in parts_of(observations)), ("action", actions)]:
-        if fault := _fault_of(space, is_action=what == "action"):
-            wrapper = "FlattenObservation" if what == "observation" else "TransformAction"
-            raise InputError(
-                f"The {what} space {space} is not supported: {fault}, through gymnasium.wrappers.{wrapper}."
-            )
+    for part in parts_of(observations):
+        fault = _observation_fault(part)
+        if fault is not None:
+            raise _not_learnable("observation", part, fault, "FlattenObservation")
+    fault = _action_fault(actions)
+    if fault is not None:
+        raise _not_learnable("action", actions, fault, "TransformAction")
 
 
-def _fault_of(space: Any, is_action: bool) -> str | None:
+def _not_learnable(what: str, space: spaces.Space, fault: str, wrapper: str) -> InputError:
+    return InputError(f"The {what} space {space} is not supported: {fault}, through gymnasium.wrappers.{wrapper}.")
+
+
+def _observation_fault(space: Any) -> str | None:
     if np.any(getattr(space, "start", 0)):
         return "it does not start at 0. Count from 0"
-    if len(space.shape) > 1 and isinstance(space, (spaces.MultiDiscrete, *[spaces.MultiBinary] * is_action)):
-        return "it has several axes. Make it flat"
-    if is_action and isinstance(space, spaces.Box):
-        if space.dtype.kind != "f":
-            return "it holds whole numbers. Offer a MultiDiscrete"
-        if max(np.abs(space.low).max(), np.abs(space.high).max()).item() > _WIDEST_ACTION:
-            return "it needs finite limits. Offer a Box over the range that is of use"
+    if isinstance(space, spaces.MultiDiscrete) and len(space.shape) > 1:
+        return _SEVERAL_AXES
+    return None
+
+
+def _action_fault(space: Any) -> str | None:
+    """An action space has the limits of an observation space, and some more."""
+    if isinstance(space, spaces.MultiBinary) and len(space.shape) > 1:
+        return _SEVERAL_AXES
+    if not isinstance(space, spaces.Box):
+        return _observation_fault(space)
+    if space.dtype.kind != "f":
+        return "it holds whole numbers. Offer a MultiDiscrete"
+    largest_limit = max(np.abs(space.low).max(), np.abs(space.high).max()).item()
+    if largest_limit > _WIDEST_ACTION:
+        return "it needs finite limits. Offer a Box over the range that is of use"
     return None

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 
 class View(Protocol):
-    """For a task whose observation is a Dict of vectors, of which a policy reads only some entries."""
+    """The entries that a policy reads, of an observation that is a Dict of vectors."""
 
     @property
     def inputs(self) -> Mapping[str, int]:
@@ -16,7 +16,7 @@ class View(Protocol):
         """The name of the action in the exported graph."""
 
     def select(self, observation: Any) -> Any:
-        """The entries that are read, of arrays or tensors. An observation that has only those stays as it is."""
+        """Return the entries that are read, of arrays or tensors. An observation with only those is unchanged."""
 
     def narrowest(self) -> "View":
-        """For a policy that reads nothing."""
+        """Return the view that is cheapest to simulate, for a policy that reads nothing."""

@@ -23,7 +23,8 @@ class Group:
 
     def build(self, factories: Sequence[Callable[[], gym.Env]]) -> list[Any]:
         self.envs = [make_env() for make_env in factories]
-        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
+        distinct = {id(env.unwrapped) for env in self.envs}
+        if len(distinct) < len(self.envs):
             raise InputError("The factory returns the same environment each time. Let each call make a new one.")
         return [(env.observation_space, env.action_space) for env in self.envs]
 
@@ -42,7 +43,11 @@ class Group:
         return results
 
     def apply(self, functions: Sequence[Callable[[gym.Env], Any] | None]) -> list[Any]:
-        return [function and function(env) for env, function in zip(self.envs, functions, strict=True)]
+        results = [None] * len(self.envs)
+        for index, function in enumerate(functions):
+            if function is not None:
+                results[index] = function(self.envs[index])
+        return results
 
 
 def _can_be_sent(value: Any) -> bool:
@@ -54,14 +59,18 @@ def _can_be_sent(value: Any) -> bool:
 
 
 def _packed(reply: Any) -> bytes:
-    """What cannot be pickled is left out of an info, and an error that cannot be becomes its text."""
+    """Pickle a reply. An error that cannot be pickled becomes its text, and such an entry of an info is left out."""
     if isinstance(reply, Exception):
-        return cloudpickle.dumps(reply if _can_be_sent(reply) else RuntimeError(*getattr(reply, "__notes__", [])))
+        if not _can_be_sent(reply):
+            reply = RuntimeError(*getattr(reply, "__notes__", []))
+        return cloudpickle.dumps(reply)
     with suppress(Exception):
         return cloudpickle.dumps(reply)
-    return cloudpickle.dumps(
-        [(*step, {key: value for key, value in info.items() if _can_be_sent(value)}) for *step, info in reply]
-    )
+    steps = []
+    for *step, info in reply:
+        sendable_info = {key: value for key, value in info.items() if _can_be_sent(value)}
+        steps.append((*step, sendable_info))
+    return cloudpickle.dumps(steps)
 
 
 def serve() -> None:
@@ -73,7 +82,7 @@ def serve() -> None:
     group = Group()
     try:
         while True:
-            # In two layers, so that a factory whose module fails to import is an error like any other.
+            # A request is pickled twice, so that a factory whose module fails to import is reported like any error.
             request = pickle.load(sys.stdin.buffer)
             try:
                 command, arguments = pickle.loads(request)

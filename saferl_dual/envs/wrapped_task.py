@@ -9,19 +9,19 @@ TASK_ATTRIBUTE = "saferl_dual_task"
 
 
 class WrappedTask(NamedTuple):
-    """What a verdict must know of the task, whatever is wrapped around it."""
+    """The task and its settings, which a verdict needs whatever is wrapped around the environment."""
 
     task: Any  # its `Task`
     settings: dict[str, Any]  # the config keys that the user named in making it
 
 
 def unwrapped_task(env: Any) -> WrappedTask | None:
-    """If the environment is one that this package has made, with nothing around it."""
+    """Return the task of an environment that this package has made, if nothing is wrapped around it."""
     return getattr(env, "__dict__", {}).get(TASK_ATTRIBUTE)
 
 
 def find_task(env: gym.Env) -> WrappedTask | None:
-    """Searches every environment that this one holds, so also where it is no `gymnasium.Wrapper`."""
+    """Return the task of this environment or of any that it holds, even if it is not a `gymnasium.Wrapper`."""
     waiting = [env]
     seen = {id(env)}
     while waiting:

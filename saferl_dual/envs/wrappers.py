@@ -14,27 +14,32 @@ _PLAIN = (float, int, str, np.generic)
 
 
 def held_steps(env: gym.Env) -> int:
-    """For how many steps an environment holds each action, through `ActionRepeat` or by itself."""
-    return env.get_wrapper_attr("held_steps") if env.has_wrapper_attr("held_steps") else 1
+    """Return the environment's action repeat, whether from `ActionRepeat` or its own."""
+    if env.has_wrapper_attr("held_steps"):
+        return env.get_wrapper_attr("held_steps")
+    return 1
 
 
 def snapshot(value: Any) -> Any:
-    """A copy of the containers and arrays in it. Other objects, such as a simulator's handle, are shared."""
+    """Return a copy of the containers, arrays and tensors in it. Other objects, such as a simulator, are shared."""
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, np.ndarray):
         return value.copy()
     if isinstance(value, dict):
+        # Most entries of an info are plain numbers, and this saves a call for each.
         return {key: each if isinstance(each, _PLAIN) else snapshot(each) for key, each in value.items()}
     if type(value) in (list, tuple, set):
         return type(value)(map(snapshot, value))
-    return value.clone() if type(value).__module__ == "torch" and hasattr(value, "clone") else value
+    if type(value).__module__ == "torch" and hasattr(value, "clone"):
+        return value.clone()
+    return value
 
 
 class CostInInfo(gym.Wrapper):
     """Turns a six-value step, with the cost third, into Gymnasium's five.
 
-    It passes on copies, since some environments reuse one array or one dict, which the next reset would overwrite.
+    It also copies what it passes on, since some environments reuse an array or a dict that the next reset overwrites.
     """
 
     def reset(self, **keywords: Any) -> Any:
@@ -42,14 +47,20 @@ class CostInInfo(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         result: tuple[Any, ...] = self.env.step(snapshot(action))
-        if len(result) not in (5, 6):
+        if len(result) == 5:
+            observation, reward, terminated, truncated, info = result
+            info = dict(info)
+        elif len(result) == 6:
+            observation, reward, cost, terminated, truncated, info = result
+            info = {**info, "cost": cost}
+        else:
             raise InputError(
                 f"The environment's step returns {len(result)} values. It must return observation, reward, "
                 "terminated, truncated and info, with or without a cost after the reward."
             )
-        observation, reward, *cost, terminated, truncated, info = result
-        info = snapshot(last_step({**info, "cost": cost[0]} if cost else dict(info)))
+        info = snapshot(last_step(info))
         if "final_info" in info:
+            # The environment has reset itself, so the observation is already the next episode's.
             observation = info.get("final_observation", info.get("final_obs", observation))
             del info["final_info"]
         return snapshot(observation), snapshot(reward), bool(terminated), bool(truncated), info
@@ -61,27 +72,44 @@ class ActionRepeat(gym.Wrapper):
     def __init__(self, env: gym.Env, repeat: int) -> None:
         check_count("action_repeat", repeat, MAX_ACTION_REPEAT)
         super().__init__(CostInInfo(env))
-        self._repeat, self.held_steps = repeat, repeat * held_steps(env)
+        self._repeat = repeat
+        self.held_steps = repeat * held_steps(env)
         self.records_held_steps = self.held_steps > 1
 
     def step(self, action: Any) -> Any:
-        total, joined, infos, observations = 0.0, [], [], []
+        total_reward = 0.0
+        infos = []
+        # These list the innermost steps. They differ from `infos` if there is another ActionRepeat inside this one.
+        held_infos = []
+        held_observations = []
         for _ in range(self._repeat):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
-            # An ActionRepeat within has joined steps already.
-            infos += info.get(HELD_INFOS, [info])
-            observations += info.get(HELD_OBSERVATIONS, [observation])
-            joined.append(info)
+            total_reward += float(reward)
+            infos.append(info)
+            held_infos += info.get(HELD_INFOS, [info])
+            held_observations += info.get(HELD_OBSERVATIONS, [observation])
             if terminated or truncated:
                 break
-        info = {**info, HELD_INFOS: infos, HELD_OBSERVATIONS: observations} if self.records_held_steps else info
-        if any("cost" in each for each in joined):
-            info["cost"] = sum(map(read_cost, joined))
-        for key, combine in (("goals", sum), ("clearance", min)):
-            if values := [each[key] for each in joined if key in each]:
-                info[key] = combine(values)
-        return observation, total, terminated, truncated, info
+
+        info = _combined(infos)
+        if self.records_held_steps:
+            info[HELD_INFOS] = held_infos
+            info[HELD_OBSERVATIONS] = held_observations
+        return observation, total_reward, terminated, truncated, info
+
+
+def _combined(infos: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the last info, with the total cost, the total goals and the least clearance of them all."""
+    combined = dict(infos[-1])
+    if any("cost" in info for info in infos):
+        combined["cost"] = sum(map(read_cost, infos))
+    goals = [info["goals"] for info in infos if "goals" in info]
+    if goals:
+        combined["goals"] = sum(goals)
+    clearances = [info["clearance"] for info in infos if "clearance" in info]
+    if clearances:
+        combined["clearance"] = min(clearances)
+    return combined
 
 
 class SeedEachEpisode(gym.Wrapper):
@@ -95,10 +123,13 @@ class SeedEachEpisode(gym.Wrapper):
         self._next_seed: int | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        # A seeded reset replaces generators, and with them the proof that the last episode drew on its seed.
-        self.spent_attributes = vars(self.unwrapped).copy() if seed is None else {}
-        seed = self._next_seed if seed is None else seed
-        self._next_seed = None if seed is None else seed + self._stride
+        self.attributes_before_reset = {}
+        if seed is None:
+            # A seeded reset replaces the generators. The freshness check needs the old ones, to see if they were used.
+            self.attributes_before_reset = vars(self.unwrapped).copy()
+            seed = self._next_seed
+        if seed is not None:
+            self._next_seed = seed + self._stride
         return self.env.reset(seed=seed, options=options)
 
 

@@ -42,14 +42,16 @@ def untrained(env, **kwargs):
 @pytest.mark.parametrize("form", FORMS)
 def test_what_trains_is_validated_and_certified_at_its_true_risk(form):
     """All on one instance, which training leaves in the middle of its episodes."""
-    env, risk = FORMS[form](), risk_at(SPEED)
+    env = FORMS[form]()
+    risk = risk_at(SPEED)
     model = untrained(env, policy_kwargs={"log_std_init": -20}, batch_size=1024)
     if form == "rsl_rl":
         model.policy.action_net.bias.data.fill_(SPEED)
-    model.learn(3000, selection := KeepBestFeasible(env, 20))
+    selection = KeepBestFeasible(env, 20)
+    model.learn(3000, selection)
     assert model.dual.collision.history.values.mean() == pytest.approx(risk, abs=0.07)
     assert selection.best.mean_return == pytest.approx(1.8, abs=0.4)
-    certificate = certify(model, env, episodes=800, seed=0, confidence=0.999)
+    certificate = certify(model, env, episodes=800, seed=0, confidence=0.999, baselines=False)
     assert certificate.lower < risk < certificate.upper
     assert certificate.mean_return == pytest.approx(risk / (DANGER * SPEED), abs=0.06)
     model.env.close()
@@ -75,7 +77,7 @@ def test_with_no_final_observation_the_reward_goes_on_from_the_last_value():
 
 
 def test_gymnasiums_own_batched_cartpole_has_the_episodes_of_the_plain_one():
-    """It restarts every copy on a partial reset."""
+    """It restarts every environment on a partial reset."""
     fall = {"fall": Chance(0.5, cost="terminated")}
     push = SimpleNamespace(predict=lambda rows: (rows[:, 2] > 0).astype(int))
     plain, batched = (
@@ -102,15 +104,16 @@ def test_a_mode_that_is_guessed_wrongly_is_refused():
                 {"cost": self.cost.numpy()},
             )
 
-    (env := Undeclared(2)).metadata = {}
+    env = Undeclared(2)
+    env.metadata = {}
     with pytest.raises(InputError, match="autoreset_mode"):
         certify(steady(), env, delta=0.1, episodes=8)
 
 
-def test_a_partial_reset_that_restarts_every_copy_is_refused():
+def test_a_partial_reset_that_restarts_every_environment_is_refused():
     env = Tensors(32, AutoresetMode.DISABLED)
     env.reset = lambda seed=None, options=None: (env.begin(seed), {})
-    with pytest.raises(InputError, match="leave the other copies"):
+    with pytest.raises(InputError, match="leave the other environments"):
         certify(steady(), env, delta=0.1, episodes=64)
 
 
@@ -137,7 +140,7 @@ def test_a_reused_info_in_another_process_is_refused(batch):
         certify(steady(), envs, delta=0.1, episodes=6)
 
 
-def test_a_cost_that_one_copy_leaves_out_is_an_error():
+def test_a_cost_that_one_environment_leaves_out_is_an_error():
     silent = partial(Rewritten, Coin(horizon=3), lambda *step: (*step[:4], {}))
     with pytest.raises(InputError, match=r"missing or NaN in environment 1"):
         certify(steady(), SyncVectorEnv([partial(Coin, horizon=3), silent]), delta=0.1, episodes=4)
@@ -168,8 +171,8 @@ def test_neighbouring_and_large_seeds_share_no_episode(batch):
 
 
 def test_an_endless_episode_is_said_at_once_and_then_refused(monkeypatch):
-    monkeypatch.setattr(checked, "_DEFAULT_LENGTH", 20)
-    monkeypatch.setattr(checked, "_PATIENT_SECONDS", 0)
+    monkeypatch.setattr(checked, "_WARNING_STEPS", 20)
+    monkeypatch.setattr(checked, "_WARNING_SECONDS", 0)
     monkeypatch.setattr("saferl_dual.evaluation.episodes.MAX_EPISODE_LENGTH", 50)
     with pytest.warns(TrainingWarning, match="not ended after 21 steps"), pytest.raises(InputError, match="TimeLimit"):
         certify(steady(), endless, delta=0.1, episodes=1)
