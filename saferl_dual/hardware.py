@@ -11,26 +11,34 @@ import torch
 from saferl_dual.errors import InputError, unknown
 
 CPU = torch.device("cpu")
-CORES_VARIABLE, GPU_JOBS_VARIABLE = "_SAFERL_DUAL_CORES", "_SAFERL_DUAL_JOBS_ON_GPU"
+# Environment variables through which a job among several is told its share of the machine.
+CORES_VARIABLE = "_SAFERL_DUAL_CORES"
+GPU_JOBS_VARIABLE = "_SAFERL_DUAL_JOBS_ON_GPU"
+_CGROUP_MEMORY_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def choose_device(device: torch.device | str) -> torch.device:
-    """`auto` is a GPU where there is one."""
-    if str(device) == "cpu" or (str(device) == "auto" and not torch.cuda.is_available()):
+    """Return the device of this name, with a GPU's index filled in. `auto` is a GPU if there is one."""
+    name = str(device)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
         return CPU
-    kind, _, index = str(device).partition(":")
-    if str(device) != "auto" and (kind != "cuda" or not (index or "0").isdecimal()):
-        raise unknown("device", str(device), ("auto", "cpu", "cuda"))
-    # SB3 would fall back to the CPU without a word.
+    kind, _, index = name.partition(":")
+    if kind != "cuda" or (index and not index.isdecimal()):
+        raise unknown("device", name, ("auto", "cpu", "cuda"))
+    # SB3 would silently fall back to the CPU.
     if not torch.cuda.is_available():
         raise InputError("The device is cuda, but torch finds no GPU (or is a CPU build). Use the device cpu.")
-    if index and int(index) >= torch.cuda.device_count():
+    if not index:
+        return torch.device("cuda", torch.cuda.current_device())
+    if int(index) >= torch.cuda.device_count():
         raise InputError(f"There is no GPU {device}: torch finds {torch.cuda.device_count()}, numbered from 0.")
-    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+    return torch.device("cuda", int(index))
 
 
 def stored_device_or_auto(stored: str) -> str:
-    """The device that a run was trained on, or `auto` if that is a GPU which this machine lacks."""
+    """Return the device that a run was trained on, or `auto` if that is a GPU which this machine lacks."""
     kind, _, index = stored.partition(":")
     if kind == "cuda" and index not in map(str, range(torch.cuda.device_count())):
         return "auto"
@@ -38,61 +46,78 @@ def stored_device_or_auto(stored: str) -> str:
 
 
 def gpus_for(device: str) -> list[int]:
-    """Those that jobs on this device may be spread over."""
-    if (chosen := choose_device(device)) == CPU:
+    """Return the indices of the GPUs that jobs on this device may be spread over."""
+    chosen = choose_device(device)
+    if chosen == CPU:
         return []
-    return [chosen.index] if ":" in device else list(range(torch.cuda.device_count()))
+    if ":" in device:
+        return [chosen.index]
+    return list(range(torch.cuda.device_count()))
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
+    """Whether the device has bfloat16 in hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    # Only recent versions of torch have a public way to ask. The import is here because it loads all of LLVM.
+    from llvmlite.binding import get_host_cpu_features
+
+    try:
+        return get_host_cpu_features().get("avx512bf16", False)
+    except RuntimeError:
+        # LLVM cannot list the features of every processor.
+        return False
 
 
 def busy_width(device: torch.device) -> int:
-    """About how many worlds it takes to keep the device at work: on a GPU, 512 for each multiprocessor."""
-    return 512 * torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 4096
+    """Return about how many environments keep the device busy. On a GPU, it is 512 for each multiprocessor."""
+    if device.type == "cuda":
+        return 512 * torch.cuda.get_device_properties(device).multi_processor_count
+    return 4096
 
 
 def usable_cores() -> int:
-    """A job among others is told its share."""
+    """Return this job's share of the cores, or all that the process may use."""
     return int(os.environ.get(CORES_VARIABLE) or joblib.cpu_count())
 
 
 def memory_of(device: torch.device) -> float:
-    """In bytes: this job's share of the GPU's, or the machine's, or its container's."""
+    """Return, in bytes, this job's share of a GPU's memory, or the lesser of the machine's and its container's."""
     if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory / int(os.environ.get(GPU_JOBS_VARIABLE, 1))
+        jobs = int(os.environ.get(GPU_JOBS_VARIABLE, 1))
+        return torch.cuda.get_device_properties(device).total_memory / jobs
     limits = [float("inf")]
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+    for file in _CGROUP_MEMORY_FILES:
         with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+            limits.append(int(Path(file).read_text()))
     return min(limits)
 
 
 def usable_memory(device: torch.device) -> float:
-    """The libraries and the system need their share."""
+    """Return the bytes that are left once the libraries and the system have had their share."""
     return max(0.85 * memory_of(device) - 0.5e9, 0.25e9)
 
 
 def check_memory(count: int, bytes_each: float, device: torch.device) -> None:
-    """Refuse beforehand more environments than would fit."""
+    """Refuse more environments than would fit in memory, before they are made."""
+    needed = count * bytes_each
     usable = usable_memory(device)
-    if count * bytes_each > usable:
-        raise InputError(
-            f"{count:,} environments would need about {count * bytes_each / 1e9:,.1f} GB, and the "
-            f"{'GPU' if device.type == 'cuda' else 'machine'} has {memory_of(device) / 1e9:,.1f} GB. Use at most "
-            f"{max(1, int(usable / bytes_each)):,} (ppo.n_envs), or for training a shorter rollout (ppo.n_steps)."
-        )
+    if needed <= usable:
+        return
+    owner = "GPU" if device.type == "cuda" else "machine"
+    most = max(1, int(usable / bytes_each))
+    raise InputError(
+        f"{count:,} environments would need about {needed / 1e9:,.1f} GB, and the {owner} has "
+        f"{memory_of(device) / 1e9:,.1f} GB. Use at most {most:,} (ppo.n_envs), or for training a shorter rollout "
+        "(ppo.n_steps)."
+    )
 
 
 @contextmanager
 def torch_threads(count: int | None) -> Iterator[None]:
-    """None leaves them as they are."""
+    """Set the number of torch's threads for a while. None leaves it as it is."""
     before = torch.get_num_threads()
     torch.set_num_threads(count or before)
     try:

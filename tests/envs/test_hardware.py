@@ -1,8 +1,10 @@
 import re
 
 import pytest
+import torch
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv
+from saferl_dual.hardware import CPU, has_bfloat16
 
 TASK = "SafetyPointGoal1-v0"
 
@@ -28,3 +30,8 @@ def test_the_command_refuses_and_leaves_nothing(cli, tmp_path):
     (tmp_path / "wide.toml").write_text(f'task = "{TASK}"\ndelta = 0.05\nppo.n_envs = 131_072')
     status, _, error = cli("train", tmp_path / "wide.toml", "--out", tmp_path / "run")
     assert (status, "GB" in error, (tmp_path / "run").exists()) == (2, True, False)
+
+
+@pytest.mark.skipif(not hasattr(torch.cpu, "get_capabilities"), reason="This torch does not list the CPU's features.")
+def test_bfloat16_is_found_where_torch_finds_it():
+    assert has_bfloat16(CPU) == torch.cpu.get_capabilities().get("avx512_bf16", False)
