@@ -25,7 +25,7 @@ def doubt_about(table: Episodes, policy: Policy, settings: EvaluationSettings) -
     if table.randomness is None:
         return None
     starts, traces = table.fingerprints
-    cause = repetition(starts, traces, table.copies, table.randomness)
+    cause = repetition(starts, traces, table.num_envs, table.randomness)
     if not cause and _ignores_its_seed(table, policy, settings):
         cause = "it gives the same episodes whatever its seed"
     if not cause:
@@ -39,7 +39,7 @@ def _ignores_its_seed(table: Episodes, policy: Policy, settings: EvaluationSetti
     if table.first_seed is not None or settings.engine.instance is not None or not is_varied(traces):
         return False
     other_seeds = replace(
-        settings, first_seed=settings.first_seed + settings.episodes, episodes=min(len(table), table.copies)
+        settings, first_seed=settings.first_seed + settings.episodes, episodes=min(len(table), table.num_envs)
     )
     _, other_traces = run_all(policy, other_seeds).fingerprints
     return is_replay(other_traces, traces)

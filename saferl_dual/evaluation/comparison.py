@@ -1,4 +1,4 @@
-"""Two policies on the same episodes."""
+"""Comparing two policies on the same episodes."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saferl_dual.evaluation.certification import doubt_about
-from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, run_all
+from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, ignore_progress, run_all
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.stats.means import Range, judge_mean
@@ -27,8 +27,9 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """`risks` has each requirement's chance, or else its mean cost. Each interval holds by itself at the `confidence`.
+    """The differences between two policies in return and in each requirement.
 
+    `risks` has each requirement's chance, or else its mean cost. Each interval holds by itself at the `confidence`.
     `paired` says whether each episode had the same seed under both policies, which narrows the intervals. `table` has
     a column of each episode's values, by name. `course`, `requirements` and `changes` are as in a `Certificate`.
     """
@@ -56,11 +57,13 @@ class Comparison:
 
 
 def _difference(a: np.ndarray, b: np.ndarray, confidence: float, limits: Range | None = None) -> Difference:
-    """Valid for values within `limits`, and otherwise by Student's t."""
+    """Return the paired difference. Its interval is valid if `limits` are finite, and otherwise from Student's t."""
     differences = b - a
     estimate = float(differences.mean())
     one_sided = (1 + confidence) / 2
-    width = limits[1] - limits[0] if limits else math.inf
+    width = math.inf
+    if limits is not None:
+        width = limits[1] - limits[0]
     if math.isfinite(width):
         result = judge_mean(differences, 0.0, one_sided, (-width, width))
         return Difference(float(a.mean()), float(b.mean()), estimate, result.lower, result.upper)
@@ -76,8 +79,9 @@ def comparison_of(
     seed: int,
     on_progress: Progress | None,
 ) -> Comparison:
+    """Run both policies with these settings, and compare them."""
     count = settings.episodes
-    report = on_progress or (lambda *_: None)
+    report = on_progress or ignore_progress
     requirements = specification.requirements
     confidence = float(specification.confidence)
     identities = policies[0].identity(), policies[1].identity()
@@ -85,10 +89,17 @@ def comparison_of(
     b = run_all(policies[1], settings, lambda finished, _: report(count + finished, 2 * count))
 
     risks = {}
-    for k, (name, each) in enumerate(requirements.items()):
-        limits = getattr(each, "cost_range", each.limits)
-        risks[name] = _difference(each.values(a.cost[:, k]), each.values(b.cost[:, k]), confidence, limits)
-    doubts = dict.fromkeys(filter(None, map(doubt_about, (a, b), policies, (settings, settings))))
+    for column, (name, requirement) in enumerate(requirements.items()):
+        limits = getattr(requirement, "cost_range", requirement.limits)
+        values_a = requirement.values(a.cost[:, column])
+        values_b = requirement.values(b.cost[:, column])
+        risks[name] = _difference(values_a, values_b, confidence, limits)
+
+    doubts = []
+    for table, policy in zip((a, b), policies, strict=True):
+        doubt = doubt_about(table, policy, settings)
+        if doubt and doubt not in doubts:
+            doubts.append(doubt)
     return Comparison(
         task=str(specification.task),
         engine=str(specification.engine),

@@ -1,10 +1,10 @@
-"""Running a policy in an environment, for a table with a row for each episode."""
+"""Running a policy in an environment, to make a table with a row for each episode."""
 
 import random
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import MAX_EPISODE_LENGTH, CheckedEnv, CheckedStep
 from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.generators import GeneratorState
 from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.registry import task_types
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
@@ -32,8 +33,10 @@ from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import SCALARS, Totals
 
 ACTION_MODES = ("mean", "sample")
-# Called with the episodes finished and their total, or the most that they may come to.
+# Called with the number of finished episodes, and their total or its upper limit.
 Progress = Callable[[int, int], None]
+# The random generators are inspected after the reset, and then the first two times that the table grows.
+_GENERATOR_LOOKS = 3
 
 
 @dataclass(frozen=True)
@@ -60,58 +63,70 @@ class EvaluationSettings:
         check_count("episodes", episodes, MAX_EPISODES)
         check_seed(seed)
         check_choice("action mode", action_mode, ACTION_MODES)
-        return cls(
-            engine, [each.cost for each in requirements.values()], int(episodes), first_seed(seed, purpose), action_mode
-        )
+        signals = [requirement.cost for requirement in requirements.values()]
+        return cls(engine, signals, int(episodes), first_seed(seed, purpose), action_mode)
 
 
 class EpisodeStep(NamedTuple):
-    """One in each of N copies."""
+    """One step in each of N environments, and the episodes that it belongs to."""
 
-    seen: Observation
-    sent: Tensor
+    seen: Observation  # the observation before the step
+    sent: Tensor  # the actions
     step: CheckedStep
-    episode: Tensor  # [N], the number of the episode that each copy is in
-    totals: Tensor  # [N, F], that episode's `Totals` with this step, packed
+    episode: Tensor  # [N], the number of the episode that each environment is in
+    totals: Tensor  # [N, F], that episode's packed `Totals`, including this step
     ended: Tensor  # [N], whether an episode that counts has just ended
 
 
+# One table, yielded again each time that it grows.
 Tables = Generator[Episodes, None, None]
 Source = Callable[[Policy, EvaluationSettings], Tables]
 
 
 def run_episodes(policy: Policy, settings: EvaluationSettings) -> Tables:
-    """The table as it grows. It holds only an unbroken run of episodes: those that finish first are the short ones."""
-    has_begun = False
+    """Yield the table as it grows.
+
+    It holds an episode only once all that started earlier have ended. Otherwise it would favour the short ones.
+    """
+    has_yielded = False
     try:
         for table in _growing_table(policy, settings):
-            has_begun = True
+            has_yielded = True
             yield table
     except HasMemory:
-        if has_begun:
+        if has_yielded:
             raise
+        # The policy now asks for a single environment.
         yield from _growing_table(policy, settings)
 
 
 def take(
     tables: Tables, settings: EvaluationSettings, stop: Stopping | None = None, on_progress: Progress | None = None
 ) -> Episodes:
-    """All the episodes, or as many as decide."""
-    report = on_progress or (lambda *_: None)
+    """Return the complete table, or as much of it as the sequential test `stop` needs."""
+    report = on_progress or ignore_progress
     report(0, settings.episodes)
     with closing(tables):
         for table in tables:
             if table.counts_goals:
                 _count_missed_goals(table, settings.signals)
-            if stop and (count := stop.after(table)):
-                report(count, count)
-                return table.head(count)
+            needed = stop.after(table) if stop else None
+            if needed is not None:
+                report(needed, needed)
+                return table.head(needed)
             report(len(table), settings.episodes)
     return table
 
 
+def ignore_progress(finished: int, total: int) -> None:
+    pass
+
+
 def _count_missed_goals(table: Episodes, signals: Sequence[Signal]) -> None:
-    """A wrapper, such as a time limit, can end an episode before the task inside it has seen the goal missed."""
+    """Give the cost of a missed goal to every episode that reached none.
+
+    A wrapper, such as a time limit, can end an episode before the task inside it has charged that cost.
+    """
     missed_goal_costs = [each.missed_goal_cost for each in task_types().values()]
     for column, signal in enumerate(signals):
         if signal in missed_goal_costs:
@@ -123,66 +138,97 @@ def run_all(policy: Policy, settings: EvaluationSettings, on_progress: Progress 
 
 
 def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
+    traits = settings.engine.traits
     rows = np.empty((settings.episodes, SCALARS + len(settings.signals) + len(MARKS)))
-    engine, looks, finished, counts_goals = settings.engine, [], 0, False
+    finished = 0
+    counts_goals = False
+    looks: list[set[GeneratorState]] = []
+
     with opened(policy, settings) as envs:
         batched = as_batched(envs)
-        how = (
-            envs.num_envs,
-            policy.action_repeat or batched.action_repeat,
-            settings.first_seed if batched.seeds_each_episode else None,
-        )
         marks = torch.zeros(envs.num_envs, len(MARKS), dtype=torch.long, device=policy.device)
-        for seen, sent, step, episode, totals, ended in decisions(
-            policy, envs, settings, lambda: looks.append(look_at_generators(envs))
-        ):
-            counts_goals = counts_goals or not step.goals.isnan().all()
-            if not engine.traits.is_fast:
-                marks = _marked(marks, envs, seen, sent, step, is_first=totals[:, 0] <= 1)
+
+        def look() -> None:
+            if len(looks) < _GENERATOR_LOOKS:
+                looks.append(look_at_generators(envs))
+
+        for decision in decisions(policy, envs, settings, on_reset=look):
+            if not counts_goals:
+                counts_goals = not decision.step.goals.isnan().all()
+            # On a fast simulator, the marks would take longer than the step.
+            if not traits.is_fast:
+                marks = _updated_marks(marks, envs, decision)
+            ended = decision.ended
             if not ended.any():
                 continue
-            rows[to_numpy(episode[ended])] = to_numpy(torch.cat([totals, marks], 1)[ended])
-            if (unbroken := min(int((episode + len(episode) * ended).min()), settings.episodes)) > finished:
-                if engine.traits.is_fast:
-                    rows[finished:unbroken, MOVES] = np.nan
-                if len(looks) < 3:
-                    looks.append(look_at_generators(envs))
-                yield Episodes(
-                    rows[: (finished := unbroken)],
-                    counts_goals,
-                    *how,
-                    None if engine.traits.is_built_in else randomness_of(looks),
-                )
+            rows[to_numpy(decision.episode[ended])] = to_numpy(torch.cat([decision.totals, marks], 1)[ended])
+
+            in_progress = decision.episode + envs.num_envs * ended
+            first_unfinished = min(int(in_progress.min()), settings.episodes)
+            if first_unfinished <= finished:
+                continue
+            if traits.is_fast:
+                rows[finished:first_unfinished, MOVES] = np.nan
+            finished = first_unfinished
+            look()
+            yield Episodes(
+                rows[:finished],
+                counts_goals,
+                num_envs=envs.num_envs,
+                action_repeat=policy.action_repeat or batched.action_repeat,
+                first_seed=settings.first_seed if batched.seeds_each_episode else None,
+                randomness=None if traits.is_built_in else randomness_of(looks),
+            )
 
 
-def _marked(
-    marks: Tensor, envs: VecEnv, seen: Observation, sent: Tensor, step: CheckedStep, is_first: Tensor
-) -> Tensor:
-    """An episode's moves and its two fingerprints, [N, 3], after one more step."""
-    count = len(sent)
-    changes = map_observation(lambda old, new: (old != new).reshape(count, -1).any(1), seen, step.observation)
-    moves = torch.stack(parts_of(changes)).any(0) & ~(step.terminated | step.truncated)
-    moves &= is_acting(envs.action_space, sent)
-    moved, start, whole = (marks * ~is_first[:, None]).unbind(1)
-    start = torch.where(is_first, fingerprint(parts_of(seen)), start) if is_first.any() else start
-    return torch.stack([moved + moves, start, fingerprint([*parts_of(seen), sent, step.reward, step.cost], whole)], 1)
+def _updated_marks(marks: Tensor, envs: VecEnv, decision: EpisodeStep) -> Tensor:
+    """Return each episode's count of moves and its two fingerprints, [N, 3], after one more step."""
+    step = decision.step
+    lengths = decision.totals[:, 0]
+    is_first = lengths <= 1
+    moves, start_print, episode_print = marks.masked_fill(is_first[:, None], 0).unbind(1)
+
+    # After an episode's end, a changed observation shows only the reset.
+    has_moved = _has_changed(decision.seen, step.observation) & ~(step.terminated | step.truncated)
+    has_moved &= is_acting(envs.action_space, decision.sent)
+    if is_first.any():
+        start_print = torch.where(is_first, fingerprint(parts_of(decision.seen)), start_print)
+    episode_print = fingerprint([*parts_of(decision.seen), decision.sent, step.reward, step.cost], episode_print)
+    return torch.stack([moves + has_moved, start_print, episode_print], 1)
+
+
+def _has_changed(before: Observation, after: Observation) -> Tensor:
+    """Return whether any number in each environment's observation differs, [N]."""
+    by_part = map_observation(lambda old, new: (old != new).reshape(len(old), -1).any(1), before, after)
+    return torch.stack(parts_of(by_part)).any(0)
 
 
 @contextmanager
 def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
-    """The environments, with random numbers of their own: a certificate repeats, and leaves training's alone."""
-    engine, seed, device = settings.engine.for_view(policy.view), settings.first_seed, policy.device
-    count = 1 if policy.needs_one_copy else engine.evaluation_envs(settings.episodes, device)
-    # Our simulators show no step within a held action, which a cost function must see. The actor then holds it.
-    repeat = 1 if engine.traits.is_built_in and any(map(callable, settings.signals)) else policy.action_repeat or 1
+    """Open the environments of an evaluation, with the global random generators seeded and restored afterwards.
+
+    So a certificate can be repeated, and an evaluation does not change the random numbers of training.
+    """
+    engine = settings.engine.for_view(policy.view)
+    seed = settings.first_seed
+    count = 1
+    if not policy.needs_one_copy:
+        count = engine.evaluation_envs(settings.episodes, policy.device)
+    action_repeat = policy.action_repeat or 1
+    if engine.traits.is_built_in and _has_cost_function(settings):
+        # A cost function must see every step, and built-in simulators hide those within a repeated action. So the
+        # `PolicyRunner` repeats the action instead.
+        action_repeat = 1
+
     with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        gpus = [policy.device] if policy.device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(gpus))
         stack.callback(np.random.set_state, np.random.get_state())
         stack.callback(random.setstate, random.getstate())
         _seed_globals(seed)
-        envs = stack.enter_context(engine.open(count, seed, repeat, normalizer=policy.normalizer))
+        envs = stack.enter_context(engine.open(count, seed, action_repeat, normalizer=policy.normalizer))
         envs = with_groups_for(policy, envs)
-        # Again, since building an environment may have seeded them.
+        # Seed them again, since building an environment may have seeded them too.
         _seed_globals(seed + 1)
         torch.manual_seed(seed)
         stack.enter_context(torch.no_grad())
@@ -193,44 +239,54 @@ def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
 
 
 def decisions(
-    policy: Policy, envs: VecEnv, settings: EvaluationSettings, on_reset: Callable[[], Any] = bool
+    policy: Policy, envs: VecEnv, settings: EvaluationSettings, on_reset: Callable[[], None] | None = None
 ) -> Iterator[EpisodeStep]:
-    """Copy i runs episodes i, i + N, i + 2N, and so on. An episode that is not whole does not use up its number."""
-    env, count = CheckedEnv(envs, settings.signals, policy.device), envs.num_envs
-    if (
-        any(map(callable, settings.signals))
-        and env.env.action_repeat > 1
-        and not getattr(env.env, "records_held_steps", False)
-    ):
+    """Run the policy until all the episodes have ended, and yield each step.
+
+    Environment i runs episodes i, i + N, i + 2N, and so on. An episode that is not whole does not use up its number.
+    """
+    env = CheckedEnv(envs, settings.signals, policy.device)
+    hides_steps = env.env.action_repeat > 1 and not getattr(env.env, "records_held_steps", False)
+    if hides_steps and _has_cost_function(settings):
         raise InputError(
             "This environment holds each action for several steps and shows none of them, so a cost function would "
             "miss collisions. Give it with an action repeat of 1: the policy's is then applied around it."
         )
-    actor = PolicyRunner(policy, envs, env.env.action_repeat, settings.action_mode == "sample", settings.disturbance)
+    runner = PolicyRunner(policy, envs, env.env.action_repeat, settings.action_mode == "sample", settings.disturbance)
     observation = env.reset(settings.first_seed, settings.episodes)
-    on_reset()
+    if on_reset is not None:
+        on_reset()
+
+    count = envs.num_envs
     episode = torch.arange(count, device=env.device)
     starts = torch.ones(count, dtype=torch.bool, device=env.device)
     totals = torch.zeros(count, SCALARS + len(settings.signals), dtype=torch.float64, device=env.device)
+    # Steps wait here for as long as the batch may still turn out not to reset.
+    pending: list[EpisodeStep] = []
 
-    # Decisions are held back while the batch may turn out not to reset.
-    held: list[EpisodeStep] = []
-    while held or episode.min() < settings.episodes:
+    while pending or episode.min() < settings.episodes:
         is_whole = env.whole_episodes()
-        sent = actor(observation, starts, totals[:, 0])
+        lengths = totals[:, 0]
+        sent = runner(observation, starts, lengths)
         step = env.step(sent)
         env.verify(MAX_EPISODE_LENGTH)
+
         done = step.terminated | step.truncated
         totals += Totals.pack_steps(step.reward, step.goals, step.cost, step.skipped)
         counted = done & is_whole
-        held.append(EpisodeStep(observation, sent, step, episode, totals, counted & (episode < settings.episodes)))
+        pending.append(EpisodeStep(observation, sent, step, episode, totals, counted & (episode < settings.episodes)))
         if not env.may_be_stuck:
-            yield from held
-            held.clear()
+            yield from pending
+            pending.clear()
+
         observation = step.observation
         starts = done | step.skipped
         episode = episode + count * counted
         totals = totals.masked_fill(done[:, None], 0)
+
+
+def _has_cost_function(settings: EvaluationSettings) -> bool:
+    return any(map(callable, settings.signals))
 
 
 def _seed_globals(seed: int) -> None:

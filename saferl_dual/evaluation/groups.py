@@ -12,12 +12,14 @@ from saferl_dual.evaluation.policies import Policy
 
 
 def with_groups_for(policy: Policy, envs: VecEnv) -> VecEnv:
-    """The privileged groups are shown only to a policy whose inputs do not fit without them."""
+    """Return the environments with their privileged groups shown, if the policy's inputs fit only then."""
     hidden = hidden_groups(envs)
     if not hidden or _fits(policy, envs):
         return envs
     complete = showing_groups(envs, hidden)
-    return complete if _fits(policy, complete) else envs
+    if _fits(policy, complete):
+        return complete
+    return envs
 
 
 def _fits(policy: Policy, envs: VecEnv) -> bool:

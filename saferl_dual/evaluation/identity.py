@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from functools import partial
 from hashlib import sha256
+from itertools import chain
 from types import CodeType
 from typing import Any
 
@@ -18,22 +19,24 @@ def digest(*values: Any) -> str:
 
 
 def _parts(value: Any, depth: int, seen: set[int]) -> Iterator[bytes]:
+    """Yield the bytes of the numbers and texts in a value, down to `depth` levels."""
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu().double().numpy()
     if isinstance(value, np.ndarray) and value.dtype != object:
         yield repr(value.shape).encode() + value.tobytes()
     elif isinstance(value, int | float | str | bytes | np.generic | None):
         yield repr(value).encode()
-    elif depth and id(value) not in seen:
-        # Only along this path: a value that is made here may get the address of one that is gone.
+    elif depth > 0 and id(value) not in seen:
+        # `seen` covers only this path from the root, because a temporary value may reuse the id of an earlier one.
         seen = seen | {id(value)}
         for each in _contents(value):
             yield from _parts(each, depth - 1, seen)
 
 
 def _contents(value: Any) -> list[Any]:
+    """Return the values that decide what this one is or does."""
     if isinstance(value, Mapping):
-        return [each for pair in value.items() for each in pair]
+        return list(chain.from_iterable(value.items()))
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, partial):
@@ -43,20 +46,31 @@ def _contents(value: Any) -> list[Any]:
     if isinstance(value, CodeType):
         return [value.co_code, *value.co_names, *value.co_consts]
     if inspect.isfunction(value):
-        read = inspect.getclosurevars(value)
-        # Other modules' functions are libraries, and stand by their names.
-        own = (each for each in read.globals.values() if not callable(each) or _is_beside(each, value))
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, *read.nonlocals.values(), *own]
+        return _function_contents(value)
     if inspect.ismodule(value) or inspect.isclass(value):
         return [value.__name__]
-    methods = [each for each in vars(type(value)).values() if inspect.isfunction(each)]
     if isinstance(value, torch.nn.Module):
-        settings = {
-            name: each for name, each in vars(value).items() if name[0] != "_" and isinstance(each, int | float)
-        }
-        return [repr(value), value.state_dict(), settings | {"training": False}, type(value).forward.__code__]
-    return [type(value).__qualname__, *(each.__code__ for each in methods), getattr(value, "__dict__", None)]
+        return _module_contents(value)
+    methods = [each.__code__ for each in vars(type(value)).values() if inspect.isfunction(each)]
+    return [type(value).__qualname__, *methods, getattr(value, "__dict__", None)]
 
 
-def _is_beside(other: Any, function: Any) -> bool:
-    return not inspect.isfunction(other) or other.__module__ == function.__module__
+def _function_contents(function: Any) -> list[Any]:
+    variables = inspect.getclosurevars(function)
+    contents = [function.__code__, function.__defaults__, function.__kwdefaults__, *variables.nonlocals.values()]
+    for value in variables.globals.values():
+        # A function from another module counts as a library's, and only its name, in the code, is hashed.
+        is_library_function = inspect.isfunction(value) and value.__module__ != function.__module__
+        if not is_library_function:
+            contents.append(value)
+    return contents
+
+
+def _module_contents(module: torch.nn.Module) -> list[Any]:
+    settings = {}
+    for name, value in vars(module).items():
+        if not name.startswith("_") and isinstance(value, int | float):
+            settings[name] = value
+    # It always acts in evaluation mode.
+    settings["training"] = False
+    return [repr(module), module.state_dict(), settings, type(module).forward.__code__]

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
+from saferl_dual.envs.adapters.groups import group_names
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import choose_rows, parts_of, to_numpy, to_tensor
 from saferl_dual.errors import InputError, check_format, import_extra
@@ -32,9 +32,11 @@ class _Input:
     batch_axis: int | None
 
     def one(self, row: np.ndarray) -> np.ndarray:
+        """Return one environment's value as the graph takes it."""
         return np.asarray(row, self.dtype).reshape(self.shape)
 
     def batch(self, rows: np.ndarray) -> np.ndarray:
+        """Return all environments' values, [N, ...], as the graph takes them."""
         assert self.batch_axis is not None
         shaped = rows.astype(self.dtype).reshape(len(rows), *self.shape)
         return np.moveaxis(shaped.squeeze(1 + self.batch_axis), 0, self.batch_axis)
@@ -49,8 +51,8 @@ def _symbolic_axes(port: Any) -> list[int]:
     return [axis for axis, size in enumerate(port.shape) if not isinstance(size, int)]
 
 
-def _filled(port: Any, last_sizes: tuple[int, ...] = ()) -> tuple[int, ...]:
-    """The port's shape, in which a symbolic size is 1 unless `last_sizes` gives it."""
+def _concrete_shape(port: Any, last_sizes: tuple[int, ...] = ()) -> tuple[int, ...]:
+    """Return the port's shape, in which a symbolic size is 1 unless `last_sizes` gives it."""
     shape = list(port.shape)
     defaults = (1,) * len(shape) + last_sizes
     for axis in _symbolic_axes(port):
@@ -59,18 +61,20 @@ def _filled(port: Any, last_sizes: tuple[int, ...] = ()) -> tuple[int, ...]:
 
 
 def _state_input(port: Any) -> _Input:
-    """Its symbolic axis is the batch: the first of [batch, hidden], or the second of [layers, batch, hidden]."""
-    return _Input(port.name, _type_of(port), _filled(port), next(iter(_symbolic_axes(port)), None))
+    """Describe a state input. Its symbolic axis is the batch, as in [batch, hidden] or [layers, batch, hidden]."""
+    batch_axis = min(_symbolic_axes(port), default=None)
+    return _Input(port.name, _type_of(port), _concrete_shape(port), batch_axis)
 
 
 def _observation_input(port: Any, given: tuple[int, ...]) -> _Input | None:
-    """None if an observation of the shape `given` does not fit the port."""
+    """Describe an observation input, or return None if an observation of the shape `given` does not fit it."""
     size = math.prod(given)
     for last_sizes in (given, (size,), ()):
-        shape = _filled(port, last_sizes)
+        shape = _concrete_shape(port, last_sizes)
         is_other_image_layout = len(shape) >= 3 and len(given) >= 3 and shape[-3:] != given[-3:]
         if math.prod(shape) == size and not is_other_image_layout:
-            # A lone axis may be the width. With a second free axis, such as a sequence's, either may be the batch.
+            # The first axis is the batch only if it is the one free axis, and not the only axis. A second free axis,
+            # such as a sequence's, could be the batch too.
             free_axes = [axis for axis in _symbolic_axes(port) if shape[axis] == 1]
             is_batched = free_axes == [0] and len(shape) > 1
             return _Input(port.name, _type_of(port), shape, 0 if is_batched else None)
@@ -78,19 +82,24 @@ def _observation_input(port: Any, given: tuple[int, ...]) -> _Input | None:
 
 
 def _external_files(message: Any) -> Iterator[str]:
-    """The locations of external tensors anywhere in a protobuf message: in subgraphs, attributes and functions too."""
+    """Yield the files of the external tensors in a protobuf message, its subgraphs, attributes and functions."""
     if message.DESCRIPTOR.name == "TensorProto":
         if message.data_location == message.EXTERNAL:
             yield from (entry.value for entry in message.external_data if entry.key == "location")
         return
     for field, value in message.ListFields():
-        if field.message_type:
-            for part in [value] if hasattr(value, "ListFields") else value:
+        if not field.message_type:
+            continue
+        is_single_message = hasattr(value, "ListFields")
+        if is_single_message:
+            yield from _external_files(value)
+        else:
+            for part in value:
                 yield from _external_files(part)
 
 
 def _hash_of(path: Path) -> str:
-    """Of the file, followed by every file of weights that it names."""
+    """Return the SHA-256 of the file, followed by every file of weights that it names."""
     content = path.read_bytes()
     digest = sha256(content)
     # onnxruntime's own format is no protobuf, and always holds its weights.
@@ -102,8 +111,9 @@ def _hash_of(path: Path) -> str:
 
 
 class OnnxPolicy(Policy):
-    """The graph's first input takes the observation, and its first output, or the one named "action", is the action.
+    """Runs an ONNX graph with onnxruntime.
 
+    The graph's first input takes the observation, and its first output, or the one named "action", is the action.
     A Dict's parts go to inputs of their names, or else side by side into the first. Further inputs are a state, which
     begins at 0 and is fed from the further outputs, in their order. `metadata` is the graph's custom metadata.
     """
@@ -136,14 +146,16 @@ class OnnxPolicy(Policy):
         if sample and self._is_mean:
             raise InputError(f"{self.path} has only the mean action. To sample, evaluate the run that it came from.")
         ports = {port.name: port for port in self._session.get_inputs()}
-        space = envs.observation_space
-        keys = list(space.keys()) if isinstance(space, spaces.Dict) else []
-        self._is_keyed = bool(keys) and set(keys) <= set(ports)
-        observed = keys if self._is_keyed else list(ports)[:1]
+        keys = group_names(envs.observation_space)
+        self._has_input_for_each_key = len(keys) > 0 and all(key in ports for key in keys)
+        observed = list(ports)[:1]
+        if self._has_input_for_each_key:
+            observed = list(keys)
         self._observation_ports = [ports[name] for name in observed]
         state_ports = [port for name, port in ports.items() if name not in observed]
 
         outputs = [port.name for port in self._session.get_outputs()]
+        # The action comes first, and the states keep their order.
         outputs.sort(key=lambda name: name not in ("action", "actions"))
         if len(outputs) <= len(state_ports) or any(len(_symbolic_axes(port)) > 1 for port in state_ports):
             raise InputError(
@@ -157,23 +169,40 @@ class OnnxPolicy(Policy):
     def act(self, observation: Observation, state: dict[str, Tensor], starts: Tensor) -> tuple[Any, dict[str, Tensor]]:
         count = len(starts)
         zeros = {name: torch.zeros_like(each) for name, each in state.items()}
-        given = to_numpy(self._by_input(observation, count) | choose_rows(starts, zeros, state))
-        inputs = [self._fitted(port, given[port.name].shape[1:]) for port in self._observation_ports] + self._states
+        state = choose_rows(starts, zeros, state)
+        values = to_numpy(self._by_input(observation, count) | state)
+        inputs = [self._fitted(port, values[port.name].shape[1:]) for port in self._observation_ports]
+        inputs += self._states
 
         if all(each.batch_axis is not None for each in inputs):
-            actions, *next_states = self._run({each.name: each.batch(given[each.name]) for each in inputs})
-            for index, each in enumerate(self._states):
-                next_states[index] = np.moveaxis(next_states[index], each.batch_axis or 0, 0)
+            actions, *states = self._run_batch(inputs, values)
         else:
-            rows = [self._run({each.name: each.one(given[each.name][i]) for each in inputs}) for i in range(count)]
-            actions, *next_states = (np.stack(column) for column in zip(*rows, strict=True))
-        return actions, {
-            each.name: to_tensor(value.reshape(count, *each.shape))
-            for each, value in zip(self._states, next_states, strict=True)
-        }
+            actions, *states = self._run_one_by_one(inputs, values, count)
+        next_state = {}
+        for each, value in zip(self._states, states, strict=True):
+            next_state[each.name] = to_tensor(value.reshape(count, *each.shape))
+        return actions, next_state
+
+    def _run_batch(self, inputs: list[_Input], values: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """Return the actions and the next states, each with the batch as its first axis."""
+        actions, *states = self._run({each.name: each.batch(values[each.name]) for each in inputs})
+        outputs = [actions]
+        for each, value in zip(self._states, states, strict=True):
+            assert each.batch_axis is not None
+            outputs.append(np.moveaxis(value, each.batch_axis, 0))
+        return outputs
+
+    def _run_one_by_one(self, inputs: list[_Input], values: dict[str, np.ndarray], count: int) -> list[np.ndarray]:
+        """Return the same as `_run_batch`, for a graph that takes one environment at a time."""
+        rows = []
+        for index in range(count):
+            feed = {each.name: each.one(values[each.name][index]) for each in inputs}
+            rows.append(self._run(feed))
+        return [np.stack(column) for column in zip(*rows, strict=True)]
 
     def _by_input(self, observation: Observation, count: int) -> dict[str, Tensor]:
-        if self._is_keyed:
+        """Return the observation by the names of the graph's inputs."""
+        if self._has_input_for_each_key:
             return dict(observation)
         name = self._observation_ports[0].name
         parts = parts_of(observation)

@@ -1,4 +1,4 @@
-"""What stands between an environment and a policy: noise, delay, normalising, and holding an action."""
+"""What is applied between an environment and a policy: noise, delay, normalisation and action repeat."""
 
 import reprlib
 from dataclasses import dataclass
@@ -20,11 +20,11 @@ _LONGEST_DELAY = 100
 
 @dataclass(frozen=True)
 class Disturbance:
-    """Changed conditions that any environment can be given.
+    """Noise and delay, which can be added to any environment.
 
     :param observation_noise: the standard deviation of Gaussian noise on every number of a Box, in its own units.
     :param action_noise: likewise, as a share of half the action's range; or the chance of a random discrete action.
-    :param delay: the policy sees the observation of so many decisions ago, or the episode's first.
+    :param delay: the policy sees the observation of this many decisions ago, or the episode's first.
     """
 
     observation_noise: float = 0.0
@@ -39,93 +39,132 @@ class Disturbance:
     def check(self, observations: spaces.Space, actions: spaces.Space) -> None:
         if self.observation_noise and not any(isinstance(part, spaces.Box) for part in parts_of(observations)):
             raise InputError(f"observation_noise is for a Box, and the observations are {observations}.")
-        if self.action_noise and not (
-            actions.is_bounded() if isinstance(actions, spaces.Box) else self.action_noise <= 1
-        ):
+        if self.action_noise and not self._fits_actions(actions):
             raise InputError("action_noise takes a Box with finite limits, or for discrete actions a chance up to 1.")
 
-    def on_observation(self, space: spaces.Space, observation: Observation) -> Observation:
-        def disturbed(part: spaces.Space, rows: Tensor) -> Tensor:
-            return _noisy(part, rows, self.observation_noise) if isinstance(part, spaces.Box) else rows
+    def _fits_actions(self, space: spaces.Space) -> bool:
+        if isinstance(space, spaces.Box):
+            return space.is_bounded()
+        return self.action_noise <= 1
 
-        return map_observation(disturbed, space, observation) if self.observation_noise else observation
+    def on_observation(self, space: spaces.Space, observation: Observation) -> Observation:
+        if not self.observation_noise:
+            return observation
+        return map_observation(self._on_part, space, observation)
+
+    def _on_part(self, space: spaces.Space, rows: Tensor) -> Tensor:
+        if isinstance(space, spaces.Box):
+            return _noisy(space, rows, self.observation_noise)
+        return rows
 
     def on_actions(self, space: spaces.Space, actions: Tensor) -> Tensor:
         if not self.action_noise:
             return actions
         if isinstance(space, spaces.Box):
-            return _noisy(
-                space, actions, self.action_noise * to_tensor((space.high - space.low) / 2).to(actions.device)
-            )
-        drawn = to_tensor(np.random.randint(_choices(space), size=actions.shape) + getattr(space, "start", 0)).to(
-            actions
-        )
-        return choose_rows(torch.rand(len(actions), device=actions.device) < self.action_noise, drawn, actions)
+            half_range = to_tensor((space.high - space.low) / 2).to(actions.device)
+            return _noisy(space, actions, self.action_noise * half_range)
+        random_actions = np.random.randint(_choices(space), size=actions.shape) + getattr(space, "start", 0)
+        is_replaced = torch.rand(len(actions), device=actions.device) < self.action_noise
+        return choose_rows(is_replaced, to_tensor(random_actions).to(actions), actions)
 
 
-def _noisy(space: spaces.Box, rows: Tensor, spread: Tensor | float) -> Tensor:
-    low, high = (to_tensor(end).to(rows.device).double() for end in (space.low, space.high))
-    noisy = (rows + spread * torch.randn(rows.shape, device=rows.device)).double().clamp(low, high)
-    return (noisy if rows.is_floating_point() else noisy.round()).to(rows.dtype)
+def _noisy(space: spaces.Box, rows: Tensor, deviation: Tensor | float) -> Tensor:
+    """Add Gaussian noise, and keep the result in the space."""
+    low = to_tensor(space.low).to(rows.device).double()
+    high = to_tensor(space.high).to(rows.device).double()
+    noise = deviation * torch.randn(rows.shape, device=rows.device)
+    noisy = (rows + noise).double().clamp(low, high)
+    if not rows.is_floating_point():
+        noisy = noisy.round()
+    return noisy.to(rows.dtype)
 
 
 class PolicyRunner:
-    """A policy in one environment. It normalises observations and holds actions, as far as that does not."""
+    """Runs a policy in a batch. It normalises observations and repeats actions, unless the environments do."""
 
-    def __init__(self, policy: Policy, envs: VecEnv, held: int, sample: bool, disturbance: Disturbance) -> None:
-        if held not in (1, repeat := policy.action_repeat or held):
-            raise InputError(f"The policy holds each action for {repeat} steps, but this environment for {held}.")
+    def __init__(self, policy: Policy, envs: VecEnv, env_repeat: int, sample: bool, disturbance: Disturbance) -> None:
+        policy_repeat = policy.action_repeat or env_repeat
+        if env_repeat not in (1, policy_repeat):
+            raise InputError(
+                f"The policy holds each action for {policy_repeat} steps, but this environment for {env_repeat}."
+            )
         disturbance.check(envs.observation_space, envs.action_space)
-        self.policy, self.envs, self.hold, self.disturbance = policy, envs, repeat // held, disturbance
-        self.normalizer = None if unwrap_vec_normalize(envs) else policy.normalizer
-        self.state, self.actions, self.recent = policy.start(envs, sample), torch.empty(0), list[Observation]()
+        self._policy = policy
+        self._envs = envs
+        self._disturbance = disturbance
+        self._repeat = policy_repeat // env_repeat
+        self._normalizer = None if unwrap_vec_normalize(envs) else policy.normalizer
+        self._state = policy.start(envs, sample)
+        self._last_actions: Tensor | None = None
+        self._delayed_observations: list[Observation] = []
 
     def __call__(self, observation: Observation, starts: Tensor, elapsed: Tensor) -> Tensor:
-        """`elapsed`, [N], counts the calls in each episode so far."""
-        observation = self._delayed(self.disturbance.on_observation(self.envs.observation_space, observation), starts)
-        if self.normalizer:
-            normalized = self.normalizer.normalize_obs(to_numpy(observation))
+        """Return the actions to send. `elapsed`, [N], counts the earlier calls in each episode."""
+        observation = self._disturbance.on_observation(self._envs.observation_space, observation)
+        observation = self._delayed(observation, starts)
+        if self._normalizer:
+            normalized = self._normalizer.normalize_obs(to_numpy(observation))
             observation = map_observation(lambda part: to_tensor(part).to(starts.device), normalized)
-        actions, state = self.policy.act(observation, self.state, starts)
-        actions = self.disturbance.on_actions(self.envs.action_space, self._checked(actions, starts.device))
-        if self.hold > 1 and len(self.actions):
-            if not (state is None or all(map(torch.is_tensor, parts_of(state)))):
-                raise InputError(
-                    "A policy with a memory needs its action repeat in the environment. Wrap that in ActionRepeat."
-                )
-            due = elapsed % self.hold == 0
-            actions, state = (
-                choose_rows(due, actions, self.actions),
-                state if state is None else choose_rows(due, state, self.state),
-            )
-        self.actions, self.state = actions, state
+
+        actions, state = self._policy.act(observation, self._state, starts)
+        actions = self._checked(actions, starts.device)
+        actions = self._disturbance.on_actions(self._envs.action_space, actions)
+
+        if self._repeat > 1 and self._last_actions is not None:
+            is_due = elapsed % self._repeat == 0
+            state = self._state_where(is_due, state)
+            actions = choose_rows(is_due, actions, self._last_actions)
+        self._last_actions = actions
+        self._state = state
         return actions
 
+    def _state_where(self, is_due: Tensor, state: Any) -> Any:
+        """Return the new state where a decision is due, and the old one where the last action is repeated."""
+        if state is None:
+            return None
+        if not all(map(torch.is_tensor, parts_of(state))):
+            raise InputError(
+                "A policy with a memory needs its action repeat in the environment. Wrap that in ActionRepeat."
+            )
+        return choose_rows(is_due, state, self._state)
+
     def _delayed(self, observation: Observation, starts: Tensor) -> Observation:
-        if not (steps := self.disturbance.delay * self.hold):
+        steps = self._disturbance.delay * self._repeat
+        if steps == 0:
             return observation
-        oldest, *self.recent = (choose_rows(starts, observation, each) for each in self.recent or [observation] * steps)
-        self.recent.append(observation)
-        return oldest
+        if not self._delayed_observations:
+            self._delayed_observations = [observation] * steps
+        # Where an episode starts, its first observation replaces those of the episode before.
+        queue = [choose_rows(starts, observation, earlier) for earlier in self._delayed_observations]
+        self._delayed_observations = [*queue[1:], observation]
+        return queue[0]
 
     def _checked(self, actions: Any, device: torch.device) -> Tensor:
-        """A continuous action goes to the environment as it is, even beyond the limits: that is what would act."""
-        space, count = self.envs.action_space, self.envs.num_envs
+        """Return the actions as a batch. A continuous one is not clipped, since it would not be in deployment."""
+        space = self._envs.action_space
         try:
             given = to_tensor(actions)
         except (TypeError, ValueError):
             raise InputError(f"The policy must give an action of {space}, not {reprlib.repr(actions)}.") from None
         if not given.sum().isfinite():
             raise InputError("The policy's action is not finite. Check the environment's observations for NaN.")
-        batch = batch_of(space, given, count, device, "action")
+        batch = batch_of(space, given, self._envs.num_envs, device, "action")
         if not isinstance(space, spaces.Box):
-            chosen = to_numpy(given).reshape(batch.shape) - getattr(space, "start", 0)
-            if (outside := (chosen < 0) | (chosen >= _choices(space)) | (chosen % 1 != 0)).any():
-                raise InputError(
-                    f"The policy gave the action {to_numpy(given).flat[outside.argmax()]}, which is not in {space}."
-                )
+            _check_discrete(space, to_numpy(given).reshape(batch.shape))
         return batch
 
 
+def _check_discrete(space: spaces.Space, actions: np.ndarray) -> None:
+    indices = actions - getattr(space, "start", 0)
+    is_outside = (indices < 0) | (indices >= _choices(space)) | (indices % 1 != 0)
+    if is_outside.any():
+        raise InputError(f"The policy gave the action {actions[is_outside][0]}, which is not in {space}.")
+
+
 def _choices(space: Any) -> Any:
-    return 2 if isinstance(space, spaces.MultiBinary) else space.n if isinstance(space, spaces.Discrete) else space.nvec
+    """Return how many values each entry of a discrete action can take."""
+    if isinstance(space, spaces.MultiBinary):
+        return 2
+    if isinstance(space, spaces.Discrete):
+        return space.n
+    return space.nvec

@@ -14,7 +14,10 @@ from saferl_dual.rl.statistics import SCALARS
 from saferl_dual.stats.sequential import SequentialTest
 
 # The last columns of a row, after its `Totals`.
-MOVES, _START, _TRACE = MARKS = range(-3, 0)
+MOVES = -3  # the steps on which the policy acted and the observation changed
+_START = -2  # a fingerprint of the first observation
+_TRACE = -1  # a fingerprint of the whole episode
+MARKS = (MOVES, _START, _TRACE)
 # A requirement with no range can never be met. A sequential test still takes this many episodes, for its estimate.
 _EPISODES_FOR_AN_ESTIMATE = 100
 
@@ -23,12 +26,12 @@ _EPISODES_FOR_AN_ESTIMATE = 100
 class Episodes:
     """A row for each episode, in the order of their starts, and how they were run."""
 
-    rows: np.ndarray  # [E, F]: `Totals`, packed; the moves; and fingerprints of the start and of the whole
+    rows: np.ndarray  # [E, F]: the packed `Totals`, and then the `MARKS`
     counts_goals: bool
-    copies: int
+    num_envs: int
     action_repeat: int
-    first_seed: int | None  # if episode e is decided by the seed first_seed + e
-    randomness: Randomness | None  # None on an engine of ours, which needs no watching
+    first_seed: int | None  # set if episode e depends only on the seed first_seed + e
+    randomness: Randomness | None  # None on a built-in engine, whose episodes need no check for repeats
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,37 +53,52 @@ class Episodes:
 
     @property
     def cost(self) -> np.ndarray:
-        """[E, K]"""
+        """Each episode's total of each cost, [E, K]."""
         return self.rows[:, SCALARS:MOVES]
 
     @property
     def fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
+        """The fingerprints of each episode's first observation, and of all its steps."""
         return self.rows[:, _START], self.rows[:, _TRACE]
 
     @property
     def mean_goals(self) -> float | None:
-        return float(self.goals.mean()) if self.counts_goals else None
+        if not self.counts_goals:
+            return None
+        return float(self.goals.mean())
 
     @property
     def moving_share(self) -> float | None:
-        """Of the decisions within episodes, those on which the policy acted and the observation changed."""
-        within, moves = self.length.sum() - len(self), self.rows[:, MOVES].sum()
-        # Very short episodes show nothing.
-        return float(moves / within) if within > 3 * len(self) and np.isfinite(moves) else None
+        """The share of steps, other than each episode's last, on which the policy acted and the observation changed."""
+        steps = self.length.sum() - len(self)
+        moves = self.rows[:, MOVES].sum()
+        # Very short episodes show nothing, and a fast engine does not count moves.
+        if steps <= 3 * len(self) or not np.isfinite(moves):
+            return None
+        return float(moves / steps)
 
     def columns(self, requirements: Mapping[str, Requirement]) -> dict[str, np.ndarray]:
-        """For a file. The requirements are those whose costs it has."""
-        numbers = np.arange(len(self))
-        seeds = {} if self.first_seed is None else {"seed": self.first_seed + numbers}
-        own = {"episode": numbers, **seeds, "return": self.reward, "length": self.length.astype(int)}
-        costs = {measured_name(name, each.cost): self.cost[:, k] for k, (name, each) in enumerate(requirements.items())}
-        return own | {f"{name}_cost" if name in own else name: column for name, column in costs.items()}
+        """Return named columns for a file. The requirements are those whose costs the table has."""
+        columns = {"episode": np.arange(len(self))}
+        if self.first_seed is not None:
+            columns["seed"] = self.first_seed + columns["episode"]
+        columns["return"] = self.reward
+        columns["length"] = self.length.astype(int)
+
+        reserved_names = set(columns)
+        for index, (name, requirement) in enumerate(requirements.items()):
+            heading = measured_name(name, requirement.cost)
+            if heading in reserved_names:
+                heading = f"{heading}_cost"
+            columns[heading] = self.cost[:, index]
+        return columns
 
 
 class Stopping:
-    """Stops at the first episode after which every requirement is met, or one is not, however the episodes arrive.
+    """The stopping rule of a sequential test: stop once every requirement is met, or one is refuted.
 
-    `at_targets` tests what training aims at, in place of the bounds.
+    The episode at which it stops does not depend on how many episodes arrive at a time. With `at_targets`, it tests
+    the targets that training aims at, in place of the bounds.
     """
 
     def __init__(
@@ -95,13 +113,15 @@ class Stopping:
         self._seen = 0
         self._tests = []
         for name, each in requirements.items():
-            bound = (each.target or 0.0) if at_targets else each.bound
+            bound = each.bound
+            if at_targets:
+                bound = each.target or 0.0
             self._tests.append(sequential_test(name, each, bound, confidence))
         if min_return:
             self._tests.append(min_return.sequential_test(confidence))
 
     def after(self, table: Episodes) -> int | None:
-        """The number of episodes at which the test ends, if the table has reached it."""
+        """Return the number of episodes at which the test ends, or None if the table has not reached it yet."""
         first = self._seen
         self._seen = len(table)
         costs = table.cost[first:].T
@@ -115,10 +135,15 @@ class Stopping:
         for test, column in zip(self._tests, columns, strict=True):
             met, refuted = test.extend(column)
             can_be_met = math.isfinite(test.limits[1])
-            all_settled &= met if can_be_met else counts >= _EPISODES_FOR_AN_ESTIMATE
+            if can_be_met:
+                all_settled &= met
+            else:
+                all_settled &= counts >= _EPISODES_FOR_AN_ESTIMATE
             any_refuted |= refuted
         decided = counts[all_settled | any_refuted]
-        return int(decided[0]) if len(decided) else None
+        if len(decided) == 0:
+            return None
+        return int(decided[0])
 
 
 def sequential_test(name: str, requirement: Requirement, bound: float, confidence: float) -> SequentialTest:

@@ -1,4 +1,4 @@
-"""Whether a safe policy is of any use: its return beside those of doing nothing and of acting at random."""
+"""Whether a safe policy is of any use: its return against two baselines, doing nothing and acting at random."""
 
 import math
 from collections.abc import Mapping
@@ -22,23 +22,31 @@ from saferl_dual.evaluation.table import Episodes
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import SCALARS, Totals
 
-# The two baselines share about this many decisions, within these numbers of episodes.
-_DECISIONS, _FEWEST_EPISODES, _MOST_EPISODES, _NATIVE_EPISODES = 4000, 16, 4000, 400
-# Doing nothing may never end an episode. It is given this many times the policy's longest, and at least so many steps.
-_PATIENCE, _LEAST_PATIENCE = 3, 2000
-_ALIKE, _LITTLE = 0.1, 0.25
+# The two baselines together take about this many decisions, within these numbers of episodes.
+_DECISIONS = 4000
+_FEWEST_EPISODES = 16
+_MOST_EPISODES = 4000
+_EPISODES_ON_FAST_ENGINE = 400
+# Doing nothing may never end an episode. It is stopped at this multiple of the policy's longest episode, but not before
+# this many steps.
+_LENGTH_FACTOR = 3
+_LEAST_LENGTH_LIMIT = 2000
+# Two rewards per step are alike if they differ by less than this share.
+_ALIKE = 0.1
+# A gain over doing nothing is small if it is under this share of what actions can change.
+_SMALL_GAIN = 0.25
 _ADVICE = "Train for more steps, or with another seed. To make usefulness a requirement, give --min-return."
 
 
 class Baselines(NamedTuple):
-    """The totals of each one's episodes, as arrays; None where they could not be run to their ends."""
+    """The `Totals` of each baseline's episodes, as arrays, or None if they could not be run to their ends."""
 
     idle: Any = None
     random: Any = None
 
 
 class RandomPolicy(Policy):
-    """Draws its actions evenly."""
+    """Draws its actions uniformly."""
 
     def start(self, envs: VecEnv, sample: bool) -> None:
         self._batch = batch_space(envs.action_space, envs.num_envs)
@@ -52,20 +60,24 @@ class RandomPolicy(Policy):
 
 
 class _IdleOrRandom(RandomPolicy):
-    """Does nothing in the even episodes: the action nearest to 0. In the odd ones it draws its actions evenly."""
+    """Both baselines in one run. Even episodes take the action nearest to 0, and odd ones take random actions."""
 
-    episode: Tensor  # [N], which each copy is in; its caller keeps this up
+    episode: Tensor  # [N], the episode that each environment is in; the caller updates it
 
     def __init__(self, like: Policy) -> None:
-        self.action_repeat, self.device = like.action_repeat, like.device
-        self.view = like.view.narrowest() if like.view else None
+        self.action_repeat = like.action_repeat
+        self.device = like.device
+        if like.view:
+            self.view = like.view.narrowest()
 
     def start(self, envs: VecEnv, sample: bool) -> None:
         super().start(envs, sample)
         space: Any = envs.action_space
         zeros = np.zeros(self._batch.shape or (), self._batch.dtype)
-        is_box = isinstance(space, spaces.Box)
-        self._idle = to_tensor(zeros.clip(space.low, space.high) if is_box else zeros + getattr(space, "start", 0))
+        if isinstance(space, spaces.Box):
+            self._idle = to_tensor(zeros.clip(space.low, space.high))
+        else:
+            self._idle = to_tensor(zeros + getattr(space, "start", 0))
         self.episode = torch.arange(envs.num_envs)
 
     def act(self, observation: Observation, state: None, starts: Tensor) -> tuple[Tensor, None]:
@@ -73,54 +85,92 @@ class _IdleOrRandom(RandomPolicy):
 
 
 def run_baselines(policy: Policy, settings: EvaluationSettings, table: Episodes, seed: int) -> Baselines:
-    count = int(np.clip(_DECISIONS / table.length.mean(), _FEWEST_EPISODES, _MOST_EPISODES))
-    count = _NATIVE_EPISODES if settings.engine.traits.is_fast else min(count, max(len(table), 2))
+    """Run both baselines under the settings that gave the policy's `table`, but on other episodes."""
+    count = _baseline_episodes(settings, table)
     settings = replace(settings, episodes=count, first_seed=first_seed(seed, Purpose.COMPARISON))
-    patience = max(_PATIENCE * table.length.max(), _LEAST_PATIENCE)
+    length_limit = max(_LENGTH_FACTOR * table.length.max(), _LEAST_LENGTH_LIMIT)
     rows = np.full((count, SCALARS + len(settings.signals)), np.nan)
-    # Whatever an environment makes of actions that it does not expect, such as masked ones, the certificate stands.
-    with suppress(Exception), opened(both := _IdleOrRandom(policy), settings) as envs:
-        for decision in decisions(both, envs, settings):
+    baseline = _IdleOrRandom(policy)
+    # An environment may fail on actions that it does not expect, such as masked ones. The certificate still stands.
+    with suppress(Exception), opened(baseline, settings) as envs:
+        for decision in decisions(baseline, envs, settings):
             rows[to_numpy(decision.episode[decision.ended])] = to_numpy(decision.totals[decision.ended])
-            both.episode = (decision.episode + envs.num_envs * decision.ended).cpu()
-            if decision.totals[:, 0].max() > patience:
+            baseline.episode = (decision.episode + envs.num_envs * decision.ended).cpu()
+            lengths = decision.totals[:, 0]
+            if lengths.max() > length_limit:
                 break
-    halves: list[Any] = [rows[::2], rows[1::2]]
-    return Baselines(*(None if np.isnan(each).any() else Totals.unpack(each) for each in halves))
+    return Baselines(idle=_totals_if_complete(rows[::2]), random=_totals_if_complete(rows[1::2]))
+
+
+def _baseline_episodes(settings: EvaluationSettings, table: Episodes) -> int:
+    if settings.engine.traits.is_fast:
+        return _EPISODES_ON_FAST_ENGINE
+    affordable = int(np.clip(_DECISIONS / table.length.mean(), _FEWEST_EPISODES, _MOST_EPISODES))
+    # No more than the policy itself ran, but at least one for each baseline.
+    return min(affordable, max(len(table), 2))
+
+
+def _totals_if_complete(rows: Any) -> Totals | None:
+    if np.isnan(rows).any():
+        return None
+    return Totals.unpack(rows)
 
 
 def _margin(first: np.ndarray, second: np.ndarray) -> float:
-    """Two standard errors of the difference of their means."""
+    """Return two standard errors of the difference of their means."""
     return 2 * math.sqrt(first.var() / len(first) + second.var() / len(second))
 
 
 def uselessness(
     table: Episodes, baselines: Baselines, requirements: Mapping[str, Requirement], is_safe: bool
 ) -> str | None:
-    """A baseline that earns more by taking more risk is no reproach to a policy that keeps its bounds."""
-    own, (idle, random) = table.reward, baselines
-    if idle is None or random is None or len(own) < _FEWEST_EPISODES:
+    """Return a diagnosis if the policy is no better than a baseline.
+
+    If the policy `is_safe`, a baseline that earns more by breaking the requirements does not count against it.
+    """
+    idle, random = baselines
+    if idle is None or random is None or len(table) < _FEWEST_EPISODES:
         return None
-    everything = np.concatenate([own, idle.reward, random.reward])
-    if everything.min() == everything.max() > 0:
+    all_returns = np.concatenate([table.reward, idle.reward, random.reward])
+    if all_returns.min() == all_returns.max() > 0:
         # The reward does not depend on the actions.
         return None
-    said = f"The policy's return, {own.mean():.3g}, is no better than that of"
-    gain, margin = own.mean() - idle.reward.mean(), _margin(own, idle.reward)
-    is_idle_safe = all(
-        each.judge(idle.cost[:, k], 0.5).estimate <= each.bound for k, each in enumerate(requirements.values())
-    )
-    # Noise alone is no reason: the gain must be known to be small, beside what actions can change.
-    reach = abs(idle.reward.mean() - random.reward.mean())
-    # Where rewards are penalties, random actions may lose far more than any policy can gain.
-    little = _LITTLE * (min(reach, -idle.reward.mean()) if everything.max() <= 0 else reach)
-    if gain + margin <= little and (gain - margin >= -little or is_idle_safe or not is_safe):
-        return f"{said} doing nothing, {idle.reward.mean():.3g}. {_ADVICE}"
-    if not is_safe and random.reward.mean() - own.mean() > _margin(own, random.reward):
-        return f"{said} acting at random, {random.reward.mean():.3g}. {_ADVICE}"
-    rate, idle_rate = (each.reward.sum() / each.length.sum() for each in (table, idle))
-    is_more_to_earn = (random.reward / random.length).max() > (1 + _ALIKE) * rate
-    if abs(rate - idle_rate) < _ALIKE * idle_rate and is_more_to_earn and table.length.mean() > 2 * idle.length.mean():
+
+    # How much of the return actions can change.
+    scale = abs(idle.reward.mean() - random.reward.mean())
+    if all_returns.max() <= 0:
+        # Where rewards are penalties, random actions may lose far more than any policy can gain.
+        scale = min(scale, -idle.reward.mean())
+    small_gain = _SMALL_GAIN * scale
+    gain = table.reward.mean() - idle.reward.mean()
+    margin = _margin(table.reward, idle.reward)
+    # Noise alone is no reason for a diagnosis: the gain must be known to be small.
+    gains_little = gain + margin <= small_gain
+    may_lose_much = gain - margin < -small_gain
+    pays_for_safety = may_lose_much and is_safe and not _keeps_bounds(idle, requirements)
+
+    no_better = f"The policy's return, {table.reward.mean():.3g}, is no better than that of"
+    if gains_little and not pays_for_safety:
+        return f"{no_better} doing nothing, {idle.reward.mean():.3g}. {_ADVICE}"
+    if not is_safe and random.reward.mean() - table.reward.mean() > _margin(table.reward, random.reward):
+        return f"{no_better} acting at random, {random.reward.mean():.3g}. {_ADVICE}"
+    return _alive_bonus_diagnosis(table, idle, random)
+
+
+def _keeps_bounds(baseline: Any, requirements: Mapping[str, Requirement]) -> bool:
+    """Whether each requirement's estimate is within its bound."""
+    pairs = zip(requirements.values(), baseline.cost.T, strict=True)
+    return all(requirement.judge(costs, 0.5).estimate <= requirement.bound for requirement, costs in pairs)
+
+
+def _alive_bonus_diagnosis(table: Episodes, idle: Any, random: Any) -> str | None:
+    rate = table.reward.sum() / table.length.sum()
+    idle_rate = idle.reward.sum() / idle.length.sum()
+    best_random_rate = (random.reward / random.length).max()
+    earns_like_idle = abs(rate - idle_rate) < _ALIKE * idle_rate
+    could_earn_more = best_random_rate > (1 + _ALIKE) * rate
+    lasts_longer = table.length.mean() > 2 * idle.length.mean()
+    if earns_like_idle and could_earn_more and lasts_longer:
         return (
             f"The policy earns {rate:.3g} a step, as doing nothing does, and only lasts longer. It may be standing "
             f"still for an alive bonus. {_ADVICE}"
