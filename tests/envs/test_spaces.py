@@ -117,6 +117,7 @@ def test_a_policy_sees_an_image(policy, make_env, tmp_path):
     assert certify(LagrangianPPO.load(tmp_path / "model"), make_env, episodes=64).estimate == 0
 
 
+@pytest.mark.slow
 def test_a_run_on_a_camera_and_a_number_is_stored_and_exported(tmp_path):
     env, counts = Lamp(36, keyed=True), {"episodes": 64, "validation_episodes": 4}
     run = train(

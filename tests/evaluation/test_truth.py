@@ -109,6 +109,45 @@ VECTORS = {
 COSTS = {"function": lambda seen, action, after, info: after[0], "terminated": "terminated"}
 
 
+def assert_true_risk_is_found(policy, wrapper, vector, form, fatal, seed):
+    if form in ("six", "reused") and wrapper == "statistics":
+        # Gymnasium's wrapper takes five values, and refuses an info that it has written to before.
+        wrapper = "none"
+    env = VECTORS[vector](lambda: WRAPPERS[wrapper](Stones(form, fatal or form == "terminated")))
+    model = POLICIES[policy](WRAPPERS[wrapper](Stones()))
+    requirements = {"hit": Chance(0.2, cost=COSTS.get(form, "cost"))}
+    certificate = certify(model, env, episodes=350, seed=seed, requirements=requirements, baselines=False)
+    assert certificate.verdict != "met"
+    assert binomtest(round(350 * certificate.estimate), 350, RISK).pvalue > 1e-4
+    assert not any("not fresh" in each for each in certificate.diagnoses)
+
+
+# Every policy, wrapper, batch and form of cost appears, and each form meets the batches that could lose it.
+@pytest.mark.parametrize(
+    ("policy", "wrapper", "vector", "form", "fatal"),
+    [
+        ("ours", "repeat", "factory", "function", False),
+        ("ours", "none", "NEXT_STEP", "mixed", True),
+        ("stock", "two repeats", "instance", "info", False),
+        ("stock", "none", "sb3", "reused", True),
+        ("shielded ours", "monitor around a repeat", "SAME_STEP", "function", True),
+        ("shielded ours", "none", "DISABLED", "six", False),
+        ("shielded stock", "none", "SAME_STEP", "mixed", True),
+        ("shielded stock", "repeat", "NEXT_STEP", "terminated", True),
+        ("predict", "none", "SAME_STEP", "reused", True),
+        ("predict", "none", "sb3", "six", False),
+        ("module", "statistics", "NEXT_STEP", "final_info", True),
+        ("module", "monitor around a repeat", "sb3", "function", False),
+        ("function", "two repeats", "DISABLED", "reused", True),
+        ("function", "none", "factory", "final_info", True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The environment is already wrapped")
+def test_chosen_crossings_find_the_true_risk(policy, wrapper, vector, form, fatal):
+    assert_true_risk_is_found(policy, wrapper, vector, form, fatal, seed=0)
+
+
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     policy=st.sampled_from(list(POLICIES)),
@@ -120,17 +159,7 @@ COSTS = {"function": lambda seen, action, after, info: after[0], "terminated": "
 )
 @pytest.mark.filterwarnings("ignore:The environment is already wrapped")
 def test_every_crossing_finds_the_true_risk(policy, wrapper, vector, form, fatal, seed):
-    if form == "six" and wrapper == "statistics":
-        # Gymnasium's own wrappers take five values.
-        wrapper = "none"
-    env = VECTORS[vector](lambda: WRAPPERS[wrapper](Stones(form, fatal or form == "terminated")))
-    requirements = {"hit": Chance(0.2, cost=COSTS.get(form, "cost"))}
-    certificate = certify(
-        POLICIES[policy](WRAPPERS[wrapper](Stones())), env, episodes=350, seed=seed, requirements=requirements
-    )
-    assert certificate.verdict != "met"
-    assert binomtest(round(350 * certificate.estimate), 350, RISK).pvalue > 1e-4
-    assert not any("not fresh" in each for each in certificate.diagnoses)
+    assert_true_risk_is_found(policy, wrapper, vector, form, fatal, seed)
 
 
 def hurry(observation):
@@ -208,7 +237,8 @@ class Masked(gym.Env):
 
 def test_masks_are_honoured_and_exploration_is_each_episodes_own():
     assert certify(MaskablePPO("MlpPolicy", Masked()), Masked, 0.05, 100, 0).verdict == "met"
-    (model := DQN("MlpPolicy", Masked())).exploration_rate = 0.5
+    model = DQN("MlpPolicy", Masked())
+    model.exploration_rate = 0.5
     assert certify(model, Masked, 0.05, 400, 0, action_mode="sample").estimate == approx(0.75, abs=0.08)
 
 
@@ -225,7 +255,7 @@ def test_a_recurrent_model_acts_as_in_its_own_loop():
     assert (certificate.mean_return, certificate.return_std) == approx((total, 0), abs=1e-4)
 
 
-def test_a_function_with_a_memory_is_not_shared_among_copies():
+def test_a_function_with_a_memory_is_not_shared_among_environments():
     class Integrator:
         def reset(self):
             self.steps = 0
@@ -300,7 +330,7 @@ class Constantly(Coin):
 )
 @pytest.mark.parametrize("sequential", [False, True])
 def test_repeated_episodes_are_never_met(make_env, sequential):
-    certificate = certify(hurry, make_env, 0.05, 1000, 0, sequential=sequential)
+    certificate = certify(hurry, make_env, 0.05, 1000, 0, sequential=sequential, baselines=False)
     assert certificate.verdict != "met"
     assert "not fresh" in certificate.diagnoses[0]
 
@@ -354,8 +384,8 @@ def test_the_least_delta_has_counts_that_are_allowed():
 def test_a_sequential_certificate_counts_episodes_in_the_order_of_their_starts():
     """Here a collision ends its episode at once, so those that finish first would all be collisions."""
     make_env = partial(Coin, 0.01, horizon=20, fatal=True)
-    certificate = certify(hurry, make_env, 0.05, seed=1, sequential=True)
-    alone = certify(hurry, make_env(), 0.05, seed=1, sequential=True)
+    certificate = certify(hurry, make_env, 0.05, seed=1, sequential=True, baselines=False)
+    alone = certify(hurry, make_env(), 0.05, seed=1, sequential=True, baselines=False)
     assert (certificate.verdict, certificate.sequential) == ("met", True)
     assert (certificate.episodes, certificate.constraints) == (alone.episodes, alone.constraints)
     assert certificate.episodes < 400

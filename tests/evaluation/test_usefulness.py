@@ -1,6 +1,7 @@
 """Safe but useless is never silent."""
 
 import json
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -33,6 +34,11 @@ def test_a_baseline_that_cannot_be_run_leaves_the_certificate_as_it_is():
     assert (certificate.verdict, certificate.idle_return) == ("met", None)
 
 
+def land(observation):
+    """Gymnasium's own controller, which asks the environment only whether its actions are continuous."""
+    return heuristic(SimpleNamespace(unwrapped=SimpleNamespace(continuous=False)), observation)
+
+
 def reaching():
     """As on Reacher, every reward is a penalty, and most of all for large actions."""
     return Rewritten(Corridor(danger=0), lambda *step: (step[0], -((step[1] - 0.1) ** 2), *step[2:]))
@@ -59,7 +65,7 @@ class Stander(gym.Env):
     [
         (lambda _: 0, environments.frozen_lake, "doing nothing"),
         (lambda _: 2, environments.lunar_lander, "is no better than"),
-        (lambda seen: heuristic(environments.lunar_lander().unwrapped, seen), environments.lunar_lander, None),
+        (land, environments.lunar_lander, None),
         (steady(0.1), reaching, None),
         (steady(0.2), reaching, "doing nothing"),
         (lambda _: np.float32([1, 0]), Stander, "alive bonus"),
@@ -76,7 +82,8 @@ def test_a_useless_policy_is_named_and_a_useful_one_is_not(policy, make_env, sig
 @pytest.mark.parametrize(("least", "verdict"), [(2.5, "met"), (3.5, "undecided")])
 def test_a_least_return_has_its_own_verdict(least, verdict, sequential):
     def noisy():
-        return Rewritten(env := Corridor(), lambda *step: (step[0], step[1] + env.np_random.normal(0, 0.3), *step[2:]))
+        env = Corridor()
+        return Rewritten(env, lambda *step: (step[0], step[1] + env.np_random.normal(0, 0.3), *step[2:]))
 
     certificate = certify(
         steady(0.3), noisy, 0.1, 600, seed=0, min_return=least, worst_return=-3, sequential=sequential
