@@ -54,6 +54,12 @@ class RemovedModules:
         vars(module)["__getattr__"] = moved_names(module.__name__)
 
 
+def upgraded_fair_classifier(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A FairClassifier that release 0.1 pickled lacks these attributes."""
+    added = {"audit_rows": None, "confidence": 0.95, "_encoder": None, "_training_rows": None, "_comparisons": ()}
+    return {**added, **state}
+
+
 def upgraded_certificate(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A certificate of format 1 keeps its verdict, with a warning where that came from a normal approximation."""
     # The earliest certificates name no requirements, and bound a chance.

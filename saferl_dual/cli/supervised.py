@@ -3,7 +3,7 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -13,47 +13,22 @@ from saferl_dual.supervised.fairness.command import Request
 from saferl_dual.supervised.fairness.command import fair as fit_fair
 from saferl_dual.supervised.fairness.predict import predict as predict_rows
 
-
-def _note(message: object) -> None:
-    print(harmless(str(message)), file=sys.stderr)
-
-
-def _in_words(verdict: str | None) -> str:
-    return (verdict or "nothing to judge").replace("_", " ")
+_FAIRNESS_VERDICTS = {
+    "met": "On new rows like these, every group's gap is within {bound:g}.",
+    "not_met": "On new rows a group's gap is above {bound:g}. Try --tighten.",
+    "undecided": "The test rows do not show whether every gap is within {bound:g} on new rows.",
+}
+Result = Mapping[str, Any]
 
 
 def fair(arguments: Namespace) -> tuple[str, int]:
-    result = fit_fair(Request(**given(arguments, *(entry.name for entry in fields(Request)))), _note)
-    _note(
-        f"The model is in {arguments.out}." if arguments.out else "The model was not saved. For that, give --out DIR."
-    )
-    return json.dumps(result, indent=2) if arguments.json else "\n".join(_fairness(result)), STATUS[result["verdict"]]
-
-
-def _fairness(result: Mapping[str, Any]) -> Iterator[str]:
-    def interval(middle: float, ends: Mapping[str, float]) -> str:
-        return f"{middle:.3f} ({ends['lower']:.3f} to {ends['upper']:.3f})"
-
-    rows = [["Group", "Rows", "Rate before", "Rate after", "Gap after", ""]]
-    for old, new in zip(result["before"]["test"]["groups"], result["test"]["groups"], strict=True):
-        name = new["group"] + ("" if new["among"] == "all" else f", true {new['among']}")
-        remark = "too small to judge" if new["too_small"] else new["verdict"].replace("_", " ")
-        rates = [interval(old["rate"], old), interval(new["rate"], new), interval(new["gap"]["estimate"], new["gap"])]
-        rows.append([name, f"{new['rows']:,}", *rates, remark])
-    totals = [
-        [name, *(f"{model[part][key]:.4f}" for part in ("train", "test") for key in ("accuracy", "gap"))]
-        for name, model in {"before": result["before"], "after": result}.items()
-    ]
-    yield f"Share predicted {result['positive']!r} in the test rows, at {100 * result['confidence']:g}% confidence:\n"
-    yield aligned(rows) + "\n"
-    yield aligned([["", "Train accuracy", "Train gap", "Test accuracy", "Test gap"], *totals]) + "\n"
-    yield f"Verdict: {_in_words(result['verdict'])}"
-    yield {
-        "met": "  On new rows like these, every group's gap is within {:g}.",
-        "not_met": "  On new rows a group's gap is above {:g}. Try --tighten.",
-        "undecided": "  The test rows do not show whether every gap is within {:g} on new rows.",
-    }[result["verdict"]].format(result["bound"])
-    yield from (f"  Warning: {each}" for each in result["warnings"])
+    flags = [field.name for field in fields(Request)]
+    result = fit_fair(Request(**given(arguments, *flags)), _note)
+    if arguments.out:
+        _note(f"The model is in {arguments.out}.")
+    else:
+        _note("The model was not saved. For that, give --out DIR.")
+    return _output(arguments, result, _fairness_report), STATUS[result["verdict"]]
 
 
 def predict(arguments: Namespace) -> tuple[str, int]:
@@ -62,48 +37,123 @@ def predict(arguments: Namespace) -> tuple[str, int]:
 
 
 def solve(arguments: Namespace) -> tuple[str, int]:
-    # Late, so that `fair` does not wait for matplotlib.
+    # Imported here, so that `fair` does not wait for matplotlib.
     from saferl_dual.supervised.problems.common import SATISFIED
     from saferl_dual.workflows.solve import solve
 
     out = arguments.out or unused_folder(arguments.config.stem)
     result = solve(arguments.config, out, _note, **given(arguments, "seed"))
     _note(f"The result and its plot are in {out}.")
-    text = json.dumps(result, indent=2) if arguments.json else "\n".join(_solution(result))
-    return text, 0 if result["verdict"] == SATISFIED else STATUS[result["verdict"]]
+    text = _output(arguments, result, _solution_report)
+    if result["verdict"] == SATISFIED:
+        return text, 0
+    return text, STATUS[result["verdict"]]
 
 
-def _solution(result: Mapping[str, Any]) -> Iterator[str]:
-    rows = [["In training", "Value", "Bound", "Relaxed by", "λ", ""]]
-    for name, each in result["constraints"].items():
-        remark = (
-            "satisfied" if each["satisfied"] else "looks infeasible" if each["looks_infeasible"] else "not satisfied"
-        )
-        rows.append([name, *(f"{each[key]:.4g}" for key in ("value", "bound", "relaxation", "multiplier")), remark])
-    yield aligned(rows) + "\n"
-    yield from (
-        f"{key.replace('_', ' ').capitalize()}: {value:.4g}"
-        for key, value in result.items()
-        if isinstance(value, float)
-    )
+def _note(message: object) -> None:
+    print(harmless(str(message)), file=sys.stderr)
+
+
+def _output(arguments: Namespace, result: Result, report: Callable[[Result], list[str]]) -> str:
+    if arguments.json:
+        return json.dumps(result, indent=2)
+    return "\n".join(report(result))
+
+
+def _in_words(verdict: str | None) -> str:
+    if verdict is None:
+        return "nothing to judge"
+    return verdict.replace("_", " ")
+
+
+def _fairness_report(result: Result) -> list[str]:
+    lines = [
+        f"Share predicted {result['positive']!r} in the test rows, at {100 * result['confidence']:g}% confidence:",
+        "",
+        _groups_table(result),
+        "",
+        _accuracy_table(result),
+        "",
+        f"Verdict: {_in_words(result['verdict'])}",
+        "  " + _FAIRNESS_VERDICTS[result["verdict"]].format(bound=result["bound"]),
+    ]
+    lines.extend(f"  Warning: {warning}" for warning in result["warnings"])
+    return lines
+
+
+def _groups_table(result: Result) -> str:
+    rows = [["Group", "Rows", "Rate before", "Rate after", "Gap after", ""]]
+    for before, after in zip(result["before"]["test"]["groups"], result["test"]["groups"], strict=True):
+        name = after["group"]
+        if after["among"] != "all":
+            name += f", true {after['among']}"
+        remark = _in_words(after["verdict"])
+        if after["too_small"]:
+            remark = "too small to judge"
+        rate_before = _with_interval(before["rate"], before)
+        rate_after = _with_interval(after["rate"], after)
+        gap = _with_interval(after["gap"]["estimate"], after["gap"])
+        rows.append([name, f"{after['rows']:,}", rate_before, rate_after, gap, remark])
+    return aligned(rows)
+
+
+def _with_interval(estimate: float, interval: Mapping[str, float]) -> str:
+    return f"{estimate:.3f} ({interval['lower']:.3f} to {interval['upper']:.3f})"
+
+
+def _accuracy_table(result: Result) -> str:
+    rows = [["", "Train accuracy", "Train gap", "Test accuracy", "Test gap"]]
+    for name, model in [("before", result["before"]), ("after", result)]:
+        numbers = [model["train"]["accuracy"], model["train"]["gap"], model["test"]["accuracy"], model["test"]["gap"]]
+        rows.append([name, *(f"{number:.4f}" for number in numbers)])
+    return aligned(rows)
+
+
+def _solution_report(result: Result) -> list[str]:
+    lines = [_training_table(result["constraints"]), ""]
+    for key, value in result.items():
+        if isinstance(value, float):
+            lines.append(f"{key.replace('_', ' ').capitalize()}: {value:.4g}")
     if "held_out" in result:
-        yield from _held_out(result["held_out"])
+        lines.extend(_held_out_report(result["held_out"]))
     else:
-        yield f"Result: {_in_words(result['verdict'])}"
-        yield "  That is on the points of training. There is no held-out test, so it says nothing of new ones."
-    hopeless = [name for name, each in result["constraints"].items() if each["looks_infeasible"]]
-    if hopeless:
-        yield f"  λ grew without end for {', '.join(hopeless)}. Loosen the bound, set relax above 0, or raise steps."
+        lines.append(f"Result: {_in_words(result['verdict'])}")
+        lines.append("  That is on the points of training. There is no held-out test, so it says nothing of new ones.")
+    infeasible = ", ".join(name for name, status in result["constraints"].items() if status["looks_infeasible"])
+    if infeasible:
+        lines.append(f"  λ grew without end for {infeasible}. Loosen the bound, set relax above 0, or raise steps.")
+    return lines
 
 
-def _held_out(found: Mapping[str, Any]) -> Iterator[str]:
+def _training_table(statuses: Result) -> str:
+    rows = [["In training", "Value", "Bound", "Relaxed by", "λ", ""]]
+    for name, status in statuses.items():
+        if status["satisfied"]:
+            remark = "satisfied"
+        elif status["looks_infeasible"]:
+            remark = "looks infeasible"
+        else:
+            remark = "not satisfied"
+        cells = [_number(status[key]) for key in ("value", "bound", "relaxation", "multiplier")]
+        rows.append([name, *cells, remark])
+    return aligned(rows)
+
+
+def _held_out_report(held_out: Result) -> list[str]:
     rows = [["Held out", "Estimate", "At least", "At most", "Bound", ""]]
-    for name, each in found["constraints"].items():
-        numbers = [each[key] for key in ("estimate", "lower", "upper", "bound")]
-        cells = ["unknown" if number is None else f"{number:.4g}" for number in numbers]
-        rows.append([name, *cells, _in_words(each["verdict"])])
-    yield "\n" + aligned(rows) + "\n"
-    yield f"Verdict: {_in_words(found['verdict'])}"
-    yield from (f"  {reason}" for reason in found["reasons"])
-    if found["verdict"] == "undecided" and not found["reasons"]:
-        yield "  The held-out rows do not show that every bound holds. Aim further inside it, or give more rows."
+    for name, test in held_out["constraints"].items():
+        cells = [_number(test[key]) for key in ("estimate", "lower", "upper", "bound")]
+        rows.append([name, *cells, _in_words(test["verdict"])])
+    lines = ["", aligned(rows), "", f"Verdict: {_in_words(held_out['verdict'])}"]
+    lines.extend(f"  {reason}" for reason in held_out["reasons"])
+    if held_out["verdict"] == "undecided" and not held_out["reasons"]:
+        lines.append(
+            "  The held-out rows do not show that every bound holds. Aim further inside it, or give more rows."
+        )
+    return lines
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    return f"{value:.4g}"

@@ -1,4 +1,4 @@
-"""Inputs are matched row by row, so their pandas indexes must not say otherwise."""
+"""Inputs are matched by position, so pandas inputs whose indexes disagree are refused."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -13,10 +13,13 @@ def check_aligned(**inputs: Any) -> None:
     """Refuse Series and data frames whose indexes disagree. An input may also be a mapping of columns."""
     indexes = {}
     for name, given in inputs.items():
-        columns = given if isinstance(given, Mapping) else {None: given}
-        for title, column in columns.items():
+        if isinstance(given, Mapping):
+            columns = {f"{name}[{title!r}]": column for title, column in given.items()}
+        else:
+            columns = {name: given}
+        for label, column in columns.items():
             if hasattr(column, "iloc"):
-                indexes[name if title is None else f"{name}[{title!r}]"] = column.index
+                indexes[label] = column.index
     for first, second in combinations(indexes, 2):
         if _disagree(indexes[first], indexes[second]):
             raise InputError(
@@ -26,7 +29,7 @@ def check_aligned(**inputs: Any) -> None:
 
 
 def _disagree(first: Any, second: Any) -> bool:
-    """An index that was reset to 0, 1, 2, ... says nothing about rows whose index has other labels."""
+    """Return whether two indexes conflict. One that was reset to 0, 1, 2, ... conflicts only with a shuffle of it."""
     if len(first) != len(second) or first.equals(second):
         return False
     has_same_labels = first.isin(second).all() and second.isin(first).all()

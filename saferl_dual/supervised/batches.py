@@ -1,8 +1,7 @@
-"""The kinds of data that the trainer takes, as one."""
+"""One interface to every kind of data that the trainer takes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,98 +9,155 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from saferl_dual.errors import InputError
+from saferl_dual.supervised.alignment import check_aligned
+from saferl_dual.supervised.seeding import seeded_draw
 
 Batch = tuple[Any, ...]
 # Tensors or arrays with a row for each sample; a Dataset or DataLoader; or a function that draws a new batch.
 Data = Sequence[Any] | Tensor | Iterable[Any] | Callable[[], Any]
-_ROWS_AT_ONCE = 4096
+_DEFAULT_LOADER_ROWS = 4096
+_LEAST_EVALUATION_ROWS = 1024
+
+
+class Minibatch(NamedTuple):
+    """A batch to learn from. `indices` are its rows' positions, or None if it has all rows or they are unknown."""
+
+    indices: Tensor | None
+    batch: Batch
+
+
+def _to_tensor(values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    return torch.tensor(np.asarray(values))
 
 
 def as_tensor(values: Any, like: Tensor) -> Tensor:
-    """On the model's device, and if it is of floats, in the model's precision."""
-    tensor = values if isinstance(values, Tensor) else torch.tensor(np.asarray(values))
-    return tensor.to(like) if tensor.is_floating_point() else tensor.to(like.device)
+    """Return a tensor on the device of `like`. Floating-point values also take its dtype."""
+    tensor = _to_tensor(values)
+    if tensor.is_floating_point():
+        return tensor.to(like)
+    return tensor.to(like.device)
 
 
 def rows_of(batch: Batch) -> int:
-    return len(batch[0]) if batch and isinstance(batch[0], Tensor) and batch[0].ndim else 1
+    if batch and isinstance(batch[0], Tensor) and batch[0].ndim:
+        return len(batch[0])
+    return 1
 
 
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed torch's generators on the CPU and, if CUDA is in use, on the GPUs. Afterwards they go on as before."""
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with torch.random.fork_rng(gpus, device_type="cuda"):
-        torch.default_generator.manual_seed(seed)
-        if gpus:
-            torch.cuda.manual_seed_all(seed)
-        yield
+def _parts_of(batch: Any) -> Sequence[Any]:
+    if isinstance(batch, tuple | list):
+        return batch
+    return [batch]
+
+
+def _checked_columns(name: str, parts: Sequence[Any]) -> tuple[Tensor, ...]:
+    check_aligned(data=dict(enumerate(parts)))
+    columns = tuple(_to_tensor(part) for part in parts)
+    lengths = {len(column) if column.ndim else 0 for column in columns}
+    if len(lengths) > 1 or 0 in lengths:
+        raise InputError(f"The tensors of {name} need equally many rows, and at least one, not {sorted(lengths)}.")
+    if any(column.is_floating_point() and not column.isfinite().all() for column in columns):
+        raise InputError(f"A value in {name} is not finite. Fill it in, or drop its row.")
+    return columns
 
 
 class Batches:
-    """`size` is the number of rows if they can be told apart, which a pointwise requirement needs."""
+    """A set of data, as minibatches for training and as a full pass for evaluation.
+
+    `size` is the number of rows if the data is tensors, and otherwise None. A pointwise requirement needs it.
+
+    :param like: a parameter of the model, whose device and dtype the batches take.
+    :param draws: if the data is a function, how many of its batches make a full pass.
+    """
 
     def __init__(self, name: str, data: Any, batch_size: int | None, like: Tensor, draws: int = 16) -> None:
-        self._draws, self._first_seed = draws, int(torch.randint(2**62, ()))
-        self._name, self._batch_size, self._like, self.size = name, batch_size, like, None
-        self._columns: tuple[Tensor, ...] = ()
+        self._name = name
+        self._batch_size = batch_size
+        self._like = like
+        self._draws = draws
+        self._first_seed = int(torch.randint(2**62, ()))
         if isinstance(data, Dataset):
-            data = DataLoader(data, batch_size or _ROWS_AT_ONCE, shuffle=not isinstance(data, IterableDataset))
+            can_shuffle = not isinstance(data, IterableDataset)
+            data = DataLoader(data, batch_size or _DEFAULT_LOADER_ROWS, shuffle=can_shuffle)
         self._data = data
-        if isinstance(data, Tensor | np.ndarray | tuple | list):
-            columns = data if isinstance(data, tuple | list) else [data]
-            self._columns = tuple(
-                each if isinstance(each, Tensor) else torch.tensor(np.asarray(each)) for each in columns
-            )
-            lengths = {len(each) if each.ndim else 0 for each in self._columns}
-            if len(lengths) > 1 or 0 in lengths:
-                raise InputError(
-                    f"The tensors of {name} need equally many rows, and at least one, not {sorted(lengths)}."
-                )
-            if any(each.is_floating_point() and not each.isfinite().all() for each in self._columns):
-                raise InputError(f"A value in {name} is not finite. Fill it in, or drop its row.")
-            self.size = lengths.pop() if lengths else None
+        self._is_in_memory = isinstance(data, Tensor | np.ndarray | tuple | list)
+        self._columns: tuple[Tensor, ...] = ()
+        if self._is_in_memory:
+            self._columns = _checked_columns(name, _parts_of(data))
         elif isinstance(data, Iterator) or not (callable(data) or isinstance(data, Iterable)):
             raise InputError(
                 f"{name} must be tensors, a Dataset, a DataLoader or a function, not {type(data).__name__}."
             )
-        self._endless = self._forever()
+        self.size = len(self._columns[0]) if self._columns else None
+        self._minibatches = self._endless_minibatches()
 
-    def next(self) -> tuple[Tensor | None, Batch]:
-        """A batch to learn from, and its rows' numbers unless it is all of them."""
-        return next(self._endless)
+    @property
+    def is_function(self) -> bool:
+        return callable(self._data)
+
+    @property
+    def has_no_rows(self) -> bool:
+        """Whether the data is `()`, as for a function of the parameters alone."""
+        return self._is_in_memory and not self._columns
+
+    def next(self) -> Minibatch:
+        return next(self._minibatches)
 
     def whole(self) -> Iterator[Batch]:
-        """All the data, to measure on. A function that uses torch's random numbers draws the same each time."""
-        if isinstance(self._data, Tensor | np.ndarray | tuple | list):
-            size = max(self._batch_size, _ROWS_AT_ONCE // 4) if self._batch_size else self.size or 1
-            return (self._take(slice(start, start + size)) for start in range(0, self.size or 1, size))
-        return self._drawn() if callable(self._data) else map(self._placed, self._data)
+        """Return one pass over all the data. A function that uses torch's random numbers draws the same each time."""
+        if self._is_in_memory:
+            return self._slices()
+        if self.is_function:
+            return self._fixed_draws()
+        return map(self._to_device, self._data)
 
-    def _drawn(self) -> Iterator[Batch]:
-        """From fixed seeds, so that they need not be kept."""
+    def _slices(self) -> Iterator[Batch]:
+        rows = self.size or 1
+        rows_at_once = rows
+        if self._batch_size:
+            rows_at_once = max(self._batch_size, _LEAST_EVALUATION_ROWS)
+        for start in range(0, rows, rows_at_once):
+            yield self._take(slice(start, start + rows_at_once))
+
+    def _fixed_draws(self) -> Iterator[Batch]:
+        """Draw from fixed seeds, so that the batches need not be stored."""
         for index in range(self._draws):
-            with _seeded(self._first_seed + index):
+            with seeded_draw(self._first_seed + index):
                 batch = self._data()
-            yield self._placed(batch)
+            yield self._to_device(batch)
 
-    def _forever(self) -> Iterator[tuple[Tensor | None, Batch]]:
-        while callable(self._data):
-            yield None, self._placed(self._data())
-        while self.size and self._batch_size and self._batch_size < self.size:
-            # In equal parts, since a last batch of a few rows would move λ as far as a full one.
-            for rows in torch.randperm(self.size).tensor_split(round(self.size / self._batch_size)):
-                yield rows, self._take(rows)
+    def _endless_minibatches(self) -> Iterator[Minibatch]:
         while True:
-            batch = None
-            for batch in self.whole() if self.size is None else [self._take(slice(None))]:
-                yield None, batch
-            if batch is None:
+            is_empty = True
+            for minibatch in self._epoch():
+                is_empty = False
+                yield minibatch
+            if is_empty:
                 raise InputError(f"{self._name} gives no batch.")
+
+    def _epoch(self) -> Iterator[Minibatch]:
+        if self.is_function:
+            yield Minibatch(None, self._to_device(self._data()))
+        elif self.size is None:
+            for batch in self.whole():
+                yield Minibatch(None, batch)
+        elif self._batch_size and self._batch_size < self.size:
+            # Equal parts, since a last batch of a few rows would move λ as far as a full one.
+            parts = round(self.size / self._batch_size)
+            for indices in torch.randperm(self.size).tensor_split(parts):
+                yield Minibatch(indices, self._take(indices))
+        else:
+            yield Minibatch(None, self._take(slice(None)))
 
     def _take(self, rows: Tensor | slice) -> Batch:
         return tuple(as_tensor(column[rows], self._like) for column in self._columns)
 
-    def _placed(self, batch: Any) -> Batch:
-        parts = batch if isinstance(batch, tuple | list) else [batch]
-        return tuple(as_tensor(each, self._like) if isinstance(each, Tensor | np.ndarray) else each for each in parts)
+    def _to_device(self, batch: Any) -> Batch:
+        parts = []
+        for part in _parts_of(batch):
+            if isinstance(part, Tensor | np.ndarray):
+                part = as_tensor(part, self._like)
+            parts.append(part)
+        return tuple(parts)

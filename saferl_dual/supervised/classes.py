@@ -1,4 +1,4 @@
-"""What the classifiers of two classes share."""
+"""The base of the binary classifiers."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from saferl_dual.supervised.alignment import check_aligned
 
 
 def two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The classes, and each row's as 0 or 1. scikit-learn's checks look for the errors' first words."""
+    """Return the two classes, and each row's label as 0 or 1. scikit-learn's checks match the errors' first words."""
     check_classification_targets(y)
     classes, labels = np.unique(y, return_inverse=True)
     if len(classes) == 1:
@@ -25,7 +25,7 @@ def two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class BinaryClassifier(ClassifierMixin, BaseEstimator):
-    """A score above 0 means the second of `classes_`."""
+    """A scikit-learn classifier that predicts the second of `classes_` where `decision_function` is above 0."""
 
     classes_: np.ndarray
 

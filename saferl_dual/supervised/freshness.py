@@ -19,7 +19,7 @@ _FEWEST_IN_ORDER = 50
 
 
 def sign_of_reuse(trained: np.ndarray, tested: np.ndarray) -> str | None:
-    """From the fingerprints of both sets of rows, what shows that they overlap, if anything does."""
+    """Return the evidence that two sets of rows overlap, or None. The arguments are their fingerprints."""
     matches = int(np.isin(tested, trained).sum())
     if not matches:
         return None
@@ -34,7 +34,7 @@ def sign_of_reuse(trained: np.ndarray, tested: np.ndarray) -> str | None:
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """What a model keeps of its training rows: hashes, and no values.
+    """A model's record of its training rows, which has their hashes and none of their values.
 
     `distinctive` marks the rows that no other person is likely to have, and `unmistakable` those that cannot come
     again by chance at all.
@@ -61,7 +61,7 @@ class TrainingRows:
         return sign_of_reuse(self.fingerprints, tested)
 
     def may_include(self, X: Any) -> np.ndarray:
-        """A mask of the rows of X that equal a distinctive training row."""
+        """Return a mask of the rows of X that equal a distinctive training row."""
         return np.isin(fingerprints(X), self.fingerprints[self.distinctive])
 
 
@@ -70,7 +70,7 @@ def _matches_in_words(matches: int, rows: int) -> str:
 
 
 def _match_too_often(trained: np.ndarray, matches: int, rows: int) -> bool:
-    """New rows equal a training row about as often as the training rows equal each other. This is Fisher's test of it.
+    """Return whether test rows equal training rows more often than those equal each other, by Fisher's exact test.
 
     Equal rows come in pairs, so all counts are halved.
     """
@@ -83,7 +83,7 @@ def _match_too_often(trained: np.ndarray, matches: int, rows: int) -> bool:
 
 
 def _counts_agree_too_well(trained: np.ndarray, tested: np.ndarray) -> bool:
-    """The lower tail of Pearson's test, for features so coarse that every new row equals some training row."""
+    """Test the lower tail of Pearson's χ², for features so coarse that every new row equals some training row."""
     distinct, places = np.unique(np.concatenate([trained, tested]), return_inverse=True)
     counts = np.array([np.bincount(part, minlength=len(distinct)) for part in np.split(places, [len(trained)])])
     expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
@@ -92,9 +92,9 @@ def _counts_agree_too_well(trained: np.ndarray, tested: np.ndarray) -> bool:
 
 
 def _come_in_the_same_order(trained: np.ndarray, tested: np.ndarray) -> bool:
-    """Whether they hold a slice of the training rows, or are a selection of them in their order.
+    """Return whether the test rows contain a slice of the training rows, or are a subsequence of them.
 
-    Sorted or very coarse rows do so by chance, but then also after each has changed places with the next.
+    Sorted or very coarse rows do so by chance. The control is to swap adjacent test rows: a chance match survives it.
     """
     even = len(tested) // 2 * 2
     if even < _FEWEST_IN_ORDER:
@@ -106,7 +106,7 @@ def _come_in_the_same_order(trained: np.ndarray, tested: np.ndarray) -> bool:
 
 
 def _found_in_order(trained: np.ndarray, tested: np.ndarray) -> int:
-    """The length of the longest start of `tested` that is a subsequence of `trained`."""
+    """Return the length of the longest prefix of `tested` that is a subsequence of `trained`."""
     remaining = iter(trained.tolist())
     for found, row in enumerate(tested.tolist()):
         if row not in remaining:
@@ -115,12 +115,12 @@ def _found_in_order(trained: np.ndarray, tested: np.ndarray) -> int:
 
 
 def _shared_runs(trained: np.ndarray, tested: np.ndarray) -> int:
-    """How many runs of consecutive test rows are also runs of training rows."""
+    """Return how many runs of consecutive test rows are also runs of training rows."""
     return int(np.isin(_run_hashes(tested), _run_hashes(trained)).sum())
 
 
 def _run_hashes(prints: np.ndarray) -> np.ndarray:
-    """Runs in which most rows equal the one before them are left out, since chance gives those."""
+    """Return a hash of each run of rows. Runs that mostly repeat one row are left out, since they match by chance."""
     starts = max(0, len(prints) - _FEWEST_IN_ORDER + 1)
     hashes = np.zeros(starts, np.uint64)
     changes = np.zeros(starts, int)

@@ -22,21 +22,22 @@ Transformations = Sequence[Transform] | Transform
 _SEARCH = Metropolis(5)
 
 
-def _applied(transform: Transform, x: Tensor) -> Tensor:
-    if (moved := transform(x)).shape != x.shape:
+def _apply(transform: Transform, x: Tensor) -> Tensor:
+    moved = transform(x)
+    if moved.shape != x.shape:
         raise InputError(
             f"A transformation must keep the shape of its batch, but made {tuple(moved.shape)} of {tuple(x.shape)}."
         )
     return moved
 
 
-def _drawn(transformations: Transformations, x: Tensor) -> Tensor:
+def _transform_at_random(transformations: Transformations, x: Tensor) -> Tensor:
     moved = x.clone()
     if callable(transformations):
-        return _applied(transformations, moved)
+        return _apply(transformations, moved)
     chosen = torch.randint(len(transformations), (len(x),), device=x.device)
     for index in chosen.unique().tolist():
-        moved[chosen == index] = _applied(transformations[index], x[chosen == index])
+        moved[chosen == index] = _apply(transformations[index], x[chosen == index])
     return moved
 
 
@@ -48,9 +49,9 @@ def worst_transformed(
     search: Metropolis = _SEARCH,
     loss: Loss = classification_loss,
 ) -> Tensor:
-    """Each row under a transformation of its own, drawn towards those with a high loss."""
+    """Return each row under a transformation of its own, sampled in favour of those with a high loss."""
     with as_deployed(model):
-        return search(lambda inputs: loss(model(inputs), y), partial(_drawn, transformations, x))
+        return search(lambda inputs: loss(model(inputs), y), partial(_transform_at_random, transformations, x))
 
 
 def train_invariant(
@@ -65,9 +66,9 @@ def train_invariant(
     max_loss: float = math.inf,
     **training: Any,
 ) -> Solution:
-    """The least loss on `data`, (inputs, labels), with the mean worst loss under each named set within `bound`.
+    """Minimise the loss on `data`, (inputs, labels), with the mean worst loss under each named set within `bound`.
 
-    An invariance that the data has comes cheap, so its λ stays small. One that the data contradicts cannot be met, or
+    An invariance that the data has costs little, so its λ stays small. One that the data contradicts cannot be met, or
     with `relax` above 0 receives a large relaxation. `loss` gives a value for each row. In a requirement it counts
     as `max_loss` at most; without that limit the held-out verdict is never "met". The rest goes to `train`.
     """
@@ -82,8 +83,16 @@ def train_invariant(
 
     # A loss of the user's own may be negative.
     least_loss = 0.0 if loss is classification_loss else -math.inf
-    # The search is random, so two measurements of one model differ a little.
-    options: dict[str, Any] = {"target": 0.95 * bound, "relax": relax, "rule": PI(kp=0.5, ki=0.05)}
-    options["value_range"] = (least_loss, max_loss)
-    requirements = {name: Require(partial(worst_loss, each), bound, **options) for name, each in invariances.items()}
+    requirements = {
+        name: Require(
+            partial(worst_loss, transformations),
+            bound,
+            # The search is random, so two measurements of one model differ a little.
+            target=0.95 * bound,
+            relax=relax,
+            rule=PI(kp=0.5, ki=0.05),
+            value_range=(least_loss, max_loss),
+        )
+        for name, transformations in invariances.items()
+    }
     return train(model, lambda model, x, y: loss(model(x), y), data, requirements, **training)

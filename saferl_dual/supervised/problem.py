@@ -1,8 +1,6 @@
-"""A model, its objective and its requirements with their data: the Lagrangian, and the true values."""
+"""A constrained learning problem: its Lagrangian on minibatches, and its exact values on all the data."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -10,59 +8,39 @@ from torch import Tensor, nn
 
 from saferl_dual.dual import Dual
 from saferl_dual.errors import InputError
-from saferl_dual.supervised.alignment import check_aligned
-from saferl_dual.supervised.batches import Batch, Batches, Data, rows_of
-from saferl_dual.supervised.repeats import fingerprints
-from saferl_dual.supervised.requirements import Measure, Require, Status, both
+from saferl_dual.supervised.batch_rows import row_fingerprints
+from saferl_dual.supervised.batches import Batch, Batches, Data, Minibatch, rows_of
+from saferl_dual.supervised.requirements import Measure, Require, Status, smooth_and_exact
 
-Drawn = dict[Batches, tuple[Tensor | None, Batch]]
-# Of a function that draws batches, so many are searched for rows that come again.
-_DRAWS_TO_REMEMBER = 16
-
-
-def batches_of(name: str, data: Data, batch_size: int | None, like: Tensor, draws: int = 16) -> Batches:
-    if isinstance(data, tuple | list):
-        check_aligned(data=dict(enumerate(data)))
-    return Batches(name, data, batch_size, like, draws)
-
-
-def row_matrices(batches: Batches, data: Data) -> Iterator[np.ndarray]:
-    """For each batch of the data, its tensors side by side as [rows, entries]."""
-    for batch in islice(batches.whole(), _DRAWS_TO_REMEMBER if callable(data) else None):
-        parts = [each for part in batch for each in (part.values() if isinstance(part, Mapping) else [part])]
-        tensors = [each for each in parts if isinstance(each, Tensor) and each.ndim and each.numel()]
-        columns = [_as_columns(each) for each in tensors if len(each) == len(tensors[0])]
-        if columns:
-            yield torch.cat(columns, 1).numpy()
-
-
-def _as_columns(tensor: Tensor) -> Tensor:
-    tensor = tensor.detach().cpu().to_dense()
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor)
-    return tensor.reshape(len(tensor), -1).float()
-
-
-def row_fingerprints(batches: Batches, data: Data) -> np.ndarray:
-    return np.concatenate([np.zeros(0, np.uint64), *map(fingerprints, row_matrices(batches, data))])
+# A minibatch from each set of data.
+Minibatches = dict[Batches, Minibatch]
+# The objective, and each requirement's value.
+Values = tuple[float, Mapping[str, Tensor]]
 
 
 @torch.no_grad()
-def measured(name: str, measure: Measure, model: nn.Module, batches: Batches) -> tuple[Tensor, Tensor]:
-    """The exact values on all the data, in float64, and for how many rows each stands."""
-    values, sizes = [], []
+def evaluate(name: str, measure: Measure, model: nn.Module, batches: Batches) -> tuple[Tensor, Tensor]:
+    """Return the exact values on all the data, in float64, and the number of rows that each value stands for."""
+    batch_values = []
+    batch_sizes = []
     for batch in batches.whole():
-        smooth, exact = both(name, measure(model, *batch))
-        values.append((smooth if exact is None else exact).detach().cpu().double())
-        sizes.append(rows_of(batch))
-    if not len(rows := torch.cat(values)):
+        smooth, exact = smooth_and_exact(name, measure(model, *batch))
+        if exact is None:
+            exact = smooth
+        batch_values.append(exact.detach().cpu().double())
+        batch_sizes.append(rows_of(batch))
+    values = torch.cat(batch_values)
+    if not len(values):
         raise InputError(f"The function of {name} returns no row on any of its data. Is its group empty?")
-    # One value for each batch is its mean. Any other number of them are rows, such as those of a group.
-    are_means = all(len(each) == 1 for each in values)
-    return rows, rows.new_tensor(sizes) if are_means else rows.new_ones(len(rows))
+    # A single value for each batch is that batch's mean. Any other number of values are rows, such as a group's.
+    if all(len(each) == 1 for each in batch_values):
+        return values, values.new_tensor(batch_sizes)
+    return values, values.new_ones(len(values))
 
 
 class Problem:
+    """A model, its objective and its requirements, with their data and their multipliers."""
+
     def __init__(
         self,
         model: nn.Module,
@@ -74,102 +52,119 @@ class Problem:
         steps: int,
         draws: int,
     ) -> None:
-        if not isinstance(model, nn.Module) or (like := next(model.parameters(), None)) is None:
-            raise InputError(f"The model must be a torch module with parameters, not {type(model).__name__}.")
-        if not isinstance(requirements, Mapping):
-            raise InputError('Give the requirements by name, such as {"error": Require(measure, 0.1)}.')
-        for name, each in requirements.items():
-            if not isinstance(each, Require):
-                raise InputError(f"The requirement {name} must be a Require(measure, bound), not {each!r}.")
+        like = _first_parameter(model)
+        _check_requirements(requirements)
         self.model = model
         self.objective = objective
         self.requirements = requirements
         self._penalty = penalty
-        self._data = data
-        self._batches = batches_of("the data", data, batch_size, like, draws)
-        self._sources = {
-            name: self._batches
-            if each.data is None
-            else batches_of(f"the data of {name}", each.data, batch_size, like, draws)
-            for name, each in requirements.items()
-        }
+        self._objective_data = Batches("the data", data, batch_size, like, draws)
+        self._data_of = dict.fromkeys(requirements, self._objective_data)
+        for name, requirement in requirements.items():
+            if requirement.data is not None:
+                self._data_of[name] = Batches(f"the data of {name}", requirement.data, batch_size, like, draws)
+        self._own_data = [each for each in self._data_of.values() if each is not self._objective_data]
         self.constraints = {
-            name: each.constraint(self._sources[name].size, penalty, steps, self._first_objective)
-            for name, each in requirements.items()
+            name: requirement.constraint(self._data_of[name].size, penalty, steps, self._initial_objective)
+            for name, requirement in requirements.items()
         }
-        # Numbered, since a requirement may have any name.
-        self.dual = Dual(**{f"c{k}": each for k, each in enumerate(self.constraints.values())}).to(like)
+        # Numbered, since a requirement's name need not be a valid name for a submodule.
+        numbered = {f"c{index}": constraint for index, constraint in enumerate(self.constraints.values())}
+        self.dual = Dual(**numbered).to(like)
 
-    def draw(self) -> Drawn:
-        return {source: source.next() for source in dict.fromkeys([self._batches, *self._sources.values()])}
+    def draw(self) -> Minibatches:
+        return {data: data.next() for data in [self._objective_data, *self._own_data]}
 
-    def lagrangian(self, drawn: Drawn) -> Tensor:
-        total = both("the objective", self.objective(self.model, *drawn[self._batches][1]))[0].mean()
-        for name, each in self.requirements.items():
-            (rows, batch), constraint = drawn[self._sources[name]], self.constraints[name]
-            smooth, exact = both(name, each.measure(self.model, *batch))
+    def lagrangian(self, minibatches: Minibatches) -> Tensor:
+        """Return the Lagrangian on these minibatches. The constraints record their values for the next dual step."""
+        total = self._mean_objective(minibatches[self._objective_data].batch)
+        for name, requirement in self.requirements.items():
+            indices, batch = minibatches[self._data_of[name]]
+            smooth, exact = smooth_and_exact(name, requirement.measure(self.model, *batch))
             if not len(smooth):
                 continue
-            if not each.pointwise:
-                smooth = self._shaped(name, smooth.mean(0))
-                exact = exact if exact is None else self._shaped(name, exact.mean(0))
-            if self._penalty is not None and (each.pointwise or each.equality):
-                # A constant λ would reward slack on some rows, or push an equality through its bound.
-                violation = smooth - constraint.bound
-                squares = (violation if each.equality else violation.relu()).square()
-                total = total + self._penalty * (squares.mean() if each.pointwise else squares.sum())
+            if requirement.pointwise:
+                total = total + self._pointwise_term(name, smooth, exact, indices)
             else:
-                total = total + (constraint(smooth, rows, exact) if each.pointwise else constraint(smooth, exact))
+                total = total + self._mean_term(name, smooth, exact)
         return total
 
-    def values(self) -> tuple[float, dict[str, Tensor]]:
-        """The objective and each requirement on all their data: a mean, or for a pointwise one every row."""
-        losses, weights = measured("the objective", self.objective, self.model, self._batches)
-        found = {}
-        for name, each in self.requirements.items():
-            rows, shares = measured(name, each.measure, self.model, self._sources[name])
-            if each.pointwise and len(rows) != self._sources[name].size:
+    def values(self) -> Values:
+        """Return the objective and each requirement on all their data: a mean, or if it is pointwise, every row."""
+        losses, loss_weights = evaluate("the objective", self.objective, self.model, self._objective_data)
+        values = {}
+        for name, requirement in self.requirements.items():
+            data = self._data_of[name]
+            rows, weights = evaluate(name, requirement.measure, self.model, data)
+            if not requirement.pointwise:
+                values[name] = self._in_shape_of_bound(name, _weighted_mean(rows, weights))
+            elif len(rows) == data.size:
+                values[name] = rows
+            else:
                 raise InputError(f"{name} is pointwise, so it needs a value for every row. Give its group as its data.")
-            found[name] = rows if each.pointwise else self._shaped(name, _mean(rows, shares))
-        return float(_mean(losses, weights).mean()), found
+        return float(_weighted_mean(losses, loss_weights).mean()), values
 
     def fingerprints(self) -> tuple[np.ndarray, ...]:
-        """The hashes of the rows of each set of data."""
-        data = {self._sources[name]: each.data for name, each in self.requirements.items() if each.data is not None}
-        data[self._batches] = self._data
-        return tuple(row_fingerprints(batches, each) for batches, each in data.items())
+        """Return the hashes of the rows of each set of data."""
+        return tuple(row_fingerprints(data) for data in [*self._own_data, self._objective_data])
 
     def without_range(self) -> list[str]:
-        """The requirements on a mean over rows that no held-out data could show to be met."""
-        names = []
-        for name, each in self.requirements.items():
-            data = self._data if each.data is None else each.data
-            has_no_rows = isinstance(data, tuple | list) and not data
-            if not each.can_be_met and not has_no_rows:
-                names.append(name)
-        return names
+        """Return the requirements on a mean over rows that need a `value_range` before they can be met."""
+        return [
+            name
+            for name, requirement in self.requirements.items()
+            if not requirement.can_be_met and not self._data_of[name].has_no_rows
+        ]
 
     def tighten_targets(self, statuses: Mapping[str, Status]) -> None:
-        """Aim lower by what is still missed, and back by half of what is to spare.
+        """Lower each dual target by its requirement's violation, or raise it back by half of the slack.
 
-        A dual method nears its bound from outside, and would end just over it.
+        A dual method approaches its bound from outside, and would otherwise end just over it.
         """
-        for name, each in self.requirements.items():
-            if not each.equality:
-                aim = self.constraints[name].bound
-                target = each.aim.to(self.constraints[name].bound)
-                missed = aim.new_tensor(statuses[name].value) - each.bounds.to(aim)
-                # No further than half way to 0, since a rule may divide by it.
-                lowest = torch.where(target > 0, target / 2, -torch.inf)
-                aim.copy_((aim - missed.where(missed > 0, missed / 2)).clamp(lowest, target))
+        for name, requirement in self.requirements.items():
+            if requirement.equality:
+                continue
+            target = self.constraints[name].bound
+            violation = target.new_tensor(statuses[name].value) - requirement.bounds.to(target)
+            correction = torch.where(violation > 0, violation, violation / 2)
+            highest = requirement.aim.to(target)
+            # No further than half way to 0, since a rule may divide by the target.
+            lowest = torch.where(highest > 0, highest / 2, -torch.inf)
+            target.copy_((target - correction).clamp(lowest, highest))
+
+    def _pointwise_term(self, name: str, smooth: Tensor, exact: Tensor | None, indices: Tensor | None) -> Tensor:
+        constraint = self.constraints[name]
+        if self._penalty is None:
+            return constraint(smooth, indices, exact)
+        # A quadratic penalty, since a constant λ would reward slack on some rows.
+        violation = smooth - constraint.bound
+        if not self.requirements[name].equality:
+            violation = violation.relu()
+        return self._penalty * violation.square().mean()
+
+    def _mean_term(self, name: str, smooth: Tensor, exact: Tensor | None) -> Tensor:
+        constraint = self.constraints[name]
+        smooth = self._in_shape_of_bound(name, smooth.mean(0))
+        if exact is not None:
+            exact = self._in_shape_of_bound(name, exact.mean(0))
+        if self._penalty is not None and self.requirements[name].equality:
+            # A quadratic penalty, since a constant λ would push an equality through its bound.
+            return self._penalty * (smooth - constraint.bound).square().sum()
+        return constraint(smooth, exact)
+
+    def _mean_objective(self, batch: Batch) -> Tensor:
+        losses, _ = smooth_and_exact("the objective", self.objective(self.model, *batch))
+        return losses.mean()
 
     @torch.no_grad()
-    def _first_objective(self) -> float:
-        if (batch := next(self._batches.whole(), None)) is None:
+    def _initial_objective(self) -> float:
+        batch = next(self._objective_data.whole(), None)
+        if batch is None:
             return 0.0
-        return float(both("the objective", self.objective(self.model.eval(), *batch))[0].mean())
+        self.model.eval()
+        return float(self._mean_objective(batch))
 
-    def _shaped(self, name: str, mean: Tensor) -> Any:
+    def _in_shape_of_bound(self, name: str, mean: Tensor) -> Tensor:
         bound = self.constraints[name].bound
         if mean.numel() != bound.numel():
             raise InputError(
@@ -179,5 +174,21 @@ class Problem:
         return mean.reshape(bound.shape)
 
 
-def _mean(values: Tensor, weights: Tensor) -> Tensor:
+def _first_parameter(model: object) -> Tensor:
+    if isinstance(model, nn.Module):
+        parameter = next(model.parameters(), None)
+        if parameter is not None:
+            return parameter
+    raise InputError(f"The model must be a torch module with parameters, not {type(model).__name__}.")
+
+
+def _check_requirements(requirements: object) -> None:
+    if not isinstance(requirements, Mapping):
+        raise InputError('Give the requirements by name, such as {"error": Require(measure, 0.1)}.')
+    for name, requirement in requirements.items():
+        if not isinstance(requirement, Require):
+            raise InputError(f"The requirement {name} must be a Require(measure, bound), not {requirement!r}.")
+
+
+def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return torch.tensordot(weights, values, 1) / weights.sum()

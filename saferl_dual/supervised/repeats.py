@@ -19,14 +19,14 @@ _FEWEST_FOR_A_PATTERN = 10
 
 
 def _scrambled(numbers: np.ndarray) -> np.ndarray:
-    """A one-to-one mixing of 64-bit integers that keeps 0 at 0."""
+    """Mix the bits of 64-bit integers, one to one. 0 stays 0."""
     for _ in range(3):
         numbers = (numbers ^ (numbers >> 31)) * np.uint64(0x9E3779B97F4A7C15)
     return numbers
 
 
 def _entry_hashes(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Of the values in single precision, so that a change of dtype or a trip through a text file changes nothing."""
+    """Hash the values in single precision, so that a change of dtype or a trip through a text file changes nothing."""
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
     hashes = _scrambled(single.view(np.uint32) + (columns.astype(np.uint64) << 32))
@@ -34,7 +34,7 @@ def _entry_hashes(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def fingerprints(X: Any) -> np.ndarray:
-    """A 64-bit hash of each row of a dense or sparse matrix. Stored models hold these, so it must never change."""
+    """Return a 64-bit hash of each row of a dense or sparse matrix. Stored models hold these: never change it."""
     parts = []
     size = max(1, _ENTRIES_AT_ONCE // max(1, X.shape[1]))
     for start in range(0, X.shape[0], size):
@@ -45,7 +45,7 @@ def fingerprints(X: Any) -> np.ndarray:
 
 
 def _column_hashes(X: Any) -> Iterator[np.ndarray]:
-    """Each column's part of the fingerprints. Adjacent columns that exclude each other (one-hot) count as one."""
+    """Yield each column's part of the fingerprints. Adjacent columns that exclude each other (one-hot) count as one."""
     X = sparse.csc_array(X)
     block = np.zeros(X.shape[0], np.uint64)
     for column in range(X.shape[1]):
@@ -66,7 +66,7 @@ def _frequencies(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class DistinctRows:
-    """Each field has an entry for each distinct row, in the order of their `fingerprints`."""
+    """The distinct rows of a matrix. Each field has an entry for each of them, in the order of their `fingerprints`."""
 
     fingerprints: np.ndarray
     counts: np.ndarray
@@ -75,7 +75,7 @@ class DistinctRows:
 
     @classmethod
     def of(cls, X: Any, prints: np.ndarray) -> "DistinctRows":
-        """`prints` are the fingerprints of X."""
+        """Find the distinct rows of X, whose fingerprints are `prints`."""
         distinct, first_rows, counts = np.unique(prints, return_index=True, return_counts=True)
         expected_equals = np.zeros(len(distinct))
         has_neighbours = np.zeros(len(distinct), bool)
@@ -91,7 +91,7 @@ class DistinctRows:
         return cls(distinct, counts, expected_equals < _DISTINCTIVE_BELOW, has_neighbours)
 
     def people(self) -> np.ndarray:
-        """How many people each distinct row stands for."""
+        """Return how many people each distinct row stands for."""
         copies = 1.0
         if len(self.counts) >= _FEWEST_FOR_A_PATTERN:
             copies = float(np.gcd.reduce(self.counts))
@@ -102,7 +102,7 @@ class DistinctRows:
 
 
 def one_row_per_person(X: Any) -> np.ndarray:
-    """A mask of the rows that are left when copies are dropped."""
+    """Return a mask of the rows that are left when copies are dropped."""
     prints = fingerprints(X)
     if len(np.unique(prints)) == len(prints):
         return np.ones(len(prints), bool)

@@ -1,4 +1,4 @@
-"""A requirement on a model, as the trainer takes it, and how it stands."""
+"""A requirement on a model, as the trainer takes it, and its status on the training data."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,19 +14,20 @@ from saferl_dual.dual import PI, Augmented, Constraint, Fixed, Multiplicative, P
 from saferl_dual.errors import InputError, check_amount
 from saferl_dual.supervised.batches import Data
 
-# Of (model, *batch): a value for each row, or a pair of them, (smooth, exact).
+# A function of (model, *batch) that returns a value for each row, or a pair of them, (smooth, exact).
 Measure = Callable[..., Any]
 UNLIMITED = (-math.inf, math.inf)
-# It reads value / bound, and so serves any unit.
-_RELATIVE = Multiplicative(0.05, floor=1e-4, max_excess=3.0, kp=0.5, memory=0.3)
-_EACH_ROW = Augmented(30.0, share=0.1)
+# This rule reads value / bound, so it works in any unit.
+_RELATIVE_RULE = Multiplicative(0.05, floor=1e-4, max_excess=3.0, kp=0.5, memory=0.3)
+_POINTWISE_RULE = Augmented(30.0, share=0.1)
 
 
 @dataclass(frozen=True)
 class Status:
-    """A requirement on the training data. It is `satisfied` within its tolerance and its `relaxation`.
+    """The status of a requirement on the training data.
 
-    For a pointwise one, `value` is the worst row's. `multiplier` and the rest are as in `saferl_dual.dual.Price`.
+    It is `satisfied` if it holds within its tolerance and its `relaxation`. For a pointwise one, `value` is the worst
+    row's. `multiplier` and the rest are as in `saferl_dual.dual.Price`.
     """
 
     value: float | list[float]
@@ -39,19 +40,19 @@ class Status:
 
 @dataclass(frozen=True)
 class Require:
-    """The mean of `measure(model, *batch)` over the rows ≤ `bound`. With several bounds, a row has as many values.
+    """Require that the mean of `measure(model, *batch)` over the rows is at most `bound`.
 
-    For a group, return only its rows, and not their mean.
-    If `measure` returns a pair, the first gives the gradients, and the second is what is required.
+    With several bounds, a row has one value for each. For a group, return only its rows, and not their mean.
+    If `measure` returns a pair, the first is a smooth surrogate for the gradients, and the second is what is required.
 
-    :param data: its own; by default it shares the objective's batches.
+    :param data: the requirement's own data; by default it shares the objective's batches.
     :param pointwise: require it of every row, with a λ for each.
     :param target: what the dual update aims at. One under the bound leaves room for noise and for new data.
-    :param tolerance: by how much the bound may be passed; by default 0.1% of it, or 1e-4 if it is 0.
+    :param tolerance: by how much the bound may be exceeded; by default 0.1% of it, or 1e-4 if it is 0.
     :param value_range: the least and the most that a row's value can be; an end may be infinite. No sample bounds a
         mean from above without the most, so the held-out verdict is then never "met".
     :param rule: by default `Augmented` if it is pointwise, `Multiplicative` for an upper bound above 0, and
-        otherwise `PI`. The rest are `Constraint`'s too.
+        otherwise `PI`. `equality`, `relax`, `initial` and `cap` are as in `Constraint`.
     """
 
     measure: Measure
@@ -73,13 +74,15 @@ class Require:
             raise InputError(
                 f"Require takes a function of (model, *batch) first, and then a bound, not {self.measure!r}."
             )
-        if not self.bounds.isfinite().all() or self.bounds.ndim > 1 - self.pointwise:
+        most_dimensions = 0 if self.pointwise else 1
+        if not self.bounds.isfinite().all() or self.bounds.ndim > most_dimensions:
             raise InputError(f"The bound must be a finite number, or if not pointwise a list of them: {self.bound!r}.")
         check_amount("relax", self.relax)
-        check_amount("tolerance", self.tolerance or 0)
+        if self.tolerance is not None:
+            check_amount("tolerance", self.tolerance)
         if self.value_range is not None:
             _check_range(self.value_range)
-        if not (self.equality or (self.aim <= self.bounds).all()):
+        if not self.equality and not (self.aim <= self.bounds).all():
             raise InputError(f"The target must not be above the bound {self.bound!r}, but is {self.target!r}.")
 
     @property
@@ -92,49 +95,66 @@ class Require:
         if self.pointwise:
             return True
         low, high = self.value_range or UNLIMITED
-        return math.isfinite(high) and (math.isfinite(low) or not self.equality)
+        if self.equality:
+            return math.isfinite(low) and math.isfinite(high)
+        return math.isfinite(high)
 
     @property
     def aim(self) -> Tensor:
-        return self.bounds if self.target is None else self.bounds.new_tensor(self.target).expand_as(self.bounds)
+        """The target of the dual update, with the shape of `bounds`."""
+        if self.target is None:
+            return self.bounds
+        return self.bounds.new_tensor(self.target).expand_as(self.bounds)
 
     def constraint(
-        self, size: int | None, penalty: float | None, steps: int, objective: Callable[[], float]
+        self, size: int | None, penalty: float | None, steps: int, initial_objective: Callable[[], float]
     ) -> Constraint:
-        """With a `penalty`, λ is held there. `objective` gives that of the untrained model."""
+        """Make the dual core's constraint for data of `size` rows. With a `penalty`, λ is fixed at that value."""
         options: dict[str, Any] = {"history": min(steps, 1000), "shared": False}
         if penalty is None:
-            rule, initial = self._usual(objective)
-            initial = min(initial, self.cap) if self.initial is None else self.initial
-            options |= {"rule": rule, "initial": initial, "cap": self.cap, "relax": self.relax}
+            rule, default_initial = self._rule_and_initial_multiplier(initial_objective)
+            initial = self.initial
+            if initial is None:
+                initial = min(default_initial, self.cap)
+            options.update(rule=rule, initial=initial, cap=self.cap, relax=self.relax)
         else:
-            options |= {"rule": Fixed(), "initial": penalty}
+            options.update(rule=Fixed(), initial=penalty)
         if not self.pointwise:
             return Constraint(self.aim, equality=self.equality, **options)
         if size is None:
             raise InputError("A pointwise requirement must tell its rows apart, so give it tensors as its data.")
         return Pointwise(self.aim, size, equality=self.equality, **options)
 
-    def _usual(self, objective: Callable[[], float]) -> tuple[Rule, float]:
-        """The rule and its first λ. In logarithms, the way up from the floor would be long."""
+    def _rule_and_initial_multiplier(self, initial_objective: Callable[[], float]) -> tuple[Rule, float]:
+        """Return the rule and its first λ. A multiplicative rule starts high, since it is slow to leave its floor."""
+        if isinstance(self.rule, Multiplicative):
+            return self.rule, 1.0
         if self.rule:
-            return self.rule, float(isinstance(self.rule, Multiplicative))
+            return self.rule, 0.0
         if self.pointwise:
-            return _EACH_ROW, 0.0
+            return _POINTWISE_RULE, 0.0
         if self.equality or self.aim.min() <= 0:
             return PI(), 0.0
-        # An objective that is small beside the bound takes a λ that is as small.
-        unit = min(1.0, 10 * abs(objective()) / float(self.aim.max())) or 1.0
-        return replace(_RELATIVE, floor=unit * _RELATIVE.floor), unit
+        # An objective that is small beside the bound needs a λ that is as small.
+        scale = min(1.0, 10 * abs(initial_objective()) / float(self.aim.max()))
+        if scale == 0:
+            scale = 1.0
+        return replace(_RELATIVE_RULE, floor=scale * _RELATIVE_RULE.floor), scale
 
     def allowance(self, bound: Any) -> Any:
-        return np.where(bound, 1e-3 * np.abs(bound), 1e-4)[()] if self.tolerance is None else self.tolerance
+        """Return the tolerance for a bound, or for an array of bounds."""
+        if self.tolerance is not None:
+            return self.tolerance
+        default = np.where(bound == 0, 1e-4, 1e-3 * np.abs(bound))
+        return default[()]  # A scalar for a single bound.
 
     def excess(self, values: Tensor, relaxation: Tensor) -> Tensor:
-        """By how much each entry, or each row, is beyond what is allowed."""
+        """Return by how much each entry, or each row, exceeds its bound, relaxation and tolerance together."""
         tolerance = values.new_tensor(self.allowance(self.bounds.numpy()))
         violation = values - self.bounds - relaxation.to(values)
-        return (violation.abs() if self.equality else violation) - tolerance
+        if self.equality:
+            violation = violation.abs()
+        return violation - tolerance
 
 
 def _check_range(limits: Any) -> None:
@@ -144,6 +164,7 @@ def _check_range(limits: Any) -> None:
 
 
 def missing_range(name: str) -> str:
+    """Return the advice for a requirement that needs a `value_range`."""
     return (
         f"The held-out verdict on {name} cannot be met, since one rare, large value could move its mean anywhere. "
         "State the least and the most that a row's value can be, as in Require(..., value_range=(0, 10)), and clamp "
@@ -151,10 +172,16 @@ def missing_range(name: str) -> str:
     )
 
 
-def both(name: str, result: Any) -> tuple[Tensor, Tensor | None]:
-    """A measure's smooth values and its exact ones, each with a first axis of rows."""
-    smooth, exact = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+def smooth_and_exact(name: str, result: Any) -> tuple[Tensor, Tensor | None]:
+    """Split a measure's result into its smooth values and its exact ones, if any. Each has a first axis of rows."""
+    if isinstance(result, tuple) and len(result) == 2:
+        smooth, exact = result
+    else:
+        smooth = result
+        exact = None
     if not isinstance(smooth, Tensor):
         raise InputError(f"The function of {name} must return a tensor with a value for each row, not {smooth!r}.")
     smooth = torch.atleast_1d(smooth)
-    return smooth, None if exact is None else torch.atleast_1d(exact).detach().to(smooth)
+    if exact is not None:
+        exact = torch.atleast_1d(exact).detach().to(smooth)
+    return smooth, exact

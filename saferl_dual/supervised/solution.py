@@ -1,4 +1,4 @@
-"""What a training came to, and the test of it on rows that it never saw."""
+"""The result of a training, and its verdict on held-out rows."""
 
 import math
 from collections.abc import Mapping
@@ -12,19 +12,20 @@ from saferl_dual.errors import InputError, check_choice, check_confidence, check
 from saferl_dual.stats.binomial import judge_probability
 from saferl_dual.stats.means import judge_mean
 from saferl_dual.stats.verdicts import TestResult, Verdict, each_confidence, joint_verdict
+from saferl_dual.supervised.batch_rows import row_fingerprints, row_matrices
 from saferl_dual.supervised.batches import Batches, Data
 from saferl_dual.supervised.freshness import sign_of_reuse
-from saferl_dual.supervised.problem import batches_of, measured, row_fingerprints, row_matrices
+from saferl_dual.supervised.problem import evaluate
 from saferl_dual.supervised.repeats import one_row_per_person
 from saferl_dual.supervised.requirements import UNLIMITED, Require, Status, missing_range
 
 # Held-out rows are not independent if more than this share of them are copies. Fewer are equal by chance.
-_MOST_COPIES = 0.05
+_MAX_SHARE_OF_COPIES = 0.05
 
 
 @dataclass(frozen=True)
 class Check:
-    """The true values after `step` of the `steps`. `excess` is the most by which any requirement is missed."""
+    """An evaluation on all the training data after `step` of the `steps`. `excess` is the largest violation."""
 
     step: int
     steps: int
@@ -38,6 +39,7 @@ class Check:
 
     @property
     def rank(self) -> tuple[float, float]:
+        """The key by which the best check is chosen. Lower is better."""
         return self.excess, self.objective
 
     def __str__(self) -> str:
@@ -52,8 +54,9 @@ class Check:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The upper bounds hold together at the `confidence`. Entry k of a requirement with several is named NAME[k].
+    """The tests on held-out rows, whose upper bounds hold together at the `confidence`.
 
+    Entry k of a requirement with several bounds is named NAME[k].
     `reasons` says why a requirement could not be met whatever its values, and what would settle it.
     """
 
@@ -68,10 +71,10 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Solution:
-    """The model as it was at the `step` that was kept. `duals` has each requirement's `Constraint`, with every λ.
+    """The trained model, as it was at the `step` that was kept. `duals` has each requirement's `Constraint` and λ.
 
-    `feasible` is about the training data, and is no verdict. `judge` gives that, and knows the training rows by
-    their hashes, the `fingerprints`.
+    `feasible` is about the training data, and is not a verdict. `judge` gives the verdict, and recognises training
+    rows by their hashes, the `fingerprints`.
     """
 
     model: nn.Module = field(repr=False)
@@ -100,35 +103,38 @@ class Solution:
         """
         check_confidence(confidence)
         check_probability("allowed_share", allowed_share)
-        sets = data if isinstance(data, Mapping) else dict.fromkeys(self.requirements, data)
-        for name in sets:
+        if isinstance(data, Mapping):
+            data_by_name = data
+        else:
+            data_by_name = dict.fromkeys(self.requirements, data)
+        for name in data_by_name:
             check_choice("requirement", name, self.requirements)
-        count = sum(self.requirements[name].bounds.numel() * (1 + self.requirements[name].equality) for name in sets)
-        own = each_confidence(confidence, count)
-        found: dict[str, TestResult] = {}
+        test_count = sum(_one_sided_tests(self.requirements[name]) for name in data_by_name)
+        confidence_of_each = each_confidence(confidence, test_count)
+        all_results: dict[str, TestResult] = {}
         reasons = []
-        for name, rows in sets.items():
-            batches = batches_of(f"the held-out data of {name}", rows, 1, next(self.model.parameters()))
-            results = self._judge_requirement(name, batches, own, allowed_share)
-            fault = self._why_not_fresh(batches, rows)
+        for name, rows in data_by_name.items():
+            batches = Batches(f"the held-out data of {name}", rows, 1, next(self.model.parameters()))
+            results = self._judge_requirement(name, batches, confidence_of_each, allowed_share)
+            fault = self._why_not_fresh(batches)
             if fault:
                 reasons.append(f"The held-out rows of {name} {fault}. A verdict needs new, independent rows.")
                 results = {key: replace(each, lower=-math.inf, upper=math.inf) for key, each in results.items()}
             if not self.requirements[name].can_be_met:
                 reasons.append(missing_range(name))
-            found |= results
-        return HeldOut(found, confidence, tuple(reasons))
+            all_results.update(results)
+        return HeldOut(all_results, confidence, tuple(reasons))
 
-    def _why_not_fresh(self, batches: Batches, data: Data) -> str | None:
-        tested = row_fingerprints(batches, data)
+    def _why_not_fresh(self, batches: Batches) -> str | None:
+        tested = row_fingerprints(batches)
         for trained in self.fingerprints:
             sign = sign_of_reuse(trained, tested)
             if sign:
                 return f"include training rows: {sign}"
-        if len(np.unique(tested)) >= (1 - _MOST_COPIES) * len(tested):
+        if len(np.unique(tested)) >= (1 - _MAX_SHARE_OF_COPIES) * len(tested):
             return None
-        is_copy = ~one_row_per_person(np.concatenate(list(row_matrices(batches, data))))
-        if is_copy.mean() > _MOST_COPIES:
+        is_copy = ~one_row_per_person(np.concatenate(list(row_matrices(batches))))
+        if is_copy.mean() > _MAX_SHARE_OF_COPIES:
             return f"repeat each other: {is_copy.sum():,} of {len(is_copy):,} are copies"
         return None
 
@@ -136,7 +142,7 @@ class Solution:
         self, name: str, batches: Batches, confidence: float, allowed_share: float
     ) -> dict[str, TestResult]:
         requirement = self.requirements[name]
-        values, weights = measured(name, requirement.measure, self.model.eval(), batches)
+        values, weights = evaluate(name, requirement.measure, self.model.eval(), batches)
         if len(values) < 2 or (weights > 1).any() or not values.isfinite().all():
             raise InputError(
                 f"A verdict on {name} takes a finite value for each of 2 rows or more, and no mean of them."
@@ -154,6 +160,12 @@ class Solution:
         return results
 
 
+def _one_sided_tests(requirement: Require) -> int:
+    if requirement.equality:
+        return 2 * requirement.bounds.numel()
+    return requirement.bounds.numel()
+
+
 def _judge_entry(name: str, requirement: Require, values: np.ndarray, bound: float, confidence: float) -> TestResult:
     stated = requirement.value_range or UNLIMITED
     # A value that was clamped to a limit in single precision may be just beyond it.
@@ -162,7 +174,9 @@ def _judge_entry(name: str, requirement: Require, values: np.ndarray, bound: flo
     if values.min() < low or values.max() > high:
         raise InputError(f"{name} ran from {values.min():g} to {values.max():g}, outside its value_range {stated}.")
     if (low, high) == (0, 1) and np.isin(values, (0, 1)).all():
-        found = judge_probability(int(values.sum()), len(values), bound, confidence)
+        result = judge_probability(int(values.sum()), len(values), bound, confidence)
     else:
-        found = judge_mean(values, bound, confidence, (low, high))
-    return found.distance(requirement.allowance(bound)) if requirement.equality else found
+        result = judge_mean(values, bound, confidence, (low, high))
+    if requirement.equality:
+        return result.distance(requirement.allowance(bound))
+    return result

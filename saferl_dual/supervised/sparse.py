@@ -17,17 +17,21 @@ from saferl_dual.errors import InputError, check_amount
 from saferl_dual.supervised.alignment import check_aligned
 from saferl_dual.supervised.classes import BinaryClassifier, two_classes
 
-# The corner of min(0, ·) is rounded over these shares of λ, in turn. Any a still gives a true lower bound.
-_ROUNDINGS = np.geomspace(0.3, 1e-5, 10)
+# The corner of min(0, ·) is smoothed over these shares of λ, in turn. Any a still gives a true lower bound.
+_SMOOTHING_SHARES = np.geomspace(0.3, 1e-5, 10)
 # The intercept is a coefficient with this small ridge, which costs no support.
 _INTERCEPT_RIDGE = 1e-2
 _NEWTON_STEPS = 50
+_BACKTRACKING_STEPS = 40
 _MAX_CURVES = 5000
-_PRECISE = {"maxiter": 2000, "maxcor": 30, "ftol": 1e-15, "gtol": 1e-10}
+_LBFGS_OPTIONS = {"maxiter": 2000, "maxcor": 30, "ftol": 1e-15, "gtol": 1e-10}
 
 
 class _Dual:
-    """`signed` is y·x on cells of equal `width`, and `signs` is y, or 0 with no intercept."""
+    """The dual problem on a grid. `signed` is y·x on cells of equal `width`, and `signs` is y, or 0 with no intercept.
+
+    With a `smoothing` above 0, a softplus of that width replaces the corner of min(0, ·).
+    """
 
     def __init__(self, signed: np.ndarray, signs: np.ndarray, support: float, ridge: float, relax: float) -> None:
         self.signed = signed
@@ -37,65 +41,121 @@ class _Dual:
         self.relax = relax
         self.width = 1 / signed.shape[1]
 
-    def worth(self, a: np.ndarray) -> np.ndarray:
-        """v²/2ρ: what a unit of support at each cell would save."""
+    def gains(self, a: np.ndarray) -> np.ndarray:
+        """Return v²/2ρ for each cell, which is by how much a unit of support there would lower the objective."""
         return (a @ self.signed) ** 2 / (2 * self.ridge)
 
-    def price(self, worth: np.ndarray, rounding: float) -> float:
-        """The λ at which the cells that are worth it fill the support."""
+    def multiplier(self, gains: np.ndarray, smoothing: float) -> float:
+        """Return the λ at which the cells whose gain is above λ just fill the support."""
 
-        def excess(price: float) -> float:
-            used = expit((worth - price) / rounding) if rounding else worth > price
-            return used.mean() - self.support - self.relax * price
+        def excess_support(multiplier: float) -> float:
+            if smoothing:
+                used = expit((gains - multiplier) / smoothing)
+            else:
+                used = gains > multiplier
+            return used.mean() - self.support - self.relax * multiplier
 
-        top = worth.max() + 40 * rounding
-        return brentq(excess, 0, top, xtol=1e-14 * top, maxiter=500) if excess(0) > 0 else 0.0
+        if excess_support(0) > 0:
+            highest = gains.max() + 40 * smoothing
+            return brentq(excess_support, 0, highest, xtol=1e-14 * highest, maxiter=500)
+        return 0.0
 
-    def value(self, a: np.ndarray, rounding: float = 0.0) -> float:
-        price = self.price(worth := self.worth(a), rounding)
-        saved = rounding * np.logaddexp(0, (worth - price) / rounding) if rounding else (worth - price).clip(0)
-        paid = price * self.support + self.relax * price**2 / 2 + (a @ self.signs) ** 2 / (2 * _INTERCEPT_RIDGE)
-        return (entr(a) + entr(1 - a)).sum() - saved.mean() - paid
+    def value(self, a: np.ndarray, smoothing: float = 0.0) -> float:
+        """Return the dual function at a, with the best λ."""
+        gains = self.gains(a)
+        multiplier = self.multiplier(gains, smoothing)
+        if smoothing:
+            net_gains = smoothing * np.logaddexp(0, (gains - multiplier) / smoothing)
+        else:
+            net_gains = (gains - multiplier).clip(0)
+        entropy = (entr(a) + entr(1 - a)).sum()
+        support_term = multiplier * self.support + self.relax * multiplier**2 / 2
+        intercept_term = (a @ self.signs) ** 2 / (2 * _INTERCEPT_RIDGE)
+        return entropy - net_gains.mean() - (support_term + intercept_term)
 
-    def improved(self, a: np.ndarray, rounding: float) -> np.ndarray:
-        """Newton's steps, with λ at its best throughout. They are taken in the logits of a, which keeps it inside."""
+    def maximise(self, a: np.ndarray, smoothing: float) -> np.ndarray:
+        """Run Newton's method from a, with backtracking. It steps in the logits of a, which keeps a within (0, 1)."""
+        value = self.value(a, smoothing)
         for _ in range(_NEWTON_STEPS):
-            slopes, worth = (a @ self.signed) / self.ridge, self.worth(a)
-            used = expit((worth - (price := self.price(worth, rounding))) / rounding)
-            margins = self.signed @ (used * slopes) * self.width + self.signs * (a @ self.signs) / _INTERCEPT_RIDGE
-            ascent, edge = -logit(a) - margins, used * (1 - used) * self.width / rounding
-            bend = (self.signed * (used * self.width / self.ridge + edge * slopes**2)) @ self.signed.T
-            bend += np.outer(self.signs, self.signs) / _INTERCEPT_RIDGE
-            if price > 0 and (give := edge.sum() + self.relax) > 0:
-                bend -= np.outer(pull := self.signed @ (edge * slopes), pull) / give
-            spread = np.sqrt(a * (1 - a))
-            step = np.linalg.solve(np.eye(len(a)) + spread[:, None] * bend * spread, spread * ascent) / spread
-            before = self.value(a, rounding)
-            trials = (expit((logit(a) + 0.5**k * step).clip(-200, 30)) for k in range(40))
-            a = next((each for each in trials if self.value(each, rounding) > before), a)
-            if self.value(a, rounding) - before < 1e-11 * (1 + abs(before)):
+            previous_value = value
+            direction = self._newton_direction(a, smoothing)
+            for halvings in range(_BACKTRACKING_STEPS):
+                trial = expit((logit(a) + 0.5**halvings * direction).clip(-200, 30))
+                trial_value = self.value(trial, smoothing)
+                if trial_value > value:
+                    a = trial
+                    value = trial_value
+                    break
+            if value - previous_value < 1e-11 * (1 + abs(previous_value)):
                 break
         return a
 
-    def fitted_on(self, cells: np.ndarray) -> tuple[float, np.ndarray, float]:
-        """The objective, θ and the intercept of the best model with this support."""
-        sizes = np.r_[np.full(len(cells), np.sqrt(self.width / self.ridge)), _INTERCEPT_RIDGE**-0.5]
-        design = np.c_[self.signed[:, cells], self.signs] * sizes
+    def _newton_direction(self, a: np.ndarray, smoothing: float) -> np.ndarray:
+        """Return the Newton step in the logits of a, with λ at its best for every a."""
+        theta = (a @ self.signed) / self.ridge
+        gains = self.gains(a)
+        multiplier = self.multiplier(gains, smoothing)
+        used = expit((gains - multiplier) / smoothing)
+        margins = self.signed @ (used * theta) * self.width + self.signs * (a @ self.signs) / _INTERCEPT_RIDGE
+        gradient = -logit(a) - margins
 
-        def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        # The negative Hessian, without the entropy's part.
+        used_slope = used * (1 - used) * self.width / smoothing
+        curvature = (self.signed * (used * self.width / self.ridge + used_slope * theta**2)) @ self.signed.T
+        curvature += np.outer(self.signs, self.signs) / _INTERCEPT_RIDGE
+        multiplier_curvature = used_slope.sum() + self.relax
+        if multiplier > 0 and multiplier_curvature > 0:
+            # The Schur complement, since λ moves with a.
+            coupling = self.signed @ (used_slope * theta)
+            curvature -= np.outer(coupling, coupling) / multiplier_curvature
+
+        # At this scale the entropy's part is the identity.
+        scale = np.sqrt(a * (1 - a))
+        return np.linalg.solve(np.eye(len(a)) + scale[:, None] * curvature * scale, scale * gradient) / scale
+
+    def primal_on(self, cells: np.ndarray) -> tuple[float, np.ndarray, float]:
+        """Return the objective, θ and the intercept of the best model whose support is these cells."""
+        scales = np.r_[np.full(len(cells), np.sqrt(self.width / self.ridge)), _INTERCEPT_RIDGE**-0.5]
+        design = np.c_[self.signed[:, cells], self.signs] * scales
+
+        def objective_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
             margins = design @ weights
-            return np.logaddexp(0, -margins).sum() + weights @ weights / 2, weights - expit(-margins) @ design
+            objective = np.logaddexp(0, -margins).sum() + weights @ weights / 2
+            return objective, weights - expit(-margins) @ design
 
-        found = minimize(objective, np.zeros(len(sizes)), jac=True, method="L-BFGS-B", options=_PRECISE)
+        start = np.zeros(len(scales))
+        result = minimize(objective_and_gradient, start, jac=True, method="L-BFGS-B", options=_LBFGS_OPTIONS)
+        coefficients = result.x * scales
         theta = np.zeros(self.signed.shape[1])
-        theta[cells] = (found.x * sizes)[:-1] / self.width
-        loosened = max(0, len(cells) * self.width - self.support) ** 2 / (2 * self.relax) if self.relax else 0
-        return found.fun + loosened, theta, found.x[-1] * sizes[-1]
+        theta[cells] = coefficients[:-1] / self.width
+        objective = result.fun
+        if self.relax:
+            relaxation = max(0, len(cells) * self.width - self.support)
+            objective += relaxation**2 / (2 * self.relax)
+        return objective, theta, coefficients[-1]
+
+    def solve(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Maximise with ever less smoothing. Return a, and after each stage the cells in order of falling gain."""
+        a = np.full(len(self.signed), 0.5)
+        rankings = []
+        for share in _SMOOTHING_SHARES:
+            a = self.maximise(a, share * self._rough_multiplier(a))
+            rankings.append(np.argsort(-self.gains(a), kind="stable"))
+        return a, rankings
+
+    def _rough_multiplier(self, a: np.ndarray) -> float:
+        """Return about the size of λ, but never 0."""
+        gains = self.gains(a)
+        for size in (np.quantile(gains, 1 - self.support), gains.max()):
+            if size > 0:
+                return size
+        return 1.0
 
 
 class SparseFunctionalClassifier(BinaryClassifier):
-    """Each row of X is a curve, sampled evenly over [0, 1]. At most the share `support` of that interval is used.
+    """Logistic regression on curves, whose coefficient function θ is nonzero on at most the share `support` of them.
 
+    Each row of X is a curve, sampled evenly over [0, 1].
     After `fit`, `coef_` is θ and `support_` the share that it uses. The best possible objective lies from `dual_value_`
     to `objective_`, and `duality_gap_` is their difference. `multiplier_` is what a unit of support is worth.
 
@@ -122,27 +182,30 @@ class SparseFunctionalClassifier(BinaryClassifier):
             raise InputError(
                 f"support is a share of the curve, at most 1, and there may be {_MAX_CURVES:,} curves at most."
             )
-        cells, signs = X.shape[1], 2.0 * labels - 1
+        cells = X.shape[1]
         if self.support * cells < 1 - 1e-9 and not self.relax:
             raise InputError(
                 f"A support of {self.support:g} cannot be met on {cells} feature(s): one is already {1 / cells:.3g} of "
                 "the curve. Raise it, or sample the curves more finely."
             )
-        centre = X.mean(0) * self.fit_intercept
-        dual = _Dual(signs[:, None] * (X - centre), signs * self.fit_intercept, self.support, self.ridge, self.relax)
-        a, orders = np.full(len(X), 0.5), []
-        for share in _ROUNDINGS:
-            worth = dual.worth(a)
-            a = dual.improved(a, share * (np.quantile(worth, 1 - self.support) or worth.max() or 1.0))
-            orders.append(np.argsort(-dual.worth(a), kind="stable"))
+        signs = 2.0 * labels - 1
+        if self.fit_intercept:
+            centre = X.mean(0)
+            intercept_signs = signs
+        else:
+            centre = np.zeros(cells)
+            intercept_signs = np.zeros(len(X))
+        dual = _Dual(signs[:, None] * (X - centre), intercept_signs, self.support, self.ridge, self.relax)
+        a, rankings = dual.solve()
+        self.dual_value_ = dual.value(a)
+        self.multiplier_ = dual.multiplier(dual.gains(a), 0.0)
 
-        self.dual_value_, self.multiplier_ = dual.value(a), dual.price(dual.worth(a), 0.0)
-        allowed = min(1, self.support + self.relax * self.multiplier_) * cells
-        # On a grid, cells tie for the last places, and each rounding breaks the ties in another way.
-        supports = {tuple(sorted(order[: int(allowed + 1e-9)])) for order in orders}
-        self.objective_, self.coef_, intercept = min(
-            (dual.fitted_on(np.array(each, int)) for each in sorted(supports)), key=lambda fit: fit[0]
-        )
+        allowed_share = min(1, self.support + self.relax * self.multiplier_)
+        allowed_cells = int(allowed_share * cells + 1e-9)
+        # On a grid, cells tie for the last places, and each stage of smoothing breaks the ties in another way.
+        supports = {tuple(sorted(ranking[:allowed_cells])) for ranking in rankings}
+        fits = [dual.primal_on(np.array(support, int)) for support in sorted(supports)]
+        self.objective_, self.coef_, intercept = min(fits, key=lambda fit: fit[0])
         self.intercept_ = intercept - centre @ self.coef_ / cells
         self.support_ = float((self.coef_ != 0).mean())
         self.duality_gap_ = self.objective_ - self.dual_value_
@@ -157,4 +220,5 @@ class SparseFunctionalClassifier(BinaryClassifier):
 
     def decision_function(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=np.float64) @ self.coef_ / len(self.coef_) + self.intercept_
+        X = validate_data(self, X, reset=False, dtype=np.float64)
+        return X @ self.coef_ / len(self.coef_) + self.intercept_

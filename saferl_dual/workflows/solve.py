@@ -13,10 +13,11 @@ from saferl_dual.files.disk import check_unused, to_json, versions, write_output
 from saferl_dual.files.schema import build, read_toml
 from saferl_dual.supervised import problems
 from saferl_dual.supervised.problems.common import SOLVE_FORMAT, held_out_as_json
-from saferl_dual.supervised.trainer import seeded
+from saferl_dual.supervised.seeding import seeded
 from saferl_dual.viz.figures import to_png
 
-RESULT, PICTURE = "result.json", "plot.png"
+RESULT = "result.json"
+PICTURE = "plot.png"
 
 
 def problem_names() -> list[str]:
@@ -24,7 +25,7 @@ def problem_names() -> list[str]:
 
 
 def solve(path: Path, out: Path, on_progress: Callable[[object], None], **flags: Any) -> dict[str, Any]:
-    """Flags override the file. Paths in it are relative to its folder."""
+    """Solve a config's problem, and write its result and plot. Flags override it, and its paths are relative to it."""
     given = read_toml(path) | flags
     check_format(path, given.get("format"), SOLVE_FORMAT)
     if "problem" not in given:

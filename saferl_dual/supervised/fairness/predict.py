@@ -21,7 +21,7 @@ _MODEL_FORMAT = 1
 
 @dataclass(frozen=True)
 class Scorer:
-    """A row whose score is above the threshold gets the second class."""
+    """A classifier with the encoding of its features. A row that scores above the threshold gets the second class."""
 
     features: Sequence[Feature]
     classes: Sequence[str]
@@ -38,7 +38,8 @@ class Scorer:
         with reading(folder / MODEL) as path:
             stored = read_tree(path)
             check_format(path, stored.pop("format"), _MODEL_FORMAT)
-            return cls(**stored | {"features": [Feature(**each) for each in stored["features"]]})
+            stored["features"] = [Feature(**each) for each in stored["features"]]
+            return cls(**stored)
 
 
 def predict(
@@ -50,7 +51,9 @@ def predict(
     table = read_table(file, [each.column for each in scorer.features], encoding, decimal)
     if table.has(PREDICTION):
         raise InputError(f"{file} has a column {PREDICTION!r} already. Rename or remove it.")
-    positive = (scores_of(encode(table, scorer.features, on_note), scorer.layers) > scorer.threshold).tolist()
-    rows = ((*row, scorer.classes[each]) for row, each in zip(table.rows(), positive, strict=True))
-    write_new(target, to_csv(chain([[*table.names, PREDICTION]], rows), table))
+    scores = scores_of(encode(table, scorer.features, on_note), scorer.layers)
+    labels = (scores > scorer.threshold).astype(int).tolist()
+    header = [*table.names, PREDICTION]
+    rows = ((*row, scorer.classes[label]) for row, label in zip(table.rows(), labels, strict=True))
+    write_new(target, to_csv(chain([header], rows), table))
     return len(table)

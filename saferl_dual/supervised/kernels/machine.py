@@ -4,27 +4,22 @@ Minimise (γ/2)‖f‖² + (μ/|S|)·Σ_S ½(f − y)² with f = y on H. Then f 
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy.linalg.lapack import dpotrf, dpotrs
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor, nn
+from torch import Tensor
 
-from saferl_dual.dual import Augmented
 from saferl_dual.errors import InputError, check_amount
 from saferl_dual.hardware import usable_memory
 from saferl_dual.supervised.alignment import check_aligned
 from saferl_dual.supervised.kernels.green import sobolev_kernel
-from saferl_dual.supervised.requirements import Require
-from saferl_dual.supervised.trainer import quasi_newton, train
+from saferl_dual.supervised.kernels.iterative import MAX_POINTS, IterativeProblem, squared_loss
 
 _ENTRIES_AT_ONCE = 2**18
 # Relative to the largest label, how far a hard point may be missed.
@@ -32,20 +27,15 @@ _HOLDS_WITHIN = 1e-6
 # Shares of the diagonal that are added where rounding has made the matrix singular.
 _JITTERS = (0.0, 1e-14, 1e-12, 1e-10)
 _REFINEMENTS = 3
-_MAX_DUAL_POINTS = 4000
-_DUAL_STEPS = 25
-# Relative to the largest label.
-_TOLERANCE = 1e-5
-_STATIONARY = 1e-3
 
 
 class KernelMachine(RegressorMixin, BaseEstimator):
     """The smoothest function that passes through the hard points and near the soft ones.
 
-    After `fit`, `multipliers_` has each hard point's reaction λ, with the sign of the Lagrangian's term λ·(f − y), and
+    After `fit`, `multipliers_` has each hard point's λ, with the sign of the Lagrangian's term λ·(f − y), and
     `dual_coef_` the coefficient a of every point.
 
-    :param order: of the Sobolev norm, above half the dimension; or a kernel of your own, as `kernel`.
+    :param order: the order of the Sobolev norm, above half the dimension. A function here acts as `kernel`.
     :param gamma: the weight of the norm: one, or one for each output.
     :param mu: the weight of the soft points. With infinity they are all hard.
     :param kernel: a function of [n, d] and [m, d] arrays that gives [n, m].
@@ -76,50 +66,62 @@ class KernelMachine(RegressorMixin, BaseEstimator):
         self.loss = loss
 
     def fit(self, X: Any, y: Any, hard: Any = None) -> Self:
-        """X is [points, dimensions], y is [points] or [points, outputs], and `hard` marks points with True."""
+        """Fit X, [points, dimensions], to y, [points] or [points, outputs]. `hard` marks the hard points with True."""
         check_aligned(X=X, y=y, hard=hard)
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, dtype=np.float64, copy=True)
-        hard = np.zeros(len(X), bool) if hard is None else np.asarray(hard)
+        hard = _hard_mask(hard, len(X))
         targets = y.reshape(len(y), -1).astype(float)
-        if hard.shape != (len(X),) or not np.isin(hard, (0, 1)).all():
-            raise InputError(f"hard must have True or False for each of the {len(X)} points, and no row numbers.")
-        hard = hard.astype(bool)
-        for name in ("kernel", "constraint", "loss"):
-            if not ((given := getattr(self, name)) is None or callable(given)):
-                raise InputError(f"{name} must be a function, not {given!r}.")
-        if np.size(self.gamma) not in (1, targets.shape[1]):
-            raise InputError(f"gamma must be one number, or one for each of the {targets.shape[1]} outputs.")
-        for name, values in {"gamma": self.gamma, "mu": self.mu, "hard_mu": self.hard_mu}.items():
-            for value in np.ravel(values).tolist():
-                check_amount(name, value if name == "gamma" or value != math.inf else 1, positive=True)
-        if (needed := 8.0 * len(X) ** 2) > (usable := usable_memory(torch.device("cpu"))):
-            raise InputError(
-                f"{len(X):,} points need {needed / 1e9:,.1f} GB of memory for their kernel matrix, and there are "
-                f"{usable / 1e9:,.1f} to use. Give at most {math.isqrt(int(usable / 8)):,}."
-            )
+        self._check_parameters(outputs=targets.shape[1])
+        _check_memory(len(X))
 
         self.points_ = X
         gammas = np.broadcast_to(np.ravel(self.gamma).astype(float), targets.shape[1:])
-        # How far each point gives way for each unit of its reaction.
-        give = np.where(hard, hard.sum() / self.hard_mu, (~hard).sum() / self.mu)
         if self.constraint or self.loss:
-            self.dual_coef_, self.multipliers_ = _through_the_dual(self, y.astype(float), hard, gammas)
+            self.dual_coef_, self.multipliers_ = self._solve_iteratively(y.astype(float), hard, gammas)
             return self
+        # D is γ times these. A hard point's is 0, unless hard_mu is finite.
+        inverse_weights = np.where(hard, hard.sum() / self.hard_mu, (~hard).sum() / self.mu)
         coefficients = np.empty_like(targets)
         for gamma in np.unique(gammas):
-            coefficients[:, gammas == gamma] = self._closed_form(targets[:, gammas == gamma], gamma * give)
+            outputs = gammas == gamma
+            coefficients[:, outputs] = self._closed_form(targets[:, outputs], gamma * inverse_weights)
         self.dual_coef_ = coefficients.reshape(y.shape)
-        self.multipliers_ = (-gammas * coefficients).reshape(y.shape)[hard | (self.mu == math.inf)]
+        self.multipliers_ = (-gammas * coefficients).reshape(y.shape)
+        if self.mu != math.inf:
+            self.multipliers_ = self.multipliers_[hard]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self._values(validate_data(self, X, reset=False, dtype=np.float64), self.dual_coef_)
 
+    def _check_parameters(self, outputs: int) -> None:
+        for name, function in {"kernel": self.kernel, "constraint": self.constraint, "loss": self.loss}.items():
+            if function is not None and not callable(function):
+                raise InputError(f"{name} must be a function, not {function!r}.")
+        if np.size(self.gamma) not in (1, outputs):
+            raise InputError(f"gamma must be one number, or one for each of the {outputs} outputs.")
+        for gamma in np.ravel(self.gamma).tolist():
+            check_amount("gamma", gamma, positive=True)
+        for name, weights in {"mu": self.mu, "hard_mu": self.hard_mu}.items():
+            for weight in np.ravel(weights).tolist():
+                if weight != math.inf:
+                    check_amount(name, weight, positive=True)
+
+    def _solve_iteratively(self, y: np.ndarray, hard: np.ndarray, gammas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(y) > MAX_POINTS or self.mu == math.inf:
+            raise InputError(f"Your own constraint or loss takes at most {MAX_POINTS:,} points, and a finite mu.")
+        gram = self._kernel(self.points_, self.points_)
+        loss = self.loss or squared_loss
+        return IterativeProblem(
+            self.points_, y, hard, gram, gammas, self.mu, self.hard_mu, loss, self.constraint
+        ).solve()
+
     def _kernel(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        if not (own := self.kernel or (self.order if callable(self.order) else None)):
+        kernel: Any = self.kernel or self.order
+        if not callable(kernel):
             return sobolev_kernel(first, second, self.order, self.length_scale)
-        values = np.asarray(own(first, second), float)
+        values = np.asarray(kernel(first, second), float)
         if values.shape != (len(first), len(second)) or not np.isfinite(values).all():
             raise InputError(
                 f"The kernel must give finite values in the shape {len(first), len(second)}, not {values.shape}."
@@ -133,32 +135,42 @@ class KernelMachine(RegressorMixin, BaseEstimator):
         return np.concatenate([self._kernel(X[rows], self.points_) @ coefficients for rows in self._blocks(len(X))])
 
     def _closed_form(self, targets: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-        X, allowed = self.points_, _HOLDS_WITHIN * np.abs(targets).max()
-        # Hard points at one place become one, and share its reaction.
-        places = np.c_[X, np.where(diagonal > 0, np.arange(len(X)), -1)]
-        _, first, place, copies = np.unique(places, axis=0, return_index=True, return_inverse=True, return_counts=True)
-        if (clashes := np.abs(targets - targets[first[place]]).max(1) > allowed).any():
-            raise self._conflict(first[place[row := int(clashes.argmax())]], row, targets)
+        """Solve (G + D)a = y by a Cholesky factorisation with iterative refinement."""
+        X = self.points_
+        tolerance = _HOLDS_WITHIN * np.abs(targets).max()
+        # Hard points at the same position are merged, and share one multiplier. Each soft point has a key of its own.
+        keys = np.c_[X, np.where(diagonal > 0, np.arange(len(X)), -1)]
+        _, kept, merged_index, copies = np.unique(
+            keys, axis=0, return_index=True, return_inverse=True, return_counts=True
+        )
+        representative = kept[merged_index]
+        disagrees = np.abs(targets - targets[representative]).max(1) > tolerance
+        if disagrees.any():
+            row = int(disagrees.argmax())
+            raise self._conflict(representative[row], row, targets)
 
-        def solved(values: np.ndarray) -> np.ndarray:
-            return (dpotrs(factor, values[first], lower=True)[0] / copies[:, None])[place]
-
-        factor = self._factor(X[first], diagonal[first])
+        factor = self._factor(X[kept], diagonal[kept])
         coefficients = np.zeros_like(targets)
-        missed = targets
+        residuals = targets
         for _ in range(_REFINEMENTS):
-            coefficients += solved(missed)
-            missed = targets - self._values(X, coefficients) - diagonal[:, None] * coefficients
-            if np.abs(missed).max() <= 1e-6 * allowed:
+            correction, _ = dpotrs(factor, residuals[kept], lower=True)
+            coefficients += (correction / copies[:, None])[merged_index]
+            residuals = targets - self._values(X, coefficients) - diagonal[:, None] * coefficients
+            if np.abs(residuals).max() <= 1e-6 * tolerance:
                 break
-        if (misses := np.abs(missed).max(1) * (diagonal == 0)).max() > allowed:
-            row = int(misses.argmax())
-            distances = np.where((diagonal == 0) & (place != place[row]), np.linalg.norm(X - X[row], axis=1), np.inf)
+
+        is_hard = diagonal == 0
+        hard_residuals = np.where(is_hard, np.abs(residuals).max(1), 0)
+        if hard_residuals.max() > tolerance:
+            # Blame the worst point and the nearest other hard point.
+            row = int(hard_residuals.argmax())
+            is_other = is_hard & (merged_index != merged_index[row])
+            distances = np.where(is_other, np.linalg.norm(X - X[row], axis=1), np.inf)
             raise self._conflict(row, int(distances.argmin()), targets)
         return coefficients
 
     def _factor(self, X: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-        """Cholesky's, in place in the only matrix that is held."""
+        """Return the Cholesky factor of G + D. It is computed in place, so only one n × n matrix is held."""
         matrix = np.zeros((len(X), len(X)))
         for jitter in _JITTERS:
             for rows in self._blocks(len(X)):
@@ -180,80 +192,39 @@ class KernelMachine(RegressorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         # With the default weights, the norm outweighs the soft points.
-        tags.target_tags.multi_output = tags.regressor_tags.poor_score = True
+        tags.regressor_tags.poor_score = True
+        tags.target_tags.multi_output = True
         return tags
 
 
-def _through_the_dual(
-    machine: KernelMachine, y: np.ndarray, hard: np.ndarray, gammas: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients and the multipliers with the user's own constraint or loss, which has no closed form.
+def _hard_mask(hard: Any, points: int) -> np.ndarray:
+    if hard is None:
+        return np.zeros(points, bool)
+    hard = np.asarray(hard)
+    if hard.shape != (points,) or not np.isin(hard, (0, 1)).all():
+        raise InputError(f"hard must have True or False for each of the {points} points, and no row numbers.")
+    return hard.astype(bool)
 
-    With G = BBᵀ and f = Bw, the norm of f is that of w.
-    """
-    if len(y) > _MAX_DUAL_POINTS or machine.mu == math.inf:
-        raise InputError(f"Your own constraint or loss takes at most {_MAX_DUAL_POINTS:,} points, and a finite mu.")
-    values, vectors = np.linalg.eigh(gram := machine._kernel(machine.points_, machine.points_))
-    kept = values > 1e-15 * values.max()
-    basis = vectors[:, kept] * np.sqrt(values[kept])
-    rate = 1e4 * gammas.mean() / gram.diagonal().mean()
-    # In these coordinates the problem is about round, so that a few quasi-Newton steps solve it.
-    stiffness = np.where(hard, min(rate, machine.hard_mu / max(1, hard.sum())), machine.mu / max(1, (~hard).sum()))
-    rounding = np.linalg.inv(np.linalg.cholesky(gammas.mean() * np.eye(kept.sum()) + basis.T * stiffness @ basis)).T
-    to_weights, to_values, gamma, X, labels, is_hard = map(
-        torch.tensor, (rounding, basis @ rounding, gammas.copy(), machine.points_, y, hard)
-    )
-    # It begins at the linear solution, which chooses among the branches of a constraint such as f² = 1.
-    model = nn.ParameterList([(to_values.T * torch.tensor(stiffness) @ labels).contiguous()])
-    loss = machine.loss or (lambda f, y: (f - y).square() / 2)
 
-    def objective(model: nn.ParameterList) -> Tensor:
-        losses = loss(f := (to_values @ model[0])[~is_hard], labels[~is_hard])
-        if losses.shape[:1] != f.shape[:1]:
-            raise InputError('The loss must give a value for each point, and no mean. Use reduction="none".')
-        return (gamma * (to_weights @ model[0]).square()).sum() / 2 + machine.mu * losses.sum() / max(1, len(f))
-
-    def misses(model: nn.ParameterList) -> Tensor:
-        f = (to_values @ model[0])[is_hard]
-        return machine.constraint(X[is_hard], f) if machine.constraint else f - labels[is_hard]
-
-    shape, requirements = misses(model).shape if hard.any() else (0,), {}
-    tolerance = _TOLERANCE * max(1.0, np.abs(y).max())
-    if hard.any():
-        rule, relax = Augmented(rate), hard.sum() / machine.hard_mu
-        requirements["hard"] = Require(
-            lambda model: misses(model).reshape(1, -1),
-            [0.0] * math.prod(shape),
-            equality=True,
-            tolerance=tolerance,
-            rule=rule,
-            relax=relax,
-        )
-    optimizer = partial(quasi_newton, iterations=100)
-    solution = train(model, objective, (), requirements, steps=_DUAL_STEPS, optimizer=optimizer, checks=1)
-    multipliers = np.reshape(solution.constraints["hard"].multiplier if requirements else [], shape)
-    if not solution.feasible:
-        missed = np.abs(np.reshape(solution.constraints["hard"].value, (shape[0] if shape else 1, -1))).max(1)
-        worst = np.flatnonzero(hard)[np.flatnonzero(missed > missed.max() / 2)[:10]]
+def _check_memory(points: int) -> None:
+    needed = 8.0 * points**2
+    usable = usable_memory(torch.device("cpu"))
+    if needed > usable:
         raise InputError(
-            f"The constraint cannot be met at the hard points {worst.tolist()}: it stays {missed.max():.3g} from 0. "
-            "They may conflict: make some soft, or give a finite hard_mu. Or the loss or the constraint is not smooth, "
-            "or is flat at the labels, where the search begins."
+            f"{points:,} points need {needed / 1e9:,.1f} GB of memory for their kernel matrix, and there are "
+            f"{usable / 1e9:,.1f} to use. Give at most {math.isqrt(int(usable / 8)):,}."
         )
-    reactions = (torch.tensor(multipliers) * misses(model)).sum() if requirements else 0
-    [slope] = torch.autograd.grad(objective(model) + reactions, model[0])
-    if slope.norm() > _STATIONARY * (1 + abs(solution.objective)) ** 0.5:
-        warnings.warn("The search stopped short of the optimum. Is the loss smooth?", ConvergenceWarning, stacklevel=3)
-    return (vectors[:, kept] / np.sqrt(values[kept])) @ rounding @ model[0].detach().numpy(), multipliers
 
 
 def soft_path(machine: KernelMachine, X: Any, y: Any, mus: Sequence[float], hard: Any = None) -> np.ndarray:
-    """For each μ, how far the soft solution is from the hard one, at the worst point. It falls as 1/μ.
+    """Return, for each μ, the largest distance of the soft solution from the hard one. It falls as 1/μ.
 
     With `hard`, only those points harden, and the others keep the machine's own weight.
     """
-    limit, *path = (
-        clone(machine).set_params(**{"mu" if hard is None else "hard_mu": mu}).fit(X, y, hard).predict(X)
-        for mu in (math.inf, *mus)
-    )
-    return np.array([np.abs(each - limit).max() for each in path])
+    parameter = "mu" if hard is None else "hard_mu"
+
+    def predictions(mu: float) -> np.ndarray:
+        return clone(machine).set_params(**{parameter: mu}).fit(X, y, hard).predict(X)
+
+    limit = predictions(math.inf)
+    return np.array([np.abs(predictions(mu) - limit).max() for mu in mus])

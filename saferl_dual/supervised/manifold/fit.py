@@ -13,20 +13,20 @@ from saferl_dual.dual import Augmented
 from saferl_dual.errors import InputError, check_amount, check_count
 from saferl_dual.supervised.alignment import check_aligned
 from saferl_dual.supervised.batches import as_tensor
-from saferl_dual.supervised.manifold.graph import FreeValues, neighbour_graph
+from saferl_dual.supervised.manifold.graph import FreeValues, Graph, neighbour_graph
 from saferl_dual.supervised.requirements import Require
 from saferl_dual.supervised.solution import Solution
 from saferl_dual.supervised.trainer import quasi_newton, train
 
 _MAX_POINTS = 50_000
-# The least L leaves most values free. A little of the mean squared slope chooses the calmest of them.
-_CALM = 0.05
-_RATE = 100.0
+# The least L leaves most values free. A little of the mean squared slope in the objective chooses the smoothest.
+_MEAN_SLOPE_WEIGHT = 0.05
+_DUAL_RATE = 100.0
 
 
 @dataclass(frozen=True)
 class Smoothed:
-    """`values` are f at the points, and `lipschitz` its steepest slope along the `edges`, [E, 2].
+    """A smooth fit. `values` are f at the points, and `lipschitz` is its steepest slope along the `edges`, [E, 2].
 
     `edge_multipliers` are high on the edges that set that slope. `unreached` marks points with no path to a label.
     """
@@ -40,11 +40,12 @@ class Smoothed:
 
 
 class _Function(nn.Module):
-    """The model, and the slope that it is allowed, in units of a first guess."""
+    """The model together with its Lipschitz constant `slope`, which is in units of an initial estimate."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model, self.slope = model, nn.Parameter(next(model.parameters()).new_ones(()))
+        self.model = model
+        self.slope = nn.Parameter(next(model.parameters()).new_ones(()))
 
     def forward(self, X: Tensor) -> Tensor:
         return self.model(X).reshape(len(X))
@@ -62,7 +63,7 @@ def fit_smooth(
     relax: float = 0.0,
     **training: Any,
 ) -> Smoothed:
-    """The least L for which |f − y| ≤ `tolerance` on every label. y is NaN where a point has none.
+    """Find the least Lipschitz constant L with |f − y| ≤ `tolerance` on every label. y is NaN where a point has none.
 
     The requirements are "fit"; "slope", each edge's excess over L as a share; and with a `bound` on L, "lipschitz".
 
@@ -81,60 +82,87 @@ def fit_smooth(
     check_count("neighbours", neighbours, min(100, len(X) - 1))
     check_amount("sharpness", sharpness)
     check_amount("tolerance", tolerance)
-    check_amount("bound", bound or 0)
+    if bound is not None:
+        check_amount("bound", bound)
 
     graph = neighbour_graph(X, labelled, neighbours, sharpness)
-    span = float(np.ptp(y[labelled])) or 1.0
-    reached = np.isfinite(graph.away)
-    start = np.where(reached, y[graph.nearest], y[labelled].mean())
-    # The steepest slope between two labels, along paths that cross from one's territory into the other's.
-    paths = graph.away[graph.first] + graph.lengths + graph.away[graph.second]
-    unit = float((np.abs(start[graph.first] - start[graph.second]) / paths).max()) or span / graph.lengths.sum()
+    edge_count = len(graph.lengths)
+    label_range = float(np.ptp(y[labelled]))
+    if label_range == 0:
+        label_range = 1.0
+    is_reached = np.isfinite(graph.distance_to_label)
+    start = np.where(is_reached, y[graph.nearest_labelled], y[labelled].mean())
+    slope_unit = _estimated_slope(graph, start, label_range)
     if model is None:
-        held = np.where(reached, ~np.isnan(y), 1.0) / span / len(labelled) ** 0.5
-        model = FreeValues(graph, start, 1 / (unit * graph.lengths * len(paths) ** 0.5), held)
+        edge_weights = 1 / (slope_unit * graph.lengths * edge_count**0.5)
+        # A point with no path to a label is anchored too, or the least-squares fit would be singular.
+        is_anchored = ~np.isnan(y) | ~is_reached
+        label_weights = is_anchored.astype(float) / label_range / len(labelled) ** 0.5
+        model = FreeValues(graph, start, edge_weights, label_weights)
     function = _Function(model)
-    points, labels, rises, first, second = (
-        as_tensor(each, function.slope) for each in (X, y, unit * graph.lengths, *graph[:2])
-    )
+    points = as_tensor(X, function.slope)
+    labels = as_tensor(y, function.slope)
+    unit_rises = as_tensor(slope_unit * graph.lengths, function.slope)
+    first = as_tensor(graph.first, function.slope)
+    second = as_tensor(graph.second, function.slope)
 
     def slopes(function: _Function) -> Tensor:
         values = function(points)
-        return (values[first] - values[second]) / rises
+        return (values[first] - values[second]) / unit_rises
 
     def objective(function: _Function) -> Tensor:
-        return function.slope.square() / 2 + _CALM * slopes(function).square().mean()
+        return function.slope.square() / 2 + _MEAN_SLOPE_WEIGHT * slopes(function).square().mean()
 
-    def misfit(function: _Function, rows: Tensor) -> Tensor:
+    def label_error(function: _Function, rows: Tensor) -> Tensor:
         return (function(points)[rows] - labels[rows]).abs()
 
-    def excess(function: _Function, edges: Tensor) -> Tensor:
+    def excess_slope(function: _Function, edges: Tensor) -> Tensor:
         return slopes(function)[edges].abs() - function.slope
 
-    # The penalty is a mean over the edges, of which only a path's worth are tight.
-    every = partial(Require, pointwise=True)
+    def lipschitz(function: _Function) -> Tensor:
+        return function.slope * slope_unit
+
     requirements = {
-        "fit": every(
-            misfit, tolerance, data=[labelled], rule=Augmented(_RATE / span**2), tolerance=1e-3 * span, relax=relax
+        "fit": Require(
+            label_error,
+            tolerance,
+            data=[labelled],
+            pointwise=True,
+            rule=Augmented(_DUAL_RATE / label_range**2),
+            tolerance=1e-3 * label_range,
+            relax=relax,
         ),
-        "slope": every(
-            excess, 0.0, data=[np.arange(len(paths))], rule=Augmented(max(_RATE, len(paths) / 2)), tolerance=0.01
+        "slope": Require(
+            excess_slope,
+            0.0,
+            data=[np.arange(edge_count)],
+            pointwise=True,
+            # The penalty is a mean over all edges, but only those of one path are tight, so its rate grows with them.
+            rule=Augmented(max(_DUAL_RATE, edge_count / 2)),
+            tolerance=0.01,
         ),
     }
     if bound is not None:
-        requirements["lipschitz"] = Require(
-            lambda function: function.slope * unit, bound, rule=Augmented(_RATE / unit**2), relax=relax
-        )
-    usual: dict[str, Any] = {
-        "steps": 40,
-        "batch_size": None,
-        "optimizer": partial(quasi_newton, iterations=30),
-        "keep_best": False,
-    }
-    solution = train(function, objective, (), requirements, **usual | training)
+        requirements["lipschitz"] = Require(lipschitz, bound, rule=Augmented(_DUAL_RATE / slope_unit**2), relax=relax)
+    optimizer = partial(quasi_newton, iterations=30)
+    training = {"steps": 40, "batch_size": None, "optimizer": optimizer, "keep_best": False, **training}
+    solution = train(function, objective, (), requirements, **training)
     with torch.no_grad():
-        values = function(points).cpu().numpy()
-        steepest = unit * float(slopes(function).abs().max())
-    return Smoothed(
-        values, steepest, np.c_[graph[:2]], solution.duals["slope"].multiplier.cpu().numpy(), ~reached, solution
-    )
+        return Smoothed(
+            values=function(points).cpu().numpy(),
+            lipschitz=slope_unit * float(slopes(function).abs().max()),
+            edges=np.c_[graph.first, graph.second],
+            edge_multipliers=solution.duals["slope"].multiplier.cpu().numpy(),
+            unreached=~is_reached,
+            solution=solution,
+        )
+
+
+def _estimated_slope(graph: Graph, nearest_labels: np.ndarray, label_range: float) -> float:
+    """Return the steepest slope between two labels, along paths that join each end of an edge to its label."""
+    path_lengths = graph.distance_to_label[graph.first] + graph.lengths + graph.distance_to_label[graph.second]
+    rises = np.abs(nearest_labels[graph.first] - nearest_labels[graph.second])
+    steepest = float((rises / path_lengths).max())
+    if steepest == 0:
+        return label_range / graph.lengths.sum()
+    return steepest

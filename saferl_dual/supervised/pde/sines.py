@@ -12,8 +12,13 @@ from saferl_dual.errors import InputError
 Domain = Sequence[Sequence[float]]
 
 
+def _is_interval(ends: Sequence[float]) -> bool:
+    return len(ends) == 2 and -math.inf < ends[0] < ends[1] < math.inf
+
+
 def corners(domain: Domain) -> Tensor:
-    if not (len(domain) and all(len(each) == 2 and -math.inf < each[0] < each[1] < math.inf for each in domain)):
+    """Return the lower and the upper corner of the box, as [2, dimensions]."""
+    if len(domain) == 0 or not all(map(_is_interval, domain)):
         raise InputError(
             f"The domain needs a (least, greatest) for each coordinate, such as [(0, 1), (0, 2)]: {domain}."
         )
@@ -21,9 +26,9 @@ def corners(domain: Domain) -> Tensor:
 
 
 class SineNetwork(nn.Module):
-    """A perceptron of sines, which learns waves far sooner than one of tanh.
+    """A perceptron with sine activations, which learns waves much faster than one with tanh.
 
-    :param waves: for each coordinate, about how many times the solution swings across the domain; by default once.
+    :param waves: for each coordinate, about how many times the solution oscillates across the domain; by default once.
     :param periodic: the coordinates in which it repeats. It then does so exactly, and they need no condition.
     """
 
@@ -39,27 +44,33 @@ class SineNetwork(nn.Module):
         hidden: Sequence[int] = (64, 64),
     ) -> None:
         super().__init__()
-        (low, high), waves = corners(domain), waves or [1.0] * len(domain)
+        low, high = corners(domain)
+        if not waves:
+            waves = [1.0] * len(domain)
         if len(waves) != len(domain) or not set(periodic) <= set(range(len(domain))):
             raise InputError(
                 f"waves needs {len(domain)} numbers, and periodic coordinates from 0 to {len(domain) - 1}."
             )
         self.periodic = list(periodic)
         self.others = [axis for axis in range(len(domain)) if axis not in periodic]
-        gains = [math.tau * waves[axis] for axis in self.others] + 2 * [waves[axis] for axis in self.periodic]
-        for name, values in {"low": low, "width": high - low, "gains": torch.tensor(gains)}.items():
-            self.register_buffer(name, values)
+        # The inputs are the other coordinates, then the sines of the periodic ones, then their cosines.
+        other_gains = [math.tau * waves[axis] for axis in self.others]
+        periodic_gains = [waves[axis] for axis in self.periodic]
+        gains = other_gains + periodic_gains + periodic_gains
+        self.register_buffer("low", low)
+        self.register_buffer("width", high - low)
+        self.register_buffer("gains", torch.tensor(gains))
         layers = [nn.Linear(*sizes) for sizes in pairwise([len(gains), *hidden, 1])]
         nn.init.uniform_(layers[0].weight, -1, 1)
         nn.init.uniform_(layers[0].bias, -math.pi, math.pi)
         self.layers = nn.ModuleList(layers)
 
     def forward(self, points: Tensor) -> Tensor:
-        shares = (points - self.low) / self.width - 0.5
+        inputs = (points - self.low) / self.width - 0.5
         if self.periodic:
-            angles = math.tau * shares[:, self.periodic]
-            shares = torch.cat([shares[:, self.others], angles.sin(), angles.cos()], 1)
-        values = shares * self.gains
+            angles = math.tau * inputs[:, self.periodic]
+            inputs = torch.cat([inputs[:, self.others], angles.sin(), angles.cos()], 1)
+        values = inputs * self.gains
         for layer in self.layers[:-1]:
             values = layer(values).sin()
         return self.layers[-1](values)[:, 0]

@@ -15,20 +15,21 @@ from saferl_dual.errors import InputError, check_amount, check_choice, check_cou
 from saferl_dual.soap import Soap
 from saferl_dual.supervised.pde.sines import Domain, corners
 from saferl_dual.supervised.requirements import Require
+from saferl_dual.supervised.seeding import seeded
 from saferl_dual.supervised.solution import Check, Solution
-from saferl_dual.supervised.trainer import seeded, train
+from saferl_dual.supervised.trainer import train
 
-# Of the solution at some points, [N], and of those points, [N, dimensions]: N numbers that should be 0.
+# A function of the solution's values, [N], and their points, [N, dimensions]. It returns N numbers that should be 0.
 Residual = Callable[[Tensor, Tensor], Tensor]
 FORMS = ("pointwise", "weak")
 RULE = Fading(5.0, share=0.05)
 _FACE_POINTS = 128
 _MAX_POINTS = 10**7
-_MEASURED_PAIRS = 8
+_EVALUATION_PAIRS = 8
 
 
 class Condition(NamedTuple):
-    """On the face where coordinate `axis` equals `at`, `error(u, points)` should be 0."""
+    """A boundary or initial condition: where coordinate `axis` equals `at`, `error(u, points)` should be 0."""
 
     axis: int
     at: float
@@ -36,15 +37,16 @@ class Condition(NamedTuple):
 
 
 def gradient(u: Tensor, points: Tensor) -> tuple[Tensor, ...]:
-    """∂u/∂x for each coordinate, as in `u_x, u_t = gradient(u, points)`. Apply it again for second derivatives."""
+    """Return ∂u/∂x for each coordinate, as in `u_x, u_t = gradient(u, points)`. Repeat it for second derivatives."""
     [slopes] = torch.autograd.grad(u.sum(), points, create_graph=True, materialize_grads=True)
     return slopes.unbind(1)
 
 
 def _evaluated(function: Residual, model: nn.Module, points: Tensor) -> Tensor:
-    """Derivatives need the graph even while the trainer only measures."""
+    """Evaluate a residual. Autograd is on even in the trainer's checks, since the residual takes derivatives."""
     with torch.enable_grad():
-        points = points if points.requires_grad else points.detach().requires_grad_()
+        if not points.requires_grad:
+            points = points.detach().requires_grad_()
         values = function(model(points).reshape(len(points)), points)
     if getattr(values, "shape", None) != (len(points),):
         raise InputError(
@@ -54,14 +56,15 @@ def _evaluated(function: Residual, model: nn.Module, points: Tensor) -> Tensor:
     return values
 
 
-def _weak(residual: Residual, reach: Tensor, model: nn.Module, centres: Tensor) -> Tensor:
-    """∫ ψ·residual, where ψ is Π(1 − z²) on a box around each centre and integrates to 1.
+def _weak(residual: Residual, radius: Tensor, model: nn.Module, centres: Tensor) -> Tensor:
+    """Return the weak residual ∫ ψ·residual, where ψ is Π(1 − z²) on a box around each centre and integrates to 1.
 
-    The nodes are drawn anew each time, in opposite pairs. A network would learn to hide its residual from fixed ones.
+    The nodes are drawn anew each time, in antithetic pairs. A network would learn to hide its residual from fixed ones.
     """
-    # The median of three uniform numbers has the law of ψ.
-    shares = torch.rand(3, len(centres), 1 if model.training else _MEASURED_PAIRS, len(reach)).median(0).values
-    offsets = ((2 * shares - 1) * reach).to(centres)
+    pairs = 1 if model.training else _EVALUATION_PAIRS
+    # The median of three uniform numbers has the density ψ.
+    shares = torch.rand(3, len(centres), pairs, len(radius)).median(0).values
+    offsets = ((2 * shares - 1) * radius).to(centres)
     nodes = centres[:, None] + torch.cat([offsets, -offsets], 1)
     return _evaluated(residual, model, nodes.flatten(0, 1)).view(len(centres), -1).mean(1)
 
@@ -94,55 +97,75 @@ def solve_pde(
     check_amount("target", target)
     check_count("points", points, _MAX_POINTS)
     low, high = corners(domain)
-    if not conditions or not all(
-        0 <= axis < len(low) and domain[axis][0] <= at <= domain[axis][1] for axis, at, _ in conditions
-    ):
+    if not conditions or not all(_is_inside(condition, domain) for condition in conditions):
         raise InputError("Give at least one Condition(axis, at, error), each with its face inside the domain.")
 
-    reach = (high - low) * min(0.25, points ** (-1 / len(low))) * (form == "weak")
-    inside = (low + reach).lerp(high - reach, torch.quasirandom.SobolEngine(len(low), True, seed).draw(points))
-    signed = partial(_weak, residual, reach) if form == "weak" else partial(_evaluated, residual)
-    training = {"steps": 15_000, "batch_size": 512} | training
-    if isinstance(rule, Fading):
-        updates = training["steps"] * min(1, (training["batch_size"] or points) / points)
-        # With a target or resilience, the optimum has its prices.
-        rule = replace(rule, updates=updates, tolerance=0.0 if target or relax else bound / 2)
-    options: dict[str, Any] = {"data": [inside], "pointwise": True, "rule": rule, "relax": relax}
-    if target:
-        requirement = Require(lambda *batch: signed(*batch).abs(), bound, target=target, **options)
+    if form == "weak":
+        radius = (high - low) * min(0.25, points ** (-1 / len(low)))
+        signed_residual = partial(_weak, residual, radius)
     else:
-        requirement = Require(signed, 0.0, equality=True, tolerance=bound, **options)
-
-    def faces() -> list[Tensor]:
-        drawn = low.lerp(high, torch.rand(len(conditions), _FACE_POINTS, len(low)))
-        for face, condition in zip(drawn, conditions, strict=True):
-            face[:, condition.axis] = condition.at
-        return list(drawn)
-
-    def boundary_error(model: nn.Module, *drawn: Tensor) -> Tensor:
-        return torch.cat(
-            [_evaluated(each.error, model, face) for each, face in zip(conditions, drawn, strict=True)]
-        ).square()
-
-    def as_a_bound(check: Check) -> Check:
-        status = check.constraints["residual"]
-        return replace(
-            check, constraints={"residual": replace(status, value=abs(float(np.max(status.value))), bound=bound)}
-        )
+        radius = torch.zeros_like(low)
+        signed_residual = partial(_evaluated, residual)
+    sobol = torch.quasirandom.SobolEngine(len(low), scramble=True, seed=seed)
+    collocation_points = (low + radius).lerp(high - radius, sobol.draw(points))
 
     optimizer = partial(Soap, lr=training.pop("learning_rate", 5e-3))
-    usual: dict[str, Any] = {"optimizer": optimizer, "keep_best": False, "seed": seed}
-    return train(model, boundary_error, faces, {"residual": requirement}, _restate=as_a_bound, **usual | training)
+    training = {
+        "steps": 15_000,
+        "batch_size": 512,
+        "optimizer": optimizer,
+        "keep_best": False,
+        "seed": seed,
+        **training,
+    }
+    if isinstance(rule, Fading):
+        batch_size = training["batch_size"] or points
+        updates_of_each_point = training["steps"] * min(1, batch_size / points)
+        # With a target or resilience, the optimal multipliers are not 0, so they must not fade.
+        fades_within = 0.0 if target or relax else bound / 2
+        rule = replace(rule, updates=updates_of_each_point, tolerance=fades_within)
+    options: dict[str, Any] = {"data": [collocation_points], "pointwise": True, "rule": rule, "relax": relax}
+    if target:
+        requirement = Require(lambda *batch: signed_residual(*batch).abs(), bound, target=target, **options)
+    else:
+        requirement = Require(signed_residual, 0.0, equality=True, tolerance=bound, **options)
+
+    def draw_faces() -> list[Tensor]:
+        faces = low.lerp(high, torch.rand(len(conditions), _FACE_POINTS, len(low)))
+        for face, condition in zip(faces, conditions, strict=True):
+            face[:, condition.axis] = condition.at
+        return list(faces)
+
+    def boundary_error(model: nn.Module, *faces: Tensor) -> Tensor:
+        errors = [_evaluated(condition.error, model, face) for condition, face in zip(conditions, faces, strict=True)]
+        return torch.cat(errors).square()
+
+    def as_a_bound(check: Check) -> Check:
+        """Report the equality with its tolerance as |residual| ≤ bound."""
+        status = check.constraints["residual"]
+        status = replace(status, value=abs(float(np.max(status.value))), bound=bound)
+        return replace(check, constraints={"residual": status})
+
+    return train(model, boundary_error, draw_faces, {"residual": requirement}, _restate=as_a_bound, **training)
+
+
+def _is_inside(condition: Condition, domain: Domain) -> bool:
+    if not 0 <= condition.axis < len(domain):
+        return False
+    low, high = domain[condition.axis]
+    return low <= condition.at <= high
 
 
 def worst_residual(model: nn.Module, residual: Residual, domain: Domain, starts: int = 4096, seed: int = 1) -> float:
-    """The largest |residual| found by PGD from fresh points. The true largest is at least that."""
-    (low, high), like = corners(domain), next(model.parameters())
-    low, high = low.to(like).expand(starts, -1), high.to(like).expand(starts, -1)
+    """Return the largest |residual| that PGD finds from fresh points. The true largest is at least that."""
+    low, high = corners(domain).to(next(model.parameters()))
+    low = low.expand(starts, -1)
+    high = high.expand(starts, -1)
 
     def size(points: Tensor) -> Tensor:
         return _evaluated(residual, model, points).abs()
 
     with seeded(seed):
         fresh = low.lerp(high, torch.rand_like(low))
-        return max(size(each).max().item() for each in (fresh, PGD(10, 0.002)(size, low, high, fresh)))
+        attacked = PGD(10, 0.002)(size, low, high, fresh)
+        return max(size(fresh).max().item(), size(attacked).max().item())

@@ -14,7 +14,7 @@ from saferl_dual.files.fields import Number, Table, Whole, between
 from saferl_dual.files.tables.cells import Column
 from saferl_dual.files.tables.reading import read_table
 from saferl_dual.stats.verdicts import TestResult
-from saferl_dual.supervised.features import choose_classes, labels_of
+from saferl_dual.supervised.labels import choose_classes, labels_of
 from saferl_dual.supervised.requirements import Status
 from saferl_dual.supervised.solution import Check, HeldOut
 
@@ -33,7 +33,7 @@ class Common(Table):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`findings` is what the problem adds to the result. `held_out` is its test on fresh rows, if it has any."""
+    """A solved problem. `findings` are its own entries in the result, and `held_out` is its test on fresh rows."""
 
     objective: float
     constraints: Mapping[str, Status]
@@ -43,18 +43,20 @@ class Outcome:
 
     @property
     def verdict(self) -> str | None:
-        """Only a held-out test gives "met". Without one, "satisfied" speaks of the points that were trained on."""
+        """Only a held-out test gives "met". Without one, "satisfied" is about the training points alone."""
         if self.held_out is not None:
             return self.held_out.verdict
-        return SATISFIED if all(each.satisfied for each in self.constraints.values()) else "not_met"
+        if all(each.satisfied for each in self.constraints.values()):
+            return SATISFIED
+        return "not_met"
 
 
-def held_out_as_json(found: HeldOut) -> dict[str, Any]:
+def held_out_as_json(held_out: HeldOut) -> dict[str, Any]:
     return {
-        "verdict": found.verdict,
-        "confidence": found.confidence,
-        "constraints": {name: _result_as_json(each) for name, each in found.constraints.items()},
-        "reasons": list(found.reasons),
+        "verdict": held_out.verdict,
+        "confidence": held_out.confidence,
+        "constraints": {name: _result_as_json(each) for name, each in held_out.constraints.items()},
+        "reasons": list(held_out.reasons),
     }
 
 
@@ -65,8 +67,9 @@ def _result_as_json(result: TestResult) -> dict[str, Any]:
 
 
 def draw_checks(axes: Sequence[Any], checks: Sequence[Check]) -> None:
-    """A training's requirements against their bounds, and their λ, on two axes."""
-    (left, right), steps = axes, [check.step for check in checks]
+    """Plot the requirements against their bounds on the first of two axes, and their λ on the second."""
+    left, right = axes
+    steps = [check.step for check in checks]
     for name, last in checks[-1].constraints.items():
         [line] = left.plot(steps, [check.constraints[name].value for check in checks], label=name)
         left.axhline(last.bound, color=line.get_color(), linestyle="--", linewidth=1)
@@ -77,13 +80,15 @@ def draw_checks(axes: Sequence[Any], checks: Sequence[Check]) -> None:
 
 
 def read_points(path: str, label: str) -> tuple[np.ndarray, np.ndarray]:
-    """A CSV file of numbers, and its label of two classes as 0 or 1, or −1 where the cell is empty."""
+    """Read a CSV file of numbers. Return the points, and their labels as 0 or 1, or −1 where the cell is empty."""
     table = read_table(Path(path), [label])
-    labels = labels_of(column := Column.of(table, label), choose_classes(column, None), lambda _: None)
-    columns = [Column.of(table, name) for name in table.names if name and name != column.name]
-    for each in columns:
-        if (gaps := np.isnan(each.numbers)).any():
-            raise InputError(f"A number is needed, not {each.where(gaps)}.")
+    label_column = Column.of(table, label)
+    labels = labels_of(label_column, choose_classes(label_column, None), on_note=lambda _: None)
+    columns = [Column.of(table, name) for name in table.names if name and name != label_column.name]
+    for column in columns:
+        is_missing = np.isnan(column.numbers)
+        if is_missing.any():
+            raise InputError(f"A number is needed, not {column.where(is_missing)}.")
     if not columns:
         raise InputError(f"{path} needs columns of numbers beside its label.")
     return np.column_stack([each.numbers for each in columns]), labels

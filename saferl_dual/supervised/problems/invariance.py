@@ -1,4 +1,4 @@
-"""Points whose class is the sign of x·y. Half a turn keeps that, and a mirror reverses it."""
+"""Invariance on points whose class is the sign of x·y. Half a turn keeps the class, and a mirror reverses it."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from saferl_dual.supervised.worst_case import mistakes
 from saferl_dual.viz.figures import figure
 
 _FRESH_ROWS = 20_000
-_MAPS: dict[str, Callable[[Tensor], Tensor]] = {
+_TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = {
     "half_turn": lambda points: -points,
     "swap": lambda points: points.flip(1),
     "mirror": lambda points: points * points.new_tensor([-1, 1]),
@@ -26,7 +26,7 @@ _MAPS: dict[str, Callable[[Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class Settings(Common):
-    invariances: tuple[Annotated[str, one_of(_MAPS)], ...] = ("half_turn",)
+    invariances: tuple[Annotated[str, one_of(_TRANSFORMS)], ...] = ("half_turn",)
     bound: Annotated[Number, between(0, 1000)] = 0.2
     max_loss: Annotated[Number, between(1e-9, 10**9)] | None = None
     rows: Annotated[Whole, between(10, 10**7)] = 2000
@@ -42,14 +42,14 @@ def quadrants(count: int) -> tuple[Tensor, Tensor]:
 
 def solve(settings: Settings, progress: Progress) -> Outcome:
     if not settings.invariances:
-        raise InputError(f"invariances must list some of {', '.join(_MAPS)}.")
+        raise InputError(f"invariances must list some of {', '.join(_TRANSFORMS)}.")
     model = nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 1))
-    groups = {name: [torch.clone, _MAPS[name]] for name in settings.invariances}
+    invariances = {name: [torch.clone, _TRANSFORMS[name]] for name in settings.invariances}
     search = Metropolis(settings.search_steps, settings.temperature)
     solution = train_invariant(
         model,
         quadrants(settings.rows),
-        groups,
+        invariances,
         settings.bound,
         search=search,
         relax=settings.relax,
@@ -62,7 +62,7 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
     statuses = solution.constraints.values()
     x, y = quadrants(_FRESH_ROWS)
     with figure(3) as (drawn, [left, *others]):
-        left.bar_label(left.bar(list(groups), [each.relaxation for each in statuses]), fmt="{:.3g}")
+        left.bar_label(left.bar(list(invariances), [each.relaxation for each in statuses]), fmt="{:.3g}")
         left.set(title="Relaxation that each received")
         draw_checks(others, solution.history)
     findings = {"test_error": mistakes(model(x), y).mean().item()}

@@ -1,7 +1,7 @@
-"""Two moons with one label each, or the user's points, most of them without a label."""
+"""Semi-supervised learning on two moons with one label each, or on the user's mostly unlabelled points."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -33,18 +33,32 @@ def solve(settings: Settings, progress: Progress) -> Outcome:
     else:
         X, classes = make_moons(settings.rows, noise=settings.noise, random_state=settings.seed)
         y = np.full(len(X), np.nan)
-        y[[classes.argmin(), classes.argmax()]] = 0, 1
-    keys = ("neighbours", "sharpness", "tolerance", "bound", "relax", "steps")
-    fitted = fit_smooth(X, y, checks=5, progress=progress, **{key: getattr(settings, key) for key in keys})
+        y[classes.argmin()] = 0
+        y[classes.argmax()] = 1
+    fitted = fit_smooth(
+        X,
+        y,
+        neighbours=settings.neighbours,
+        sharpness=settings.sharpness,
+        tolerance=settings.tolerance,
+        bound=settings.bound,
+        relax=settings.relax,
+        steps=settings.steps,
+        checks=5,
+        progress=progress,
+    )
 
+    # The first two coordinates. Points with only one lie on a line.
     plane = np.c_[X, np.zeros(len(X))][:, :2]
     with figure(width=6.4, height=4.2) as (drawn, [axes]):
         axes.add_collection(LineCollection(plane[fitted.edges], colors=GREY, linewidths=0.3, alpha=0.4, zorder=1))
-        drawn.colorbar(axes.scatter(*plane.T, 14, fitted.values, cmap="coolwarm", vmin=0, vmax=1), label="f")
+        dots = axes.scatter(*plane.T, s=14, c=fitted.values, cmap="coolwarm", vmin=0, vmax=1)
+        drawn.colorbar(dots, label="f")
         axes.plot(*plane[~np.isnan(y)].T, "k*", markersize=13, label="labelled")
         axes.legend()
-    findings = {"unreached": int(fitted.unreached.sum())}
-    found = (
-        {"values": fitted.values.tolist()} if settings.data else {"accuracy": ((fitted.values > 0.5) == classes).mean()}
-    )
-    return Outcome(fitted.lipschitz, fitted.solution.constraints, findings | found, drawn)
+    findings: dict[str, Any] = {"unreached": int(fitted.unreached.sum())}
+    if settings.data:
+        findings["values"] = fitted.values.tolist()
+    else:
+        findings["accuracy"] = ((fitted.values > 0.5) == classes).mean()
+    return Outcome(fitted.lipschitz, fitted.solution.constraints, findings, drawn)

@@ -1,4 +1,4 @@
-"""Equations whose solutions are known, so that the error can be told."""
+"""Equations whose solutions are known, so that the error can be measured."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from scipy.interpolate import RegularGridInterpolator
 from torch import Tensor
 
@@ -17,7 +18,8 @@ from saferl_dual.supervised.pde.solver import FORMS, RULE, Condition, Residual, 
 from saferl_dual.supervised.problems.common import Common, Outcome, Progress
 from saferl_dual.viz.figures import figure
 
-_VISCOSITY, _GROWTH = 3.0, 5.0
+_VISCOSITY = 3.0
+_GROWTH = 5.0
 
 
 class Equation(NamedTuple):
@@ -31,9 +33,12 @@ class Equation(NamedTuple):
 
 def convection(speeds: Sequence[float]) -> Equation:
     """u_t + β·u_x = 0 from sin x. With two speeds, β is a third coordinate that runs between them."""
+    is_family = len(speeds) > 1
 
     def speed(points: Tensor) -> Tensor:
-        return points[:, 2] if len(speeds) > 1 else points.new_tensor(speeds[0])
+        if is_family:
+            return points[:, 2]
+        return points.new_tensor(speeds[0])
 
     def residual(u: Tensor, points: Tensor) -> Tensor:
         u_x, u_t, *_ = gradient(u, points)
@@ -42,11 +47,16 @@ def convection(speeds: Sequence[float]) -> Equation:
     def truth(points: Tensor) -> Tensor:
         return (points[:, 0] - speed(points) * points[:, 1]).sin()
 
-    swings = max(1, 1.4 * max(map(abs, speeds)) / math.tau)
-    domain = [(0.0, math.tau), (0.0, 1.0), *[tuple(speeds)] * (len(speeds) > 1)]
-    # A family fits its points too closely unless it begins smooth.
-    waves = [1, swings / 8, swings / 8] if len(speeds) > 1 else [1, swings]
-    return Equation(residual, domain, [Condition(1, 0, lambda u, points: u - truth(points))], truth, waves, [0])
+    oscillations = max(1, 1.4 * max(map(abs, speeds)) / math.tau)
+    domain: list[Sequence[float]] = [(0.0, math.tau), (0.0, 1.0)]
+    if is_family:
+        domain.append(tuple(speeds))
+        # A family overfits its points unless it starts smooth.
+        waves = [1, oscillations / 8, oscillations / 8]
+    else:
+        waves = [1, oscillations]
+    start = Condition(1, 0, lambda u, points: u - truth(points))
+    return Equation(residual, domain, [start], truth, waves, periodic=[0])
 
 
 def _bump(x: Tensor) -> Tensor:
@@ -54,16 +64,26 @@ def _bump(x: Tensor) -> Tensor:
 
 
 def _by_strang_splitting(points: Tensor, cells: int = 256, steps: int = 1000) -> Tensor:
-    """Half a step of logistic growth, a step of diffusion in Fourier space, and half a step of growth."""
-    x, growth = np.linspace(0, math.tau, cells + 1), math.exp(_GROWTH / steps / 2)
+    """Solve reaction-diffusion. Each step diffuses in Fourier space between two half steps of growth."""
+    x = np.linspace(0, math.tau, cells + 1)
+    t = np.linspace(0, 1, steps + 1)
+    growth = math.exp(_GROWTH / steps / 2)
     decay = np.exp(-_VISCOSITY * np.arange(cells // 2 + 1) ** 2 / steps)
-    rows = [_bump(torch.tensor(x[:-1])).numpy()]
+
+    def grow(u: np.ndarray) -> np.ndarray:
+        return u * growth / (1 + u * (growth - 1))
+
+    def diffuse(u: np.ndarray) -> np.ndarray:
+        return np.fft.irfft(decay * np.fft.rfft(u))
+
+    states = [_bump(torch.tensor(x[:-1])).numpy()]
     for _ in range(steps):
-        u = np.fft.irfft(decay * np.fft.rfft(rows[-1] * growth / (1 + rows[-1] * (growth - 1))))
-        rows.append(u * growth / (1 + u * (growth - 1)))
-    table = np.array(rows)[:, [*range(cells), 0]].T
-    at = RegularGridInterpolator((x, np.linspace(0, 1, steps + 1)), table, bounds_error=False, fill_value=None)
-    return points.new_tensor(at(points.numpy()))
+        states.append(grow(diffuse(grow(states[-1]))))
+    values = np.array(states).T
+    # The solution is periodic, so its value at x = 2π is that at 0.
+    values = np.vstack([values, values[0]])
+    interpolate = RegularGridInterpolator((x, t), values, bounds_error=False, fill_value=None)
+    return points.new_tensor(interpolate(points.numpy()))
 
 
 def reaction_diffusion() -> Equation:
@@ -71,33 +91,36 @@ def reaction_diffusion() -> Equation:
 
     def residual(u: Tensor, points: Tensor) -> Tensor:
         u_x, u_t = gradient(u, points)
-        return (u_t - _VISCOSITY * gradient(u_x, points)[0]) / _GROWTH - u * (1 - u)
+        u_xx, _ = gradient(u_x, points)
+        return (u_t - _VISCOSITY * u_xx) / _GROWTH - u * (1 - u)
 
     start = Condition(1, 0, lambda u, points: u - _bump(points[:, 0]))
-    return Equation(residual, [(0, math.tau), (0, 1)], [start], _by_strang_splitting, [1, 0.5], [0])
+    return Equation(residual, [(0, math.tau), (0, 1)], [start], _by_strang_splitting, waves=[1, 0.5], periodic=[0])
 
 
 def helmholtz() -> Equation:
     """Δu + u = q on [−1, 1]² with u = 0 on the edge, where q makes the solution sin(πx)·sin(4πy)."""
-    steepness = 17 * math.pi**2
+    eigenvalue = 17 * math.pi**2
 
     def truth(points: Tensor) -> Tensor:
         return (math.pi * points[:, 0]).sin() * (4 * math.pi * points[:, 1]).sin()
 
     def residual(u: Tensor, points: Tensor) -> Tensor:
         u_x, u_y = gradient(u, points)
-        return (gradient(u_x, points)[0] + gradient(u_y, points)[1] + u - (1 - steepness) * truth(points)) / steepness
+        laplacian = gradient(u_x, points)[0] + gradient(u_y, points)[1]
+        source = (1 - eigenvalue) * truth(points)
+        return (laplacian + u - source) / eigenvalue
 
     edges = [Condition(axis, at, lambda u, _: u) for axis in (0, 1) for at in (-1, 1)]
-    return Equation(residual, [(-1, 1), (-1, 1)], edges, truth, [1, 4])
+    return Equation(residual, [(-1, 1), (-1, 1)], edges, truth, waves=[1, 4])
 
 
-_OTHERS = {"reaction_diffusion": reaction_diffusion, "helmholtz": helmholtz}
+_FIXED_EQUATIONS = {"reaction_diffusion": reaction_diffusion, "helmholtz": helmholtz}
 
 
 @dataclass(frozen=True)
 class Settings(Common):
-    equation: Annotated[str, one_of(("convection", *_OTHERS))] = "convection"
+    equation: Annotated[str, one_of(("convection", *_FIXED_EQUATIONS))] = "convection"
     beta: tuple[Annotated[Number, between(-1000, 1000)], ...] = (30.0,)
     form: Annotated[str, one_of(FORMS)] = "pointwise"
     bound: Annotated[Number, between(1e-12, 1000)] = 0.02
@@ -113,39 +136,64 @@ class Settings(Common):
 def solve(settings: Settings, progress: Progress) -> Outcome:
     if len(settings.beta) not in (1, 2):
         raise InputError("beta must list one speed, or the least and the greatest of a family, such as [1, 30].")
-    equation = _OTHERS[settings.equation]() if settings.equation in _OTHERS else convection(settings.beta)
-    residual, domain, conditions, truth, waves, periodic = equation
-    model = SineNetwork(domain, waves, periodic, settings.hidden)
-    keys = ("form", "penalty", "points", "relax", "steps", "batch_size", "learning_rate", "seed")
-    options = {key: getattr(settings, key) for key in keys}
-    rule = replace(RULE, rate=settings.stiffness)
+    if settings.equation == "convection":
+        equation = convection(settings.beta)
+    else:
+        equation = _FIXED_EQUATIONS[settings.equation]()
+    model = SineNetwork(equation.domain, equation.waves, equation.periodic, settings.hidden)
     solution = solve_pde(
-        model, residual, domain, conditions, settings.bound, rule=rule, checks=10, progress=progress, **options
+        model,
+        equation.residual,
+        equation.domain,
+        equation.conditions,
+        settings.bound,
+        form=settings.form,
+        points=settings.points,
+        rule=replace(RULE, rate=settings.stiffness),
+        relax=settings.relax,
+        seed=settings.seed,
+        penalty=settings.penalty,
+        steps=settings.steps,
+        batch_size=settings.batch_size,
+        learning_rate=settings.learning_rate,
+        checks=10,
+        progress=progress,
     )
 
-    sizes = [201, 201] if len(domain) == 2 else [64, 101, 30]
-    grid = torch.cartesian_prod(
-        *(torch.linspace(low, high, size) for (low, high), size in zip(domain, sizes, strict=True))
-    )
-    with torch.no_grad():
-        # As [first coordinate, second, member of the family].
-        found, true = (each(grid).reshape(*sizes[:2], -1) for each in (model, truth))
-    errors = (found - true).norm(dim=(0, 1)) / true.norm(dim=(0, 1))
-    with figure(2) as (drawn, axes):
-        which = f", β = {settings.beta[-1]:g}" if settings.equation == "convection" else ""
-        for each, title, values in zip(axes, ["Solution", "Error"], [found, found - true], strict=True):
-            reach = values[..., -1].abs().max().item() or math.ulp(1)
-            image = each.imshow(
-                values[..., -1].T.numpy(),
-                "RdBu_r",
-                origin="lower",
-                aspect="auto",
-                extent=[*domain[0], *domain[1]],
-                vmin=-reach,
-                vmax=reach,
-            )
-            each.set(title=title + which, xlabel="x", ylabel="y" if settings.equation == "helmholtz" else "t")
-            each.grid(False)
-            drawn.colorbar(image)
-    findings = {"relative_error": errors.max().item(), "worst_residual_found": worst_residual(model, residual, domain)}
+    predicted = _on_grid(model, equation.domain)
+    true = _on_grid(equation.truth, equation.domain)
+    errors = predicted - true
+    relative_errors = errors.norm(dim=(0, 1)) / true.norm(dim=(0, 1))
+    findings = {
+        "relative_error": relative_errors.max().item(),
+        "worst_residual_found": worst_residual(model, equation.residual, equation.domain),
+    }
+    drawn = _plot(settings, equation.domain, {"Solution": predicted[..., -1], "Error": errors[..., -1]})
     return Outcome(solution.objective, solution.constraints, findings, drawn)
+
+
+@torch.no_grad()
+def _on_grid(function: Callable[[Tensor], Tensor], domain: Domain) -> Tensor:
+    """Return the function's values as [first coordinate, second coordinate, member of the family]."""
+    sizes = [201, 201] if len(domain) == 2 else [64, 101, 30]
+    axes = [torch.linspace(low, high, size) for (low, high), size in zip(domain, sizes, strict=True)]
+    return function(torch.cartesian_prod(*axes)).reshape(sizes[0], sizes[1], -1)
+
+
+def _plot(settings: Settings, domain: Domain, panels: dict[str, Tensor]) -> Figure:
+    second_coordinate = "y" if settings.equation == "helmholtz" else "t"
+    with figure(2) as (drawn, all_axes):
+        for axes, (title, values) in zip(all_axes, panels.items(), strict=True):
+            if settings.equation == "convection":
+                title += f", β = {settings.beta[-1]:g}"
+            limit = values.abs().max().item()
+            if limit == 0:
+                limit = math.ulp(1)
+            extent = [*domain[0], *domain[1]]
+            image = axes.imshow(
+                values.T.numpy(), "RdBu_r", origin="lower", aspect="auto", extent=extent, vmin=-limit, vmax=limit
+            )
+            axes.set(title=title, xlabel="x", ylabel=second_coordinate)
+            axes.grid(False)
+            drawn.colorbar(image)
+    return drawn

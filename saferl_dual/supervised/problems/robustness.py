@@ -5,7 +5,7 @@ import math
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -21,9 +21,9 @@ from saferl_dual.supervised.worst_case import mistakes
 from saferl_dual.viz.figures import figure
 
 MEANS = torch.tensor([1.0] + [0.2] * 20)
-_STRONGER = PGD(20, 0.0625)
-_ATTACKED = 5000
-_MOST_HELD_OUT = 1_000_000
+_TEST_ATTACK = PGD(20, 0.0625)
+_MAX_ATTACKED_IMAGES = 5000
+_MAX_HELD_OUT = 1_000_000
 _MAX_BYTES = 1_000_000_000
 
 
@@ -50,27 +50,31 @@ def gaussians(count: int) -> tuple[Tensor, Tensor]:
 
 
 def _read_idx(folder: Path, part: str, kind: str, axes: int) -> Tensor:
-    """A file as those of MNIST and Fashion-MNIST come."""
-    path = next(iter(sorted(each for each in folder.glob(f"{part}-{kind}*ubyte*") if each.is_file())), None)
-    if path is None:
+    """Read a file in the IDX format of MNIST and Fashion-MNIST."""
+    paths = [each for each in folder.glob(f"{part}-{kind}*ubyte*") if each.is_file()]
+    if not paths:
         raise InputError(
             f"{folder} has no {part}-{kind}-idx{axes}-ubyte, with or without .gz. Give a folder of IDX files."
         )
+    path = min(paths)
+    open_file: Any = gzip.open if path.suffix == ".gz" else open
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with open_file(path, "rb") as file:
             if file.read(4) != bytes([0, 0, 8, axes]):
                 raise ValueError(f"it does not hold bytes in {axes} dimensions")
             shape = np.frombuffer(file.read(4 * axes), ">u4").tolist()
-            if not 0 < math.prod(shape) <= _MAX_BYTES:
-                raise ValueError(f"it holds {math.prod(shape):,} bytes, and from 1 to {_MAX_BYTES:,} are taken")
-            return torch.tensor(np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape))
+            size = math.prod(shape)
+            if not 0 < size <= _MAX_BYTES:
+                raise ValueError(f"it holds {size:,} bytes, and from 1 to {_MAX_BYTES:,} are taken")
+            return torch.tensor(np.frombuffer(file.read(size), np.uint8).reshape(shape))
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"Cannot read {path} as IDX: {error}.") from error
 
 
 def read_images(folder: Path, part: str, most: int | None = None) -> tuple[Tensor, Tensor]:
-    """The part "train" or "t10k": pixels from 0 to 1 as [N, 1, height, width], and labels."""
-    images, labels = _read_idx(folder, part, "images", 3), _read_idx(folder, part, "labels", 1)
+    """Read the part "train" or "t10k". Return pixels from 0 to 1 as [N, 1, height, width], and labels."""
+    images = _read_idx(folder, part, "images", 3)
+    labels = _read_idx(folder, part, "labels", 1)
     if len(images) != len(labels):
         raise InputError(f"{folder} has {len(images):,} {part} images but {len(labels):,} labels.")
     return images[:most, None] / 255, labels[:most].long()
@@ -84,32 +88,53 @@ def image_network(classes: int) -> nn.Module:
 def solve(settings: Settings, progress: Progress) -> Outcome:
     model: nn.Module
     if settings.data:
-        data, test = (read_images(Path(settings.data), part, settings.rows) for part in ("train", "t10k"))
-        model = image_network(int(max(data[1].max(), test[1].max())) + 1)
-        limits = (0.0, 1.0)
+        data = read_images(Path(settings.data), "train", settings.rows)
+        test = read_images(Path(settings.data), "t10k", settings.rows)
+        model = image_network(classes=int(max(data[1].max(), test[1].max())) + 1)
+        # One forward pass gives the lazy layer its size.
         model(data[0][:1])
+        limits = (0.0, 1.0)
+        checks = 4
+        attacked_rows = _MAX_ATTACKED_IMAGES
     else:
         data = gaussians(settings.rows)
         test = gaussians(settings.rows)
         model = nn.Linear(len(MEANS), 1)
         limits = UNLIMITED
-    search = PGD(settings.attack_steps, min(1, 1.25 / settings.attack_steps), settings.temperature)
-    keys = ("bounded", "measure", "target", "relax", "steps", "batch_size", "learning_rate", "seed")
-    options = {key: getattr(settings, key) for key in keys}
-    options["max_loss"] = settings.max_loss or math.inf
-    options["checks"] = 4 if settings.data else 20
+        checks = 20
+        attacked_rows = settings.rows
     solution = train_robust(
-        model, data, settings.epsilon, settings.bound, limits=limits, search=search, progress=progress, **options
+        model,
+        data,
+        settings.epsilon,
+        settings.bound,
+        bounded=settings.bounded,
+        measure=settings.measure,
+        limits=limits,
+        search=PGD(settings.attack_steps, min(1, 1.25 / settings.attack_steps), settings.temperature),
+        target=settings.target,
+        relax=settings.relax,
+        max_loss=settings.max_loss or math.inf,
+        steps=settings.steps,
+        batch_size=settings.batch_size,
+        learning_rate=settings.learning_rate,
+        checks=checks,
+        seed=settings.seed,
+        progress=progress,
     )
 
-    x, y = (each[: _ATTACKED if settings.data else None] for each in test)
-    sizes = [settings.epsilon * k / 2 for k in range(4)]
-    errors = [mistakes(model(attack(model, x, y, size, limits, _STRONGER)), y).mean().item() for size in sizes]
+    x = test[0][:attacked_rows]
+    y = test[1][:attacked_rows]
+    sizes = [share * settings.epsilon for share in (0, 0.5, 1, 1.5)]
+    errors = []
+    for size in sizes:
+        attacked = attack(model, x, y, size, limits, _TEST_ATTACK)
+        errors.append(mistakes(model(attacked), y).mean().item())
     with figure(3) as (drawn, [left, *others]):
         left.plot(sizes, errors, "o-")
         left.set(xlabel="Size of the attack", ylabel="Error on fresh rows", title="An attack, not a certificate")
         draw_checks(others, solution.history)
     findings = {"clean_error": errors[0], "error_under_attack": errors[2]}
     if not settings.data:
-        test = gaussians(min(10 * settings.rows, _MOST_HELD_OUT))
+        test = gaussians(min(10 * settings.rows, _MAX_HELD_OUT))
     return Outcome(solution.objective, solution.constraints, findings, drawn, solution.judge(test))

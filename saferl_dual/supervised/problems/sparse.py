@@ -1,4 +1,4 @@
-"""Noisy curves whose classes differ only in two short stretches, or the user's curves."""
+"""A sparse classifier of noisy curves whose classes differ only in two short stretches, or of the user's curves."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -23,40 +23,40 @@ class Settings(Common):
 
 
 def curves(count: int, cells: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The same curves for any number of cells."""
-    rng, t = np.random.default_rng(seed), (np.arange(cells) + 0.5) / cells
-    labels, waves = np.arange(count) % 2, np.arange(1, 21)[:, None]
+    """Return curves and their labels. A seed gives the same curves for any number of cells."""
+    rng = np.random.default_rng(seed)
+    t = (np.arange(cells) + 0.5) / cells
+    labels = np.arange(count) % 2
+    waves = np.arange(1, 21)[:, None]
     noise = rng.normal(size=(count, len(waves))) @ (np.cos(np.pi * waves * t) / np.sqrt(waves))
     bumps = np.exp(-(((t - 0.3) / 0.04) ** 2)) - np.exp(-(((t - 0.7) / 0.04) ** 2))
     return 0.5 * noise + 0.6 * (2 * labels[:, None] - 1) * bumps, labels
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:
-    X, y = (
-        read_points(settings.data, settings.label)
-        if settings.data
-        else curves(settings.rows, settings.cells, settings.seed)
-    )
+    if settings.data:
+        X, y = read_points(settings.data, settings.label)
+    else:
+        X, y = curves(settings.rows, settings.cells, settings.seed)
     rows = np.random.default_rng(settings.seed).permutation(np.flatnonzero(y >= 0))
-    learned, tested = np.split(rows, [int(0.7 * len(rows))])
-    model = SparseFunctionalClassifier(settings.support, settings.ridge, relax=settings.relax).fit(
-        X[learned], y[learned]
-    )
+    train_rows, test_rows = np.split(rows, [int(0.7 * len(rows))])
+    model = SparseFunctionalClassifier(settings.support, settings.ridge, relax=settings.relax)
+    model.fit(X[train_rows], y[train_rows])
 
-    t, eased = np.linspace(0, 1, X.shape[1]), settings.relax * model.multiplier_
+    t = np.linspace(0, 1, X.shape[1])
     with figure(2) as (drawn, [left, right]):
-        for row in learned[:30]:
+        for row in train_rows[:30]:
             left.plot(t, X[row], color=(BLUE, ORANGE)[y[row]], linewidth=0.7, alpha=0.6)
         left.fill_between(t, 0, 1, model.coef_ != 0, color=GREEN, alpha=0.15, transform=left.get_xaxis_transform())
         left.set(title="Curves of both classes, and the support", xlabel="t")
         right.plot(t, model.coef_)
         right.set(title="θ", xlabel="t")
-    status = Status(
-        model.support_, settings.support, model.multiplier_, model.support_ <= settings.support + eased + 1e-9, eased
-    )
+    relaxation = settings.relax * model.multiplier_
+    satisfied = model.support_ <= settings.support + relaxation + 1e-9
+    status = Status(model.support_, settings.support, model.multiplier_, satisfied, relaxation)
     findings = {
         "dual_value": model.dual_value_,
         "duality_gap": model.duality_gap_,
-        "test_accuracy": model.score(X[tested], y[tested]),
+        "test_accuracy": model.score(X[test_rows], y[test_rows]),
     }
     return Outcome(model.objective_, {"support": status}, findings, drawn)

@@ -1,11 +1,13 @@
-"""Pairs under Rayleigh fading, or on the user's channel samples, beside the best constant powers."""
+"""Power allocation under Rayleigh fading or on the user's channel samples, compared with the best constant powers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from saferl_dual.errors import InputError
@@ -16,7 +18,7 @@ from saferl_dual.supervised.wireless import allocate_power, check_gains, constan
 from saferl_dual.viz.figures import GREY, RED, figure
 
 _FRESH_GAINS = 20_000_000
-_MOST_FRESH = 500_000
+_MAX_FRESH_SAMPLES = 500_000
 _MAX_FILE_BYTES = 1_000_000_000
 
 
@@ -31,7 +33,7 @@ class Settings(Common):
     steps: Annotated[Whole, between(1, 10**8)] = 1500
 
 
-def _samples(path: Path) -> Tensor:
+def _read_samples(path: Path) -> Tensor:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise ValueError(f"it is over {_MAX_FILE_BYTES:,} bytes")
@@ -48,49 +50,61 @@ def _samples(path: Path) -> Tensor:
 
 
 def solve(settings: Settings, progress: Progress) -> Outcome:
-    pairs, noise = len(settings.rates), settings.noise
-    channels: Any = rayleigh(np.where(np.eye(pairs), 1, settings.cross_gain))
+    pairs = len(settings.rates)
+    channels: Any
     if settings.data:
-        channels = _samples(Path(settings.data))
-        channels, fresh = channels.tensor_split([int(0.7 * len(channels))])
-    options = {key: getattr(settings, key) for key in ("noise", "margin", "relax", "steps", "seed")}
+        samples = _read_samples(Path(settings.data))
+        channels, fresh = samples.tensor_split([int(0.7 * len(samples))])
+    else:
+        channels = rayleigh(np.where(np.eye(pairs), 1, settings.cross_gain))
     solution = allocate_power(
-        channels, settings.rates, max_power=settings.max_power or np.inf, progress=progress, **options
+        channels,
+        settings.rates,
+        noise=settings.noise,
+        max_power=settings.max_power or np.inf,
+        margin=settings.margin,
+        relax=settings.relax,
+        seed=settings.seed,
+        steps=settings.steps,
+        progress=progress,
     )
     if not settings.data:
-        fresh = channels(min(_MOST_FRESH, _FRESH_GAINS // pairs**2))
+        fresh = channels(min(_MAX_FRESH_SAMPLES, _FRESH_GAINS // pairs**2))
 
     with torch.no_grad():
         powers = torch.cat([solution.model(part) for part in fresh.split(4096)])
-    achieved = rates_of(fresh, powers, noise).mean(0)
-    constant = constant_powers(fresh[:50_000], settings.rates, noise)
-    status, constraints = solution.constraints["shortfall"], {}
-    for k, (rate, short, price, eased) in enumerate(
-        np.c_[settings.rates, status.value, status.multiplier, status.relaxation].tolist()
-    ):
-        met = short <= eased + 1e-4
-        constraints[f"rate_{k + 1}"] = Status(
-            rate - short, rate, price, met, eased, status.looks_infeasible and not met
-        )
+    achieved = rates_of(fresh, powers, settings.noise).mean(0)
+    constant = constant_powers(fresh[:50_000], settings.rates, settings.noise)
+    findings = {"power": powers.sum(1).mean().item(), "constant_power": None, "fresh_rates": achieved.tolist()}
+    if constant is not None:
+        findings["constant_power"] = constant.sum().item()
+    constraints = _status_of_each_rate(settings.rates, solution.constraints["shortfall"])
+    drawn = _plot(settings.rates, fresh, powers, constant, achieved)
+    return Outcome(solution.objective, constraints, findings, drawn, solution.judge([fresh]))
 
+
+def _status_of_each_rate(rates: Sequence[float], shortfalls: Status) -> dict[str, Status]:
+    """Restate the requirement on all the shortfalls as a lower bound on each pair's rate."""
+    statuses = {}
+    by_pair = np.c_[rates, shortfalls.value, shortfalls.multiplier, shortfalls.relaxation].tolist()
+    for number, (rate, shortfall, multiplier, relaxation) in enumerate(by_pair, start=1):
+        satisfied = shortfall <= relaxation + 1e-4
+        looks_infeasible = shortfalls.looks_infeasible and not satisfied
+        statuses[f"rate_{number}"] = Status(rate - shortfall, rate, multiplier, satisfied, relaxation, looks_infeasible)
+    return statuses
+
+
+def _plot(rates: Sequence[float], fresh: Tensor, powers: Tensor, constant: Tensor | None, achieved: Tensor) -> Figure:
+    numbers = range(1, len(rates) + 1)
     with figure(2) as (drawn, [left, right]):
         left.plot(fresh[:1500, 0, 0], powers[:1500, 0], ".", markersize=3, label="learned")
         if constant is not None:
             left.axhline(float(constant[0]), color=GREY, linestyle="--", label="best constant")
             left.legend(loc="upper right", frameon=True)
         left.set(xlabel="Own channel gain", ylabel="Power", title="The first pair")
-        right.bar(numbers := range(1, pairs + 1), achieved.numpy(), label="on fresh channels")
-        right.plot(numbers, settings.rates, "_", color=RED, markersize=16, markeredgewidth=2, label="required")
-        right.set(
-            xlabel="Pair",
-            ylabel="Mean rate, bits",
-            xticks=numbers[:: 1 + pairs // 12],
-            ylim=(0, 1.3 * max(settings.rates)),
-        )
+        right.bar(numbers, achieved.numpy(), label="on fresh channels")
+        right.plot(numbers, rates, "_", color=RED, markersize=16, markeredgewidth=2, label="required")
+        ticks = numbers[:: 1 + len(rates) // 12]
+        right.set(xlabel="Pair", ylabel="Mean rate, bits", xticks=ticks, ylim=(0, 1.3 * max(rates)))
         right.legend(ncols=2, loc="upper center")
-    findings = {
-        "power": powers.sum(1).mean().item(),
-        "constant_power": None if constant is None else constant.sum().item(),
-        "fresh_rates": achieved.tolist(),
-    }
-    return Outcome(solution.objective, constraints, findings, drawn, solution.judge([fresh]))
+    return drawn
