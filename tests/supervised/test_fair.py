@@ -23,7 +23,8 @@ FLAGS = ["--label", "repaid", "--group", "region", "--bound", 0.05]
 
 
 def text_of(rows, separator=",", **options):
-    csv.writer(text := io.StringIO(), delimiter=separator, **options).writerows(rows)
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, **options).writerows(rows)
     return text.getvalue()
 
 
@@ -32,14 +33,24 @@ def saved(tmp_path, rows, name="rows.csv"):
     return tmp_path / name
 
 
+def changed(name, change):
+    """Return ROWS with each cell of one column replaced by change(row number, cell)."""
+    column = ROWS[0].index(name)
+    rows = [list(row) for row in ROWS]
+    for k, row in enumerate(rows[1:]):
+        row[column] = change(k, row[column])
+    return rows
+
+
 def test_the_printed_gap_is_that_of_the_saved_models_predictions(cli, tmp_path):
-    test = saved(tmp_path, [ROWS[0], *([*row[:4], 20 + k / 7, *row[5:]] for k, row in enumerate(ROWS[1:]))])
+    test = saved(tmp_path, changed(ROWS[0][4], lambda k, _: 20 + k / 7))
     status, out, _ = cli("fair", LOANS, *FLAGS, "--test", test, "--json", "--out", tmp_path / "my modèle")
     result = json.loads(out)
     assert status == {"met": 0, "not_met": 3, "undecided": 4}[result["verdict"]]
     assert cli("predict", tmp_path / "my modèle", LOANS, "--out", tmp_path / "scored.csv")[0] == 0
     scored = np.array(list(csv.reader((tmp_path / "scored.csv").open())))
-    assert (scored[:401, :-1].tolist(), scored[0, -1]) == (ROWS, "prediction")
+    assert scored[:401, :-1].tolist() == ROWS
+    assert scored[0, -1] == "prediction"
     region, label, predicted = scored[1:, [0, -2, -1]].T
     gap = max(abs(np.mean(predicted[region == each] == "yes") - np.mean(predicted == "yes")) for each in set(region))
     assert (result["train"]["gap"], result["train"]["accuracy"]) == pytest.approx((gap, np.mean(predicted == label)))
@@ -49,10 +60,14 @@ def test_the_printed_gap_is_that_of_the_saved_models_predictions(cli, tmp_path):
 
 def test_a_spreadsheets_file_gives_the_result_of_a_clean_one(cli, tmp_path):
     header = [f" {name.title()} " for name in ROWS[0]]
-    rows = [
-        [cell.replace(".", ",").upper() if k % 3 else cell.replace(".", ",") or "NA" for cell in row] + [""]
-        for k, row in enumerate(ROWS[1:])
-    ]
+    rows = []
+    for k, row in enumerate(ROWS[1:]):
+        cells = [cell.replace(".", ",") for cell in row]
+        if k % 3:
+            cells = [cell.upper() for cell in cells]
+        else:
+            cells = [cell or "NA" for cell in cells]
+        rows.append([*cells, ""])
     messy = text_of([["Prêts, 2026"], [], [*header, ""], *rows[:9], [""] * 8, *rows[9:], []], ";")
     (tmp_path / "a b é.csv").write_bytes(messy.encode("cp1252"))
     clean, other = (
@@ -62,7 +77,7 @@ def test_a_spreadsheets_file_gives_the_result_of_a_clean_one(cli, tmp_path):
 
 
 def test_rare_groups_hidden_groups_and_formulas(cli, tmp_path):
-    rows = [ROWS[0], *([f"=island{k % 2}" if k % 40 < 2 else row[0], *row[1:]] for k, row in enumerate(ROWS[1:]))]
+    rows = changed("region", lambda k, x: f"=island{k % 2}" if k % 40 < 2 else x)
     words = ["fair", saved(tmp_path, rows), *FLAGS, "--hide-group", "--drop", "AGE"]
     assert "too small to judge" in next(line for line in cli(*words)[1].splitlines() if "island" in line)
     result = json.loads(cli(*words, "--merge-rare", 15, "--json", "--out", tmp_path / "model")[1])
@@ -81,7 +96,8 @@ def test_rare_groups_hidden_groups_and_formulas(cli, tmp_path):
         status, _, err = cli(
             "predict", tmp_path / "model", saved(tmp_path, [row[:4] for row in new]), "--out", tmp_path / file
         )
-        assert (status, message in err) == (2, True), err
+        assert status == 2, err
+        assert message in err, err
 
 
 @pytest.mark.parametrize(
@@ -102,19 +118,17 @@ def test_rare_groups_hidden_groups_and_formulas(cli, tmp_path):
         ([row[1:] for row in ROWS], [], "Unknown column 'region'"),
         ([[*row, row[0]] for row in ROWS], [], "2 columns named"),
         ([*ROWS, [*ROWS[1], "x"]], [], "8 cells on line 402"),
-        ([ROWS[0], *([f"1.{1 + 9 * (k % 2)}", *row[1:]] for k, row in enumerate(ROWS[1:]))], [], "same group as"),
+        (changed("region", lambda k, _: ["1.1", "1.10"][k % 2]), [], "same group as"),
         (ROWS[:1], [], "no rows"),
         ([], [], "no rows"),
     ],
 )
 def test_bad_input_exits_with_its_cause(cli, tmp_path, rows, flags, message):
     status, out, err = cli("fair", saved(tmp_path, rows), *FLAGS, *flags, "--out", tmp_path / "out")
-    assert (status, out, message in err, (tmp_path / "out").exists()) == (2, "", True, False), err
-
-
-def changed(name, change):
-    k = ROWS[0].index(name)
-    return [ROWS[0], *([*row[:k], change(line, row[k]), *row[k + 1 :]] for line, row in enumerate(ROWS[1:]))]
+    assert status == 2, err
+    assert out == "", err
+    assert message in err, err
+    assert not (tmp_path / "out").exists(), err
 
 
 @pytest.mark.parametrize(
@@ -138,7 +152,8 @@ def test_other_ways_to_write_a_column(cli, tmp_path, name, clean, messy):
 
 def test_another_encoding_is_named(cli, tmp_path):
     rows = changed("region", lambda _, x: x.replace("north", "север"))
-    (path := tmp_path / "rows.csv").write_bytes(text_of(rows).encode("cp1251"))
+    path = tmp_path / "rows.csv"
+    path.write_bytes(text_of(rows).encode("cp1251"))
     out = cli("fair", path, *FLAGS, "--encoding", "cp1251", "--json", "--out", tmp_path / "model")[1]
     assert "север" in [each["group"] for each in json.loads(out)["test"]["groups"]]
     assert cli("predict", tmp_path / "model", path, "--encoding", "cp1251", "--out", tmp_path / "out.csv")[0] == 0
@@ -150,7 +165,8 @@ def test_another_encoding_is_named(cli, tmp_path):
 def test_utf8_is_never_taken_for_a_code_page(tmp_path, cell, saved_as, named):
     (tmp_path / "a.csv").write_bytes(text_of([["a", "b"], *[[cell, cell]] * 9]).encode(saved_as))
     table = read_table(tmp_path / "a.csv", encoding=named)
-    assert (table.names, next(table.rows())) == (["a", "b"], (cell, cell))
+    assert table.names == ["a", "b"]
+    assert next(table.rows()) == (cell, cell)
 
 
 def test_one_wild_number_does_not_drown_its_column(cli, tmp_path):
@@ -208,12 +224,14 @@ def test_any_table_comes_back_as_it_was_saved(tmp_path_factory, rows, separator,
         ).encode(encoding)
     )
     table = read_table(path, ["É", "c"])
-    assert (table.names, [list(row) for row in table.rows()]) == (["é", "b", "c"], rows)
+    assert table.names == ["é", "b", "c"]
+    assert [list(row) for row in table.rows()] == rows
 
 
 @given(st.binary(max_size=60) | st.text('a1,;"\n\r ', max_size=60).map(str.encode))
 def test_any_bytes_give_a_table_or_a_message(tmp_path_factory, content):
-    (path := tmp_path_factory.getbasetemp() / "any bytes.csv").write_bytes(content)
+    path = tmp_path_factory.getbasetemp() / "any bytes.csv"
+    path.write_bytes(content)
     try:
         table = read_table(path)
     except InputError as error:
@@ -225,7 +243,8 @@ def test_any_bytes_give_a_table_or_a_message(tmp_path_factory, content):
 @pytest.mark.parametrize("rows", [ROWS, ROWS[:150]])
 def test_training_rows_are_refused_as_a_test(cli, tmp_path, rows):
     status, _, err = cli("fair", saved(tmp_path, ROWS), *FLAGS, "--test", saved(tmp_path, rows, "test.csv"))
-    assert (status, "are training rows too" in err) == (2, True)
+    assert status == 2
+    assert "are training rows too" in err
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -246,7 +265,9 @@ def rows_on_each_side(cli, path, *flags):
 def test_a_persons_copies_count_once(cli, tmp_path):
     """The copies differ in a serial number and in their spelling."""
     copies = [row for k, row in enumerate(ROWS[1:101]) for _ in range(2 + k % 7)]
-    rows = [[k, row[0].upper() if k % 2 else row[0], *row[1:]] for k, row in enumerate(copies)]
+    rows = [[k, *row] for k, row in enumerate(copies)]
+    for row in rows[1::2]:
+        row[1] = row[1].upper()
     assert rows_on_each_side(cli, saved(tmp_path, [["line", *ROWS[0]], *rows]), "--drop", "line") == [70, 30]
 
 
@@ -275,7 +296,8 @@ def test_too_few_rows_are_told_with_the_bound_that_they_allow(cli):
     err = cli("fair", LOANS, *FLAGS[:-1], 0.02, "--tighten")[2]
     least = float(err.partition("least bound is about ")[2].split()[0].rstrip("."))
     status, _, err = cli("fair", LOANS, *FLAGS[:-1], 1.05 * least, "--tighten")
-    assert (status, "too few" in err) == (0, False)
+    assert status == 0
+    assert "too few" not in err
 
 
 @pytest.mark.parametrize(
@@ -289,7 +311,8 @@ def test_too_few_rows_are_told_with_the_bound_that_they_allow(cli):
     ],
 )
 def test_what_is_ambiguous_is_refused_with_its_line(tmp_path, content, message):
-    (path := tmp_path / "rows.csv").write_bytes(content)
+    path = tmp_path / "rows.csv"
+    path.write_bytes(content)
     with pytest.raises(InputError, match=message):
         Column.of(read_table(path, ["a"]), "a").check_codes_differ()
 
@@ -305,12 +328,14 @@ def test_what_is_ambiguous_is_refused_with_its_line(tmp_path, content, message):
     ],
 )
 def test_marks_signs_and_spaces_in_numbers(tmp_path, cells, decimal, expected):
-    (path := tmp_path / "rows.csv").write_text(text_of([["a", "b"], *([cell, "x"] for cell in cells)], "\t"), "utf-8")
+    path = tmp_path / "rows.csv"
+    path.write_text(text_of([["a", "b"], *([cell, "x"] for cell in cells)], "\t"), "utf-8")
     assert Column.of(read_table(path, decimal=decimal), "a").numbers == pytest.approx(expected, nan_ok=True)
 
 
 def test_rows_whose_empty_ends_are_left_out_are_read_and_spaces_are_kept(tmp_path):
-    (path := tmp_path / "rows.csv").write_text("a,b,c\n1,  x,3\n4,y\n7,z\n")
+    path = tmp_path / "rows.csv"
+    path.write_text("a,b,c\n1,  x,3\n4,y\n7,z\n")
     assert list(read_table(path).rows()) == [("1", "  x", "3"), ("4", "y", ""), ("7", "z", "")]
 
 
@@ -324,7 +349,8 @@ def test_too_many_cells_are_refused_before_any_row_is_read(tmp_path, monkeypatch
 def test_escape_codes_in_a_name_never_reach_the_terminal(cli, tmp_path):
     rows = [*ROWS, *(["\x1b[2Jrare", *row[1:]] for row in ROWS[1:4])]
     _, out, err = cli("fair", saved(tmp_path, rows), *FLAGS, "--tighten")
-    assert ("\x1b" in out + err, "[2Jrare" in err) == (False, True)
+    assert "\x1b" not in out + err
+    assert "[2Jrare" in err
 
 
 def test_a_closed_pipe_gives_no_traceback(tmp_path):

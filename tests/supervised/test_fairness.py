@@ -15,7 +15,9 @@ from saferl_dual.supervised import FairClassifier
 
 def people(seed, count=4000, shares=(0.5, 0.35, 0.15)):
     rng = np.random.default_rng(seed)
-    group, sex, skill = rng.choice(3, count, p=shares), rng.integers(2, size=count), rng.integers(-12, 13, count) / 6
+    group = rng.choice(3, count, p=shares)
+    sex = rng.integers(2, size=count)
+    skill = rng.integers(-12, 13, count) / 6
     y = (1.5 * skill + 0.8 * (group - 1) + 0.6 * sex + rng.logistic(size=count) > 0).astype(int)
     return np.c_[skill, sex, np.eye(3)[group]], y, group
 
@@ -70,7 +72,8 @@ def test_a_tiny_group_counts_and_is_too_small_to_judge():
     assert gap_by_fairlearn([selection_rate], y, model.predict(X), group) <= 0.1
     assert model.score(X, y) > 0.77
     audit = model.audit(*people(4, shares=(0.6, 0.395, 0.005)))
-    assert ([each.too_small for each in audit.rates], audit.verdict) == ([False, False, True], "undecided")
+    assert [each.too_small for each in audit.rates] == [False, False, True]
+    assert audit.verdict == "undecided"
 
 
 def test_tightening_makes_it_hold_on_new_rows():
@@ -79,7 +82,8 @@ def test_tightening_makes_it_hold_on_new_rows():
         FairClassifier(0.06, tighten=each, audit_rows=200_000).fit(*people(5, 20_000)).audit(*new)
         for each in (False, True)
     )
-    assert (tight.verdict, tight.gap < loose.gap) == ("met", True)
+    assert tight.verdict == "met"
+    assert tight.gap < loose.gap
 
 
 def test_scikit_learns_checks():

@@ -14,8 +14,10 @@ from saferl_dual.supervised import KernelMachine, soft_path
 from saferl_dual.supervised.kernels.green import sobolev_kernel
 
 RNG = np.random.default_rng(0)
-X, NEW = RNG.uniform(0, 4, (30, 2)), RNG.uniform(0, 4, (20, 2))
-Y, HARD = np.sin(X), np.arange(30) % 4 == 0
+X = RNG.uniform(0, 4, (30, 2))
+NEW = RNG.uniform(0, 4, (20, 2))
+Y = np.sin(X)
+HARD = np.arange(30) % 4 == 0
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,8 @@ def test_the_kernel_inverts_the_operator(order):
 
 @pytest.mark.parametrize(("order", "d"), [(2, 2), (3, 2), (5, 2), (2, 3), (5, 3), (4, 6), (2.2, 2)])
 def test_the_recurrences_give_materns_function(order, d):
-    r, nu = np.array([1e-12, 0.3, 2.0, 40.0]), order - d / 2
+    r = np.array([1e-12, 0.3, 2.0, 40.0])
+    nu = order - d / 2
     expected = 2 ** (1 - order) / ((2 * math.pi) ** (d / 2) * math.gamma(order) * 2**d) * r**nu * kv(nu, r)
     found = sobolev_kernel(np.zeros((1, d)), np.r_[0, 2 * r][:, None] * np.eye(d)[0], order, 2.0)[0]
     assert found == pytest.approx(np.r_[expected[0], expected], rel=1e-10)
@@ -47,7 +50,9 @@ def test_agrees_with_a_direct_kkt_solve(kernel):
     machine = KernelMachine(gamma=[0.5, 3.0], mu=40.0, kernel=kernel).fit(X, Y, hard=HARD)
     kernel = kernel or (lambda a, b: sobolev_kernel(a, b, 2, 1.0))
     # In the values f at the points, the norm is fᵀG⁻¹f.
-    inverse, weights, picks = np.linalg.inv(kernel(X, X)), 40 / (~HARD).sum() * ~HARD, np.eye(30)[HARD]
+    inverse = np.linalg.inv(kernel(X, X))
+    weights = 40 / (~HARD).sum() * ~HARD
+    picks = np.eye(30)[HARD]
     for k, gamma in enumerate(machine.gamma):
         system = np.block([[gamma * inverse + np.diag(weights), picks.T], [picks, np.zeros((8, 8))]])
         f, multipliers = np.split(np.linalg.solve(system, np.r_[weights * Y[:, k], Y[HARD, k]]), [30])
@@ -72,19 +77,21 @@ def test_the_dual_core_gives_the_closed_form_and_its_multipliers(hard_mu):
 
 
 def test_another_loss_and_constraint_against_a_solver():
-    signs, basis = np.sign(Y), np.linalg.cholesky(sobolev_kernel(X, X, 2, 1.0))
+    signs = np.sign(Y)
+    basis = np.linalg.cholesky(sobolev_kernel(X, X, 2, 1.0))
     machine = KernelMachine(
         mu=200.0, loss=lambda f, y: (-y * f).exp().log1p(), constraint=lambda x, f: f.sum(1) - x[:, 0]
     )
-    f = basis @ (w := cp.Variable((30, 2)))
+    w = cp.Variable((30, 2))
+    f = basis @ w
     losses = cp.sum(cp.logistic(-cp.multiply(signs, f))[~HARD]) * 200 / 22
-    cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + losses), [tied := cp.sum(f[HARD], 1) == X[HARD, 0]]).solve(
-        "CLARABEL"
-    )
+    tied = cp.sum(f[HARD], 1) == X[HARD, 0]
+    cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + losses), [tied]).solve("CLARABEL")
     assert machine.fit(X, signs, HARD).predict(X) == pytest.approx(f.value, abs=1e-3)
     assert machine.multipliers_ == pytest.approx(tied.dual_value, abs=1e-2)
 
 
+@pytest.mark.slow
 def test_a_constraint_that_is_not_linear():
     machine = KernelMachine(mu=40.0, constraint=lambda _, f: f.square().sum(1) - 1).fit(X, Y, HARD)
     assert np.linalg.norm(machine.predict(X[HARD]), axis=1) == pytest.approx(1, abs=1e-4)
@@ -98,7 +105,8 @@ def test_crowded_or_doubled_hard_points_that_agree_are_no_conflict():
 
 
 def test_refusals():
-    line, every = np.array([[0.0], [1], [2], [1]]), [True] * 4
+    line = np.array([[0.0], [1], [2], [1]])
+    every = [True] * 4
     for machine, points, hard, message in [
         (KernelMachine(1), X[:4], None, "no Green's function in 2 dimensions"),
         (KernelMachine(), line, every, "hard points 1 and 3 conflict"),
@@ -126,4 +134,5 @@ def test_a_loss_must_be_smooth_and_for_each_point():
 
 def test_a_linear_kernel_passes_through_the_origin():
     machine = KernelMachine(mu=math.inf, kernel=lambda a, b: a @ b.T).fit([[0.0], [2.0]], [0, 6])
-    assert (machine.predict([[1.0]]), machine.multipliers_) == (pytest.approx(3), pytest.approx([0, -1.5]))
+    assert machine.predict([[1.0]]) == pytest.approx(3)
+    assert machine.multipliers_ == pytest.approx([0, -1.5])

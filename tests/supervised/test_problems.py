@@ -33,33 +33,40 @@ def seeded():
 
 def true_errors(model):
     """Clean, and under the worst attack of size 0.25."""
-    w, b = model.weight[0].detach(), model.bias.item()
+    w = model.weight[0].detach()
+    b = model.bias.item()
     margins = w @ MEANS, w @ MEANS - 0.25 * w.abs().sum()
     return [np.mean([ndtr(float(-(margin + side) / w.norm())) for side in (b, -b)]) for margin in margins]
 
 
 def test_the_attack_finds_a_linear_models_worst_margin():
-    model, (x, y) = nn.Linear(21, 1), gaussians(50)
+    model = nn.Linear(21, 1)
+    x, y = gaussians(50)
     worst = (2 * y - 1) * model(x)[:, 0] - 0.25 * model.weight.abs().sum()
     torch.testing.assert_close((2 * y - 1) * model(s.attack(model, x, y, 0.25))[:, 0], worst)
 
 
 @pytest.mark.parametrize(
-    ("bounded", "bound", "search"), [("adversarial", 0.3, PGD(5, 0.25, 1e-5)), ("clean", 0.093543, PGD(4))]
+    ("bounded", "bound", "search", "tolerance"),
+    [
+        pytest.param("adversarial", 0.3, PGD(5, 0.25, 1e-5), 0.01, marks=pytest.mark.slow),
+        ("clean", 0.093543, PGD(4), 0.015),
+    ],
 )
-def test_robustness_is_near_the_gaussian_oracle(bounded, bound, search):
-    solution = s.train_robust(
-        model := nn.Linear(21, 1), gaussians(100_000), 0.25, bound, bounded=bounded, search=search, **QUICK
-    )
+def test_robustness_is_near_the_gaussian_oracle(bounded, bound, search, tolerance):
+    model = nn.Linear(21, 1)
+    solution = s.train_robust(model, gaussians(100_000), 0.25, bound, bounded=bounded, search=search, **QUICK)
     assert solution.feasible
-    assert true_errors(model) == pytest.approx([0.093543, 0.3], abs=0.01 if bounded == "adversarial" else 0.015)
+    assert true_errors(model) == pytest.approx([0.093543, 0.3], abs=tolerance)
 
 
 def test_a_bound_on_the_divergence_holds_under_the_exact_attack():
-    model, (x, y) = nn.Linear(21, 1), gaussians(5000)
+    model = nn.Linear(21, 1)
+    x, y = gaussians(5000)
     s.train_robust(model, (x, y), 0.25, 0.03, **QUICK | {"steps": 200, "measure": "divergence"})
     # An attack on a linear model moves its logit by at most ε‖w‖₁.
-    logits, shift = model(x).detach(), 0.25 * model.weight.detach().abs().sum()
+    logits = model(x).detach()
+    shift = 0.25 * model.weight.detach().abs().sum()
     up, down = (kl_divergence(Bernoulli(logits=logits), Bernoulli(logits=logits + each)) for each in (shift, -shift))
     assert torch.maximum(up, down).mean().item() == pytest.approx(0.03, rel=0.2)
 
@@ -73,7 +80,9 @@ def test_robustness_below_the_oracles_least_is_infeasible():
 @pytest.mark.parametrize("temperature", [0, 0.3])
 def test_the_sampler_matches_enumeration_of_a_group(temperature):
     turns = [lambda x, k=k: (x.view(-1, 2, 2).rot90(k, (1, 2))).flatten(1) for k in range(4)]
-    model, x, y = nn.Linear(4, 3), 3 * torch.randn(1, 4).expand(20_000, 4), torch.zeros(20_000, dtype=torch.long)
+    model = nn.Linear(4, 3)
+    x = 3 * torch.randn(1, 4).expand(20_000, 4)
+    y = torch.zeros(20_000, dtype=torch.long)
     images = torch.cat([turn(x[:1]) for turn in turns])
     exact = (classification_loss(model(images), y[:4]) / max(temperature, 1e-6)).softmax(0)
     drawn = worst_transformed(model, x, y, turns, Metropolis(40, temperature))
@@ -97,7 +106,8 @@ def test_the_true_solutions_have_no_residual(equation):
 
 
 def test_the_splitting_agrees_with_finite_differences():
-    equation, x = reaction_diffusion(), np.arange(64) * math.tau / 64
+    equation = reaction_diffusion()
+    x = np.arange(64) * math.tau / 64
     u = equation.truth(torch.tensor(np.c_[x, 0 * x])).numpy()
     for _ in range(5000):
         u = u + 1e-4 * (3 * (np.roll(u, 1) - 2 * u + np.roll(u, -1)) / x[1] ** 2 + 5 * u * (1 - u))
@@ -107,7 +117,8 @@ def test_the_splitting_agrees_with_finite_differences():
 @pytest.mark.parametrize("options", [{}, {"form": "weak"}, {"target": 0.002}, {"penalty": 1.0}], ids=str)
 def test_a_slow_convection_is_solved(options):
     residual, domain, conditions, truth, waves, periodic = convection([4])
-    model, points = s.SineNetwork(domain, waves, periodic, [24, 24]), torch.rand(2000, 2) * torch.tensor([math.tau, 1])
+    model = s.SineNetwork(domain, waves, periodic, [24, 24])
+    points = torch.rand(2000, 2) * torch.tensor([math.tau, 1])
     solution = s.solve_pde(
         model,
         residual,
@@ -127,7 +138,8 @@ def test_a_slow_convection_is_solved(options):
 
 
 def test_an_equation_with_no_solution_is_infeasible():
-    model, start = s.SineNetwork([(0, 1)], hidden=[8]), [s.Condition(0, 0, lambda u, _: u)]
+    model = s.SineNetwork([(0, 1)], hidden=[8])
+    start = [s.Condition(0, 0, lambda u, _: u)]
     assert s.solve_pde(model, lambda u, _: u**2 + 1, [(0, 1)], start, 0.01, points=64, steps=150).infeasible == [
         "residual"
     ]
@@ -138,8 +150,10 @@ def test_an_equation_with_no_solution_is_infeasible():
 def test_one_pair_fills_water():
     """With the level w and h ~ Exp(1), the rate is E₁(1/w) / ln 2, and λ is w·ln 2."""
     level = brentq(lambda w: exp1(1 / w) / math.log(2) - 2, 0.1, 100)
-    solution = s.allocate_power(fading := s.rayleigh([[1.0]]), [2.0], steps=400)
-    powers = solution.model(channels := fading(400_000))
+    fading = s.rayleigh([[1.0]])
+    solution = s.allocate_power(fading, [2.0], steps=400)
+    channels = fading(400_000)
+    powers = solution.model(channels)
     assert powers.mean().item() == pytest.approx(level * math.exp(-1 / level) - exp1(1 / level), rel=0.02)
     assert solution.constraints["shortfall"].multiplier[0] == pytest.approx(level * math.log(2), rel=0.05)
     assert s.rates_of(channels, powers).mean() > 1.995
@@ -186,7 +200,8 @@ def test_the_gap_closes_on_a_fine_grid_and_resilience_widens_the_support():
     X, y = curves(30, 1536, seed=0)
     assert -1e-9 < s.SparseFunctionalClassifier(0.25, 0.01).fit(X, y).duality_gap_ < 1e-3
     eased = s.SparseFunctionalClassifier(0.05, 0.01, relax=0.01).fit(X, y)
-    assert (eased.support_, eased.support_ > 0.1) == (pytest.approx(0.05 + 0.01 * eased.multiplier_, abs=1e-3), True)
+    assert eased.support_ == pytest.approx(0.05 + 0.01 * eased.multiplier_, abs=1e-3)
+    assert eased.support_ > 0.1
     with pytest.raises(InputError, match="cannot be met"):
         s.SparseFunctionalClassifier(1e-4).fit(X, y)
 
@@ -196,12 +211,14 @@ def test_the_sparse_classifier_passes_scikit_learns_checks():
 
 
 ANGLES = np.linspace(0, 1.5 * math.pi, 61)
-ARC, ENDS = np.c_[np.cos(ANGLES), np.sin(ANGLES)], np.r_[0, np.full(59, np.nan), 1]
+ARC = np.c_[np.cos(ANGLES), np.sin(ANGLES)]
+ENDS = np.r_[0, np.full(59, np.nan), 1]
 
 
 def test_the_least_slope_is_the_geodesic_one():
     fitted = s.fit_smooth(ARC, ENDS, neighbours=2, steps=10)
-    assert (fitted.lipschitz, fitted.solution.feasible) == (pytest.approx(0.191035, rel=2e-3), True)
+    assert fitted.lipschitz == pytest.approx(0.191035, rel=2e-3)
+    assert fitted.solution.feasible
     assert fitted.values == pytest.approx(np.linspace(0.05, 0.95, 61), abs=2e-3)
 
 
@@ -213,4 +230,5 @@ def test_a_users_model_is_made_smooth():
 def test_a_slope_under_the_geodesic_one_is_infeasible_until_it_gives_way():
     assert "lipschitz" in s.fit_smooth(ARC, ENDS, neighbours=2, bound=0.1).solution.infeasible
     eased = s.fit_smooth(ARC, ENDS, neighbours=2, bound=0.1, relax=0.01, steps=10).solution
-    assert (eased.feasible, eased.constraints["lipschitz"].relaxation > 0.03) == (True, True)
+    assert eased.feasible
+    assert eased.constraints["lipschitz"].relaxation > 0.03

@@ -43,7 +43,12 @@ def test_invariance_tells_the_planted_from_the_contradicted(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "more", "holds"),
     [
-        ("manifold", "", lambda result: result["accuracy"] >= 0.98 and result["verdict"] == "satisfied"),
+        pytest.param(
+            "manifold",
+            "",
+            lambda result: result["accuracy"] >= 0.98 and result["verdict"] == "satisfied",
+            marks=pytest.mark.slow,
+        ),
         ("sparse", "rows = 60", lambda result: result["duality_gap"] < 1e-3),
         ("kernels", "", lambda result: result["path_slopes"] == pytest.approx({"all soft": -1, "mixed": -1}, abs=0.01)),
         ("robustness", "rows = 4000\nsteps = 200\nbatch_size = 512", lambda result: result["clean_error"] < 0.15),
@@ -55,7 +60,8 @@ def test_invariance_tells_the_planted_from_the_contradicted(cli, tmp_path):
     ],
 )
 def test_the_shipped_configs(cli, tmp_path, name, more, holds):
-    assert holds(result := solve(cli, tmp_path, shipped(name, more))), result
+    result = solve(cli, tmp_path, shipped(name, more))
+    assert holds(result), result
 
 
 def test_a_bound_that_holds_only_in_training_is_not_met(cli, tmp_path):
@@ -84,16 +90,25 @@ def test_resilience_on_a_users_channels(cli, tmp_path):
         assert each["value"] == pytest.approx(each["bound"] - each["relaxation"], abs=0.15)
 
 
-@pytest.mark.parametrize("problem", ["sparse", "manifold"])
-def test_a_users_points(cli, tmp_path, problem):
-    X, y = curves(60, 40, 0) if problem == "sparse" else make_moons(200, noise=0.04, random_state=0)
-    labels = [["down", "up"][each] if problem == "sparse" or k < 6 else "" for k, each in enumerate(y)]
-    lines = [
-        ",".join(map(str, [*row, label])) for row, label in zip([range(X.shape[1]), *X], ["Kind", *labels], strict=True)
-    ]
-    (tmp_path / "points.csv").write_text("\n".join(lines))
-    result = solve(cli, tmp_path, f'problem = "{problem}"\ndata = "points.csv"\nlabel = "kind"')
-    assert result["test_accuracy"] > 0.7 if problem == "sparse" else np.round(result["values"]).tolist() == y.tolist()
+def solve_on_points(cli, tmp_path, problem, X, labels):
+    rows = [[*range(X.shape[1]), "Kind"]]
+    rows.extend([*point, label] for point, label in zip(X, labels, strict=True))
+    (tmp_path / "points.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+    return solve(cli, tmp_path, f'problem = "{problem}"\ndata = "points.csv"\nlabel = "kind"')
+
+
+def test_a_users_curves(cli, tmp_path):
+    X, y = curves(60, 40, 0)
+    labels = np.array(["down", "up"])[y]
+    assert solve_on_points(cli, tmp_path, "sparse", X, labels)["test_accuracy"] > 0.7
+
+
+def test_a_users_points_with_few_labels(cli, tmp_path):
+    X, y = make_moons(200, noise=0.04, random_state=0)
+    labels = np.array(["down", "up"])[y]
+    labels[6:] = ""
+    result = solve_on_points(cli, tmp_path, "manifold", X, labels)
+    assert np.round(result["values"]).tolist() == y.tolist()
 
 
 def test_a_folder_of_idx_files(cli, tmp_path):
@@ -106,18 +121,17 @@ def test_a_folder_of_idx_files(cli, tmp_path):
     assert solve(cli, tmp_path, text)["error_under_attack"] == 0
     (tmp_path / "train-labels-idx1-ubyte.gz").write_bytes(b"junk")
     status, _, err = cli("solve", tmp_path / "config.toml", "--out", tmp_path / "other")
-    assert (status, "train-labels-idx1-ubyte.gz as IDX" in err) == (2, True)
+    assert status == 2
+    assert "train-labels-idx1-ubyte.gz as IDX" in err
 
 
 def test_an_impossible_requirement_is_reported(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.toml").write_text('problem = "invariance"\ninvariances = ["mirror"]\nsteps = 100')
     status, out, _ = cli("solve", "a.toml")
-    assert (status, "λ grew without end for mirror" in out, (tmp_path / "runs/a-1/plot.png").exists()) == (
-        3,
-        True,
-        True,
-    )
+    assert status == 3
+    assert "λ grew without end for mirror" in out
+    assert (tmp_path / "runs/a-1/plot.png").exists()
 
 
 @pytest.mark.parametrize(
@@ -136,4 +150,6 @@ def test_an_impossible_requirement_is_reported(cli, tmp_path, monkeypatch):
 def test_bad_configs(cli, tmp_path, text, message):
     (tmp_path / "config.toml").write_text(text)
     status, _, err = cli("solve", tmp_path / "config.toml", "--out", tmp_path / "out")
-    assert (status, message in err, (tmp_path / "out").exists()) == (2, True, False), err
+    assert status == 2, err
+    assert message in err, err
+    assert not (tmp_path / "out").exists(), err

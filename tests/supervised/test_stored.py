@@ -40,4 +40,5 @@ def test_a_saved_network_gives_what_it_did():
 
 def test_a_saved_audit_opens():
     audit = pickle.loads((STORED / "audit.pkl").read_bytes())
-    assert ([each.group for each in audit.rates], audit.verdict) == (["0", "1"], "undecided")
+    assert [each.group for each in audit.rates] == ["0", "1"]
+    assert audit.verdict == "undecided"

@@ -16,11 +16,13 @@ def group(seed, weights, count=400):
     return torch.tensor(X).float(), torch.tensor(X @ weights + 0.1 * rng.normal(size=count)).float()
 
 
-MAIN, OTHER = group(0, [1, 0]), group(1, [0, 1], 200)
+MAIN = group(0, [1, 0])
+OTHER = group(1, [0, 1], 200)
 
 
 def line():
-    nn.init.zeros_((model := nn.Linear(2, 1, bias=False)).weight)
+    model = nn.Linear(2, 1, bias=False)
+    nn.init.zeros_(model.weight)
     return model
 
 
@@ -31,7 +33,9 @@ def error(model, x, y):
 def optimum(bound):
     w = cp.Variable(2)
     main, other = (cp.sum_squares(x.numpy() @ w - y.numpy()) / len(y) for x, y in (MAIN, OTHER))
-    return cp.Problem(cp.Minimize(main), [required := other <= bound]).solve("CLARABEL"), required.dual_value
+    required = other <= bound
+    best = cp.Problem(cp.Minimize(main), [required]).solve("CLARABEL")
+    return best, required.dual_value
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,8 @@ def optimum(bound):
 )
 def test_reaches_the_solvers_optimum_from_any_kind_of_data(form):
     required = {"other": Require(error, 0.5, data=form(OTHER))}
-    solution, (best, price) = train(line(), error, form(MAIN), required, steps=300, learning_rate=0.05), optimum(0.5)
+    solution = train(line(), error, form(MAIN), required, steps=300, learning_rate=0.05)
+    best, price = optimum(0.5)
     assert solution.feasible
     assert error(solution.model, *OTHER).mean().item() == pytest.approx(solution.constraints["other"].value)
     assert solution.objective == pytest.approx(best, rel=0.05)
@@ -78,7 +83,8 @@ def test_a_fixed_penalty_solves_the_weighted_problem():
     )
     X, y = (np.concatenate([rows[k].numpy() / len(rows[k]) ** 0.5 for rows in (MAIN, OTHER)]) for k in (0, 1))
     assert solution.model.weight.detach().numpy()[0] == pytest.approx(np.linalg.lstsq(X, y)[0], abs=1e-3)
-    assert (solution.feasible, solution.infeasible) == (False, [])
+    assert not solution.feasible
+    assert solution.infeasible == []
 
 
 def test_names_what_cannot_be_met_and_resilience_meets_it():
@@ -110,7 +116,8 @@ def test_a_held_out_verdict():
         "every": Require(error, 5.0, data=OTHER, pointwise=True, rule=Augmented()),
     }
     solution = train(line(), error, MAIN, required, steps=200, learning_rate=0.05, keep_best=False)
-    found = solution.judge(fresh := group(2, [0, 1], 5000))
+    fresh = group(2, [0, 1], 5000)
+    found = solution.judge(fresh)
     assert found.verdict == "met"
     assert found.constraints["share"].estimate == pytest.approx(
         (error(solution.model, *fresh) > 1).float().mean().item()
@@ -127,7 +134,8 @@ def test_it_repeats_and_leaves_the_callers_random_numbers_alone(capsys):
     first, second = (
         train(each, error, MAIN, {"é": Require(error, 1.0)}, steps=4, batch_size=8, progress=True) for each in models
     )
-    assert (first.objective, torch.get_rng_state().equal(before)) == (second.objective, True)
+    assert first.objective == second.objective
+    assert torch.get_rng_state().equal(before)
     assert "step 4 of 4" in capsys.readouterr().err
 
 
@@ -150,7 +158,7 @@ def test_bad_input_is_named(data, required, message):
 
 
 @pytest.mark.parametrize(("unit", "other_unit"), [(1e-6, 1), (1, 1e6), (1e-6, 1e-6)])
-def test_the_usual_rule_serves_any_units(unit, other_unit):
+def test_the_default_rule_serves_any_units(unit, other_unit):
     required = {"other": Require(lambda *batch: other_unit * error(*batch), 0.5 * other_unit, data=OTHER)}
     solution = train(line(), lambda *batch: unit * error(*batch), MAIN, required, batch_size=None, steps=500)
     assert solution.objective / unit == pytest.approx(optimum(0.5)[0], rel=0.03)
@@ -158,11 +166,17 @@ def test_the_usual_rule_serves_any_units(unit, other_unit):
 
 
 @pytest.mark.parametrize(("kind", "batch_size"), [("equality", None), ("pointwise", 64)])
-def test_the_usual_rules_of_equalities_and_rows(kind, batch_size):
-    w, (x, y), is_equality = cp.Variable(2), (each.numpy() for each in MAIN), kind == "equality"
-    best = cp.Problem(cp.Minimize(cp.sum_squares(x @ w - y) / len(y)), [cp.sum(w) == 2 if is_equality else x @ w <= 2])
-    measure = (lambda model, *_: model.weight.sum()) if is_equality else (lambda model, x, _: model(x)[:, 0])
-    solution = train(line(), error, MAIN, {kind: Require(measure, 2.0, **{kind: True})}, batch_size=batch_size)
+def test_the_default_rules_of_equalities_and_rows(kind, batch_size):
+    w = cp.Variable(2)
+    x, y = (each.numpy() for each in MAIN)
+    if kind == "equality":
+        constraint = cp.sum(w) == 2
+        required = Require(lambda model, *_: model.weight.sum(), 2.0, equality=True)
+    else:
+        constraint = x @ w <= 2
+        required = Require(lambda model, x, _: model(x)[:, 0], 2.0, pointwise=True)
+    best = cp.Problem(cp.Minimize(cp.sum_squares(x @ w - y) / len(y)), [constraint])
+    solution = train(line(), error, MAIN, {kind: required}, batch_size=batch_size)
     assert solution.feasible
     assert solution.objective == pytest.approx(best.solve("CLARABEL"), rel=0.1)
 
@@ -182,8 +196,11 @@ def test_a_measure_may_return_only_its_groups_rows(has_stragglers):
     def of_group(model, x, y, inside):
         return error(model, x, y, inside)[inside]
 
-    y = (inside := torch.arange(4096) < 400).float()
+    inside = torch.arange(4096) < 400
+    y = inside.float()
     inside[1024::256] = has_stragglers
-    data, model = (torch.zeros(4096, 1), y, inside), nn.Linear(1, 1)
+    data = (torch.zeros(4096, 1), y, inside)
+    model = nn.Linear(1, 1)
     said = train(model, error, data, {"group": Require(of_group, 0.3)}, steps=200).constraints["group"]
-    assert (said.value, said.satisfied) == (pytest.approx(of_group(model, *data).mean().item()), True)
+    assert said.value == pytest.approx(of_group(model, *data).mean().item())
+    assert said.satisfied

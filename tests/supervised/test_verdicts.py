@@ -35,7 +35,8 @@ def value_in_the_row(model, values, *_):
 
 def solution_for(bound, data=None, **options):
     """Its requirement is on the first column of the data itself, so the truth is known."""
-    data = [torch.full((4,), 0.123)] if data is None else data
+    if data is None:
+        data = [torch.full((4,), 0.123)]
     return train(nn.Linear(1, 1), value_in_the_row, data, {"it": Require(value_in_the_row, bound, **options)}, steps=1)
 
 
