@@ -1,6 +1,6 @@
 """Every name and key of an older stored format, and how it becomes today's. Nothing here changes a file."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -20,6 +20,9 @@ _MOVED = {
     "saferl_dual.supervised.kernels": {"KernelMachine": "saferl_dual.supervised:KernelMachine"},
     "saferl_dual.supervised.sines": {"SineNetwork": "saferl_dual.supervised.pde.sines:SineNetwork"},
 }
+
+# The only learner of release 0.1.
+_FIRST_ALGORITHM = "ppo"
 
 _NOT_A_VALID_TEST = (
     "The verdict on {names} was stored by release 0.1, and rests on Student's t, which a rare extreme episode defeats. "
@@ -122,21 +125,91 @@ def without_other_tasks_defaults(config: Mapping[str, Any], own_keys: Collection
 
 
 def upgraded_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The earliest runs have no policy.extractor, and left a Dict's parts as they came."""
-    return {**config, "policy": {"extractor": "unscaled", **config.get("policy", {})}}
+    """Release 0.1 names no algorithm. Its earliest runs have no policy.extractor, and left a Dict's parts unscaled."""
+    return {"algorithm": _FIRST_ALGORITHM, **config, "policy": {"extractor": "unscaled", **config.get("policy", {})}}
 
 
 def upgraded_weights_description(description: Mapping[str, Any], has_memory: bool) -> dict[str, Any]:
     """In format 1, the observation space of a policy with a memory ends with the step count, now the policy's state."""
-    if description["format"] > 1 or not has_memory:
-        return dict(description)
-    box = description["observation_space"]
-    return {**description, "observation_space": {**box, "low": box["low"][:-1], "high": box["high"][:-1]}}
+    upgraded = {"diagnoses": {}, **description}
+    if description["format"] == 1 and has_memory:
+        box = description["observation_space"]
+        upgraded["observation_space"] = {**box, "low": box["low"][:-1], "high": box["high"][:-1]}
+    return upgraded
 
 
-def upgraded_result(stored: Sequence[float]) -> Sequence[float]:
-    """In a checkpoint of release 0.1, a validation's result ends with whether it was approximate."""
-    return stored[:4]
+def upgraded_checkpoint(state: Mapping[str, Any], config_timesteps: int, has_memory: bool) -> dict[str, Any]:
+    """Format 1 is flat, and always PPO's. The earliest has no planned end, which is then `config_timesteps`."""
+    if state["format"] > 1:
+        return dict(state)
+    numbers = state["numbers"]
+    networks = state["networks"]
+    controller = {
+        "dual": {key.removeprefix("dual."): value for key, value in networks.items() if key.startswith("dual.")},
+        "longest_episode": numbers["longest_episode"],
+        "curve": state.get("curve", {}),
+    }
+    episodes = None
+    if "simulator" in state:
+        controller["statistics"] = state["ledger"]
+        episodes = _episodes_of_format_1(state["simulator"], state["ledger"]["shortened"], has_memory)
+    upgraded = {
+        "learner": {
+            "num_timesteps": numbers["num_timesteps"],
+            "planned_timesteps": state.get("end", config_timesteps),
+            "updates": numbers["_n_updates"],
+            "reward_scale": numbers["reward_scale"],
+            "advantage_variance": numbers["advantage_variance"],
+            "networks": networks,
+            "optimizers": state["optimizers"],
+            "controller": controller,
+            "diagnostics": state["doctor"],
+            "episodes": episodes,
+        },
+        "threads": state["threads"],
+        "random": {"torch": state["torch_random"], "numpy": state["numpy_random"], "cuda": state.get("cuda_random")},
+        "metrics_bytes": state["metrics_bytes"],
+        "steps_before": state.get("steps_before", 0),
+        "unlogged": state["unlogged"],
+    }
+    if "due" in state:
+        upgraded["selection"] = {"due": state["due"], "candidates": list(map(_upgraded_candidate, state["candidates"]))}
+    return upgraded
+
+
+def _episodes_of_format_1(simulator: Mapping[str, Any], flags: Any, has_memory: bool) -> dict[str, Any]:
+    """A memory's step count was the simulator's last observation column. `flags` is any boolean tensor [N]."""
+    network_state = flags.new_zeros(len(flags), 0)
+    if has_memory:
+        network_state = simulator["clock"][:, None]
+        simulator = {**simulator, "observations": simulator["observations"][:, :-1]}
+    return {"simulator": simulator, "network_state": network_state, "starts": flags.new_zeros(len(flags))}
+
+
+def _upgraded_candidate(candidate: Mapping[str, Any]) -> dict[str, Any]:
+    timesteps, mean_return, findings = candidate["trial"]
+    # In release 0.1, a validation's result ends with whether it was approximate.
+    findings = [found[:4] for found in findings]
+    return {"timesteps": timesteps, "mean_return": mean_return, "findings": findings, "networks": candidate["networks"]}
+
+
+def algorithm_of_model(attributes: Mapping[str, Any]) -> str:
+    """The learner that saved a .zip file with these attributes."""
+    return attributes.get("algorithm", _FIRST_ALGORITHM)
+
+
+def upgrade_model_attributes(attributes: dict[str, Any]) -> None:
+    """Renames, in place, what a .zip file of release 0.1 has just set on a model."""
+    attributes.pop("has_clock", None)
+    if "longest_episode" in attributes:
+        attributes["_saved_controller"]["longest_episode"] = attributes.pop("longest_episode")
+    if "curve" in attributes:
+        attributes["_saved_controller"]["curve"] = vars(attributes.pop("curve"))
+    if "doctor" in attributes:
+        # The earliest models, which also had a fixed clip range and entropy bonus.
+        attributes["diagnostics"] = attributes.pop("doctor")
+        attributes["widens_clip"] = False
+        attributes["fades_entropy"] = False
 
 
 def lacks_recording(constraint_state: Mapping[str, Any]) -> bool:

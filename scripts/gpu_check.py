@@ -108,7 +108,7 @@ def graphs(device):
             model.learn(20 * model.n_envs * model.n_steps)
             weights.append(torch.nn.utils.parameters_to_vector(model.networks.parameters()))
         differences[name] = (weights[0] - weights[1]).abs().max().item()
-        used_graphs[name] = model._is_graphed
+        used_graphs[name] = model.uses_cuda_graphs
     passed = max(differences.values()) < TOLERANCE and all(used_graphs.values())
     return {"passed": passed, "differences": differences, "used_graphs": used_graphs}
 

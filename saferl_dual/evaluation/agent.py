@@ -15,7 +15,7 @@ from saferl_dual.envs.adapters.groups import group_names
 from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import WithMultipliers
-from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.requirements import Requirement
 
 
@@ -87,7 +87,7 @@ def span_of(agent: Agent) -> tuple[float, float]:
 def agent_of(model: Any) -> Agent:
     if isinstance(model, Agent):
         return model
-    if not isinstance(model, LagrangianPPO):
+    if not isinstance(model, Learner):
         raise InputError(f"This takes a LagrangianPPO, or what `load_policy` returns, not a {type(model).__name__}.")
     normalizer = model.get_vec_normalize_env()
     if model.needs_vec_normalize and normalizer is None:

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opened
 from saferl_dual.evaluation.policies import AgentPolicy
-from saferl_dual.rl.costs import CostCritic
-from saferl_dual.rl.ppo.actor_critic import ActorCritic
+from saferl_dual.rl.builder import CostForecast
+from saferl_dual.rl.networks import Network
 from saferl_dual.rl.statistics import Totals
 
 
@@ -53,7 +52,7 @@ def finished_episodes(
 
 
 def forecasts(
-    agent: Agent, critic: CostCritic, longest_episode: float, settings: EvaluationSettings
+    agent: Agent, critic: CostForecast, longest_episode: float, settings: EvaluationSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """The critic's chance of a first collision still to come, and whether one came.
 
@@ -62,16 +61,14 @@ def forecasts(
     when = torch.randint(1, int(longest_episode) + 1, (settings.episodes,), generator=torch.Generator().manual_seed(0))
     expected = torch.full((settings.episodes,), torch.nan)
     came = torch.zeros(settings.episodes, dtype=torch.bool)
-    assert isinstance(agent.policy, ActorCriticPolicy)
-    network = ActorCritic(agent.policy)
+    network = Network(agent.policy)
     with opened(policy := AgentPolicy(agent), settings) as envs:
         for seen, _, step, episode, packed, ended in decisions(policy, envs, settings):
             totals, counted = Totals.unpack(packed), (episode < settings.episodes) & ~step.skipped
             was_clean = totals.cost[:, 0] == step.cost[:, 0]
             if (due := counted & was_clean & (totals.length == when[episode * counted])).any():
                 state = network.memory.initial_state((totals.length - 1) * agent.action_repeat)
-                _, features = network.features(network.encode(seen, state, None)[0])
                 elapsed = ((totals.length - 1) / longest_episode).float()[:, None]
-                expected[episode[due]] = critic(features, elapsed)[due, 0].clamp(0, 1)
+                expected[episode[due]] = critic(seen, state, elapsed)[due, 0].clamp(0, 1)
             came[episode[ended]] = totals.cost[ended, 0] > 0
     return expected[~expected.isnan()].numpy(), came[~expected.isnan()].numpy()

@@ -26,9 +26,9 @@ from saferl_dual.errors import InputError
 from saferl_dual.evaluation.agent import Agent, agent_of
 from saferl_dual.evaluation.identity import digest
 from saferl_dual.hardware import CPU
+from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.networks import Network
 from saferl_dual.rl.policy import ScaledPolicy
-from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.requirements import Requirement
 
 
@@ -127,7 +127,7 @@ def _steps_of(train_freq: Any) -> int:
 class AgentPolicy(Policy):
     """One of ours, which acts as its `predict` does and stays on its device."""
 
-    def __init__(self, model: Agent | LagrangianPPO) -> None:
+    def __init__(self, model: Agent | Learner) -> None:
         self.agent = agent_of(model)
         self.device, self._explorations = self.agent.policy.device, _explorations_in(model)
         self._know(self.agent)
@@ -162,7 +162,7 @@ class PredictPolicy(Policy):
         }
         self._takes |= {"state", "episode_start", "deterministic"} if takes_all else set()
         self._needs_normalizing_wrapper = False
-        if isinstance(model, Agent | LagrangianPPO):
+        if isinstance(model, Agent | Learner):
             self._know(agent_of(model))
             # Its own `predict` normalises.
             self.normalizer = None if isinstance(model, Agent) else self.normalizer
@@ -300,7 +300,7 @@ def policy_of(model: Any) -> Policy:
     """What is certified must be what acts, so only a `predict` that is known is gone around."""
     if isinstance(model, Policy):
         return model
-    is_ours = isinstance(model, Agent | LagrangianPPO)
+    is_ours = isinstance(model, Agent | Learner)
     if (
         is_ours
         and _keeps_predict(model, Agent, BaseAlgorithm)

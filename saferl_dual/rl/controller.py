@@ -1,11 +1,12 @@
-"""The Lagrangian side of a constrained MDP, for any on-policy algorithm to hold.
+"""The Lagrangian side of a constrained MDP: steps in; surrogate costs and multipliers out.
 
 The policy maximises L = return − Σ λ·(measured − target), and each Lagrange multiplier λ rises while its requirement
-is above its target.
+is above its target. Any learner, on-policy or off-policy, holds one `LagrangeController`.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 import torch
 from stable_baselines3.common.logger import Logger
@@ -13,36 +14,56 @@ from torch import Tensor
 
 from saferl_dual.dual import Constraint, Dual, Rule
 from saferl_dual.errors import InputError
-from saferl_dual.rl.costs import CostCritic, CostShaping
+from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.pacing import LearningCurve, fails_often, needs_no_hold
 from saferl_dual.rl.requirements import CostSteps, Requirement
-from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.statistics import EpisodeStatistics, Progress, Totals
 
-# The rules divide by the target, and a cost limit may be 0.
-_LEAST_TARGET = 1e-6
-_MOST_COST_SO_FAR = 3.0
+# The dual rules divide by the target, and a cost limit may be 0.
+_MIN_TARGET = 1e-6
+# In a critic's context, the episode's cost so far is clipped at this many units.
+_MAX_COST_SO_FAR = 3.0
+
+
+class Steps(NamedTuple):
+    """T consecutive decisions in each of N environments, with a cost for each of K requirements."""
+
+    rewards: Tensor  # [T, N]
+    costs: Tensor  # [T, N, K]
+    goals: Tensor  # [T, N], NaN if the environment reports none
+    clearances: Tensor  # [T, N, K], likewise
+    done: Tensor  # [T, N]
+    skipped: Tensor  # [T, N], steps that belong to no episode
+
+
+class SurrogateCosts(NamedTuple):
+    """What a learner's actor and cost critic learn from. T + 1 rows are before each step, and after the last."""
+
+    costs: Tensor  # [T, N, K]
+    settled: Tensor  # [T + 1, N, K], whether the episode's outcome is decided, so that no cost is still to come
+    context: Tensor  # [T + 1, N, context_size], what a cost critic needs beside the observation
+
+
+def context_size(requirements: Mapping[str, Requirement]) -> int:
+    """Returns the width of `SurrogateCosts.context`: the time so far, and each cost so far that matters."""
+    return 1 + sum(bool(requirement.cost_so_far_unit) for requirement in requirements.values())
 
 
 def constraint_for(requirement: Requirement, rule: Rule, initial: float, cap: float | None) -> Constraint:
     assert requirement.target is not None
-    target = max(requirement.target / requirement.unit, _LEAST_TARGET)
-    cap = cap or max(initial, requirement.default_cap(target))
+    target = max(requirement.target / requirement.unit, _MIN_TARGET)
+    if not cap:
+        cap = max(initial, requirement.default_cap(target))
     return Constraint(target, rule, initial=min(initial, cap), cap=cap, shared=False)
 
 
-def cost_critic_for(policy: Any, requirements: Mapping[str, Requirement]) -> CostCritic:
-    """With the layers of an SB3 policy's own critic."""
-    hidden = policy.net_arch.get("vf", []) if isinstance(policy.net_arch, dict) else policy.net_arch
-    context = 1 + sum(bool(each.cost_so_far_unit) for each in requirements.values())
-    return CostCritic(policy.features_dim, context, len(requirements), hidden, policy.activation_fn)
-
-
 class LagrangeController:
-    """The requirements, their multipliers and the cost critic. For each rollout: `update`, then `cost_advantages`.
+    """Follows the episodes of training, measures each requirement on them, and moves its multiplier.
 
-    After an update, `latest` has the latest finished episodes and `measured` each requirement's value on them. There
+    After an `update`, `latest` has the latest finished episodes and `measured` each requirement's value on them. There
     are none until every environment has finished an episode.
+
+    :param warm_up: keep each λ low while the task is being learned; see `pacing`.
     """
 
     statistics: EpisodeStatistics
@@ -50,111 +71,154 @@ class LagrangeController:
     measured: dict[str, float]
 
     def __init__(
-        self, requirements: Mapping[str, Requirement], dual: Dual, critic: CostCritic, shaping: CostShaping | None
+        self, requirements: Mapping[str, Requirement], dual: Dual, shaping: CostShaping | None, warm_up: bool
     ) -> None:
-        self.requirements, self.dual, self.critic, self.shaping = requirements, dual, critic, shaping
-        self.longest_episode, self.curve = 1.0, LearningCurve()
+        self.requirements = requirements
+        self.dual = dual
+        self.shaping = shaping
+        self.longest_episode = 1.0
+        self.curve = LearningCurve()
+        if warm_up:
+            self.curve.held = list(requirements)
 
-    def start(self, shortened: Tensor, steps: int) -> None:
-        """For new episodes, and rollouts of this many steps. The `shortened` first ones, [N], will not count."""
-        self.statistics = EpisodeStatistics(shortened, costs=len(self.requirements), depth=steps)
-
-    def update(self, rollout: Rollout, reward_scale: float, progress: float) -> None:
-        """The dual update. With no newly finished episode there is no evidence, and no step."""
-        statistics = self.statistics
-        self._so_far = statistics.add(rollout.rewards, rollout.goals, rollout.costs, rollout.done, rollout.skipped)
-        self.longest_episode = max(self.longest_episode, float(self._so_far.elapsed.max()))
-        self.latest, self.measured, self._thresholds = statistics.latest(), {}, []
-        constraints = dict(self.dual.items())
-        for k, (name, requirement) in enumerate(self.requirements.items()):
-            many = statistics.latest(requirement.threshold_episodes) if requirement.threshold_episodes else None
-            self._thresholds.append(requirement.threshold(many.cost[:, k] if many else None))
-            if self.latest:
-                value = requirement.measure(self.latest.cost[:, k], self._thresholds[k])
-                self.measured[name] = float(value)
-                if statistics.fresh:
-                    weight = min(1.0, statistics.fresh / requirement.full_evidence)
-                    constraints[name].record(value / requirement.unit, weight=weight)
-        if self.latest and statistics.fresh:
-            self.dual.step()
-        self._surrogates = self._surrogate_costs(rollout, self._so_far)
-        self._follow_curve(rollout, reward_scale, progress)
-
-    def cost_advantages(self, rollout: Rollout, features: Sequence[Tensor], gamma: float, gae_lambda: float) -> Tensor:
-        """GAE on the surrogate costs, [T, N, K]. It also gives the rollout the cost critic's targets.
-
-        `features` are those of all observations, [(T + 1)·N, F], in pieces.
-        """
-        context = self._context(self._so_far)
-        pieces = zip(features, context.flatten(0, 1).split(len(features[0])), strict=True)
-        values = torch.cat([self.critic(*each) for each in pieces]).unflatten(0, context.shape[:2])
-        costs, settled = self._surrogates
-        # Once an event has happened, its value is 0 and no action changes it.
-        values *= ~settled
-        # The event is "within the horizon", so unlike the reward it does not go on past a time limit.
-        advantages = rollout.gae(costs, values, gamma, gae_lambda)
-        rollout.context, rollout.cost_weights = context[:-1], (~settled[:-1]).float()
-        rollout.cost_returns = advantages + values[:-1]
-        return advantages
+    @property
+    def multipliers(self) -> Tensor:
+        """λ, [K], in the order of the requirements."""
+        return self.dual.multipliers
 
     @property
     def are_failures_rare(self) -> bool:
-        """With the task learned, or being learned under a free λ."""
-        if self.curve.held or not (latest := self.latest):
+        """Whether the warm-up is over, and few of the latest episodes break any requirement."""
+        if self.curve.held or not self.latest:
             return False
-        pairs = zip(latest.cost.unbind(-1), self.requirements.values(), strict=True)
+        pairs = zip(self.latest.cost.unbind(-1), self.requirements.values(), strict=True)
         return not any(fails_often(costs, requirement) for costs, requirement in pairs)
 
+    def start(self, shortened: Tensor, max_steps: int) -> None:
+        """Forgets all episodes, before updates of up to `max_steps` steps. The `shortened` first ones do not count."""
+        self.statistics = EpisodeStatistics(shortened, costs=len(self.requirements), depth=max_steps)
+
+    def end_warm_up(self) -> None:
+        self.curve.held = []
+
+    def update(self, steps: Steps, reward_scale: float, progress: float) -> SurrogateCosts:
+        """Takes the dual step, and returns the surrogate costs of these steps.
+
+        :param reward_scale: the unit of return in which λ is measured.
+        :param progress: the share of the training that is done.
+        """
+        so_far = self.statistics.add(steps.rewards, steps.goals, steps.costs, steps.done, steps.skipped)
+        self.longest_episode = max(self.longest_episode, float(so_far.elapsed.max()))
+        self.latest = self.statistics.latest()
+        thresholds = self._thresholds()
+        self._measure_and_step(thresholds)
+        surrogates = self._surrogate_costs(steps, so_far, thresholds)
+        self._extend_curve(steps, surrogates)
+        self._set_warm_up_multipliers(reward_scale, progress)
+        return surrogates
+
     def log(self, logger: Logger) -> None:
-        if latest := self.latest:
+        latest = self.latest
+        if latest:
             columns = {"rew": latest.reward, "len": latest.length, "cost": latest.cost[:, 0], "goals": latest.goals}
             for name, column in columns.items():
                 logger.record(f"rollout/ep_{name}_mean", float(column.mean()))
-        for name, multiplier in zip(self.requirements, self.dual.multipliers.tolist(), strict=True):
+        for name, multiplier in zip(self.requirements, self.multipliers.tolist(), strict=True):
             logger.record(f"dual/{name}_multiplier", multiplier)
         for name, value in self.measured.items():
             logger.record(f"rollout/{self.requirements[name].log_name(name)}", value)
 
-    def _follow_curve(self, rollout: Rollout, reward_scale: float, progress: float) -> None:
-        curve = self.curve
-        if self.latest:
-            variance, mean = torch.var_mean(self.latest.reward, correction=0)
-            curve.add(
-                float(mean), float(variance), self.statistics.fresh, self.measured, self.latest.cost.mean(0).tolist()
-            )
-        if curve.held:
-            totals = self._surrogates[0].sum((0, 1)).tolist()
-            curve.add_costs(float(rollout.done.sum()), dict(zip(self.requirements, totals, strict=True)))
+    def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
+        """`with_episodes` includes the episode statistics, which are of use only if the episodes will go on."""
+        state = {"dual": self.dual.state_dict(), "longest_episode": self.longest_episode, "curve": asdict(self.curve)}
+        if with_episodes:
+            state["statistics"] = self.statistics.state_dict()
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.dual.load_state_dict(state["dual"])
+        self.longest_episode = state["longest_episode"]
+        self.curve = LearningCurve(**state["curve"])
+        if "statistics" in state:
+            self.statistics.load_state_dict(state["statistics"])
+
+    def _thresholds(self) -> list[Any]:
+        """Returns each requirement's threshold on an episode's cost, such as a CVaR's value at risk."""
+        thresholds = []
+        for k, requirement in enumerate(self.requirements.values()):
+            costs = None
+            if requirement.threshold_episodes:
+                episodes = self.statistics.latest(requirement.threshold_episodes)
+                if episodes:
+                    costs = episodes.cost[:, k]
+            thresholds.append(requirement.threshold(costs))
+        return thresholds
+
+    def _measure_and_step(self, thresholds: list[Any]) -> None:
+        """This is where λ moves. With no newly finished episode there is no evidence, and no step."""
+        self.measured = {}
+        if not self.latest:
+            return
+        new_episodes = self.statistics.fresh
         for k, (name, constraint) in enumerate(self.dual.items()):
-            if name in curve.held:
-                is_easy = bool(
-                    self.latest and needs_no_hold(self.latest.reward, self.latest.cost[:, k], self.requirements[name])
-                )
-                constraint.restart(
-                    curve.held_multiplier(name, self.requirements[name], reward_scale, progress, is_easy)
-                )
+            requirement = self.requirements[name]
+            value = requirement.measure(self.latest.cost[:, k], thresholds[k])
+            self.measured[name] = float(value)
+            if new_episodes:
+                weight = min(1.0, new_episodes / requirement.full_evidence)
+                constraint.record(value / requirement.unit, weight=weight)
+        if new_episodes:
+            self.dual.step()
+
+    def _surrogate_costs(self, steps: Steps, so_far: Progress, thresholds: list[Any]) -> SurrogateCosts:
+        self._check_clearances(steps)
+        costs = []
+        settled = []
+        for k, requirement in enumerate(self.requirements.values()):
+            own_steps = CostSteps(
+                steps.costs[..., k], so_far.cost[:-1, :, k], so_far.in_collision[:-1, :, k], steps.clearances[..., k]
+            )
+            costs.append(requirement.gradient_cost(own_steps, thresholds[k], self.shaping))
+            settled.append(requirement.is_settled(so_far.cost[..., k], self.shaping))
+        return SurrogateCosts(torch.stack(costs, -1), torch.stack(settled, -1), self._context(so_far))
+
+    def _check_clearances(self, steps: Steps) -> None:
+        """A cost signal may have no clearance at all, so long as another has one."""
+        if not (self.shaping and (self.shaping.near or self.shaping.depth)):
+            return
+        missing = steps.clearances.isnan()[~steps.skipped]
+        if not len(missing):
+            return
+        is_sometimes_missing = missing.any(0) & ~missing.all(0)
+        if missing.all() or is_sometimes_missing.any():
+            raise InputError(
+                'A shaped cost with near or depth needs info["clearance"] on every step. Or set them to 0.'
+            )
 
     def _context(self, so_far: Progress) -> Tensor:
-        """For the critic: how far the episode has come, since less time left means less risk, and what it has cost."""
+        """Returns how far each episode has come, since less time left means less risk, and what it has cost."""
         columns = [so_far.elapsed / self.longest_episode]
         for requirement, cost in zip(self.requirements.values(), so_far.cost.unbind(-1), strict=True):
-            if unit := requirement.cost_so_far_unit:
-                columns.append((cost / unit).clamp(max=_MOST_COST_SO_FAR))
+            if requirement.cost_so_far_unit:
+                columns.append((cost / requirement.cost_so_far_unit).clamp(max=_MAX_COST_SO_FAR))
         return torch.stack(columns, -1).float()
 
-    def _surrogate_costs(self, rollout: Rollout, so_far: Progress) -> tuple[Tensor, Tensor]:
-        """Each requirement's cost for the actor, [T, N, K], and where it is settled, [T + 1, N, K]."""
-        shaping, costs, settled = self.shaping, [], []
-        if shaping and (shaping.near or shaping.depth):
-            missing = rollout.clearances.isnan().flatten(0, 1)[rollout.rows]
-            # A signal may have no clearance at all, so long as another has one.
-            if len(missing) and (missing.all() or (missing.any(0) & ~missing.all(0)).any()):
-                raise InputError(
-                    'A shaped cost with near or depth needs info["clearance"] on every step. Or set them to 0.'
-                )
-        columns = (rollout.costs, so_far.cost[:-1], so_far.in_collision[:-1], rollout.clearances)
-        for k, requirement in enumerate(self.requirements.values()):
-            steps = CostSteps(*(each[..., k] for each in columns))
-            costs.append(requirement.gradient_cost(steps, self._thresholds[k], shaping))
-            settled.append(requirement.is_settled(so_far.cost[..., k], shaping))
-        return torch.stack(costs, -1), torch.stack(settled, -1)
+    def _extend_curve(self, steps: Steps, surrogates: SurrogateCosts) -> None:
+        if self.latest:
+            variance, mean = torch.var_mean(self.latest.reward, correction=0)
+            mean_costs = self.latest.cost.mean(0).tolist()
+            self.curve.add(float(mean), float(variance), self.statistics.fresh, self.measured, mean_costs)
+        if self.curve.held:
+            totals = surrogates.costs.sum((0, 1)).tolist()
+            self.curve.add_costs(float(steps.done.sum()), dict(zip(self.requirements, totals, strict=True)))
+
+    def _set_warm_up_multipliers(self, reward_scale: float, progress: float) -> None:
+        """During its warm-up, a λ is set from the learning curve, in place of the dual step's result."""
+        for k, (name, constraint) in enumerate(self.dual.items()):
+            if name not in self.curve.held:
+                continue
+            requirement = self.requirements[name]
+            is_easy = False
+            if self.latest:
+                is_easy = needs_no_hold(self.latest.reward, self.latest.cost[:, k], requirement)
+            constraint.restart(self.curve.held_multiplier(name, requirement, reward_scale, progress, is_easy))

@@ -1,12 +1,9 @@
-"""The surrogate cost that supplies gradients, and its critic. Neither moves λ: only the measured value does."""
+"""The surrogate cost that supplies gradients. It never moves λ: only the measured value does."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from stable_baselines3.common.torch_layers import create_mlp
-from torch import Tensor, nn
+from torch import Tensor
 
 from saferl_dual.errors import InputError
 
@@ -30,7 +27,8 @@ class CostShaping:
 
     def __post_init__(self) -> None:
         weights = (self.entry, self.inside, self.near)
-        if not (all(weight >= 0 for weight in (*weights, self.depth)) and any(weights) and self.margin > 0):
+        are_nonnegative = all(weight >= 0 for weight in (*weights, self.depth))
+        if not (are_nonnegative and any(weights) and self.margin > 0):
             raise InputError(f"A shaped cost needs weights of 0 or more, not all 0, and a margin above 0: {self}.")
 
     def __call__(self, cost: Tensor, was_hit: Tensor, clearance: Tensor) -> Tensor:
@@ -42,25 +40,7 @@ class CostShaping:
 
 
 def deepened(cost: Tensor, clearance: Tensor, depth: float) -> Tensor:
-    """Far beyond a limit, a cost of 1 a step does not tell which way leads back."""
-    return cost * (1 - depth * clearance.clamp(max=0).nan_to_num()) if depth else cost
-
-
-class CostCritic(nn.Module):
-    """Predicts K discounted costs from the policy's features and a context that the actor does not see."""
-
-    def __init__(
-        self, features: int, context: int, costs: int, hidden: Sequence[int], activation: type[nn.Module]
-    ) -> None:
-        super().__init__()
-        self.context, self.costs = context, costs
-        self.net = nn.Sequential(*create_mlp(features + context, costs, list(hidden), activation))
-        layers = [layer for layer in self.net if isinstance(layer, nn.Linear)]
-        for layer in layers:
-            nn.init.orthogonal_(layer.weight, math.sqrt(2))
-            nn.init.zeros_(layer.bias)
-        # Until a cost is seen, the critic says 0 and adds no noise to the actor's gradient.
-        nn.init.zeros_(layers[-1].weight)
-
-    def forward(self, features: Tensor, context: Tensor) -> Tensor:
-        return self.net(torch.cat([features, context], -1))
+    """Weighs a cost more as the clearance falls below 0. Far beyond a limit, a flat cost shows no way back."""
+    if not depth:
+        return cost
+    return cost * (1 - depth * clearance.clamp(max=0).nan_to_num())

@@ -1,6 +1,7 @@
 """The general features extractors. They live inside the policy, so `predict` and the export take raw input."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -11,13 +12,17 @@ from torch import Tensor, nn
 
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation, parts_of
+from saferl_dual.errors import InputError
 from saferl_dual.migrations import moved_names
 
-_SMALLEST_IMAGE = 36
+# The least and the greatest λ that an augmented policy is trained for.
+DEFAULT_RANGE = (0.3, 100.0)
+# The least side, in pixels, that the strides of SB3's CNN allow.
+_MIN_CNN_SIDE = 36
 
 
 class Standardize(BaseFeaturesExtractor):
-    """The flat observation, shifted and scaled by the moments of all that training has seen.
+    """The flat observation, normalised by the running mean and variance of all that training has seen.
 
     A Dict's discrete parts stay one-hot. It takes what SB3's `preprocess_obs` gives.
     """
@@ -28,18 +33,22 @@ class Standardize(BaseFeaturesExtractor):
     is_continuous: Tensor
 
     def __init__(self, observation_space: spaces.Space) -> None:
-        flags = [[isinstance(part, spaces.Box)] * get_flattened_obs_dim(part) for part in parts_of(observation_space)]
-        super().__init__(observation_space, sum(map(len, flags)))
+        is_continuous = []
+        for part in parts_of(observation_space):
+            is_continuous += [isinstance(part, spaces.Box)] * get_flattened_obs_dim(part)
+        super().__init__(observation_space, len(is_continuous))
         self.register_buffer("mean", torch.zeros(self.features_dim))
         self.register_buffer("variance", torch.ones(self.features_dim))
         self.register_buffer("count", torch.zeros(()))
-        self.register_buffer("is_continuous", torch.cat([torch.tensor(each) for each in flags]), persistent=False)
+        self.register_buffer("is_continuous", torch.tensor(is_continuous), persistent=False)
 
     def forward(self, observation: Observation) -> Tensor:
         return ((self._flat(observation) - self.mean) / (self.variance + 1e-8).sqrt()).clamp(-5, 5)
 
     def update(self, observations: Observation) -> None:
-        variance, mean = torch.var_mean(rows := self._flat(observations), 0, correction=0)
+        """Adds a batch to the running mean and variance."""
+        rows = self._flat(observations)
+        variance, mean = torch.var_mean(rows, 0, correction=0)
         self.count += len(rows)
         share = len(rows) / self.count
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share * self.is_continuous)
@@ -49,12 +58,14 @@ class Standardize(BaseFeaturesExtractor):
         parts = map_observation(
             lambda space, part: part.reshape(-1, get_flattened_obs_dim(space)), self._observation_space, observation
         )
-        return torch.cat(list(parts.values()), 1) if isinstance(parts, dict) else parts
+        if isinstance(parts, dict):
+            return torch.cat(list(parts.values()), 1)
+        return parts
 
 
 def suits_cnn(space: Any) -> bool:
-    """Smaller images, such as MiniGrid's, are too small for the strides of SB3's CNN, and are read flat."""
-    return is_image_space(space) and min(space.shape[1:]) >= _SMALLEST_IMAGE
+    """Returns whether it is an image that is large enough for SB3's CNN. A smaller one is read as a flat vector."""
+    return is_image_space(space) and min(space.shape[1:]) >= _MIN_CNN_SIDE
 
 
 class ImagesAndRest(BaseFeaturesExtractor):
@@ -63,9 +74,12 @@ class ImagesAndRest(BaseFeaturesExtractor):
     def __init__(self, observation_space: spaces.Dict) -> None:
         images = {key: NatureCNN(part, 256) for key, part in observation_space.items() if suits_cnn(part)}
         others = spaces.Dict([(key, part) for key, part in observation_space.items() if key not in images])
-        rest = [Standardize(others)] if others else []
+        rest = []
+        if others:
+            rest.append(Standardize(others))
         super().__init__(observation_space, sum(each.features_dim for each in (*images.values(), *rest)))
-        self.images, self.rest = nn.ModuleDict(images), nn.ModuleList(rest)
+        self.images = nn.ModuleDict(images)
+        self.rest = nn.ModuleList(rest)
 
     def forward(self, observation: Observation) -> Tensor:
         images = [cnn(observation[key]) for key, cnn in self.images.items()]
@@ -73,13 +87,18 @@ class ImagesAndRest(BaseFeaturesExtractor):
 
 
 def extractor_for(space: spaces.Space, cnn: bool = False) -> type[BaseFeaturesExtractor]:
+    """Returns the default features extractor. `cnn` allows one for images."""
     if cnn and any(map(suits_cnn, parts_of(space))):
-        return ImagesAndRest if isinstance(space, spaces.Dict) else NatureCNN
-    return Standardize if isinstance(space, spaces.Box | spaces.Dict) else FlattenExtractor
+        if isinstance(space, spaces.Dict):
+            return ImagesAndRest
+        return NatureCNN
+    if isinstance(space, spaces.Box | spaces.Dict):
+        return Standardize
+    return FlattenExtractor
 
 
 class WithMultipliers(BaseFeaturesExtractor):
-    """Another extractor's features, and then each λ: its logarithm, from −1 to 1 over the `span`."""
+    """Another extractor's features, and then a code for each λ: its logarithm, from −1 to 1 over the `span`."""
 
     multipliers: Tensor
 
@@ -90,20 +109,37 @@ class WithMultipliers(BaseFeaturesExtractor):
         count: int,
         span: tuple[float, float],
     ) -> None:
-        extractor = inner[0](observation_space, **inner[1])
+        inner_class, inner_kwargs = inner
+        extractor = inner_class(observation_space, **inner_kwargs)
         super().__init__(observation_space, extractor.features_dim + count)
-        self.inner, self.span = extractor, span
-        self._middle = math.sqrt(span[0] * span[1])
-        self._reach = math.log(span[1] / span[0]) / 2
+        self.inner = extractor
+        self.span = span
+        self._geometric_mean = math.sqrt(span[0] * span[1])
+        self._half_log_range = math.log(span[1] / span[0]) / 2
         self.register_buffer("multipliers", torch.full((count,), float(span[1])))
 
     def decode(self, codes: Tensor) -> Tensor:
-        return self._middle * (codes * self._reach).exp()
+        return self._geometric_mean * (codes * self._half_log_range).exp()
 
     def forward(self, observation: Any) -> Tensor:
         features = self.inner(observation)
-        codes = (self.multipliers.clamp(*self.span) / self._middle).log() / self._reach
+        codes = (self.multipliers.clamp(*self.span) / self._geometric_mean).log() / self._half_log_range
         return torch.cat([features, codes.expand(features.shape[0], -1)], 1)
+
+
+def check_range(name: str, span: Any) -> None:
+    if not (isinstance(span, tuple | list) and len(span) == 2 and 0 < span[0] < span[1] < math.inf):
+        raise InputError(f"{name} must be the least and the greatest λ, both above 0, such as [0.3, 100], not {span}.")
+
+
+def with_multiplier_inputs(
+    policy_kwargs: Mapping[str, Any], space: spaces.Space, count: int, span: tuple[float, ...]
+) -> dict[str, Any]:
+    """Returns the arguments of the same policy, with `count` multipliers among its features."""
+    inner_class = policy_kwargs.get("features_extractor_class", extractor_for(space))
+    inner_kwargs = policy_kwargs.get("features_extractor_kwargs") or {}
+    arguments = {"inner": (inner_class, inner_kwargs), "count": count, "span": span}
+    return {**policy_kwargs, "features_extractor_class": WithMultipliers, "features_extractor_kwargs": arguments}
 
 
 __getattr__ = moved_names(__name__)

@@ -1,5 +1,7 @@
 """The network interface: any SB3 policy as one function of observations, a state and episode starts."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -76,6 +78,11 @@ class Network(nn.Module):
         self, observations: Observation, state: Tensor, starts: Tensor | None
     ) -> tuple[Observation, Tensor]:
         return self.memory.forward(self.channels_first(observations), state, starts)
+
+
+def load_part(module: nn.Module, name: str, weights: Mapping[str, Tensor]) -> None:
+    """Loads one of a learner's `networks` from the stored `state_dict` of them all."""
+    module.load_state_dict({key: weights[f"{name}.{key}"] for key in module.state_dict()})
 
 
 def _channels_first(space: spaces.Space, part: Tensor) -> Tensor:

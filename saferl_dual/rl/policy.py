@@ -22,10 +22,11 @@ from saferl_dual.rl.networks import Network
 ADAM: dict[str, Any] = {"eps": 1e-5, "fused": True}
 LOG_STD_INIT = -0.5
 LOG_STD_FINAL = -1.6
-# Early enough that the mean has time to take up the risk that the noise gives back.
+# The share of training after which the noise is at its final ceiling. Less noise means less risk, and the mean action
+# needs the remaining time to use that slack.
 _NOISE_SETTLES_AT = 0.7
-# Some overshoot is useful: it gives full throttle in spite of the noise.
-_FREE_REACH = 1.5
+# A mean action within this many half-ranges of the middle has no penalty: it gives full throttle in spite of the noise.
+_FREE_OVERSHOOT = 1.5
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
@@ -39,7 +40,8 @@ class Gaussian(DiagGaussianDistribution):
         self.action_dim = action_dim
 
     def proba_distribution(self, mean_actions: Tensor, log_std: Tensor) -> Self:
-        self.mean, self.log_std = mean_actions, log_std
+        self.mean = mean_actions
+        self.log_std = log_std
         return self
 
     @property
@@ -54,6 +56,7 @@ class Gaussian(DiagGaussianDistribution):
         return (self.log_std.sum() + self.action_dim * (0.5 + _LOG_ROOT_TAU)).expand(len(self.mean))
 
     def sample(self) -> Tensor:
+        # Transposed, to match the memory layout of the mean.
         noise = torch.randn(self.mean.shape[::-1], device=self.mean.device).T
         return torch.addcmul(self.mean, noise, self.log_std.exp())
 
@@ -69,6 +72,8 @@ class ScaledPolicy(ActorCriticPolicy):
 
     λ follows the risk of sampled actions, while deployment takes the mean. So that the two end up alike, a ceiling on
     the noise falls from `log_std_init` to `log_std_final` during training. None leaves the noise free.
+
+    With a `memory`, its output is appended to each observation before the features extractor.
     """
 
     reads_images = False
@@ -89,10 +94,8 @@ class ScaledPolicy(ActorCriticPolicy):
     ) -> None:
         if kwargs.get("features_extractor_kwargs"):
             # They are meant for SB3's extractors.
-            kwargs.setdefault(
-                "features_extractor_class",
-                CombinedExtractor if isinstance(observation_space, spaces.Dict) else NatureCNN,
-            )
+            sb3_extractor = CombinedExtractor if isinstance(observation_space, spaces.Dict) else NatureCNN
+            kwargs.setdefault("features_extractor_class", sb3_extractor)
         kwargs.setdefault("features_extractor_class", extractor_for(observation_space, self.reads_images))
         if "optimizer_class" not in kwargs:
             kwargs.setdefault("optimizer_kwargs", dict(ADAM))
@@ -107,9 +110,8 @@ class ScaledPolicy(ActorCriticPolicy):
         if type(self.action_dist) is DiagGaussianDistribution:
             self.action_dist = Gaussian(self.action_dist.action_dim)
         if isinstance(action_space, spaces.Box):
-            low, high = (
-                torch.tensor(np.ravel(end), dtype=torch.float32) for end in (action_space.low, action_space.high)
-            )
+            low = torch.tensor(np.ravel(action_space.low), dtype=torch.float32)
+            high = torch.tensor(np.ravel(action_space.high), dtype=torch.float32)
             scale = torch.tensor(action_scale or [1.0] * len(low))
             if scale.shape != low.shape or (scale <= 0).any():
                 raise InputError(f"action_scale needs {len(low)} numbers above 0, one for each action: {action_scale}.")
@@ -146,16 +148,15 @@ class ScaledPolicy(ActorCriticPolicy):
         return actions.cpu().numpy(), state.cpu().numpy()
 
     def limit_noise(self, progress: float) -> None:
-        """Apply the ceiling for this share of the training."""
+        """Clamps `log_std` to its ceiling after this share of the training."""
         if self.is_gaussian and self.log_std_final is not None:
             share = min(1.0, progress / _NOISE_SETTLES_AT)
-            self.log_std.data.clamp_(max=self.log_std_init + share * min(0.0, self.log_std_final - self.log_std_init))
+            total_change = min(0.0, self.log_std_final - self.log_std_init)
+            self.log_std.data.clamp_(max=self.log_std_init + share * total_change)
 
-    def overshoot(self, distribution: Distribution) -> Tensor | float:
-        """A loss on means far beyond the limits, where every sample is clipped alike and no gradient leads back."""
-        if not self.is_gaussian:
-            return 0.0
-        beyond = softshrink((distribution.mode() - self.action_centre) / self.action_reach, _FREE_REACH)
+    def overshoot(self, distribution: Distribution) -> Tensor:
+        """Returns a penalty on Gaussian means far beyond the limits, where every sample is clipped alike."""
+        beyond = softshrink((distribution.mode() - self.action_centre) / self.action_reach, _FREE_OVERSHOOT)
         return (beyond * beyond).mean()
 
     @property

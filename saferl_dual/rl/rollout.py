@@ -1,4 +1,4 @@
-"""One rollout as [T, N] tensors, and generalised advantage estimation (GAE) on it."""
+"""An on-policy rollout as [T, N] tensors, and generalised advantage estimation (GAE) on it."""
 
 import math
 from typing import Any
@@ -11,28 +11,47 @@ from torch import Tensor
 from saferl_dual.envs.batched import BatchedEnv, Observation
 from saferl_dual.envs.checked import CheckedStep
 from saferl_dual.envs.spaces import map_observation, parts_of
+from saferl_dual.rl.controller import Steps
+from saferl_dual.rl.training_env import NetworkInput
 
-# Measured: what a row takes in accounting and advantages, and in the update of networks of the default size.
-_ROW_BYTES, _MINIBATCH_ROW_BYTES = 400, 3000
+# Measured memory for each row: in episode accounting and advantages, and in an update of networks of the default size.
+_ROW_BYTES = 400
+_MINIBATCH_ROW_BYTES = 3000
+
+
+def default_rollout(num_envs: int, n_steps: int | None = None) -> tuple[int, int]:
+    """Returns the default `n_steps` and `batch_size` for this many environments."""
+    if not n_steps:
+        n_steps = max(32, 2048 // num_envs)
+    return n_steps, max(256, n_steps * num_envs // 8)
 
 
 def training_bytes(env: BatchedEnv, n_steps: int, batch_size: int) -> float:
-    """About the memory that training takes for each environment. A row holds an observation up to three times."""
-    observation = sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in parts_of(env.observation_space))
-    minibatch = min(n_steps, batch_size / env.num_envs) * _MINIBATCH_ROW_BYTES
-    return getattr(env, "bytes_each", 0) + (n_steps + 1) * (3 * observation + _ROW_BYTES) + minibatch
+    """Estimates the memory that training takes for each environment. A row holds an observation up to three times."""
+    parts = parts_of(env.observation_space)
+    observation_bytes = sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in parts)
+    rollout_bytes = (n_steps + 1) * (3 * observation_bytes + _ROW_BYTES)
+    minibatch_bytes = min(n_steps, batch_size / env.num_envs) * _MINIBATCH_ROW_BYTES
+    return getattr(env, "bytes_each", 0) + rollout_bytes + minibatch_bytes
+
+
+def flattened(rows: Observation) -> Observation:
+    """Turns [T, N, ...] into [T·N, ...]."""
+    return map_observation(lambda part: part.flatten(0, 1), rows)
 
 
 class Rollout:
-    """T decisions in each of N environments. It takes the arguments of SB3's RolloutBuffer, whose place it has."""
+    """T decisions in each of N environments. It replaces SB3's RolloutBuffer, and takes the same arguments."""
 
+    # Before each decision, and after the last.
     observations: Observation  # [T + 1, N, ...]
+    states: Tensor  # [T + 1, N, S], the network's state
+    starts: Tensor  # [T + 1, N], whether the observation begins an episode
     inputs: Observation  # [T + 1, N, ...], the observations as the layers that learn take them
-    states: Tensor  # [T + 1, N, S], the network's state before each observation
-    starts: Tensor  # [T + 1, N], whether that observation begins an episode
-    final_observations: Observation  # [T, N, ...]
+
     actions: Tensor  # [T, N, ...]
     log_probs: Tensor  # [T, N]
+    final_observations: Observation  # [T, N, ...]
     rewards: Tensor  # [T, N]
     costs: Tensor  # [T, N, K]
     goals: Tensor  # [T, N]
@@ -41,71 +60,89 @@ class Rollout:
     truncated: Tensor  # [T, N]
     skipped: Tensor  # [T, N]
 
-    # Filled in after collection. The advantage is the mixed one that the actor follows.
-    rows: Tensor  # those of the flattened rollout that are not skipped, in the order of SB3's [N, T]
+    # Filled in after collection.
+    rows: Tensor  # the indices in the flattened rollout that are not skipped, in the order of SB3's [N, T]
     values: Tensor  # [T, N]
     returns: Tensor  # [T, N]
-    advantages: Tensor  # [T, N]
+    advantages: Tensor  # [T, N], A_reward − Σ λ·A_cost
     cost_returns: Tensor  # [T, N, K]
     cost_weights: Tensor  # [T, N, K], 0 where the cost critic has nothing to learn
     context: Tensor  # [T, N, E], the cost critic's inputs beside the observation
 
-    # Where each field of a CheckedStep goes, after its observation.
-    _STEP_FIELDS = (
-        "final_observations",
-        "rewards",
-        "costs",
-        "goals",
-        "clearances",
-        "terminated",
-        "truncated",
-        "skipped",
-    )
-
     def __init__(self, buffer_size: int, observation_space: spaces.Space, action_space: spaces.Space, **_: Any) -> None:
         self.buffer_size = buffer_size
+        self._collected: dict[str, Observation] = {}
 
-    def see(self, t: int, observation: Observation, state: Tensor, starts: Tensor, prepared: Observation) -> None:
-        self._store("states", t, state, self.buffer_size + 1)
-        self._store("starts", t, starts, self.buffer_size + 1)
-        self._store("observations", t, observation, self.buffer_size + 1)
-        self._store("inputs", t, prepared, self.buffer_size + 1)
+    def add_input(self, t: int, given: NetworkInput, encoded: Observation) -> None:
+        self._store(
+            t,
+            self.buffer_size + 1,
+            observations=given.observations,
+            states=given.state,
+            starts=given.starts,
+            inputs=encoded,
+        )
 
-    def add(self, t: int, actions: Tensor, log_probs: Tensor, step: CheckedStep) -> None:
-        names = ("actions", "log_probs", *self._STEP_FIELDS)
-        for name, value in zip(names, (actions, log_probs, *step[1:]), strict=True):
-            self._store(name, t, value, self.buffer_size)
+    def add_step(self, t: int, actions: Tensor, log_probs: Tensor, step: CheckedStep) -> None:
+        self._store(
+            t,
+            self.buffer_size,
+            actions=actions,
+            log_probs=log_probs,
+            final_observations=step.final_observation,
+            rewards=step.reward,
+            costs=step.cost,
+            goals=step.goals,
+            clearances=step.clearance,
+            terminated=step.terminated,
+            truncated=step.truncated,
+            skipped=step.skipped,
+        )
 
     def finish(self) -> None:
-        rows = torch.arange(self.skipped.numel(), device=self.skipped.device).view_as(self.skipped)
-        self.rows = rows.T[~self.skipped.T]
+        indices = torch.arange(self.skipped.numel(), device=self.skipped.device).view_as(self.skipped)
+        self.rows = indices.T[~self.skipped.T]
 
     def collected(self) -> dict[str, Observation]:
-        """What `see` and `add` have stored. Final observations are given only where an episode ended."""
-        names = ("observations", "states", "starts", "inputs", "actions", "log_probs", *self._STEP_FIELDS)
-        fields = {name: getattr(self, name) for name in names}
-        fields["final_observations"] = map_observation(lambda part: part[self.done], self.final_observations)
-        return fields
+        """Returns what has been added. Final observations are given only where an episode ended."""
+        final_observations = map_observation(lambda part: part[self.done], self.final_observations)
+        return self._collected | {"final_observations": final_observations}
 
     @property
     def done(self) -> Tensor:
         return self.terminated | self.truncated
 
+    def steps(self) -> Steps:
+        return Steps(self.rewards, self.costs, self.goals, self.clearances, self.done, self.skipped)
+
+    def network_inputs(self) -> NetworkInput:
+        """Returns what the network was given for each decision, as [T·N, ...]."""
+        observations = map_observation(lambda part: part[:-1], self.observations)
+        return NetworkInput(flattened(observations), flattened(self.states[:-1]), flattened(self.starts[:-1]))
+
     def gae(self, signal: Tensor, values: Tensor, gamma: float, gae_lambda: float) -> Tensor:
         """A[t] = signal[t] + γ·V[t + 1] − V[t] + γλ·A[t + 1] within each episode, for [T, N, C] and V [T + 1, N, C]."""
         goes_on = ~self.done[..., None]
         advantages = signal + gamma * (values[1:] * goes_on) - values[:-1]
-        rows, carries = advantages.unbind(), (goes_on * signal.new_tensor(gamma) * gae_lambda).unbind()
-        for t in range(len(rows) - 2, -1, -1):
-            rows[t].addcmul_(carries[t], rows[t + 1])
+        rows = advantages.unbind()
+        decays = (goes_on * signal.new_tensor(gamma) * gae_lambda).unbind()
+        for t in reversed(range(len(rows) - 1)):
+            rows[t].addcmul_(decays[t], rows[t + 1])
         return advantages
 
     def reward_scale(self, gamma: float) -> float | None:
-        """The typical size of a discounted return, or None while every reward is 0."""
-        no_values = self.rewards.new_zeros(len(self.rewards) + 1, 1, 1)
-        return float(self.gae(self.rewards[..., None], no_values, gamma, 1.0).double().square().mean().sqrt()) or None
+        """Returns the root mean square of the discounted returns, or None if every reward is 0."""
+        zero_values = self.rewards.new_zeros(len(self.rewards) + 1, 1, 1)
+        returns = self.gae(self.rewards[..., None], zero_values, gamma, 1.0)
+        scale = float(returns.double().square().mean().sqrt())
+        if scale == 0:
+            return None
+        return scale
 
-    def _store(self, name: str, t: int, value: Observation, length: int) -> None:
-        if not hasattr(self, name):
-            setattr(self, name, map_observation(lambda row: row.new_zeros(length, *row.shape), value))
-        map_observation(lambda rows, row: rows[t].copy_(row), getattr(self, name), value)
+    def _store(self, t: int, length: int, **fields: Observation) -> None:
+        """Copies each field into row t. Its tensor of `length` rows is allocated at the first use."""
+        for name, value in fields.items():
+            if name not in self._collected:
+                self._collected[name] = map_observation(lambda row: row.new_zeros(length, *row.shape), value)
+                setattr(self, name, self._collected[name])
+            map_observation(lambda rows, row: rows[t].copy_(row), self._collected[name], value)

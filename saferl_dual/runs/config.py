@@ -12,11 +12,12 @@ from saferl_dual.envs.own_environment import OwnTask
 from saferl_dual.envs.signals import TERMINATED
 from saferl_dual.envs.task import Task
 from saferl_dual.envs.views import View
-from saferl_dual.errors import MAX_SEED, InputError
+from saferl_dual.errors import MAX_SEED, InputError, check_choice
 from saferl_dual.evaluation.min_return import RETURN, MinReturn
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
 from saferl_dual.files.settings import without_none
+from saferl_dual.rl import LEARNERS
 from saferl_dual.rl.memory import Memory
 from saferl_dual.rl.requirement_sets import completed, with_known_ranges, with_own_requirements, with_worst_cost
 from saferl_dual.rl.requirements import DEFAULT_DELTA, Chance, MeanCost, Requirement
@@ -62,6 +63,7 @@ class Config(Table):
     fail_on: Annotated[str, one_of((TERMINATED,))] | None = None
     penalty: Annotated[Number, between(0, 10**9)] | None = None
     augmented: Flag = False
+    algorithm: str = "ppo"
     engine: str | None = None
     device: str = "auto"
     requirements: dict[str, RequirementConfig] = field(default_factory=dict)
@@ -72,6 +74,7 @@ class Config(Table):
     certificate: CertificateConfig = field(default_factory=CertificateConfig)
 
     def __post_init__(self) -> None:
+        check_choice("algorithm", self.algorithm, LEARNERS)
         if self.min_return is not None and RETURN in self.requirements:
             raise InputError(f'min_return is the requirement named "{RETURN}". Give yours another name.')
         if self.worst_return is not None and self.min_return is None:

@@ -12,37 +12,44 @@ from stable_baselines3.common.logger import KVWriter
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import METRICS, RunFolder
 
-_OF_EPISODES = {"cost": "rollout/ep_cost_mean", "goals": "rollout/ep_goals_mean"}
-_OF_UPDATES = {name: f"train/{name}" for name in ("value_loss", "cost_value_loss", "approx_kl", "std")}
+_EPISODE_COLUMNS = {"cost": "rollout/ep_cost_mean", "goals": "rollout/ep_goals_mean"}
+_UPDATE_COLUMNS = {name: f"train/{name}" for name in ("value_loss", "cost_value_loss", "approx_kl", "std")}
 
 
 def suffixes(config: Config) -> dict[str, str]:
-    """What ends the names of each requirement's columns: nothing if it is the only one."""
-    return {name: f"_{name}" if len(config.all_requirements) > 1 else "" for name in config.all_requirements}
+    """Returns the suffix of each requirement's columns, which is empty if there is only one requirement."""
+    if len(config.all_requirements) == 1:
+        return dict.fromkeys(config.all_requirements, "")
+    return {name: f"_{name}" for name in config.all_requirements}
 
 
 def _columns(config: Config) -> dict[str, str]:
-    during = {"return": "rollout/ep_rew_mean"}
+    """Returns the logger's key for each column."""
+    training = {"return": "rollout/ep_rew_mean"}
     validated = {"validation_return": "validation/mean_return"}
     for name, suffix in suffixes(config).items():
         logged = config.all_requirements[name].log_name(name)
-        during |= {f"risk{suffix}": f"rollout/{logged}", f"multiplier{suffix}": f"dual/{name}_multiplier"}
+        training |= {f"risk{suffix}": f"rollout/{logged}", f"multiplier{suffix}": f"dual/{name}_multiplier"}
         validated[f"validation_risk{suffix}"] = f"validation/{logged}"
-    return during | _OF_EPISODES | validated | _OF_UPDATES
+    return training | _EPISODE_COLUMNS | validated | _UPDATE_COLUMNS
 
 
 def read_metrics(run: RunFolder) -> dict[str, np.ndarray]:
-    """By column, with NaN for an empty cell."""
+    """Returns the metrics by column, with NaN for an empty cell."""
     with run.reading(METRICS) as path, path.open(newline="", encoding="utf-8") as file:
         names, *rows = csv.reader(file)
-        table = np.array([[float(cell or "nan") for cell in row] for row in rows]).reshape(len(rows), len(names))
+        table = np.array([_numbers(row) for row in rows]).reshape(len(rows), len(names))
         return dict(zip(names, table.T, strict=True))
+
+
+def _numbers(cells: list[str]) -> list[float]:
+    return [float(cell or "nan") for cell in cells]
 
 
 class MetricsWriter(KVWriter):
     """An output of SB3's logger, which also hands each row to `on_row`. It goes on after `kept_bytes` of the file.
 
-    In a finish, `steps_before` are those of the training that it follows.
+    In a fine-tuning, `steps_before` are those of the training that it follows.
     """
 
     steps_before = 0
@@ -54,9 +61,10 @@ class MetricsWriter(KVWriter):
         self._action_repeat = config.policy.action_repeat
         self._on_row = on_row
         self._file = path.open("a", newline="", buffering=1, encoding="utf-8")
-        self._file.truncate(kept := path.read_bytes().rfind(b"\n", 0, kept_bytes) + 1)
+        whole_rows_end = path.read_bytes().rfind(b"\n", 0, kept_bytes) + 1
+        self._file.truncate(whole_rows_end)
         self._writer = csv.DictWriter(self._file, ["steps", *self._columns], lineterminator="\n")
-        if not kept:
+        if whole_rows_end == 0:
             self._writer.writeheader()
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
@@ -67,8 +75,8 @@ class MetricsWriter(KVWriter):
         if any(column.startswith("multiplier") for column in row):
             self._on_row(steps | row)
 
-    def secure(self) -> int:
-        """Bring the rows so far to the disk, and return their size."""
+    def sync(self) -> int:
+        """Flushes the rows so far to the disk, and returns their size in bytes."""
         os.fsync(self._file.fileno())
         return os.fstat(self._file.fileno()).st_size
 

@@ -9,9 +9,9 @@ import torch
 from saferl_dual.envs.engine import Engine
 from saferl_dual.files.settings import merged, value_at
 from saferl_dual.hardware import busy_width, memory_of
-from saferl_dual.rl.ppo.algorithm import default_rollout
 from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.rl.requirements import DEFAULT_DELTA
+from saferl_dual.rl.rollout import default_rollout
 from saferl_dual.runs.config import Config
 
 # About three times what an environment takes in training, which leaves most of a GPU to others.

@@ -13,8 +13,8 @@ from saferl_dual.errors import InputError
 from saferl_dual.evaluation.episodes import ACTION_MODES
 from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
 from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.features import DEFAULT_RANGE, check_range
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
-from saferl_dual.rl.ppo.augmented import DEFAULT_RANGE, check_range
 from saferl_dual.rl.requirements import CONFIDENCE, KINDS, Requirement
 
 MAX_STEPS = 10**12

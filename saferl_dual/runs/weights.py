@@ -1,7 +1,6 @@
 """A run's weights, as safetensors with JSON metadata. Opening them executes nothing."""
 
 import json
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,18 +8,18 @@ from typing import Any
 import tomli_w
 from safetensors import safe_open
 from safetensors.torch import save
-from torch import Tensor, nn
+from torch import Tensor
 
 from saferl_dual.envs.task import Task
-from saferl_dual.errors import InputError
+from saferl_dual.errors import InputError, check_format
 from saferl_dual.evaluation.agent import Agent
 from saferl_dual.files.schema import read_toml
 from saferl_dual.files.settings import with_keys
 from saferl_dual.hardware import choose_device
 from saferl_dual.migrations import upgraded_run_config, upgraded_weights_description
-from saferl_dual.rl.controller import cost_critic_for
-from saferl_dual.rl.costs import CostCritic
-from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.rl.builder import CostForecast, builder_for
+from saferl_dual.rl.learner import Learner
+from saferl_dual.rl.networks import load_part
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import CERTIFICATE, CONFIG, WEIGHTS, RunFolder
 from saferl_dual.runs.models import build_policy
@@ -31,7 +30,7 @@ from saferl_dual.runs.task_configs import build_config
 _WEIGHTS_FORMAT = 2
 
 
-def pack_weights(model: LagrangianPPO, kept_steps: int | None = None) -> bytes:
+def pack_weights(model: Learner, kept_steps: int | None = None) -> bytes:
     # Copies, since SB3's policy lists its features extractor under three names and safetensors refuses shared memory.
     tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in model.networks.state_dict().items()}
     description = {
@@ -47,10 +46,11 @@ def pack_weights(model: LagrangianPPO, kept_steps: int | None = None) -> bytes:
 
 
 def run_inputs(config: Config, task: Task) -> dict[str, bytes]:
-    """The config, and a copy of the files that it names, so that the run does not depend on any that may change."""
+    """Returns the config and copies of the files that it names, so that the run depends on none that may change."""
     files = task.stored_files()
     settings = with_keys(config.to_dict(), {key: [each.name] for key, each in files.items()})
-    return {each.name: each.content for each in files.values()} | {CONFIG: tomli_w.dumps(settings).encode()}
+    contents = {each.name: each.content for each in files.values()}
+    return contents | {CONFIG: tomli_w.dumps(settings).encode()}
 
 
 def read_config(run: RunFolder) -> Config:
@@ -70,37 +70,43 @@ def check_is_own(config: Config, env: str | None) -> None:
         raise InputError(f"This run was trained on {config.task!r}, not on {env!r}. Here --env only names that again.")
 
 
-def load_part(module: nn.Module, name: str, tensors: Mapping[str, Tensor]) -> None:
-    module.load_state_dict({key: tensors[f"{name}.{key}"] for key in module.state_dict()})
-
-
 def read_weights(run: RunFolder) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors, and the description that goes with them."""
+    """Returns the tensors, and the description that goes with them."""
     with run.reading(WEIGHTS) as path, safe_open(path, "pt") as file:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        return tensors, json.loads(file.metadata()["saferl_dual"])
+        description = json.loads(file.metadata()["saferl_dual"])
+        check_format(path, description["format"], _WEIGHTS_FORMAT)
+        return tensors, description
 
 
 def read_agent(run: RunFolder, device: str = "auto") -> Agent:
     config = read_config(run)
-    chosen = choose_device(device)
+    chosen_device = choose_device(device)
     tensors, description = read_weights(run)
     with run.reading(WEIGHTS):
         description = upgraded_weights_description(description, has_memory=config.memory() is not None)
-        observations, actions = (rebuild_space(description[name]) for name in ("observation_space", "action_space"))
-        policy = build_policy(config, observations, actions)
+        observation_space = rebuild_space(description["observation_space"])
+        policy = build_policy(config, observation_space, rebuild_space(description["action_space"]))
         load_part(policy, "policy", tensors)
-    training = (config.task, config.all_requirements, description.get("diagnoses", {}), observations, config.view())
-    return Agent(policy.to(chosen), config.policy.action_repeat, None, *training, config)
+    return Agent(
+        policy.to(chosen_device),
+        action_repeat=config.policy.action_repeat,
+        task=config.task,
+        requirements=config.all_requirements,
+        diagnoses=description["diagnoses"],
+        observation_space=observation_space,
+        view=config.view(),
+        _config=config,
+    )
 
 
-def read_critic(run: RunFolder, agent: Agent) -> tuple[CostCritic, float]:
-    """The cost critic, and the episode length that is 1 in its context."""
+def read_critic(run: RunFolder, agent: Agent) -> tuple[CostForecast | None, float]:
+    """Returns the cost critic, if the run's learner offers one, and the episode length that is 1 in its context."""
+    config = read_config(run)
     tensors, description = read_weights(run)
     with run.reading(WEIGHTS):
-        critic = cost_critic_for(agent.policy, agent.requirements)
-        load_part(critic, "cost_critic", tensors)
-        return critic, description["longest_episode"]
+        forecast = builder_for(config.algorithm).cost_forecast(config, agent.policy, tensors)
+        return forecast, description["longest_episode"]
 
 
 def load_policy(run: str | PathLike[str], device: str = "auto") -> Agent:

@@ -1,8 +1,10 @@
-"""From a config to a run's weights: the training, and any finish on MuJoCo."""
+"""From a config to a run's weights: the training, and any fine-tuning on a more exact simulator."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
@@ -17,13 +19,13 @@ from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.selection import KeepBestFeasible
 from saferl_dual.files.disk import write_atomically
 from saferl_dual.rl.callbacks import StopAtPlateau
-from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.rl.learner import Learner
 from saferl_dual.runs.checkpoint import Checkpointer, State
-from saferl_dual.runs.config import Config
+from saferl_dual.runs.config import Config, FineTuning
 from saferl_dual.runs.folder import METRICS, WEIGHTS, RunFolder
 from saferl_dual.runs.loading import engine_of
 from saferl_dual.runs.metrics import MetricsWriter
-from saferl_dual.runs.models import build_model, build_policy
+from saferl_dual.runs.models import build_model, build_policy, training_envs
 from saferl_dual.runs.weights import load_policy, pack_weights
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.warm_start import WarmStart
@@ -37,56 +39,151 @@ def learn(
     start: WarmStart | None = None,
     saved: State | None = None,
 ) -> None:
-    """A new run may have a warm `start`, and a resumed one has a `saved` state."""
-    writer = MetricsWriter(run.path / METRICS, config, callback.on_rollout, saved["metrics_bytes"] if saved else 0)
-    with closing(writer) as metrics:
-        if saved and saved.get("steps_before"):
+    """Trains, and writes the run's metrics and weights. A new run may have a warm `start`, a resumed one is `saved`."""
+    kept_bytes = saved["metrics_bytes"] if saved else 0
+    fine_tuning = config.fine_tuning()
+    kept_steps = None
+    with closing(MetricsWriter(run.path / METRICS, config, callback.on_rollout, kept_bytes)) as metrics:
+        training = _Training(run, callback, metrics)
+        if fine_tuning and saved and saved["steps_before"]:
             callback.on_start(config, None)
             metrics.steps_before = saved["steps_before"]
-            model, kept = _finish(run, config, callback, metrics, saved=saved), None
+            model = training.fine_tune(fine_tuning, saved=saved)
         else:
-            model, kept = _train(run, config, engine.for_view(config.view()), callback, metrics, start, saved)
-            if config.fine_tuning():
+            model, kept_steps = training.train(config, engine.for_view(config.view()), start, saved)
+            if fine_tuning:
                 metrics.steps_before = model.num_timesteps * model.action_repeat
-                model, kept = _finish(run, config, callback, metrics, trained=model), None
-        metrics.secure()
-    write_atomically(run.path / WEIGHTS, pack_weights(model, kept))
+                model = training.fine_tune(fine_tuning, trained=model)
+                kept_steps = None
+        metrics.sync()
+    write_atomically(run.path / WEIGHTS, pack_weights(model, kept_steps))
     run.seal(METRICS, WEIGHTS)
 
 
-@contextmanager
-def _model_on(
-    engine: Engine,
-    config: Config,
-    callback: Callback,
-    metrics: MetricsWriter,
-    saved: State | None,
-    start: WarmStart | None = None,
-) -> Iterator[tuple[LagrangianPPO, float | None]]:
-    """With any forecast of the seconds that the whole run will take."""
-    repeat, done = config.policy.action_repeat, saved["numbers"]["num_timesteps"] if saved else 0
-    # Where episodes cannot be restored, a resumed run begins on seeds that it has not had. So does a finish.
-    so_far = done + metrics.steps_before // repeat
-    seed = first_seed(config.seed, Purpose.TRAINING, *[so_far] * bool(so_far))
-    with engine.for_training().open(config.ppo.n_envs, seed, repeat) as envs:
-        seconds = None if metrics.steps_before else config.forecast_seconds(engine, envs, done * repeat)
-        # `train` has warned of a missing range already.
-        with warnings.catch_warnings(action="ignore", category=RangeWarning):
-            model = build_model(config, _with_stored_groups(envs, config, saved, start))
-        if (model.action_repeat, model.n_envs) != (repeat, config.ppo.n_envs):
-            raise InputError(
-                f"{config.task} decides for itself: it has {model.n_envs} copies, and holds each action for "
-                f"{model.action_repeat} steps. Leave ppo.n_envs and policy.action_repeat out."
-            )
-        if saved and "simulator" in saved:
-            # The order of a sum depends on it.
-            model._threads = saved["threads"]
-        model.set_logger(Logger(None, [metrics]))
-        envs.seed(seed)
-        if saved and so_far:
-            callback.on_note(f"Resuming after {so_far * repeat:,} steps.")
-            model.num_timesteps = done
-        yield model, seconds
+@dataclass(frozen=True)
+class _Training:
+    """The two stages of a run, which share its folder, its callback and its metrics."""
+
+    run: RunFolder
+    callback: Callback
+    metrics: MetricsWriter
+
+    def train(
+        self, config: Config, engine: Engine, start: WarmStart | None, saved: State | None
+    ) -> tuple[Learner, int | None]:
+        """Returns the model, and after how many steps its checkpoint was taken, if one was selected."""
+        with self._learner(config, engine, saved, start) as (model, seconds):
+            if start:
+                self.callback.on_note(start.apply(model, config))
+            selection = self._selection(config, engine)
+            self.callback.on_start(config, seconds)
+
+            callbacks: list[BaseCallback] = []
+            if config.stop_early:
+                callbacks.append(self._early_stopping(config, selection))
+            if selection:
+                callbacks.append(selection)
+            callbacks.append(Checkpointer(self.run, selection, self.metrics, saved))
+            _learn_remaining_steps(model, config, callbacks)
+
+            if config.stop_early:
+                self.callback.on_note(_why_it_stopped(config, model))
+            if config.augmented:
+                self._calibrate(model, config, engine)
+        if selection and selection.best:
+            return model, selection.best.timesteps * model.action_repeat
+        return model, None
+
+    def fine_tune(self, fine_tuning: FineTuning, trained: Learner | None = None, saved: State | None = None) -> Learner:
+        """Goes on from the `trained` model, or from a `saved` fine-tuning.
+
+        No checkpoint is selected, since that would take longer than the fine-tuning itself.
+        """
+        self.callback.on_note(f"Fine-tuning for {fine_tuning.summary}.")
+        config = fine_tuning.config
+        with self._learner(config, engine_of(config), saved) as (model, _):
+            if trained:
+                model.warm_start(trained.reward_scale, trained.controller.longest_episode, multipliers={})
+                model.networks.load_state_dict(trained.networks.state_dict())
+                model.diagnostics = trained.diagnostics
+            _learn_remaining_steps(model, config, [Checkpointer(self.run, None, self.metrics, saved)])
+        return model
+
+    @contextmanager
+    def _learner(
+        self, config: Config, engine: Engine, saved: State | None, start: WarmStart | None = None
+    ) -> Iterator[tuple[Learner, float | None]]:
+        """Yields a new learner in open environments, and any forecast of the seconds that the whole run will take."""
+        repeat = config.policy.action_repeat
+        num_envs = training_envs(config)
+        stage_timesteps = saved["learner"]["num_timesteps"] if saved else 0
+        run_timesteps = stage_timesteps + self.metrics.steps_before // repeat
+        seed = _training_seed(config.seed, run_timesteps)
+        with engine.for_training().open(num_envs, seed, repeat) as envs:
+            seconds = None
+            if not self.metrics.steps_before:
+                seconds = config.forecast_seconds(engine, envs, stage_timesteps * repeat)
+            # `train` has warned of a missing range already.
+            with warnings.catch_warnings(action="ignore", category=RangeWarning):
+                model = build_model(config, _with_stored_groups(envs, config, saved, start))
+            if model.action_repeat != repeat or model.n_envs != num_envs:
+                raise InputError(
+                    f"{config.task} decides for itself: it has {model.n_envs} environments, and holds each action for "
+                    f"{model.action_repeat} steps. Leave {config.algorithm}.n_envs and policy.action_repeat out."
+                )
+            if saved and saved["learner"]["episodes"] is not None:
+                # The episodes go on exactly, and the order of a floating-point sum depends on the number of threads.
+                model.threads = saved["threads"]
+            model.set_logger(Logger(None, [self.metrics]))
+            envs.seed(seed)
+            if saved and run_timesteps:
+                self.callback.on_note(f"Resuming after {run_timesteps * repeat:,} steps.")
+                model.num_timesteps = stage_timesteps
+            yield model, seconds
+
+    def _selection(self, config: Config, engine: Engine) -> KeepBestFeasible | None:
+        if not config.updates_multipliers:
+            # A baseline is its last iterate: choosing by the risk would be a second way to meet the bound.
+            return None
+        settings = config.certificate
+        return KeepBestFeasible(
+            engine,
+            settings.validation_episodes,
+            action_mode=settings.action_mode,
+            sequential=bool(settings.sequential_validation),
+            _on_progress=self.callback.on_validation,
+        )
+
+    def _early_stopping(self, config: Config, selection: KeepBestFeasible | None) -> StopAtPlateau:
+        repeat = config.policy.action_repeat
+
+        def on_stop(now: int, end: int) -> None:
+            if selection:
+                selection.schedule(0, end)
+            self.callback.on_plateau(now * repeat, end * repeat)
+
+        return StopAtPlateau(config.updates_multipliers, on_stop)
+
+    def _calibrate(self, model: Learner, config: Config, engine: Engine) -> None:
+        """Leaves an augmented policy at the least λ that meets its target."""
+        self.callback.on_note("Finding λ on calibration episodes.")
+        calibrated = calibrate(
+            model,
+            engine,
+            episodes=config.certificate.validation_episodes,
+            seed=config.seed,
+            action_mode=config.certificate.action_mode,
+            _on_progress=self.callback.on_validation,
+        )
+        model.policy.load_state_dict(calibrated.policy.state_dict())
+        model.diagnostics.current = dict(calibrated.diagnoses)
+
+
+def _training_seed(seed: int, timesteps_done: int) -> int:
+    """Where episodes cannot be restored, a resumed run begins on seeds that it has not had. So does a fine-tuning."""
+    if timesteps_done:
+        return first_seed(seed, Purpose.TRAINING, timesteps_done)
+    return first_seed(seed, Purpose.TRAINING)
 
 
 def _with_stored_groups(envs: VecEnv, config: Config, saved: State | None, start: WarmStart | None) -> VecEnv:
@@ -97,90 +194,19 @@ def _with_stored_groups(envs: VecEnv, config: Config, saved: State | None, start
     if hidden and saved:
         # A checkpoint names no groups, but the shapes of its weights tell.
         weights = build_policy(config, envs.observation_space, envs.action_space).state_dict()
-        shapes = {name: each.shape for name, each in saved["networks"].items()}
-        if any(shapes.get(f"policy.{name}") != each.shape for name, each in weights.items()):
+        saved_shapes = {name: tensor.shape for name, tensor in saved["learner"]["networks"].items()}
+        if any(saved_shapes.get(f"policy.{name}") != tensor.shape for name, tensor in weights.items()):
             return showing_groups(envs, hidden)
     return envs
 
 
-def _run(model: LagrangianPPO, config: Config, *callbacks: BaseCallback | None) -> None:
-    decisions = -(-config.steps // model.action_repeat) - model.num_timesteps
-    model.learn(decisions, [*filter(None, callbacks)], reset_num_timesteps=False)
+def _learn_remaining_steps(model: Learner, config: Config, callbacks: list[BaseCallback]) -> None:
+    timesteps = math.ceil(config.steps / model.action_repeat)
+    model.learn(timesteps - model.num_timesteps, callbacks, reset_num_timesteps=False)
 
 
-def _train(
-    run: RunFolder,
-    config: Config,
-    engine: Engine,
-    callback: Callback,
-    metrics: MetricsWriter,
-    start: WarmStart | None,
-    saved: State | None,
-) -> tuple[LagrangianPPO, int | None]:
-    """The model, and after how many steps its checkpoint was taken, if one was selected."""
-    settings, repeat = config.certificate, config.policy.action_repeat
-    with _model_on(engine, config, callback, metrics, saved, start) as (model, seconds):
-        if start:
-            callback.on_note(start.apply(model, config))
-        keep_best = KeepBestFeasible(
-            engine,
-            settings.validation_episodes,
-            action_mode=settings.action_mode,
-            sequential=bool(settings.sequential_validation),
-            _on_progress=callback.on_validation,
-        )
-        # A baseline is its last iterate: choosing by the risk would be a second way to meet the bound.
-        selection = keep_best if config.updates_multipliers else None
-        callback.on_start(config, seconds)
-
-        def on_stop(now: int, end: int) -> None:
-            keep_best._plan(0, end)
-            callback.on_plateau(now * repeat, end * repeat)
-
-        stopper = StopAtPlateau(config.updates_multipliers, on_stop) if config.stop_early else None
-        _run(model, config, stopper, selection, Checkpointer(run, selection, metrics, saved))
-        if config.stop_early:
-            callback.on_note(_why_it_stopped(config, model))
-        if config.augmented:
-            callback.on_note("Finding λ on calibration episodes.")
-            chosen = calibrate(
-                model,
-                engine,
-                None,
-                settings.validation_episodes,
-                config.seed,
-                action_mode=settings.action_mode,
-                _on_progress=callback.on_validation,
-            )
-            model.policy.load_state_dict(chosen.policy.state_dict())
-            model.diagnostics.current = dict(chosen.diagnoses)
-    return model, keep_best.best and keep_best.best.timesteps * repeat
-
-
-def _finish(
-    run: RunFolder,
-    config: Config,
-    callback: Callback,
-    metrics: MetricsWriter,
-    trained: LagrangianPPO | None = None,
-    saved: State | None = None,
-) -> LagrangianPPO:
-    """Goes on from the `trained` model, or from a `saved` finish. Selecting would take longer than it does itself."""
-    fine_tuning = config.fine_tuning()
-    assert fine_tuning
-    callback.on_note(f"Fine-tuning for {fine_tuning.summary}.")
-    config = fine_tuning.config
-    with _model_on(engine_of(config), config, callback, metrics, saved) as (model, _):
-        if trained:
-            model.networks.load_state_dict(trained.networks.state_dict())
-            model.reward_scale, model.diagnostics = trained.reward_scale, trained.diagnostics
-            model.controller.longest_episode, model.controller.curve.held = trained.controller.longest_episode, []
-        _run(model, config, Checkpointer(run, None, metrics, saved))
-    return model
-
-
-def _why_it_stopped(config: Config, model: LagrangianPPO) -> str:
-    steps = model.num_timesteps * model.action_repeat
-    if model._total_timesteps * model.action_repeat < config.steps:
+def _why_it_stopped(config: Config, model: Learner) -> str:
+    if model.planned_timesteps * model.action_repeat < config.steps:
+        steps = model.num_timesteps * model.action_repeat
         return f"Training stopped after {steps:,} steps, because the return had stopped rising."
     return f"Training stopped at its limit of {config.steps:,} steps, before it had settled. For more, give --steps."

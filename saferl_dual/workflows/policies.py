@@ -14,7 +14,8 @@ from saferl_dual.evaluation.calibration import OnlineDual
 from saferl_dual.evaluation.onnx_policy import OnnxPolicy
 from saferl_dual.evaluation.policies import Policy, policy_of
 from saferl_dual.files.disk import reading
-from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.migrations import algorithm_of_model
+from saferl_dual.rl.builder import builder_for
 from saferl_dual.runs.weights import load_policy
 
 
@@ -64,7 +65,7 @@ def _saved_model(path: Path) -> Any:
     data, parameters, _ = load_from_zip_file(path, device="cpu")
     assert data
     if "dual_rule" in data:
-        return LagrangianPPO.load(path, device="cpu")
+        return builder_for(algorithm_of_model(data)).learner_class.load(path, device="cpu")
     policy_kwargs = data["policy_kwargs"]
     if data.get("use_sde"):
         policy_kwargs = {"use_sde": True} | policy_kwargs

@@ -116,7 +116,10 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
     evaluation = prepare_evaluation(run.path, named_changes(env, engine=config.engine), device="cpu")
     episodes = min(_MOST_FORECASTS, evaluation.settings.engine.traits.episodes_a_minute)
     settings = replace(evaluation.settings, episodes=episodes, action_mode="sample")
-    predicted, observed = forecasts(evaluation.agent, *read_critic(run, evaluation.agent), settings)
+    critic, longest_episode = read_critic(run, evaluation.agent)
+    if critic is None:
+        return Section(title, ["This run's learner has no cost critic that predicts from an observation alone."])
+    predicted, observed = forecasts(evaluation.agent, critic, longest_episode, settings)
     if not len(predicted):
         return Section(title, ["Every episode had collided or ended before its forecast was due."])
     summary = (

@@ -11,9 +11,10 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from saferl_dual import BatchedEnv, LagrangianPPO, Step
 from saferl_dual.errors import TrainingWarning
 from saferl_dual.rl.graphs import CHECKED_CALLS, WARM_UP_CALLS
-from saferl_dual.rl.ppo import update
+from saferl_dual.rl.memory import StepCounter
 from saferl_dual.rl.ppo.augmented import AugmentedPPO
-from saferl_dual.rl.rollout_effects import RolloutEffects
+from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
+from saferl_dual.rl.ppo.rollout_effects import RolloutEffects
 from saferl_dual.tasks.navigation.sim import cpu as navigation
 from saferl_dual.tasks.navigation.sim import cuda as navigation_launcher
 from scripts import gpu_check
@@ -101,17 +102,23 @@ def trained(make_model, is_graphed, rollouts=ROLLOUTS):
             "optimizer": model.policy.optimizer.state_dict()["state"],
             "cost optimizer": model.cost_optimizer.state_dict()["state"],
             "simulator": model.env.batched.state_dict(),
-            "episode lengths": model._checked_env._ages,
+            "episode lengths": model.training_env.checked._ages,
             "next draws": {"gpu": torch.rand(2, device=GPU), "cpu": torch.rand(2), "numpy": np.random.rand(2)},
         }
         messages = [str(each.message) for each in caught if "CUDA graphs" in str(each.message)]
         return as_lists(state), messages, gpu.driver.replays
 
 
-@pytest.mark.parametrize("algorithm", [LagrangianPPO, AugmentedPPO])
-def test_graphed_training_equals_plain_training(algorithm):
+SCHEDULES_AND_MEMORY = {
+    "clip_range": lambda remaining: 0.001 * remaining,
+    "policy_kwargs": {"net_arch": [4], "memory": StepCounter(1)},
+}
+
+
+@pytest.mark.parametrize(("algorithm", "options"), [(LagrangianPPO, SCHEDULES_AND_MEMORY), (AugmentedPPO, {})])
+def test_graphed_training_equals_plain_training(algorithm, options):
     def make_model():
-        return algorithm("MlpPolicy", Drift(), **SIZES)
+        return algorithm("MlpPolicy", Drift(), **SIZES | options)
 
     state, messages, replays = trained(make_model, is_graphed=True)
     np.testing.assert_equal(state, trained(make_model, is_graphed=False)[0])
@@ -171,14 +178,14 @@ def test_training_goes_on_unharmed_when_autograd_nodes_invalidate_the_capture():
 
 def test_undoing_a_rollout_restores_the_episode_counters():
     model = LagrangianPPO("MlpPolicy", Drift("cpu"), device="cpu", **SIZES).learn(1)
-    env = model._checked_env
+    env = model.training_env.checked
 
     def counters():
         return [env._ages.tolist(), env._total.tolist(), env._observation.tolist()]
 
     before = counters()
     with RolloutEffects(env, model.rollout, model.policy).undone():
-        model._roll_out(model._last_obs)
+        model._collector.roll_out(*model.training_env.next_input)
         assert all(now != then for now, then in zip(counters(), before, strict=True))
     assert counters() == before
 
@@ -208,9 +215,7 @@ def weights_with_a_live_node(module):
 def test_no_autograd_node_outlives_a_minibatch(algorithm, policy, action_space, options, monkeypatch):
     model = algorithm(policy, Drift("cpu", action_space), device="cpu", **SIZES, **options)
     live = []
-    monkeypatch.setattr(
-        update.ClippedOptimizer, "step", lambda self: live.append(weights_with_a_live_node(model.networks))
-    )
+    monkeypatch.setattr(ClippedOptimizer, "step", lambda self: live.append(weights_with_a_live_node(model.networks)))
     model.learn(1)
     assert live == [[]] * 4
 

@@ -34,7 +34,7 @@ def test_the_reward_bootstraps_from_the_final_observation_with_its_own_count():
     assert rollout.inputs[:, 0, 1].tolist() == pytest.approx([0, 1, 2, 3, 0, 1, 2, 3, 0])
 
 
-@pytest.mark.parametrize("policy", [RecurrentActorCriticPolicy])
+@pytest.mark.parametrize("policy", ["MlpLstmPolicy", RecurrentActorCriticPolicy])
 def test_a_recurrent_policy_is_refused_in_words(policy):
     with pytest.raises(InputError, match="cannot be trained yet"):
         LagrangianPPO(policy, Coin())

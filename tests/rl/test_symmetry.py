@@ -4,7 +4,7 @@ import torch
 
 from saferl_dual import InputError
 from saferl_dual.envs.registry import resolve
-from saferl_dual.rl.symmetry import Mirror
+from saferl_dual.rl.ppo.symmetry import Mirror
 from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.models import build_model
 from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast

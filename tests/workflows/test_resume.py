@@ -82,7 +82,7 @@ def test_signals_lose_no_run_and_two_processes_cannot_write_one(cli, quick_confi
             while reached <= before:
                 assert process.poll() is None
                 time.sleep(0.01)
-                reached = read_tree(path)["numbers"]["num_timesteps"] if path.exists() else 0
+                reached = read_tree(path)["learner"]["num_timesteps"] if path.exists() else 0
             process.send_signal(signal.SIGSTOP)
             status, _, err = cli("train", "--resume", out)
             process.send_signal(number)
@@ -109,7 +109,7 @@ def test_another_engine_gets_back_its_weights_optimisers_multipliers_and_normali
     monkeypatch.setattr(checkpoint.Checkpointer, "_restore", watched)
     assert "--env" in cli("train", "--resume", out)[2]
     assert cli("train", "--resume", out, "--env", "tests.toys:Corridor")[0] in JUDGED
-    torch.testing.assert_close(restored, [saved["networks"]])
+    torch.testing.assert_close(restored, [saved["learner"]["networks"]])
     weights = load_file(out / "weights.safetensors")
     assert weights["policy.features_extractor.count"] >= 3 * 2048
     steps = [int(line.split(",")[0]) for line in (out / "metrics.csv").read_text().splitlines()[1:]]

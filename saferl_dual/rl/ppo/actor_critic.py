@@ -32,10 +32,14 @@ class ActorCritic(Network):
         has_own_features = type(policy.features_extractor).__module__.startswith("saferl_dual.")
         return type(policy) is ScaledPolicy and policy.is_gaussian and has_own_features and self.has_fixed_features
 
-    def encode(self, observations: Observation, state: Tensor, starts: Tensor | None) -> tuple[Observation, Tensor]:
+    def encode(
+        self, observations: Observation, state: Tensor, starts: Tensor | None, envs: Tensor | slice = slice(None)
+    ) -> tuple[Observation, Tensor]:
         """Returns the input of the layers that learn, and the next state.
 
         That input is the features if their extractor has no weights, and otherwise the observations.
+
+        :param envs: the environment of each row, for a subclass whose input differs between environments.
         """
         inputs, state = self._policy_inputs(observations, state, starts)
         if self.has_fixed_features:

@@ -16,7 +16,7 @@ from stable_baselines3 import PPO
 from saferl_dual.errors import TrainingWarning
 from saferl_dual.files.disk import versions
 from saferl_dual.hardware import has_bfloat16, usable_cores
-from saferl_dual.rl.ppo.algorithm import LagrangianPPO
+from saferl_dual.rl.learner import Learner
 from saferl_dual.runs.loading import engine_of, load_config
 from saferl_dual.runs.models import build_model
 from saferl_dual.tasks.safety_gym.env import NativeVectorEnv
@@ -81,7 +81,7 @@ def learning(model: PPO, rollouts: int) -> Work:
     return work
 
 
-def default_model(device: str = "cpu", **ppo: Any) -> LagrangianPPO:
+def default_model(device: str = "cpu", **ppo: Any) -> Learner:
     """Return the model that `train` would build, with these changes to its [ppo] table."""
     config = load_config(TASK, delta=0.05, device=device)
     config = replace(config, ppo=replace(config.ppo, **ppo))

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from saferl_dual.errors import InputError
-from saferl_dual.rl.costs import CostCritic
 from saferl_dual.rl.policy import ScaledPolicy
+from saferl_dual.rl.ppo.cost_critic import CostCritic
 
 
 class Mirror(NamedTuple):

@@ -1,6 +1,6 @@
 """What collecting a rollout changes, so that its CUDA graph can be checked without harm."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -16,11 +16,10 @@ from saferl_dual.rl.rollout import Rollout
 class RolloutEffects:
     """The `SideEffects` of a rollout. The buffer needs no undoing, since every rollout overwrites all of it."""
 
-    def __init__(self, env: CheckedEnv, rollout: Rollout, policy: nn.Module, others: Sequence[Tensor] = ()) -> None:
+    def __init__(self, env: CheckedEnv, rollout: Rollout, policy: nn.Module) -> None:
         self._env = env
         self._rollout = rollout
         self._policy = policy
-        self._others = others
 
     @contextmanager
     def undone(self) -> Iterator[None]:
@@ -31,7 +30,7 @@ class RolloutEffects:
         attributes = dict(vars(self._env))
         counters = [value for value in attributes.values() if isinstance(value, Tensor)]
         try:
-            with ChangedTensors([*counters, *self._others, *self._policy.buffers()]).undone():
+            with ChangedTensors([*counters, *self._policy.buffers()]).undone():
                 yield
         finally:
             vars(self._env).update(attributes)
