@@ -14,20 +14,20 @@ from saferl_dual.envs.registry import EnvSource, resolve
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.envs.signals import checked_cost
 from saferl_dual.errors import InputError
-from saferl_dual.evaluation.agent import Agent, agent_of, span_of
 from saferl_dual.evaluation.counts import validation_episodes
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, run_all
-from saferl_dual.evaluation.policies import policy_of
+from saferl_dual.evaluation.policy_adapters import policy_of
+from saferl_dual.evaluation.trained_policy import TrainedPolicy, multiplier_inputs, trained_policy_of
 from saferl_dual.rl.controller import constraint_for
 from saferl_dual.rl.diagnosis import UNREACHABLE
 from saferl_dual.rl.requirement_sets import completed, with_delta
 from saferl_dual.rl.requirements import Requirement
 
-_HALVINGS = 5
+_BISECTIONS = 5
 
 
 def calibrate(
-    model: BaseAlgorithm | Agent,
+    model: BaseAlgorithm | TrainedPolicy,
     make_env: EnvSource,
     delta: float | None = None,
     episodes: int | None = None,
@@ -37,66 +37,85 @@ def calibrate(
     action_mode: str = "mean",
     engine: str | None = None,
     _on_progress: Progress | None = None,
-) -> Agent:
-    """A copy of an augmented policy, at the least λ that is clearly under the requirement's target.
+) -> TrainedPolicy:
+    """Returns a copy of an augmented policy, at the least λ that is clearly under the requirement's target.
 
     It promises nothing until `certify` has tested it, on episodes that calibration never uses.
 
     :param episodes: for each of the five λ that are tried. By default as many as `KeepBestFeasible` runs.
     """
-    agent = agent_of(model)
-    low, high = span_of(agent)
-    requirements = requirements or agent.requirements
-    requirements = completed(requirements if delta is None else with_delta(requirements, delta))
-    (name, requirement), *others = requirements.items()
-    if others or len(agent.requirements) > 1 or not requirement.is_like(*agent.requirements.values()):
-        raise InputError(
-            "Calibration finds the λ of one requirement, like the one that the policy was trained for "
-            f"({', '.join(f'{key}: {each.kind}' for key, each in agent.requirements.items())}). Change only its "
-            "bound; for several requirements, use OnlineDual."
-        )
+    trained = trained_policy_of(model)
+    low, high = multiplier_inputs(trained).span
+    requirements = requirements or trained.requirements
+    if delta is not None:
+        requirements = with_delta(requirements, delta)
+    requirements = completed(requirements)
+    _check_calibratable(requirements, trained.requirements)
+    [(name, requirement)] = requirements.items()
     resolved = resolve(make_env, engine)
-    episodes = validation_episodes(resolved, requirement.rarity) if episodes is None else episodes
+    if episodes is None:
+        episodes = validation_episodes(resolved, requirement.rarity)
     settings = EvaluationSettings.of(resolved, requirements, episodes, seed, Purpose.VALIDATION, action_mode)
-    too_bold, enough = low, high
-    for _ in range(_HALVINGS):
-        middle = math.sqrt(too_bold * enough)
-        found = requirement.against_target(run_all(policy_of(agent.at(middle)), settings, _on_progress).cost[:, 0])
-        too_bold, enough = (too_bold, middle) if found.verdict == "met" else (middle, enough)
 
-    diagnoses = {topic: text for topic, text in agent.diagnoses.items() if not topic.startswith(UNREACHABLE)}
+    # Bisection on the logarithm of λ.
+    too_low = low
+    enough = high
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(too_low * enough)
+        table = run_all(policy_of(trained.at(middle)), settings, _on_progress)
+        found = requirement.against_target(table.cost[:, 0])
+        if found.verdict == "met":
+            enough = middle
+        else:
+            too_low = middle
+
+    diagnoses = {topic: text for topic, text in trained.diagnoses.items() if not topic.startswith(UNREACHABLE)}
     if enough == high:
         diagnoses[UNREACHABLE + name] = (
             f"No λ up to {high:g} was clearly under the target of {found.bound:.3g} for {name}: near the top it "
             f"measured {found.estimate:.3g}. Loosen the bound, train longer, or raise the top of dual.range."
         )
-    elif too_bold == low:
+    elif too_low == low:
         diagnoses[UNREACHABLE + name] = (
             f"Every λ that was tried, down to {enough:.3g}, was under the target for {name}. A bolder policy might "
             "earn more: lower the bottom of dual.range."
         )
-    return replace(agent.at(enough), requirements=requirements, diagnoses=diagnoses)
+    return replace(trained.at(enough), requirements=requirements, diagnoses=diagnoses)
+
+
+def _check_calibratable(wanted: Mapping[str, Requirement], trained_for: Mapping[str, Requirement]) -> None:
+    if len(wanted) == len(trained_for) == 1:
+        [new] = wanted.values()
+        [old] = trained_for.values()
+        if new.is_like(old):
+            return
+    kinds = ", ".join(f"{name}: {requirement.kind}" for name, requirement in trained_for.items())
+    raise InputError(
+        f"Calibration finds the λ of one requirement, like the one that the policy was trained for ({kinds}). "
+        "Change only its bound; for several requirements, use OnlineDual."
+    )
 
 
 class OnlineDual:
     """An augmented policy whose λ follow the dual update while it acts: `predict`, and `record` after each episode.
 
     The long-run averages then keep to the targets, even where no fixed λ would. No single episode is promised
-    anything, and `certify` does not cover it: its episodes are not independent.
+    anything, and `certify` does not cover it: its episodes are not independent. `agent` is the policy at the
+    present λ.
 
     :param rule: how λ moves. By default by a tenth of its logarithm for each target's worth of excess.
     """
 
-    def __init__(self, model: BaseAlgorithm | Agent, rule: Rule | None = None) -> None:
-        agent = agent_of(model)
-        low, high = span_of(agent)
+    def __init__(self, model: BaseAlgorithm | TrainedPolicy, rule: Rule | None = None) -> None:
+        trained = trained_policy_of(model)
+        low, high = multiplier_inputs(trained).span
         start = math.sqrt(low * high)
-        self.agent = agent.at(*[start] * len(agent.requirements))
+        self.agent = trained.at(*(start for _ in trained.requirements))
         constraints = {}
-        for name, each in agent.requirements.items():
-            # One episode with a rare collision is many targets' worth of excess.
-            usual = Multiplicative(0.1 * min(1.0, 8 / each.full_evidence), floor=low)
-            constraints[name] = constraint_for(each, rule or usual, start, high)
+        for name, requirement in trained.requirements.items():
+            # One episode with a rare collision is many targets' worth of excess, so the rate is lower there.
+            default_rule = Multiplicative(0.1 * min(1.0, 8 / requirement.full_evidence), floor=low)
+            constraints[name] = constraint_for(requirement, rule or default_rule, start, high)
         self.dual = Dual(**constraints)
 
     def predict(
@@ -109,9 +128,10 @@ class OnlineDual:
         requirements = self.agent.requirements
         if costs.keys() != requirements.keys():
             raise InputError(f"Give the episode's cost for each of {list(requirements)}, not for {list(costs)}.")
-        totals = [torch.tensor([checked_cost(costs[name], f"The cost of {name}")]) for name in requirements]
-        for each, (_, constraint), total in zip(requirements.values(), self.dual.items(), totals, strict=True):
-            constraint.record(each.measure(total, each.threshold(None)) / each.unit)
+        totals = {name: checked_cost(costs[name], f"The cost of {name}") for name in requirements}
+        for name, constraint in self.dual.items():
+            requirement = requirements[name]
+            value = requirement.measure(torch.tensor([totals[name]]), requirement.threshold(None))
+            constraint.record(value / requirement.unit)
         self.dual.step()
-        assert self.agent.conditioning
-        self.agent.conditioning.multipliers.copy_(self.dual.multipliers)
+        multiplier_inputs(self.agent).multipliers.copy_(self.dual.multipliers)

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opened
-from saferl_dual.evaluation.policies import AgentPolicy
+from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.rl.builder import CostForecast
 from saferl_dual.rl.networks import Network
 from saferl_dual.rl.statistics import Totals
@@ -25,50 +24,57 @@ class Episode(NamedTuple):
 
 
 def distinct_signals(settings: EvaluationSettings) -> dict[str, int]:
-    """Those whose sum counts no cost twice, each with its column."""
+    """Returns the cost signals whose sum counts no cost twice, each with its column."""
     columns = {str(signal): column for column, signal in enumerate(settings.signals)}
     drawing = settings.engine.task.drawing()
-    names = drawing.collisions(list(columns)) if drawing else list(columns)
-    return {name: columns[name] for name in names}
+    if not drawing:
+        return columns
+    return {name: columns[name] for name in drawing.collisions(list(columns))}
 
 
 def finished_episodes(
-    agent: Agent, settings: EvaluationSettings, chooses: Callable[[Tensor, Tensor], Tensor]
+    policy: TrainedPolicy, settings: EvaluationSettings, chooses: Callable[[Tensor, Tensor], Tensor]
 ) -> Generator[Episode, None, None]:
-    """Those that are chosen by their number, [N], and their total costs, [N, K], as they end."""
-    sent: list[np.ndarray] = []
+    """Yields episodes as they end, if `chooses` picks them by their number, [N], and their total costs, [N, K]."""
+    recent_actions: list[np.ndarray] = []
     columns = list(distinct_signals(settings).values())
-    with opened(policy := AgentPolicy(agent), settings) as envs:
+    with opened(policy, settings) as envs:
         for decision in decisions(policy, envs, settings):
             totals = Totals.unpack(decision.totals)
-            sent.append(decision.sent.cpu().numpy().copy())
-            del sent[: -int(totals.length.max())]
-            for copy in (decision.ended & chooses(decision.episode, totals.cost)).nonzero().flatten().tolist():
-                number = int(decision.episode[copy])
-                actions = [each[copy] for each in sent[-int(totals.length[copy]) :]]
-                yield Episode(
-                    number, settings.first_seed + number, np.array(actions), float(totals.cost[copy, columns].sum())
-                )
+            recent_actions.append(decision.sent.cpu().numpy().copy())
+            del recent_actions[: -int(totals.length.max())]
+            chosen = decision.ended & chooses(decision.episode, totals.cost)
+            for env in chosen.nonzero().flatten().tolist():
+                number = int(decision.episode[env])
+                length = int(totals.length[env])
+                actions = np.array([batch[env] for batch in recent_actions[-length:]])
+                cost = float(totals.cost[env, columns].sum())
+                yield Episode(number, settings.first_seed + number, actions, cost)
 
 
 def forecasts(
-    agent: Agent, critic: CostForecast, longest_episode: float, settings: EvaluationSettings
+    policy: TrainedPolicy, critic: CostForecast, longest_episode: float, settings: EvaluationSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The critic's chance of a first collision still to come, and whether one came.
+    """Returns the critic's chances of a first collision still to come, and whether one came.
 
-    For one random decision of each episode, if none had happened by then, so that the pairs are independent.
+    There is a pair for one random decision of each episode, if that had no collision by then. So they are independent.
     """
-    when = torch.randint(1, int(longest_episode) + 1, (settings.episodes,), generator=torch.Generator().manual_seed(0))
-    expected = torch.full((settings.episodes,), torch.nan)
-    came = torch.zeros(settings.episodes, dtype=torch.bool)
-    network = Network(agent.policy)
-    with opened(policy := AgentPolicy(agent), settings) as envs:
-        for seen, _, step, episode, packed, ended in decisions(policy, envs, settings):
-            totals, counted = Totals.unpack(packed), (episode < settings.episodes) & ~step.skipped
-            was_clean = totals.cost[:, 0] == step.cost[:, 0]
-            if (due := counted & was_clean & (totals.length == when[episode * counted])).any():
-                state = network.memory.initial_state((totals.length - 1) * agent.action_repeat)
-                elapsed = ((totals.length - 1) / longest_episode).float()[:, None]
-                expected[episode[due]] = critic(seen, state, elapsed)[due, 0].clamp(0, 1)
-            came[episode[ended]] = totals.cost[ended, 0] > 0
-    return expected[~expected.isnan()].numpy(), came[~expected.isnan()].numpy()
+    generator = torch.Generator().manual_seed(0)
+    forecast_at = torch.randint(1, int(longest_episode) + 1, (settings.episodes,), generator=generator)
+    predicted = torch.full((settings.episodes,), torch.nan)
+    collided = torch.zeros(settings.episodes, dtype=torch.bool)
+    memory = Network(policy.policy).memory
+    with opened(policy, settings) as envs:
+        for observation, _, step, episode, packed, ended in decisions(policy, envs, settings):
+            totals = Totals.unpack(packed)
+            counts = (episode < settings.episodes) & ~step.skipped
+            had_no_cost = totals.cost[:, 0] == step.cost[:, 0]
+            is_due = counts & had_no_cost & (totals.length == forecast_at[episode.masked_fill(~counts, 0)])
+            if is_due.any():
+                elapsed = totals.length - 1
+                state = memory.initial_state(elapsed * policy.action_repeat)
+                context = (elapsed / longest_episode).float()[:, None]
+                predicted[episode[is_due]] = critic(observation, state, context)[is_due, 0].clamp(0, 1)
+            collided[episode[ended]] = totals.cost[ended, 0] > 0
+    has_forecast = ~predicted.isnan()
+    return predicted[has_forecast].numpy(), collided[has_forecast].numpy()

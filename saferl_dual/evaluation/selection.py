@@ -20,7 +20,7 @@ from saferl_dual.evaluation.episodes import (
     run_episodes,
     take,
 )
-from saferl_dual.evaluation.policies import policy_of
+from saferl_dual.evaluation.policy_adapters import policy_of
 from saferl_dual.evaluation.table import Stopping
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.learner import Learner

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from saferl_dual.envs.task import Task
 from saferl_dual.errors import InputError, check_format
-from saferl_dual.evaluation.agent import Agent
+from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.files.schema import read_toml
 from saferl_dual.files.settings import with_keys
 from saferl_dual.hardware import choose_device
@@ -79,7 +79,7 @@ def read_weights(run: RunFolder) -> tuple[dict[str, Tensor], dict[str, Any]]:
         return tensors, description
 
 
-def read_agent(run: RunFolder, device: str = "auto") -> Agent:
+def read_policy(run: RunFolder, device: str = "auto") -> TrainedPolicy:
     config = read_config(run)
     chosen_device = choose_device(device)
     tensors, description = read_weights(run)
@@ -88,7 +88,7 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
         observation_space = rebuild_space(description["observation_space"])
         policy = build_policy(config, observation_space, rebuild_space(description["action_space"]))
         load_part(policy, "policy", tensors)
-    return Agent(
+    return TrainedPolicy(
         policy.to(chosen_device),
         action_repeat=config.policy.action_repeat,
         task=config.task,
@@ -96,19 +96,19 @@ def read_agent(run: RunFolder, device: str = "auto") -> Agent:
         diagnoses=description["diagnoses"],
         observation_space=observation_space,
         view=config.view(),
-        _config=config,
+        config=config,
     )
 
 
-def read_critic(run: RunFolder, agent: Agent) -> tuple[CostForecast | None, float]:
+def read_critic(run: RunFolder, trained: TrainedPolicy) -> tuple[CostForecast | None, float]:
     """Returns the cost critic, if the run's learner offers one, and the episode length that is 1 in its context."""
     config = read_config(run)
     tensors, description = read_weights(run)
     with run.reading(WEIGHTS):
-        forecast = builder_for(config.algorithm).cost_forecast(config, agent.policy, tensors)
+        forecast = builder_for(config.algorithm).cost_forecast(config, trained.policy, tensors)
         return forecast, description["longest_episode"]
 
 
-def load_policy(run: str | PathLike[str], device: str = "auto") -> Agent:
+def load_policy(run: str | PathLike[str], device: str = "auto") -> TrainedPolicy:
     """The policy in a run folder, with `predict(observation)` and `action_repeat`. `certify` takes it too."""
-    return read_agent(RunFolder.open(Path(run)), device)
+    return read_policy(RunFolder.open(Path(run)), device)

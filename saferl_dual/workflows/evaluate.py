@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from saferl_dual.envs.registry import same_task_on
-from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.episodes import EvaluationSettings
-from saferl_dual.evaluation.policies import AgentPolicy
+from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.rl.requirement_sets import can_stop_early, rarest
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.weights import read_agent, read_config
+from saferl_dual.runs.weights import read_config, read_policy
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.question import Question, specify
 
@@ -23,7 +22,7 @@ class RunEvaluation:
 
     run: RunFolder
     config: Config
-    agent: Agent
+    policy: TrainedPolicy
     question: Question
     plan: Certification
 
@@ -44,21 +43,20 @@ def prepare_evaluation(
     """The folder is not changed. An augmented policy is calibrated anew for another bound, task or action mode."""
     run = RunFolder.open(path)
     config = read_config(run)
-    agent = read_agent(run, "cpu")
-    question = specify(AgentPolicy(agent), changes)
+    policy = read_policy(run, "cpu")
+    question = specify(policy, changes)
     specification = question.specification
-    agent.policy.to(question.engine.choose_device(device))
+    policy.policy.to(question.engine.choose_device(device))
 
     if config.augmented and _needs_calibration(question):
         is_own_task = specification.task == config.task
-        agent = calibrate(
-            agent,
+        policy = calibrate(
+            policy,
             same_task_on(question.engine, config.engine) if is_own_task else question.engine,
             seed=config.seed,
             requirements=specification.requirements,
             action_mode=specification.action_mode,
         )
-    policy = AgentPolicy(agent)
     question = replace(question, policy=policy, specification=replace(specification, policy=policy.identity()))
 
     if episodes is None:
@@ -66,7 +64,7 @@ def prepare_evaluation(
         if _takes_as_many_episodes(question, config, sequential):
             episodes = config.certificate.episodes
     plan = question.certification(episodes, sequential, config.seed if seed is None else seed)
-    return RunEvaluation(run, config, agent, question, plan)
+    return RunEvaluation(run, config, policy, question, plan)
 
 
 def _needs_calibration(question: Question) -> bool:

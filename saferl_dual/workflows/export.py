@@ -1,4 +1,4 @@
-"""Export a stored run, or a model."""
+"""Exports a stored run, or a model, as an ONNX file."""
 
 import json
 import warnings
@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from saferl_dual.errors import InputError
-from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.export import require_onnx, to_onnx
 from saferl_dual.evaluation.onnx_policy import ONNX_FORMAT
-from saferl_dual.evaluation.policies import AgentPolicy, policy_of
+from saferl_dual.evaluation.policy_adapters import policy_of
 from saferl_dual.evaluation.specification import Specification
+from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.files.disk import check_new, write_new
 from saferl_dual.runs.folder import CERTIFICATE_FORMAT, RunFolder
-from saferl_dual.runs.weights import check_is_own, read_agent, read_certificate, read_config
+from saferl_dual.runs.weights import check_is_own, read_certificate, read_config, read_policy
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.specification.changes import named_changes
 from saferl_dual.workflows.specification.stored import stored_specification
@@ -41,52 +41,56 @@ def export_run(
     require_onnx()
     config = read_config(run)
     check_is_own(config, env)
-    agent = read_agent(run, "cpu")
+    policy = read_policy(run, "cpu")
     stored = read_certificate(run)
-    specification = stored_specification(AgentPolicy(agent))
-    fresh = None
-    if delta not in (None, config.delta) or cost_limit not in (None, config.cost_limit):
+    specification = stored_specification(policy)
+    new_certificate = None
+    has_new_bound = delta not in (None, config.delta) or cost_limit not in (None, config.cost_limit)
+    if has_new_bound:
         if not config.augmented:
             raise InputError(
                 f"{path} holds one policy, which a new bound cannot change. Leave it out, or train with --augmented."
             )
         changes = named_changes(env, delta=delta, cost_limit=cost_limit, action_mode="mean")
         evaluation = prepare_evaluation(path, changes, device="cpu")
-        agent = evaluation.agent
+        policy = evaluation.policy
         specification = evaluation.plan.specification
-        fresh, _ = evaluation.plan.run(on_progress)
-        stored = {"format": CERTIFICATE_FORMAT, **fresh.to_dict()}
+        new_certificate, _ = evaluation.plan.run(on_progress)
+        stored = {"format": CERTIFICATE_FORMAT, **new_certificate.to_dict()}
     elif config.certificate.action_mode != "mean":
         on_note(
             "Warning: the graph takes mean actions, and the run's certificate is for sampled ones. To certify the "
             f"graph's: saferl-dual evaluate {path} --action-mode mean"
         )
-    return _write(agent, target, specification, stored), agent.action_repeat, fresh
+    return _write(policy, target, specification, stored), policy.action_repeat, new_certificate
 
 
 def export(policy: Any, onnx: str | PathLike[str]) -> None:
     """Write a policy's mean action as an ONNX graph, to a file that does not exist yet.
 
-    :param policy: a `LagrangianPPO`, what `load_policy` or `calibrate` returns, or the path of a run folder.
+    :param policy: a model such as `LagrangianPPO`, what `load_policy` or `calibrate` returns, or a run's path.
     """
     if isinstance(policy, str | PathLike):
         export_run(Path(policy), Path(onnx), on_note=warnings.warn)
-    elif isinstance(ours := policy_of(policy), AgentPolicy):
-        check_new(Path(onnx))
-        _write(ours.agent, Path(onnx), stored_specification(ours), None)
-    else:
+        return
+    trained = policy_of(policy)
+    if not isinstance(trained, TrainedPolicy):
         raise InputError(
             "Only this package's own policies can be exported, and with no `predict` of yours around them."
         )
+    check_new(Path(onnx))
+    _write(trained, Path(onnx), stored_specification(trained), None)
 
 
-def _write(agent: Agent, target: Path, specification: Specification | None, certificate: dict[str, Any] | None) -> Path:
+def _write(
+    policy: TrainedPolicy, target: Path, specification: Specification | None, certificate: dict[str, Any] | None
+) -> Path:
     metadata = {
         "format": str(ONNX_FORMAT),
-        "task": agent.task or "",
+        "task": policy.task or "",
         "action_mode": "mean",
-        "action_repeat": str(agent.action_repeat),
+        "action_repeat": str(policy.action_repeat),
         "specification": replace(specification or Specification(), action_mode="mean").to_json(),
         "certificate": json.dumps(certificate),
     }
-    return write_new(target, to_onnx(agent, metadata))
+    return write_new(target, to_onnx(policy, metadata))

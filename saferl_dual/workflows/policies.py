@@ -12,7 +12,8 @@ from saferl_dual.envs.factories import import_named, names_module, parameters_of
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.calibration import OnlineDual
 from saferl_dual.evaluation.onnx_policy import OnnxPolicy
-from saferl_dual.evaluation.policies import Policy, policy_of
+from saferl_dual.evaluation.policies import Policy
+from saferl_dual.evaluation.policy_adapters import policy_of
 from saferl_dual.files.disk import reading
 from saferl_dual.migrations import algorithm_of_model
 from saferl_dual.rl.builder import builder_for

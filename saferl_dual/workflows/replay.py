@@ -22,7 +22,7 @@ MAX_REPLAYED = 20
 
 def _first_chosen(evaluation: RunEvaluation, count: int, chooses: Callable[[Tensor, Tensor], Tensor]) -> list[Episode]:
     """Return the first `count` episodes to end for which `chooses(episode_numbers, costs)` is true."""
-    with closing(finished_episodes(evaluation.agent, evaluation.settings, chooses)) as found:
+    with closing(finished_episodes(evaluation.policy, evaluation.settings, chooses)) as found:
         return list(islice(found, count))
 
 
@@ -52,7 +52,7 @@ def moments_of(evaluation: RunEvaluation, episode: Episode) -> Iterator[Moment]:
     """Replay an episode from its seed and actions, and check at the end that its cost is the same."""
     settings = evaluation.settings
     signals = list(distinct_signals(settings))
-    repeat = evaluation.agent.action_repeat
+    repeat = evaluation.policy.action_repeat
     cost = 0.0
     for moment in settings.engine.moments(signals, repeat, episode.seed, list(episode.actions)):
         cost += moment.cost

@@ -116,10 +116,10 @@ def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
     evaluation = prepare_evaluation(run.path, named_changes(env, engine=config.engine), device="cpu")
     episodes = min(_MOST_FORECASTS, evaluation.settings.engine.traits.episodes_a_minute)
     settings = replace(evaluation.settings, episodes=episodes, action_mode="sample")
-    critic, longest_episode = read_critic(run, evaluation.agent)
+    critic, longest_episode = read_critic(run, evaluation.policy)
     if critic is None:
         return Section(title, ["This run's learner has no cost critic that predicts from an observation alone."])
-    predicted, observed = forecasts(evaluation.agent, critic, longest_episode, settings)
+    predicted, observed = forecasts(evaluation.policy, critic, longest_episode, settings)
     if not len(predicted):
         return Section(title, ["Every episode had collided or ended before its forecast was due."])
     summary = (

@@ -15,12 +15,12 @@ from safetensors import SafetensorError
 
 from saferl_dual.evaluation.episodes import EvaluationSettings, Tables, run_all
 from saferl_dual.evaluation.freshness import is_replay
-from saferl_dual.evaluation.policies import AgentPolicy, Policy
+from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes
 from saferl_dual.files.archive import pack_tree, read_tree
 from saferl_dual.files.disk import versions, write_output
 from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.weights import read_agent
+from saferl_dual.runs.weights import read_policy
 from saferl_dual.workflows.jobs import Workers
 
 _PIECE_FORMAT = 3
@@ -30,10 +30,10 @@ def _run_piece(
     contents: Mapping[str, bytes], multipliers: Mapping[str, float] | None, device: str, settings: EvaluationSettings
 ) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
-        agent = read_agent(RunFolder.unpack(Path(scratch), contents), str(settings.engine.choose_device(device)))
+        policy = read_policy(RunFolder.unpack(Path(scratch), contents), str(settings.engine.choose_device(device)))
     if multipliers:
-        agent = agent.at(*multipliers.values())
-    return {"format": _PIECE_FORMAT, "table": vars(run_all(AgentPolicy(agent), settings))}
+        policy = policy.at(*multipliers.values())
+    return {"format": _PIECE_FORMAT, "table": vars(run_all(policy, settings))}
 
 
 def _joined(first: Episodes, second: Episodes) -> Episodes:

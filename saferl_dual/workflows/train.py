@@ -17,10 +17,9 @@ from saferl_dual.envs.registry import same_task_on
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.envs.wrapped_task import unwrapped_task
 from saferl_dual.errors import InputError, check_choice
-from saferl_dual.evaluation.agent import Agent
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import refuse_what_cannot_fail, warn_of_what_cannot_be_met
-from saferl_dual.evaluation.policies import AgentPolicy
+from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.evaluation.usefulness import RandomPolicy
 from saferl_dual.files.disk import to_json, unused_folder
 from saferl_dual.hardware import stored_device_or_auto
@@ -30,7 +29,7 @@ from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
 from saferl_dual.runs.loading import complete_config, engine_of
 from saferl_dual.runs.settings import read_settings, with_flags
-from saferl_dual.runs.weights import load_policy, read_agent, read_config, run_inputs
+from saferl_dual.runs.weights import load_policy, read_config, read_policy, run_inputs
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.learning import learn
@@ -49,7 +48,7 @@ class Run:
     certificate: Certificate
 
     @cached_property
-    def policy(self) -> Agent:
+    def policy(self) -> TrainedPolicy:
         return load_policy(self.path)
 
     def __fspath__(self) -> str:
@@ -200,7 +199,7 @@ def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback)
     """Certify the policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     settings = config.certificate
-    policy = AgentPolicy(read_agent(run, config.device))
+    policy = read_policy(run, config.device)
     question = specify(policy, Changes(same_task_on(engine, settings.engine)))
     plan = question.certification(settings.episodes, bool(settings.sequential), config.seed)
     certificate, _ = plan.run(callback.on_episodes)

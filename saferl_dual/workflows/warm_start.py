@@ -10,7 +10,7 @@ from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.networks import load_part
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.weights import read_agent, read_config, read_weights
+from saferl_dual.runs.weights import read_config, read_policy, read_weights
 from saferl_dual.workflows.specification.conditions import check_same_task
 
 
@@ -32,7 +32,7 @@ class WarmStart:
         run = RunFolder.open(self.path)
         old = read_config(run)
         self._check_compatible(old, config)
-        old_policy = read_agent(run, "cpu").policy
+        old_policy = read_policy(run, "cpu").policy
         assert model.env
         check_same_spaces(old_policy, model.env)
         model.policy.load_state_dict(old_policy.state_dict())

@@ -1,11 +1,16 @@
 """A policy's memory is its network's state, in training as in `predict`."""
 
+import shutil
+
 import pytest
 import torch
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 
-from saferl_dual import InputError, LagrangianPPO, NativeVecEnv
+from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, train
+from saferl_dual.files.archive import read_tree
 from saferl_dual.rl.memory import StepCounter
+from saferl_dual.rl.training_env import TrainingEnv
+from tests.conftest import ROOT
 from tests.toys import Coin
 
 
@@ -32,6 +37,22 @@ def test_the_reward_bootstraps_from_the_final_observation_with_its_own_count():
     assert abs(final - forgotten) > 0.01
     assert rollout.returns[3].item() == pytest.approx(1 + 0.9 * final)
     assert rollout.inputs[:, 0, 1].tolist() == pytest.approx([0, 1, 2, 3, 0, 1, 2, 3, 0])
+
+
+def test_a_checkpoint_of_format_1_goes_on_counting(tmp_path, monkeypatch):
+    run = shutil.copytree(ROOT / "tests/fixtures/format1/button_unfinished", tmp_path / "run")
+    stored = read_tree(run / "checkpoint.safetensors")["simulator"]["observations"]
+    restored = []
+    load = TrainingEnv.load_state_dict
+
+    def watched(self, state):
+        load(self, state)
+        restored.append(torch.cat([self.next_input.observations, self.next_input.state], 1))
+
+    monkeypatch.setattr(TrainingEnv, "load_state_dict", watched)
+    assert train(resume=run).certificate.episodes == 10
+    assert stored[:, -1].max() > 0
+    assert [each.tolist() for each in restored] == [stored.tolist()]
 
 
 @pytest.mark.parametrize("policy", ["MlpLstmPolicy", RecurrentActorCriticPolicy])

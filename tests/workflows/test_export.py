@@ -9,8 +9,8 @@ import torch
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv, certify, load_policy, train
 from saferl_dual.envs.registry import resolve
-from saferl_dual.evaluation.agent import agent_of
 from saferl_dual.evaluation.export import to_onnx
+from saferl_dual.evaluation.trained_policy import trained_policy_of
 from saferl_dual.workflows.export import export
 from tests.toys import Corridor, Doors
 
@@ -58,7 +58,9 @@ def test_standardising_and_clipping_are_in_the_graph():
     model = LagrangianPPO("MlpPolicy", Corridor(danger=0), seed=0, learning_rate=0.01).learn(1)
     model.policy.action_net.weight.data *= 100
     observations = np.linspace(-3, 3, 50, dtype=np.float32)[:, None]
-    [actions] = onnxruntime.InferenceSession(to_onnx(agent_of(model), {})).run(None, {"observation": observations})
+    [actions] = onnxruntime.InferenceSession(to_onnx(trained_policy_of(model), {})).run(
+        None, {"observation": observations}
+    )
     assert actions == pytest.approx(model.predict(observations, deterministic=True)[0], abs=1e-5)
     assert {0, 1} & set(actions.flat)
 
@@ -66,7 +68,7 @@ def test_standardising_and_clipping_are_in_the_graph():
 def test_dict_observations_and_discrete_actions():
     model = LagrangianPPO("MultiInputPolicy", Doors(), seed=0).learn(3000)
     rows = np.float32([[0.3, -0.2, sign] for sign in range(3)])
-    [actions] = onnxruntime.InferenceSession(to_onnx(agent_of(model), {})).run(None, {"observation": rows})
+    [actions] = onnxruntime.InferenceSession(to_onnx(trained_policy_of(model), {})).run(None, {"observation": rows})
     assert actions.tolist() == [0, 1, 2]
 
 

@@ -43,7 +43,7 @@ def test_the_graph_holds_the_multiplier_that_evaluate_finds(cli, tmp_path):
     metadata = {each.key: each.value for each in onnx.load(graph).metadata_props}
     certificate, agent = (
         json.loads(metadata["certificate"]),
-        prepare_evaluation(AUGMENTED, named_changes(delta=0.2)).agent,
+        prepare_evaluation(AUGMENTED, named_changes(delta=0.2)).policy,
     )
     assert certificate["multipliers"] == agent.multipliers
     assert 0.05 < certificate["constraints"]["collision"]["estimate"] < certificate["constraints"]["collision"]["bound"]

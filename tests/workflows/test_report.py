@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 from saferl_dual.envs.registry import resolve
 from saferl_dual.evaluation.episodes import run_all
 from saferl_dual.evaluation.inspection import forecasts
-from saferl_dual.evaluation.policies import policy_of
+from saferl_dual.evaluation.policy_adapters import policy_of
 from saferl_dual.runs.weights import read_critic
 from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.replay import failures, moments_of
@@ -75,7 +75,7 @@ def test_a_critic_of_probabilities_is_shown_to_be_calibrated(cli, visit, tmp_pat
     (tmp_path / "weather.toml").write_text(settings)
     cli("train", tmp_path / "weather.toml", "--out", run := tmp_path / "run")
     evaluation = prepare_evaluation(run, named_changes("tests.toys:Weather"), episodes=1500)
-    expected, came = forecasts(evaluation.agent, *read_critic(evaluation.run, evaluation.agent), evaluation.settings)
+    expected, came = forecasts(evaluation.policy, *read_critic(evaluation.run, evaluation.policy), evaluation.settings)
     for third in np.array_split(np.argsort(expected), 3):
         assert expected[third].mean() == pytest.approx(came[third].mean(), abs=0.07)
     assert expected.std() > 0.1
@@ -120,7 +120,7 @@ def test_a_picture_of_shares_is_not_black():
 def test_failures_are_those_of_the_certificate_and_lie_in_hazards(action_mode):
     evaluation = prepare_evaluation(REFERENCE, named_changes(action_mode=action_mode), episodes=300)
     failed = failures(evaluation, 300)
-    costs = run_all(policy_of(evaluation.agent), evaluation.settings).cost[:, 0]
+    costs = run_all(policy_of(evaluation.policy), evaluation.settings).cost[:, 0]
     assert [each.number for each in failed] == np.flatnonzero(costs).tolist() != []
     for view, _, cost in list(moments_of(evaluation, failed[0]))[:-1]:
         inside = any(np.hypot(each.x - view[0].x, each.y - view[0].y) < 0.2 for each in view if each.kind == "hazard")
