@@ -106,6 +106,7 @@ class KeepBestFeasible(RolloutCallback):
         self._sequential = sequential
         self._on_progress = _on_progress
         self.best: Validation | None = None
+        self.candidates: list[Candidate] = []
 
     def schedule(self, first: int, last: int) -> None:
         """Spreads the validations over a training from `first` to `last` timesteps."""
@@ -141,7 +142,7 @@ class KeepBestFeasible(RolloutCallback):
                 "has none. Train with a learner of this package, such as LagrangianPPO."
             )
         self.schedule(self.model.num_timesteps, self.model.planned_timesteps)
-        self.candidates: list[Candidate] = []
+        self.candidates = []
         self.best = None
         default_episodes = validation_episodes(self._engine, rarest(self.model.requirements), self._sequential)
         self._max_episodes = self._episodes or default_episodes

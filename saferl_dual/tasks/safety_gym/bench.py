@@ -67,7 +67,7 @@ def native_simulator() -> Work:
     return work
 
 
-def learning(model: PPO, rollouts: int) -> Work:
+def learning(model: Any, rollouts: int) -> Work:
     """Return a workload that trains the model for this many rollouts, after one rollout of warm-up."""
 
     def work(rollouts: int = rollouts) -> int:
