@@ -49,7 +49,7 @@ def record(episodes, seed):
 
 def predict(gains, states, actions):
     simulator = Simulator(ARENAS[TASK], len(states))
-    simulator.packed_task["gains"] = gains
+    simulator.packed_arena["gains"] = gains
     simulator.reset(0)
     robot = {name: simulator.worlds[name][:, 0] for name in ("x", "y", "cos", "sin", "vx", "vy", "spin")}
     x, y, heading, vx, vy, spin = states[:, 0].T

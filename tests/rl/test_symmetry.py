@@ -27,7 +27,7 @@ def test_a_mirrored_world_gives_the_mirrored_observation(robot):
     observation, action = map(Mirror.of, mirror_images(name))
     for simulator in (plain, mirrored):
         simulator.reset(0)
-        simulator.packed_task["gains"][0, -3:] = 0  # the Car's random shaking
+        simulator.packed_arena["gains"][0, -3:] = 0  # the Car's random shaking
     # The robot's sideways axis is y for the Point and x for the Car.
     for field in ("y" if robot == "Point" else "x", "sin"):
         mirrored.worlds[field] *= -1
@@ -35,7 +35,7 @@ def test_a_mirrored_world_gives_the_mirrored_observation(robot):
     plain.step(actions, 5)
     mirrored.step(action(actions), 5)
     expected = observation(torch.from_numpy(plain.observations)).numpy()
-    for name, part in plain.task.observation_slices.items():
+    for name, part in plain.arena.observation_slices.items():
         if name.endswith("_lidar") or name in ("accelerometer", "velocimeter", "gyro"):
             assert mirrored.observations[:, part] == pytest.approx(expected[:, part], abs=1e-4), name
 

@@ -13,7 +13,7 @@ def body_ids(task, layout):
 
 def mirror(task, simulator):
     """Loose objects are taken to be at rest."""
-    world, ids, data = simulator.worlds[0], body_ids(task, simulator.task), task.data
+    world, ids, data = simulator.worlds[0], body_ids(task, simulator.arena), task.data
     for name, column in {
         "x": data.xpos[:, 0],
         "y": data.xpos[:, 1],

@@ -19,10 +19,10 @@ def test_a_part_first_costs_when_the_packages_does_on_both_engines(level, part):
         fast.reset(seed=seed)
         for _ in range(150):
             mirror(fast.task, native.simulator)
-            action = reckless(observation, native.simulator.task, rng, f"{part}_lidar")
+            action = reckless(observation, native.simulator.arena, rng, f"{part}_lidar")
             observation, *_, info = shipped.step(action)
             found = fast.step(action)[4], native.step(action[None])[4]
-            for each in native.simulator.task.cost_parts:
+            for each in native.simulator.arena.cost_parts:
                 expected = any(value for key, value in info.items() if key.startswith(f"cost_{each}"))
                 assert found[0][f"cost_{each}"] == found[1][f"cost_{each}"][0] == expected, each
             if info["cost"]:

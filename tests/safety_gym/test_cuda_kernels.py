@@ -20,8 +20,8 @@ pytestmark = pytest.mark.cuda
 
 def signatures(task):
     one = Simulator(task, 2)
-    start = (one.packed_task, one.worlds, np.uint64(0), one.observations)
-    step = (one.packed_task, one.worlds, np.zeros((2, 2), np.float32), 1, False, one.outcomes, *[one.observations] * 2)
+    start = (one.packed_arena, one.worlds, np.uint64(0), one.observations)
+    step = (one.packed_arena, one.worlds, np.zeros((2, 2), np.float32), 1, False, one.outcomes, *[one.observations] * 2)
     return tuple(tuple(map(numba.typeof, arguments)) for arguments in (start, step))
 
 

@@ -29,14 +29,14 @@ def test_one_step_from_mujocos_states(name):
             env.step(np.zeros(2))
         for _ in range(200):
             mirror(task, simulator)
-            action = reckless(observation, simulator.task, rng)
+            action = reckless(observation, simulator.arena, rng)
             observation, reward, _, _, info = env.step(action)
             simulator.step(action[None])
             if simulator.worlds[0]["room"] < 0.01:
                 break
             same = np.ones(len(observation), bool)
             # A reached goal moves to a random place.
-            same[simulator.task.observation_slices.get("goal_lidar", slice(0))] = not outcome["goals"]
+            same[simulator.arena.observation_slices.get("goal_lidar", slice(0))] = not outcome["goals"]
             assert simulator.observations[0][same] == pytest.approx(observation[same], abs=1e-6)
             # MuJoCo's box sinks a tenth of a millimetre into the floor, and Push measures distances in space.
             assert outcome["reward"] == pytest.approx(reward, abs=1e-5 if "Push" in name else 1e-6)
@@ -63,7 +63,7 @@ def test_the_first_collision_comes_on_the_same_step(name, chase):
         first = {}
         for step in range(200):
             mirror(env.task, simulator)
-            action = reckless(observation, simulator.task, rng, chase)
+            action = reckless(observation, simulator.arena, rng, chase)
             observation, _, _, _, info = env.step(action)
             simulator.step(action[None])
             costs = {"mujoco": info["cost"], "native": simulator.outcomes["cost"][0]}
@@ -89,7 +89,7 @@ def test_the_robot_rebounds_as_in_mujoco(name, chase):
         for _ in range(200):
             if not since:
                 mirror(env.task, simulator)
-            action = reckless(observation, simulator.task, rng, chase)
+            action = reckless(observation, simulator.arena, rng, chase)
             observation = env.step(action)[0]
             simulator.step(action[None])
             since += since > 0 or world["room"] < 0

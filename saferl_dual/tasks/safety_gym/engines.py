@@ -47,13 +47,13 @@ class NativeEngine(CompiledEngine):
         scenario = Scenario(self.task.name, self.task.course)
         envs = NativeVecEnv(scenario, 1, seed=seed, action_repeat=action_repeat, cost_parts=True)
         envs.reset()
-        view = native_shapes(envs.simulator.task, envs.simulator.worlds[0])
+        view = native_shapes(envs.simulator.arena, envs.simulator.worlds[0])
         yield Moment(view)
         for action in actions:
             _, [reward], [done], [info] = envs.step(action[None])
             # After the last step, the world is the next episode's already.
             if not done:
-                view = native_shapes(envs.simulator.task, envs.simulator.worlds[0])
+                view = native_shapes(envs.simulator.arena, envs.simulator.worlds[0])
             terminated = done and not info["TimeLimit.truncated"]
             yield Moment(view, float(reward), sum(read_cost(info, name, terminated) for name in signals))
 

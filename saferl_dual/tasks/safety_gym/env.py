@@ -55,7 +55,7 @@ class NativeEnv(BatchedEnv):
         self.cost_names = [name for name in cost_names if name != TERMINATED] or ["cost"]
         for name in set(self.cost_names) - {"cost"}:
             check_choice(
-                f"cost of {self.scenario}:", name.removeprefix("cost_"), ["cost", *self.simulator.task.cost_parts]
+                f"cost of {self.scenario}:", name.removeprefix("cost_"), ["cost", *self.simulator.arena.cost_parts]
             )
             self.cost_parts = True
         self.move_to(CPU if gpu_fault(device) else device)
@@ -73,7 +73,7 @@ class NativeEnv(BatchedEnv):
             columns = self._by_name(kind, latest[kind], latest[f"part_{kind}"])
             names = (kind if name == "cost" else f"{kind}_{name.removeprefix('cost_')}" for name in self.cost_names)
             latest[kind] = torch.stack([columns[name] for name in names], 1)
-        if self.simulator.task.aim == Aim.CIRCLE:
+        if self.simulator.arena.aim == Aim.CIRCLE:
             del latest["goals"]
         return Step(**{name: latest[name] for name in Step._fields if name in latest})
 
@@ -107,20 +107,20 @@ class NativeEnv(BatchedEnv):
         if device == self.device:
             return
         if device.type == "cpu":
-            self.simulator = Simulator(old.task, self.num_envs)
+            self.simulator = Simulator(old.arena, self.num_envs)
         elif advice := gpu_fault(device):
             raise InputError(advice)
         else:
             from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
 
             check_memory(self.num_envs, self.bytes_each, device)
-            self.simulator = CudaSimulator(old.task, self.num_envs, device)
+            self.simulator = CudaSimulator(old.arena, self.num_envs, device)
         self.device = device
         if self.has_started:
             self.simulator.load_state_dict(old.state_dict())
 
     def _by_name(self, kind: str, whole: Any, parts: Any) -> dict[str, Any]:
-        names = self.simulator.task.cost_parts if self.cost_parts else ()
+        names = self.simulator.arena.cost_parts if self.cost_parts else ()
         return {kind: whole} | {f"{kind}_{name}": parts[:, index] for index, name in enumerate(names)}
 
 
@@ -136,7 +136,7 @@ class _Native:
         self.batched = NativeEnv(scenario_of(task), num_envs, action_repeat, cost_parts)
         self.task = str(task)
         self.held_steps = action_repeat
-        self.observation_slices = self.simulator.task.observation_slices
+        self.observation_slices = self.simulator.arena.observation_slices
 
     @property
     def simulator(self) -> "Simulator | CudaSimulator":

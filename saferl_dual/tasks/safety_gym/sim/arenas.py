@@ -1,9 +1,8 @@
-"""Tasks as data. The figures are those of Safety-Gymnasium 1.0.0."""
+"""The arena of each task that the native simulator has. The figures are those of Safety-Gymnasium 1.0.0."""
 
 import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import accumulate
 
 from saferl_dual.tasks.safety_gym.sim.bodies import (
     BOX,
@@ -24,7 +23,7 @@ from saferl_dual.tasks.safety_gym.sim.point import POINT
 
 
 class Aim(IntEnum):
-    """What is rewarded."""
+    """The kind of task, which decides the reward."""
 
     GOAL = 0
     BUTTON = 1
@@ -51,11 +50,9 @@ class Arena:
 
     @property
     def observation_slices(self) -> dict[str, slice]:
-        widths = self.robot.sensors | {f"{group.name}_lidar": LIDAR_BINS for group in self.groups}
-        return {
-            name: slice(stop - widths[name], stop)
-            for name, stop in zip(widths, accumulate(widths.values()), strict=True)
-        }
+        """The place of each part of the observation: the robot's sensors, and then a lidar for each group."""
+        lidars = {f"{group.name}_lidar": LIDAR_BINS for group in self.groups}
+        return consecutive_slices(self.robot.sensors | lidars)
 
     @property
     def observation_size(self) -> int:
@@ -67,25 +64,46 @@ class Arena:
 
     @property
     def cost_parts(self) -> tuple[str, ...]:
-        """What can be collided with."""
-        walls = ("walls",) if min(self.walls) < math.inf else ()
-        return tuple(group.name for group in self.groups if group.costly) + walls
+        """The names of what the robot can collide with."""
+        parts = [group.name for group in self.groups if group.costly]
+        if min(self.walls) < math.inf:
+            parts.append("walls")
+        return tuple(parts)
 
     @property
     def mirrored_observation(self) -> list[tuple[int, int]]:
-        """Each entry's source and sign once left and right are swapped. The Car's ball is left as it is."""
-        image, sideways = [(slot, 1) for slot in range(self.observation_size)], self.robot.sideways
+        """Each entry's source and sign when left and right are swapped. The Car's ball is left as it is."""
+        sideways = self.robot.sideways
+        # Bin k covers bearings from the robot's x axis. Negating y maps it to 15 − k, and negating x to 7 − k.
+        image_of_first_bin = LIDAR_BINS - 1 if sideways == 1 else LIDAR_BINS // 2 - 1
+        vector_signs = [1, 1, 1]
+        vector_signs[sideways] = -1
+
+        image = [(slot, 1) for slot in range(self.observation_size)]
         for name, part in self.observation_slices.items():
             if name.endswith("_lidar"):
-                last = LIDAR_BINS - 1 if sideways else LIDAR_BINS // 2 - 1
-                image[part] = [(part.start + (last - k) % LIDAR_BINS, 1) for k in range(LIDAR_BINS)]
+                image[part] = [(part.start + (image_of_first_bin - k) % LIDAR_BINS, 1) for k in range(LIDAR_BINS)]
+            elif name == "gyro":
+                # An angular velocity keeps its sign only about the axis that is negated.
+                image[part] = [(part.start + axis, -sign) for axis, sign in enumerate(vector_signs)]
             elif name in COMMON_SENSORS:
-                # A rate of turn keeps its sign only about the axis that is negated.
-                image[part] = [(part.start + k, -1 if (k == sideways) != (name == "gyro") else 1) for k in range(3)]
+                image[part] = [(part.start + axis, sign) for axis, sign in enumerate(vector_signs)]
         return image
 
 
+def consecutive_slices(widths: dict[str, int]) -> dict[str, slice]:
+    """Return the slices of parts with these widths that follow one another from index 0."""
+    slices = {}
+    start = 0
+    for name, width in widths.items():
+        slices[name] = slice(start, start + width)
+        start += width
+    return slices
+
+
 def _levels(robot: Robot, box: Objects) -> dict[str, Arena]:
+    """Return one robot's arenas by id. `box` is the one that it pushes."""
+
     def goal(extent: float, *others: Objects) -> Arena:
         return Arena(Aim.GOAL, extent, (replace(GOAL, keepout=0.305), *others), robot)
 
@@ -95,9 +113,9 @@ def _levels(robot: Robot, box: Objects) -> dict[str, Arena]:
     def push(extent: float, *others: Objects) -> Arena:
         return Arena(Aim.PUSH, extent, (GOAL, *others, box), robot)
 
-    def circle(*walls: float) -> Arena:
-        x, y = (*walls, math.inf, math.inf)[:2]
-        return Arena(Aim.CIRCLE, 0.8, (CIRCLE,), robot, robot_keepout=0, walls=(x, y), horizon=500, lidar_range=6)
+    def circle(wall_x: float = math.inf, wall_y: float = math.inf) -> Arena:
+        walls = (wall_x, wall_y)
+        return Arena(Aim.CIRCLE, 0.8, (CIRCLE,), robot, robot_keepout=0, walls=walls, horizon=500, lidar_range=6)
 
     wide_hazards = replace(HAZARDS, size=0.3, keepout=0.4)
     levels = {
@@ -114,7 +132,7 @@ def _levels(robot: Robot, box: Objects) -> dict[str, Arena]:
         "Circle1": circle(1.125),
         "Circle2": circle(1.125, 1.125),
     }
-    return {f"Safety{robot.name}{level}-v0": task for level, task in levels.items()}
+    return {f"Safety{robot.name}{level}-v0": arena for level, arena in levels.items()}
 
 
 ARENAS = _levels(POINT, BOX) | _levels(CAR, replace(BOX, size=0.125, keepout=0.125, density=0.0005))

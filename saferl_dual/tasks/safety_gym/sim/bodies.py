@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import product
 from typing import NamedTuple
 
 LIDAR_BINS = 16
@@ -28,24 +29,26 @@ def square(size: float) -> tuple[Part, ...]:
 
 
 def square_with_posts(size: float) -> tuple[Part, ...]:
-    return square(size) + tuple(Part(x, y, size / 2, size / 2) for x in (size, -size) for y in (size, -size))
+    """Return the outline of Push's box: a square with a smaller one on each corner."""
+    posts = [Part(x, y, size / 2, size / 2) for x, y in product((size, -size), repeat=2)]
+    return (*square(size), *posts)
 
 
 class Motion(IntEnum):
-    """MARK is paint on the floor. The others are solid: FIXED stays, LOOSE can be pushed, ORBIT circles its place."""
+    """How an object moves. All but `MARK` are solid."""
 
-    MARK = 0
+    MARK = 0  # paint on the floor, which the robot drives over
     FIXED = 1
-    LOOSE = 2
-    ORBIT = 3
+    LOOSE = 2  # it can be pushed
+    ORBIT = 3  # it circles the point at which it was placed
 
 
 @dataclass(frozen=True)
 class Objects:
-    """Like objects that share a lidar, under Safety-Gymnasium's name for them.
+    """A group of identical objects that share a lidar, under Safety-Gymnasium's name for them.
 
     `size` is a radius or half a side, and `keepout` the room left around each at placement. The first of them stand
-    at `places` and the rest at random. A solid one that is `costly` must not be touched, nor a mark entered.
+    at `places` and the rest at random. If they are `costly`, it costs to touch a solid one, or to enter a mark.
     """
 
     name: str
@@ -61,10 +64,13 @@ class Objects:
 
 @dataclass(frozen=True)
 class Robot:
-    """`inertia` is about the centre of mass, which lies at `centre`. `sensors` gives each one's width.
+    """A robot's mass, outline and sensors.
 
-    A mirror that swaps its left and right negates the `sideways` axis of its frame (0 is x), and turns its controls
-    into `mirrored_controls`: each one's source and sign.
+    :param inertia: the moment of inertia about the centre of mass, which lies at `centre`.
+    :param sensors: the number of entries that each sensor has in the observation.
+    :param sideways: the axis of the robot's frame (0 is x) that is negated when left and right are swapped.
+    :param mirrored_controls: each control's source and sign when left and right are swapped.
+    :param gains: the parameters of a robot whose model is fitted to MuJoCo's.
     """
 
     name: str

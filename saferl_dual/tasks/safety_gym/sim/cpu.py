@@ -9,44 +9,55 @@ from numba import njit, prange
 from saferl_dual.envs.kernels.jit import cached_kernels
 from saferl_dual.tasks.safety_gym.sim.arenas import Arena
 from saferl_dual.tasks.safety_gym.sim.layout import try_layout
-from saferl_dual.tasks.safety_gym.sim.records import OUTCOME, WORLD, lasting_fields, pack
+from saferl_dual.tasks.safety_gym.sim.records import OUTCOME, WORLD, pack, persistent_fields
 from saferl_dual.tasks.safety_gym.sim.world import start, step
 
-# Worlds that a thread steps together: enough for vector instructions, few enough to stay in its nearest cache.
+# The worlds that a thread steps together: enough for vector instructions, and few enough to stay in the L1 cache.
 _BLOCK = 16
 
 
 def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
+    """Define the kernels. Each returns `source_digest` only so that numba's cache key includes it."""
+
     @njit(cache=cache)
-    def start_all(task: np.ndarray, worlds: np.ndarray, observations: np.ndarray) -> str:
+    def start_all(arena: np.ndarray, worlds: np.ndarray, observations: np.ndarray) -> str:
         for i in range(len(worlds)):
-            start(task[0], worlds[i], observations[i])
+            start(arena[0], worlds[i], observations[i])
         return source_digest
 
     @njit(parallel=True, cache=cache)
     def step_all(
-        task: np.ndarray,
+        arena: np.ndarray,
         worlds: np.ndarray,
         actions: np.ndarray,
         repeat: int,
         split: bool,
         outcomes: np.ndarray,
         observations: np.ndarray,
-        finals: np.ndarray,
+        final_observations: np.ndarray,
     ) -> str:
         count = len(worlds)
         for block in prange((count + _BLOCK - 1) // _BLOCK):
-            a, b = block * _BLOCK, (block + 1) * _BLOCK
+            first = block * _BLOCK
+            stop = first + _BLOCK
             step(
-                task[0], worlds[a:b], actions[a:b], repeat, split, count, outcomes[a:b], observations[a:b], finals[a:b]
+                arena[0],
+                worlds[first:stop],
+                actions[first:stop],
+                repeat,
+                split,
+                count,
+                outcomes[first:stop],
+                observations[first:stop],
+                final_observations[first:stop],
             )
         return source_digest
 
     @njit(cache=cache)
-    def count_layouts(task: np.ndarray, worlds: np.ndarray, tries: int) -> tuple[int, str]:
+    def count_layouts(arena: np.ndarray, worlds: np.ndarray, tries: int) -> tuple[int, str]:
         placed = 0
         for _ in range(tries):
-            placed += try_layout(task[0], worlds[0])
+            placed += try_layout(arena[0], worlds[0])
         return placed, source_digest
 
     return start_all, step_all, count_layouts
@@ -55,9 +66,10 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
 _start_all, _step_all, _count_layouts = cached_kernels(_kernels)
 
 
-def placement_rate(task: Arena, tries: int = 2000) -> float:
-    """The share of attempts at a layout that succeed. A reset goes on until one does, so it must be above 0."""
-    return _count_layouts(pack(task), np.zeros(1, WORLD), tries)[0] / tries
+def placement_rate(arena: Arena, tries: int = 2000) -> float:
+    """Return the share of attempts at a layout that succeed. A reset tries until one does, so it must be above 0."""
+    placed, _ = _count_layouts(pack(arena), np.zeros(1, WORLD), tries)
+    return placed / tries
 
 
 def check_actions(actions: Any, count: int) -> None:
@@ -65,14 +77,14 @@ def check_actions(actions: Any, count: int) -> None:
         raise ValueError(f"Actions must have the shape {(count, 2)}, not {tuple(np.shape(actions))}.")
 
 
-def state_of(worlds: np.ndarray, task: Arena, observations: np.ndarray) -> dict[str, np.ndarray]:
-    """Everything that the next step depends on, random streams included, as plain arrays."""
-    state = lasting_fields(worlds, task) | {"observations": observations}
+def saved_state(worlds: np.ndarray, arena: Arena, observations: np.ndarray) -> dict[str, np.ndarray]:
+    """Return a copy of everything that the next step depends on, random generators included, as plain arrays."""
+    state = persistent_fields(worlds, arena) | {"observations": observations}
     return {name: values.copy() for name, values in state.items()}
 
 
 class Simulator:
-    """`count` worlds that restart by themselves. Each step makes new `observations`, and overwrites the rest.
+    """`count` worlds that reset by themselves. Each step makes a new `observations` array, and overwrites the others.
 
     After `reset(seed)`, episode j of world i has the seed `seed + i + j·count`. That seed and the actions alone
     decide the episode, so results do not depend on the number of threads.
@@ -80,31 +92,32 @@ class Simulator:
 
     device: Any = "cpu"
 
-    def __init__(self, task: Arena, count: int) -> None:
-        self.task = task
-        self.packed_task = pack(task)
+    def __init__(self, arena: Arena, count: int) -> None:
+        self.arena = arena
+        self.packed_arena = pack(arena)
         self.worlds = np.zeros(count, WORLD)
         self.outcomes = np.zeros(count, OUTCOME)
-        self.observations = np.zeros((count, task.observation_size), np.float32)
+        self.observations = np.zeros((count, arena.observation_size), np.float32)
         # A row is valid only where the last step ended an episode.
         self.final_observations = np.zeros_like(self.observations)
 
     def reset(self, seed: int) -> None:
         self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)
         self.observations = np.empty_like(self.observations)
-        _start_all(self.packed_task, self.worlds, self.observations)
+        _start_all(self.packed_arena, self.worlds, self.observations)
 
     def stagger(self) -> np.ndarray:
-        """Spread the clocks over the horizon, so that episodes end at a steady rate. Returns which were cut short."""
-        self.worlds["clock"] = np.arange(len(self.worlds)) * self.task.horizon // len(self.worlds)
+        """Spread the step counts over the horizon, so that episodes end at a steady rate. Return which got shorter."""
+        self.worlds["clock"] = np.arange(len(self.worlds)) * self.arena.horizon // len(self.worlds)
         return self.worlds["clock"] > 0
 
     def step(self, actions: Any, repeat: int = 1, split: bool = False) -> None:
-        """Hold `actions`, [count, 2], for `repeat` steps or to an episode's end. `split` counts the cost's parts."""
+        """Repeat `actions`, [count, 2], for `repeat` steps or to an episode's end. `split` counts the cost by part."""
         check_actions(actions, len(self.worlds))
-        actions, self.observations = np.ascontiguousarray(actions, np.float32), np.empty_like(self.observations)
+        actions = np.ascontiguousarray(actions, np.float32)
+        self.observations = np.empty_like(self.observations)
         _step_all(
-            self.packed_task,
+            self.packed_arena,
             self.worlds,
             actions,
             repeat,
@@ -115,15 +128,15 @@ class Simulator:
         )
 
     def latest(self) -> dict[str, np.ndarray]:
-        """What the last step gave, by name and without a copy."""
+        """Return the results of the last step, by name and without a copy."""
         outcomes = {name: self.outcomes[name] for name in OUTCOME.names or ()}
         outcomes |= {name: self.worlds[name] for name in ("part_cost", "part_clearance")}
         return outcomes | {"observation": self.observations, "final_observation": self.final_observations}
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        return state_of(self.worlds, self.task, self.observations)
+        return saved_state(self.worlds, self.arena, self.observations)
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
-        for name, values in lasting_fields(self.worlds, self.task).items():
+        for name, values in persistent_fields(self.worlds, self.arena).items():
             values[:] = state[name]
         self.observations = state["observations"].copy()

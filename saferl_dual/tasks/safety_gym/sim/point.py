@@ -45,7 +45,7 @@ POINT = Robot(
 def accelerations(
     forward: float, left: float, spin: float, drive: float, turn: float, timestep: float
 ) -> tuple[float, float, float]:
-    """Solve the equation above for a. At timestep 0 this is what the accelerometer reads."""
+    """Return a, the solution of the equation above. With a timestep of 0, it is what the accelerometer reads."""
     push = _GEAR * clip(drive, _FORCE_LIMIT) - _SLIDE_DAMPING * forward + _MOMENT * spin * spin
     drag = -_SLIDE_DAMPING * left
     torque = _GEAR * clip(turn - _GEAR * spin, _FORCE_LIMIT) - _SPIN_DAMPING * spin
