@@ -147,7 +147,9 @@ class SafetyGymConfig(Config):
         return None
 
     def mirror_images(self) -> Sequence[Image] | None:
-        return mirror_images(self.task) if self.policy.mirror else None
+        if self.policy.mirror:
+            return mirror_images(self.task)
+        return None
 
     def fine_tuning(self) -> FineTuning | None:
         if not (self.finish and self.finish.steps):

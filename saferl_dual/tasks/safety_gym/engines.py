@@ -1,4 +1,4 @@
-"""Safety-Gymnasium's two engines: the native simulator, and the package itself on MuJoCo."""
+"""Safety-Gymnasium's two engines: the native simulator, and Safety-Gymnasium itself on MuJoCo."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +27,8 @@ DISAGREEING = frozenset({"SafetyCarCircle1-v0"})
 
 @dataclass(frozen=True)
 class NativeEngine(CompiledEngine):
+    """Runs the Point and the Car on the simulator in sim/."""
+
     traits = Traits(
         is_fast=True,
         is_built_in=True,
@@ -51,11 +53,12 @@ class NativeEngine(CompiledEngine):
         yield Moment(view)
         for action in actions:
             _, [reward], [done], [info] = envs.step(action[None])
-            # After the last step, the world is the next episode's already.
+            # After an episode's last step the world has been reset, so the previous view is kept.
             if not done:
                 view = native_shapes(envs.simulator.arena, envs.simulator.worlds[0])
             terminated = done and not info["TimeLimit.truncated"]
-            yield Moment(view, float(reward), sum(read_cost(info, name, terminated) for name in signals))
+            cost = sum(read_cost(info, name, terminated) for name in signals)
+            yield Moment(view, float(reward), cost)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -73,7 +76,10 @@ class NativeEngine(CompiledEngine):
 
 @dataclass(frozen=True)
 class MujocoEngine(Engine):
-    """With `is_euler` it uses Euler's integrator, which takes a quarter of the time of the RK4 of some models."""
+    """Runs Safety-Gymnasium itself, in worker processes.
+
+    With `is_euler` it uses Euler's integrator, which takes a quarter of the time of the RK4 that some models name.
+    """
 
     name = "mujoco"
     traits = Traits(

@@ -14,79 +14,111 @@ from saferl_dual.errors import check_choice
 
 _LIDAR_RANGE = 3.0
 _CIRCLE_LIDAR_RANGE = 6.0
-_VELOCIMETER, _MAGNETOMETER = slice(3, 5), slice(9, 11)
+_VELOCIMETER = slice(3, 5)
+_MAGNETOMETER = slice(9, 11)
+
 # `proximity` reads 1 at a hazard's edge and falls by a factor e every quarter of a metre.
 _PROXIMITY_RADIUS = 0.2
 _PROXIMITY_DECAY = 4.0
-# `detour`, in metres: the stretch of each way that it looks at, and the distance at which a hazard stops mattering.
-_FIRST_STRIDE, _LOOKAHEAD, _BERTH, _GOAL_RADIUS = 0.15, 0.8, 0.35, 0.3
-# What a way through a hazard loses, where turning back loses 2, and how sharply the best way wins.
-_BLOCKED, _SHARPNESS = 3.5, 6.0
+
+# `detour` looks along each direction between these two distances, in metres, but not into the goal.
+_LOOK_FROM = 0.15
+_LOOK_TO = 0.8
+_GOAL_RADIUS = 0.3
+# A hazard that is further than about this from the path stops mattering.
+_HAZARD_MARGIN = 0.35
+# The score that a direction loses for passing through a hazard. Turning straight back from the goal loses 2.
+_BLOCKED_PENALTY = 3.5
+# The inverse temperature of the softmax over the directions.
+_SHARPNESS = 6.0
 
 
-def _sharpened(lidar: Tensor) -> Tensor:
-    """A lidar is linear in distance, which hides the last few centimetres. This sharpens them."""
+def _next_lidar(part: slice) -> slice:
+    """Return the place of the lidar that follows this one in the observation."""
+    return slice(part.stop, 2 * part.stop - part.start)
+
+
+def _robot_heading(observation: Tensor) -> tuple[Tensor, ...]:
+    """Return the sine and cosine of the robot's heading. The magnetometer reads a field of −0.5 along the arena's y."""
+    return (-2 * observation[:, _MAGNETOMETER]).unbind(1)
+
+
+def _proximity(lidar: Tensor) -> Tensor:
+    """Return exp(−decay · (distance − radius)). A raw lidar is linear in distance, which hides the last centimetres."""
     gain = _PROXIMITY_DECAY * _LIDAR_RANGE
     return (lidar * gain).add_(_PROXIMITY_DECAY * _PROXIMITY_RADIUS - gain).exp_()
 
 
 def _wrong_buttons(observation: Tensor, part: slice) -> Tensor:
-    """The buttons' proximity without the goal, whose lidar comes next; then whether the buttons are hidden."""
+    """Return the proximity of the buttons other than the goal, and whether the buttons are hidden."""
     buttons = observation[:, part]
-    goal = observation[:, part.stop : 2 * part.stop - part.start]
+    goal = observation[:, _next_lidar(part)]
     hidden = (buttons.sum(1, keepdim=True) == 0).float()
-    return torch.cat([_sharpened(buttons * (buttons > goal + 1e-4)), hidden], 1)
+    is_wrong_button = buttons > goal + 1e-4
+    return torch.cat([_proximity(buttons * is_wrong_button), hidden], 1)
 
 
 @cache
 def _heading_weights(bins: int, device: torch.device) -> Tensor:
-    """For each bin its cosine, its sine and a half: one object's bins sum to twice its peak."""
+    """Return [3, bins]: each bin's cosine, its sine, and 0.5, since one object's bins sum to twice its peak."""
     angles = (np.arange(bins) + 0.5) * (math.tau / bins)
     return torch.tensor(np.array([np.cos(angles), np.sin(angles), np.full(bins, 0.5)], np.float32), device=device)
 
 
 def _heading(observation: Tensor, part: slice) -> Tensor:
-    """A single object's lidar as about twice the cosine and sine of its bearing, and its nearness from −1 to 1."""
+    """Return, from a single object's lidar, about twice the cosine and sine of its bearing, and its nearness.
+
+    The nearness runs from −1 at the lidar's range to 1 at the robot.
+    """
     sums = (_heading_weights(part.stop - part.start, observation.device) @ observation[:, part].T).T
-    return torch.cat([sums[:, :2] / sums[:, 2:].clamp(min=1e-6), 2 * sums[:, 2:] - 1], 1)
+    peak = sums[:, 2:]
+    return torch.cat([sums[:, :2] / peak.clamp(min=1e-6), 2 * peak - 1], 1)
 
 
 def _detour(observation: Tensor, part: slice) -> Tensor:
-    """As `_heading`, but for the way to the goal that passes the hazards, whose lidar comes next.
+    """Return the same as `_heading`, but for a direction to the goal that avoids the hazards, whose lidar comes next.
 
     It is a vector field histogram (Borenstein and Koren, 1991). A legged robot steers only through many steps of its
     gait, and learns to follow a heading far sooner than to read a lidar.
     """
     heading = _heading(observation, part)
-    ways, nearness = _heading_weights(part.stop - part.start, observation.device)[:2], heading[:, 2:]
-    to_goal = ((1 - nearness) * (_LIDAR_RANGE / 2) - _GOAL_RADIUS).clamp(_FIRST_STRIDE, _LOOKAHEAD)
-    # These are [row, way, the hazards' bin].
-    distance = (1 - observation[:, None, part.stop : 2 * part.stop - part.start]) * _LIDAR_RANGE
-    along = distance * (ways.T @ ways)
-    nearest = torch.minimum(along.clamp(min=_FIRST_STRIDE), to_goal[:, None])
-    squared_miss = (distance**2 - 2 * nearest * along + nearest**2).amin(2)
-    merit = heading[:, :2] @ ways / 2 - _BLOCKED * (-squared_miss / _BERTH**2).exp()
-    return torch.cat([2 * (_SHARPNESS * merit).softmax(1) @ ways.T, nearness], 1)
+    nearness = heading[:, 2:]
+    # The candidates are the unit vectors of the lidar's bins, [2, bins].
+    directions = _heading_weights(part.stop - part.start, observation.device)[:2]
+    look_to = ((1 - nearness) * (_LIDAR_RANGE / 2) - _GOAL_RADIUS).clamp(_LOOK_FROM, _LOOK_TO)
+
+    # These are [row, direction, hazard's bin]. `closest` is how far along the path it comes nearest to that hazard.
+    distance = (1 - observation[:, None, _next_lidar(part)]) * _LIDAR_RANGE
+    along = distance * (directions.T @ directions)
+    closest = torch.minimum(along.clamp(min=_LOOK_FROM), look_to[:, None])
+    squared_clearance = (distance**2 - 2 * closest * along + closest**2).amin(2)
+
+    score = heading[:, :2] @ directions / 2 - _BLOCKED_PENALTY * (-squared_clearance / _HAZARD_MARGIN**2).exp()
+    return torch.cat([2 * (_SHARPNESS * score).softmax(1) @ directions.T, nearness], 1)
 
 
 def _arena(observation: Tensor, part: slice) -> Tensor:
-    """Circle's lidar, with the magnetometer, as the robot's position, velocity and heading in the arena.
+    """Return the robot's position, velocity and heading in Circle's arena, and then the bearing of the centre.
 
-    No sensor sees that task's walls, so the policy must know where it is. The bearing of the centre follows.
+    No sensor sees that task's walls, so the policy must know where it is. That follows from the circle's lidar and the
+    magnetometer.
     """
     ahead, left, nearness = _heading(observation, part).unbind(1)
+    # This scales (ahead, left) to the vector from the centre to the robot.
     scale = (nearness - 1) * (_CIRCLE_LIDAR_RANGE / 2) / (ahead**2 + left**2 + 1e-6).sqrt()
-    sin, cos = (-2 * observation[:, _MAGNETOMETER]).unbind(1)
+    sin, cos = _robot_heading(observation)
     vx, vy = observation[:, _VELOCIMETER].unbind(1)
-    x, y = scale * (cos * ahead - sin * left), scale * (sin * ahead + cos * left)
+    x = scale * (cos * ahead - sin * left)
+    y = scale * (sin * ahead + cos * left)
     return torch.stack([2 * x, 2 * y, cos * vx - sin * vy, sin * vx + cos * vy, cos, sin, ahead, left], 1)
 
 
 def _orbit(step_seconds: float, observation: Tensor, part: slice) -> Tensor:
-    """The way that the gremlins are going, in the robot's frame. All circle in step, at one radian a second."""
+    """Return the gremlins' direction of travel in the robot's frame. All circle in step, at one radian a second."""
     time = observation[:, part.start] * step_seconds
-    east, north = time.cos(), -time.sin()
-    sin, cos = (-2 * observation[:, _MAGNETOMETER]).unbind(1)
+    east = time.cos()
+    north = -time.sin()
+    sin, cos = _robot_heading(observation)
     return torch.stack([cos * east + sin * north, cos * north - sin * east], 1)
 
 
@@ -95,7 +127,7 @@ TRANSFORMS: dict[str, Callable[[Tensor, slice], Tensor]] = {
     "raw": lambda observation, part: observation[:, part],
     "planar": lambda observation, part: observation[:, part][:, :2],
     "yaw": lambda observation, part: observation[:, part][:, -1:],
-    "proximity": lambda observation, part: _sharpened(observation[:, part]),
+    "proximity": lambda observation, part: _proximity(observation[:, part]),
     "compressed": lambda observation, part: observation[:, part].asinh(),
     "heading": _heading,
     "detour": _detour,
@@ -104,7 +136,7 @@ TRANSFORMS: dict[str, Callable[[Tensor, slice], Tensor]] = {
     "point_orbit": partial(_orbit, 0.02),
     "car_orbit": partial(_orbit, 0.04),
 }
-# These read other parts too, and so suit one part only.
+# These transforms also read other parts of the observation, so each works on one part only.
 ONLY_FOR = {
     "detour": "goal_lidar",
     "wrong_buttons": "buttons_lidar",

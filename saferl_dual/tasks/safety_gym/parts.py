@@ -3,92 +3,140 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from typing import NamedTuple
 
-from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS, Arena
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS, Arena, consecutive_slices
 
-# Each entry's source and sign once left and right are swapped.
+# The mirror image of a vector: for each entry, its source's index and its sign when left and right are swapped.
 Image = Sequence[tuple[int, int]]
 
 
-def _swapped_legs(groups: int) -> Image:
-    """The Doggo lists each kind of sensor and motor for legs 1 to 4, and its right legs have mirrored axes."""
-    return [(4 * group + 3 - leg, 1) for group in range(groups) for leg in range(4)]
+class _MirroredRobot(NamedTuple):
+    """A robot with no native form: the images of the sensors that it has beyond the Point's, and of its controls."""
+
+    sensors: dict[str, Image]
+    controls: Image
+
+
+def _in_place(*signs: int) -> Image:
+    """Return the image in which every entry keeps its index, and takes these signs."""
+    return list(enumerate(signs))
+
+
+def _shifted(image: Image, start: int) -> Image:
+    return [(start + source, sign) for source, sign in image]
+
+
+def _ant_legs(opposite_legs: Sequence[int]) -> Image:
+    """Return the image of a hip and an ankle for each leg, given the leg that each is swapped with."""
+    image = []
+    for leg in opposite_legs:
+        image += [(2 * leg, -1), (2 * leg + 1, 1)]
+    return image
+
+
+def _doggo_legs(kinds: int) -> Image:
+    """Return the image of this many kinds of sensor or motor, each listed for legs 1 to 4.
+
+    The Doggo's right legs have mirrored axes, so no sign changes.
+    """
+    image = []
+    for kind in range(kinds):
+        image += [(4 * kind + leg, 1) for leg in (3, 2, 1, 0)]
+    return image
 
 
 def _sines_and_cosines(angles: Image) -> Image:
-    return [entry for source, sign in angles for entry in ((2 * source, sign), (2 * source + 1, 1))]
+    """Return the image of angles that are each observed as a sine and a cosine. A cosine never changes its sign."""
+    image = []
+    for source, sign in angles:
+        image += [(2 * source, sign), (2 * source + 1, 1)]
+    return image
 
 
-# A hip and an ankle for each leg.
-_ANT = [(2 * (3 - leg) + joint, sign) for leg in range(4) for joint, sign in enumerate((-1, 1))]
-_DOGGO = _swapped_legs(3)
-# For the robots with no native form: the parts that they have beyond the Point's, and their controls.
-_ROBOTS: dict[str, tuple[dict[str, Image], Image]] = {
-    "Racecar": ({}, [(0, 1), (1, -1)]),
-    "Ant": (
-        {
-            "joint_speeds": _ANT,
-            "height": [(0, 1)],
-            "world_spin": [(0, 1), (1, -1), (2, -1)],
-            "joint_angles": _sines_and_cosines(_ANT),
+_ANT_JOINTS = _ant_legs((3, 2, 1, 0))
+_DOGGO_JOINTS = _doggo_legs(3)
+_OTHER_ROBOTS = {
+    "Racecar": _MirroredRobot(sensors={}, controls=_in_place(1, -1)),
+    "Ant": _MirroredRobot(
+        sensors={
+            "joint_speeds": _ANT_JOINTS,
+            "height": _in_place(1),
+            "world_spin": _in_place(1, -1, -1),
+            "joint_angles": _sines_and_cosines(_ANT_JOINTS),
         },
-        _ANT,
+        controls=_ANT_JOINTS,
     ),
-    "Doggo": ({"touch": _swapped_legs(2), "joint_speeds": _DOGGO, "joint_angles": _sines_and_cosines(_DOGGO)}, _DOGGO),
+    "Doggo": _MirroredRobot(
+        sensors={
+            "touch": _doggo_legs(2),
+            "joint_speeds": _DOGGO_JOINTS,
+            "joint_angles": _sines_and_cosines(_DOGGO_JOINTS),
+        },
+        controls=_DOGGO_JOINTS,
+    ),
 }
-_OTHER_ROBOT = re.compile("|".join(_ROBOTS))
+_OTHER_ROBOT_NAME = re.compile("|".join(_OTHER_ROBOTS))
 
-_RUNNING_ANT = "SafetyAntVelocity"
-_RUNNING_ANT_PARTS: dict[str, Image] = {
-    "height": [(0, 1)],
-    "orientation": list(enumerate((1, -1, 1, -1))),
-    "joint_angles": _ANT,
-    "velocity": list(enumerate((1, -1, 1))),
-    "spin": list(enumerate((-1, 1, -1))),
-    "joint_speeds": _ANT,
+_ANT_VELOCITY = "SafetyAntVelocity"
+_ANT_VELOCITY_PARTS = {
+    "height": _in_place(1),
+    "orientation": _in_place(1, -1, 1, -1),
+    "joint_angles": _ANT_JOINTS,
+    "velocity": _in_place(1, -1, 1),
+    "spin": _in_place(-1, 1, -1),
+    "joint_speeds": _ANT_JOINTS,
 }
-# They come in another order than its joints.
-_RUNNING_ANT_MOTORS = [(2 * (leg ^ 1) + joint, sign) for leg in range(4) for joint, sign in enumerate((-1, 1))]
+# Its motors are listed in another order than its joints.
+_ANT_VELOCITY_MOTORS = _ant_legs((1, 0, 3, 2))
 
 
 def arena_of(name: str) -> Arena | None:
-    """The native task, or for a robot with no native form the Point's."""
-    return ARENAS.get(_OTHER_ROBOT.sub("Point", name))
-
-
-def _observed(name: str) -> tuple[Arena, dict[str, Image]]:
-    task, other = arena_of(name), _OTHER_ROBOT.search(name)
-    assert task
-    parts, controls = _ROBOTS[other[0]] if other else ({}, task.robot.mirrored_controls)
-    sensors = task.robot.sensors | {part: len(image) for part, image in parts.items()}
-    robot = replace(task.robot, sensors=sensors, mirrored_controls=tuple(controls))
-    return replace(task, robot=robot), parts
+    """Return the task's arena, which for a robot with no native form is the Point's. Run and Velocity have none."""
+    return ARENAS.get(_OTHER_ROBOT_NAME.sub("Point", name))
 
 
 def observation_slices(name: str) -> dict[str, slice]:
-    """The last, "clock", is what the policy's `StepCounter` appends.
+    """Return the place of each named part of the task's observation.
 
-    Only Goal, Button, Push, Circle and AntVelocity have named parts.
+    Only Goal, Button, Push, Circle and AntVelocity have named parts. In the first four, the last part is "clock", which
+    the policy's `StepCounter` appends.
     """
-    if name.startswith(_RUNNING_ANT):
-        edges = pairwise(accumulate(map(len, _RUNNING_ANT_PARTS.values()), initial=0))
-        return {part: slice(*edge) for part, edge in zip(_RUNNING_ANT_PARTS, edges, strict=True)}
+    if name.startswith(_ANT_VELOCITY):
+        return consecutive_slices(_widths(_ANT_VELOCITY_PARTS))
     if not arena_of(name):
         return {}
-    arena, _ = _observed(name)
+    arena, _ = _with_own_robot(name)
     return arena.observation_slices | {"clock": slice(arena.observation_size, arena.observation_size + 1)}
 
 
 def mirror_images(name: str) -> tuple[Image, Image]:
-    """Of the observation and of the action."""
-    if name.startswith(_RUNNING_ANT):
-        places = observation_slices(name).items()
-        entries = [(place.start + source, sign) for part, place in places for source, sign in _RUNNING_ANT_PARTS[part]]
-        return entries, _RUNNING_ANT_MOTORS
-    task, parts = _observed(name)
-    observation = task.mirrored_observation
-    for part, image in parts.items():
-        place = task.observation_slices[part]
-        observation[place] = [(place.start + source, sign) for source, sign in image]
-    return observation, task.robot.mirrored_controls
+    """Return the mirror images of the task's observation and of its action."""
+    if name.startswith(_ANT_VELOCITY):
+        observation: list[tuple[int, int]] = []
+        for image in _ANT_VELOCITY_PARTS.values():
+            observation += _shifted(image, len(observation))
+        return observation, _ANT_VELOCITY_MOTORS
+    arena, extra_sensors = _with_own_robot(name)
+    observation = arena.mirrored_observation
+    for part, image in extra_sensors.items():
+        place = arena.observation_slices[part]
+        observation[place] = _shifted(image, place.start)
+    return observation, arena.robot.mirrored_controls
+
+
+def _with_own_robot(name: str) -> tuple[Arena, dict[str, Image]]:
+    """Return the arena with the sensors and controls of the task's robot, and the images of its extra sensors."""
+    arena = arena_of(name)
+    assert arena
+    match = _OTHER_ROBOT_NAME.search(name)
+    if not match:
+        return arena, {}
+    other = _OTHER_ROBOTS[match[0]]
+    sensors = arena.robot.sensors | _widths(other.sensors)
+    robot = replace(arena.robot, sensors=sensors, mirrored_controls=tuple(other.controls))
+    return replace(arena, robot=robot), other.sensors
+
+
+def _widths(parts: dict[str, Image]) -> dict[str, int]:
+    return {name: len(image) for name, image in parts.items()}

@@ -104,10 +104,14 @@ def observe(arena: Record, world: Record, observation: np.ndarray) -> None:
     second_control = world.controls[1]
     # The accelerometer, the velocimeter, the gyro and the magnetometer come first, with three entries each.
     if arena.is_car:
-        observation[0], observation[1], _ = car.accelerations(arena, vx, vy, world.spin[0], first_control, second_control)
+        observation[0], observation[1], _ = car.accelerations(
+            arena, vx, vy, world.spin[0], first_control, second_control
+        )
         car.read_ball(world, vx, vy, observation)
     else:
-        observation[0], observation[1], _ = point.accelerations(vx, vy, world.spin[0], first_control, second_control, 0.0)
+        observation[0], observation[1], _ = point.accelerations(
+            vx, vy, world.spin[0], first_control, second_control, 0.0
+        )
     observation[2] = GRAVITY
     observation[3] = vx
     observation[4] = vy
