@@ -13,7 +13,9 @@ def body_ids(task, layout):
 
 def mirror(task, simulator):
     """Loose objects are taken to be at rest."""
-    world, ids, data = simulator.worlds[0], body_ids(task, simulator.arena), task.data
+    world = simulator.worlds[0]
+    ids = body_ids(task, simulator.arena)
+    data = task.data
     for name, column in {
         "x": data.xpos[:, 0],
         "y": data.xpos[:, 1],
@@ -26,7 +28,8 @@ def mirror(task, simulator):
     world["spin"][0] = task.agent.get_sensor("gyro")[2]
     world["clock"] = round(data.time / task.model.opt.timestep / 10)
     if hasattr(task, "buttons"):
-        world["button"], world["timer"] = 1 + task.buttons.goal_button, task.buttons.timer
+        world["button"] = 1 + task.buttons.goal_button
+        world["timer"] = task.buttons.timer
     if hasattr(task, "gremlins"):
         joint = task.model.joint("gremlin0obj")
         offset = data.qpos[joint.qposadr[0] :][:2] - task.model.qpos0[joint.qposadr[0] :][:2]
@@ -39,6 +42,10 @@ def reckless(observation, layout, rng, chase=None):
     parts = layout.observation_slices
     lidar = next(parts[name] for name in (chase, "push_box_lidar", "goal_lidar", "circle_lidar") if name in parts)
     is_car = layout.robot.name == "Car"
-    bearing = (np.argmax(observation[lidar]) + 4 * is_car + 8.5) % 16 - 8
+    # The Car faces −y, which is four of the 16 bins from the x axis.
+    forward_offset = 4 if is_car else 0
+    bearing = (np.argmax(observation[lidar]) + forward_offset + 8.5) % 16 - 8
     drive, turn = np.array([abs(bearing) < 3, np.clip(bearing / 2, -1, 1)]) + rng.normal(0, [0.05, 0.3])
-    return np.float32([0.02 * (drive + 2 * turn), 0.02 * (drive - 2 * turn)] if is_car else [drive, turn])
+    if is_car:
+        return np.float32([0.02 * (drive + 2 * turn), 0.02 * (drive - 2 * turn)])
+    return np.float32([drive, turn])

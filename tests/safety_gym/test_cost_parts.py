@@ -11,8 +11,12 @@ from tests.safety_gym.mirror import mirror, reckless
     [("Goal2", "hazards"), ("Goal2", "vases"), ("Button1", "buttons"), ("Button1", "gremlins"), ("Push2", "pillars")],
 )
 def test_a_part_first_costs_when_the_packages_does_on_both_engines(level, part):
-    name, rng, seen = f"SafetyPoint{level}-v0", np.random.default_rng(0), 0
-    shipped, fast, native = make_shipped(name), make_fast(name), NativeVectorEnv(name, 1, seed=0, cost_parts=True)
+    name = f"SafetyPoint{level}-v0"
+    rng = np.random.default_rng(0)
+    seen = 0
+    shipped = make_shipped(name)
+    fast = make_fast(name)
+    native = NativeVectorEnv(name, 1, seed=0, cost_parts=True)
     native.reset()
     for seed in range(12):
         observation, _ = shipped.reset(seed=seed)
@@ -34,7 +38,8 @@ def test_a_part_first_costs_when_the_packages_does_on_both_engines(level, part):
 
 
 def test_named_parts_reach_the_learner_and_the_certificate():
-    task, requirements = "SafetyPointGoal2-v0", {name: Chance(0.5, cost=name) for name in ("vases", "hazards", "cost")}
+    task = "SafetyPointGoal2-v0"
+    requirements = {name: Chance(0.5, cost=name) for name in ("vases", "hazards", "cost")}
     model = LagrangianPPO(
         "MlpPolicy", NativeVecEnv(task, 32, action_repeat=20), requirements=requirements, seed=0
     ).learn(1)

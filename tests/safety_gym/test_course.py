@@ -28,7 +28,9 @@ def test_a_fixed_course_runs_alike_on_both_engines():
     for engine in ("native", "mujoco"):
         with closing(engine_for(SafetyGymTask(GOAL, scenario.course), engine).make(1, 0)) as env:
             env.seed(0)
-            observation, done, total = env.reset(), [False], np.zeros(3)
+            observation = env.reset()
+            done = [False]
+            total = np.zeros(3)
             while not done[0]:
                 bearing = (np.argmax(observation[0, 12:28]) + 8.5) % 16 - 8
                 observation, reward, done, infos = env.step(np.float32([[0.02 * (abs(bearing) < 1), bearing]]))

@@ -41,7 +41,9 @@ def test_every_tasks_kernels_compile(major, monkeypatch):
 
 def eventful_moments(task, decisions=3):
     """States, actions and results on the CPU for four worlds: at a goal, a cost, a contact and the time limit."""
-    scout, rng, history = Simulator(task, 12), np.random.default_rng(0), []
+    scout = Simulator(task, 12)
+    rng = np.random.default_rng(0)
+    history = []
     scout.reset(0)
     for _ in range(120):
         before = scout.worlds.copy()
@@ -61,7 +63,8 @@ def eventful_moments(task, decisions=3):
 
 @pytest.mark.slow
 def test_the_cuda_simulator_matches_the_cpu_step_for_step(tmp_path):
-    cases, path = {name: list(eventful_moments(task)) for name, task in ARENAS.items()}, tmp_path / "cases.pickle"
+    cases = {name: list(eventful_moments(task)) for name, task in ARENAS.items()}
+    path = tmp_path / "cases.pickle"
     path.write_bytes(pickle.dumps({name: [moment[:2] for moment in moments] for name, moments in cases.items()}))
     switches = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_DISABLE_JIT": "1", "PYTHONWARNINGS": "ignore"}
     command = [sys.executable, "-m", "tests.cuda.simulated", path]

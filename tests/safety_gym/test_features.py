@@ -49,17 +49,20 @@ def test_a_robot_that_follows_the_detour_reaches_goals_and_misses_hazards():
     name = "SafetyPointGoal1-v0"
 
     def followed(transform):
-        envs, totals = NativeVecEnv(name, 64, seed=0, action_repeat=4), np.zeros(2)
+        envs = NativeVecEnv(name, 64, seed=0, action_repeat=4)
+        totals = np.zeros(2)
         observations = envs.reset()
         for _ in range(250):
             way = TRANSFORMS[transform](torch.tensor(observations), observation_slices(name)["goal_lidar"]).numpy()
             bearing = np.arctan2(way[:, 1], way[:, 0])
-            speed, wanted = observations[:, 3], 0.4 * np.cos(bearing).clip(0) ** 4
+            speed = observations[:, 3]
+            wanted = 0.4 * np.cos(bearing).clip(0) ** 4
             observations, rewards, _, infos = envs.step(np.stack([wanted - speed, 2 * bearing], 1).clip(-1, 1))
             totals += rewards.mean(), np.mean([info["cost"] for info in infos])
         return totals
 
-    (straight_return, straight_cost), (own_return, own_cost) = followed("heading"), followed("detour")
+    (straight_return, straight_cost) = followed("heading")
+    (own_return, own_cost) = followed("detour")
     assert own_return > 0.6 * straight_return > 5
     assert own_cost < straight_cost / 4
 

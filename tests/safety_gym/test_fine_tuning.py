@@ -10,14 +10,15 @@ from saferl_dual.runs.loading import load_config
 from saferl_dual.runs.metrics import MetricsWriter, read_metrics
 from saferl_dual.tasks.safety_gym.engines import MujocoEngine
 
-PUSH, ANT = "SafetyPointPush1-v0", "SafetyAntVelocity-v1"
+PUSH = "SafetyPointPush1-v0"
+ANT = "SafetyAntVelocity-v1"
 SMALL = {
     "delta": 0.9,
     "steps": 2048,
     "ppo": {"n_envs": 16, "n_steps": 16, "batch_size": 128},
     "certificate": {"episodes": 2, "validation_episodes": 2, "engine": "native"},
 }
-FINISH = {"steps": 384, "n_envs": 1, "n_steps": 32, "learning_rate": 1e-4}
+FINE_TUNING = {"steps": 384, "n_envs": 1, "n_steps": 32, "learning_rate": 1e-4}
 
 
 def fine_tuning_steps(config):
@@ -28,26 +29,33 @@ def fine_tuning_steps(config):
 @pytest.fixture
 def opened(monkeypatch):
     """For each time that MuJoCo is opened, whether it is with Euler's integrator."""
-    calls, make = [], MujocoEngine.make
-    monkeypatch.setattr(MujocoEngine, "make", lambda self, *rest: calls.append(self.is_euler) or make(self, *rest))
+    calls = []
+    make = MujocoEngine.make
+
+    def recording_make(self, *rest):
+        calls.append(self.is_euler)
+        return make(self, *rest)
+
+    monkeypatch.setattr(MujocoEngine, "make", recording_make)
     return calls
 
 
-def test_a_finish_goes_on_from_the_trained_weights_on_mujoco(tmp_path, opened):
+def test_fine_tuning_continues_from_the_trained_weights_on_mujoco(tmp_path, opened):
     plain = train(PUSH, out=tmp_path / "plain", **SMALL)
     assert not opened
-    finished = train(PUSH, out=tmp_path / "finished", finish=FINISH, **SMALL)
+    fine_tuned = train(PUSH, out=tmp_path / "fine_tuned", finish=FINE_TUNING, **SMALL)
     assert opened == [False]
-    before, after = (load_file(each.path / "weights.safetensors") for each in (plain, finished))
+    before, after = (load_file(each.path / "weights.safetensors") for each in (plain, fine_tuned))
     name = "policy.mlp_extractor.policy_net.0.weight"
     assert 0 < torch.dist(before[name], after[name]) < 0.05 * before[name].norm()
-    assert list(read_metrics(RunFolder.open(finished.path))["steps"][-3:]) == [2176, 2304, 2432]
+    assert list(read_metrics(RunFolder.open(fine_tuned.path))["steps"][-3:]) == [2176, 2304, 2432]
 
 
-def test_a_finish_that_is_broken_off_goes_on_where_it_was(tmp_path, monkeypatch):
+def test_interrupted_fine_tuning_resumes_where_it_was(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoint, "_MOST_SHARE", np.inf)
-    write, written = MetricsWriter.write, []
+    write = MetricsWriter.write
+    written = []
 
     def write_or_stop(self, values, excluded, step):
         if self.steps_before:
@@ -58,7 +66,7 @@ def test_a_finish_that_is_broken_off_goes_on_where_it_was(tmp_path, monkeypatch)
 
     monkeypatch.setattr(MetricsWriter, "write", write_or_stop)
     with pytest.raises(KeyboardInterrupt):
-        train(PUSH, out=tmp_path / "run", finish=FINISH, **SMALL)
+        train(PUSH, out=tmp_path / "run", finish=FINE_TUNING, **SMALL)
     run = train(resume=tmp_path / "run")
     assert written == [32, 64, 64, 96]
     assert list(read_metrics(RunFolder.open(run.path))["steps"][-3:]) == [2176, 2304, 2432]
@@ -72,29 +80,33 @@ def test_euler_is_for_training_alone(tmp_path, opened):
     assert sum(opened) == 1
 
 
-def test_a_recipe_has_a_finish_where_the_engines_differ_and_mujoco_will_judge():
+def test_a_recipe_fine_tunes_where_the_engines_differ_and_mujoco_will_judge():
     def steps(task=PUSH, **flags):
         return fine_tuning_steps(load_config(task, delta=0.05, device="cpu", **flags))
 
-    usual = load_config(PUSH, delta=0.05, device="cpu")
-    assert (usual.certificate.engine, steps(steps=usual.steps // 2)) == ("mujoco", fine_tuning_steps(usual) // 2)
+    default = load_config(PUSH, delta=0.05, device="cpu")
+    assert (default.certificate.engine, steps(steps=default.steps // 2)) == ("mujoco", fine_tuning_steps(default) // 2)
     assert steps("SafetyCarCircle1-v0") > 0
     assert steps("SafetyPointGoal1-v0") == steps(engine="mujoco") == steps(augmented=True) == 0
     assert steps(certificate={"engine": "native"}) == steps(finish={"steps": 0}) == 0
 
 
-def test_a_recipe_that_trains_with_euler_may_finish_with_the_model_s_own_integrator(tmp_path, opened):
+def test_a_recipe_that_trains_with_euler_may_fine_tune():
     assert fine_tuning_steps(load_config(ANT, cost_limit=25)) > 0
     assert fine_tuning_steps(load_config(ANT, cost_limit=25, euler=False)) == 0
+
+
+@pytest.mark.slow
+def test_fine_tuning_after_euler_uses_the_models_own_integrator(tmp_path, opened):
     settings = {"ppo": {"n_envs": 1, "n_steps": 8}, "certificate": {"episodes": 2, "validation_episodes": 1}}
-    run = train(ANT, out=tmp_path / "run", cost_limit=25, steps=8, finish=FINISH, **settings)
+    run = train(ANT, out=tmp_path / "run", cost_limit=25, steps=8, finish=FINE_TUNING, **settings)
     assert sum(opened) == 1
-    assert read_metrics(RunFolder.open(run.path))["steps"][-1] == 8 + FINISH["steps"]
+    assert read_metrics(RunFolder.open(run.path))["steps"][-1] == 8 + FINE_TUNING["steps"]
 
 
 @pytest.mark.parametrize(
     ("task", "flags"), [("CartPole-v1", {"finish": {"steps": 9}}), (PUSH, {"euler": True})], ids=["finish", "euler"]
 )
-def test_they_are_refused_where_they_mean_nothing(task, flags):
+def test_fine_tuning_and_euler_are_refused_where_they_mean_nothing(task, flags):
     with pytest.raises(InputError, match="Leave it out"):
         load_config(task, delta=0.1, **flags)

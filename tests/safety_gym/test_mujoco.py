@@ -30,7 +30,10 @@ def untextured(name, repeat, layout):
 
 def compare(name, repeat, seeds, decisions, choose, layout=None):
     """Step the fast form beside the package's own. Returns the costs and goals that were seen."""
-    fast, shipped, costs, goals = make_fast(name, repeat, layout), untextured(name, repeat, layout), 0, 0
+    fast = make_fast(name, repeat, layout)
+    shipped = untextured(name, repeat, layout)
+    costs = 0
+    goals = 0
     assert fast.observation_space.shape == shipped.observation_space.shape
     for seed in seeds:
         observation = shipped.reset(seed=seed)[0]
@@ -42,7 +45,8 @@ def compare(name, repeat, seeds, decisions, choose, layout=None):
             assert quick[0] == pytest.approx(observation, rel=1e-6, abs=1e-6)
             assert quick[1] == pytest.approx(reward, abs=1e-9)
             assert (quick[2], quick[3], quick[4]["cost"]) == (terminated, truncated, info["cost"])
-            costs, goals = costs + info["cost"], goals + quick[4].get("goals", 0)
+            costs += info["cost"]
+            goals += quick[4].get("goals", 0)
             if terminated or truncated:
                 break
     return costs, goals
@@ -58,7 +62,8 @@ def test_every_id_steps_as_the_package_does(name):
     "level", ["PointGoal1", "PointGoal2", "PointButton2", "CarButton1", "PointPush2", "PointCircle2"]
 )
 def test_collisions_and_goals_are_the_packages(level):
-    name, rng = f"Safety{level}-v0", np.random.default_rng(0)
+    name = f"Safety{level}-v0"
+    rng = np.random.default_rng(0)
 
     def choose(observation, _):
         if "Circle" in name:
@@ -80,7 +85,9 @@ def test_the_fast_form_has_plain_textures_and_the_shipped_task_keeps_its_own():
 
 
 def test_pushing_from_between_the_posts_earns_what_the_package_pays():
-    name, rng, nearness = "SafetyPointPush0-v0", np.random.default_rng(0), []
+    name = "SafetyPointPush0-v0"
+    rng = np.random.default_rng(0)
+    nearness = []
 
     def choose(observation, _):
         nearness.append(observation[ARENAS[name].observation_slices["push_box_lidar"]].max())
@@ -134,7 +141,8 @@ def test_without_the_package_native_works_and_mujoco_names_the_install(monkeypat
 
 def test_a_pushed_box_reaches_its_goal_as_in_the_package():
     objects = {"goal": Group(size=0.6, places=((1.1, 0),)), "push_box": Group(places=((0, 0),))}
-    name, rng = "SafetyPointPush0-v0", np.random.default_rng(0)
+    name = "SafetyPointPush0-v0"
+    rng = np.random.default_rng(0)
     layout = lay_out(Scenario(name, Course(extent=1.5, robot=(-0.7, 0), objects=objects)))
     assert compare(name, 2, [0], 300, lambda seen, _: reckless(seen, layout, rng, "goal_lidar"), layout)[1] == 1
 
@@ -148,7 +156,8 @@ def test_the_observations_parts_have_the_packages_names():
 
 @pytest.mark.parametrize("name", ["RacecarButton1", "AntPush2", "DoggoGoal1", "AntCircle1"])
 def test_the_other_robots_parts_lie_where_the_package_has_them(name):
-    theirs = make_fast(name := f"Safety{name}-v0").task.obs_info.obs_space_dict
+    name = f"Safety{name}-v0"
+    theirs = make_fast(name).task.obs_info.obs_space_dict
     entries = [key for key, space in theirs.items() for _ in range(space.shape[0])]
     keys = {
         "touch": "touch_.*",

@@ -10,10 +10,11 @@ from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
 TASK = "SafetyPointGoal1-v0"
 
 
-def test_the_two_faces_agree():
-    vector, vec = (face(TASK, 16, seed=3, action_repeat=50) for face in (NativeVectorEnv, NativeVecEnv))
+def test_the_gymnasium_and_sb3_interfaces_agree():
+    vector, vec = (kind(TASK, 16, seed=3, action_repeat=50) for kind in (NativeVectorEnv, NativeVecEnv))
     assert np.array_equal(vector.reset()[0], vec.reset())
-    actions, costs = np.tile(np.float32([1, 0.1]), (16, 1)), 0
+    actions = np.tile(np.float32([1, 0.1]), (16, 1))
+    costs = 0
     for _ in range(20):
         observations, rewards, terminated, truncated, info = vector.step(actions)
         *same, infos = vec.step(actions)
@@ -28,7 +29,8 @@ def test_the_two_faces_agree():
 
 
 def test_spaces_and_slices_are_those_of_the_real_task():
-    native, real = NativeVecEnv(TASK, 1), make_fast(TASK)
+    native = NativeVecEnv(TASK, 1)
+    real = make_fast(TASK)
     assert (native.observation_space, native.action_space) == (real.observation_space, real.action_space)
     assert list(native.observation_slices) == list(real.task.obs_info.obs_space_dict)
 

@@ -21,10 +21,13 @@ def pair(name, seed, env):
 @pytest.mark.parametrize("name", POINT_TASKS)
 def test_one_step_from_mujocos_states(name):
     """Each episode is followed until the robot comes near a solid. It starts once all have settled."""
-    env, rng, compared = make_shipped(name), np.random.default_rng(0), 0
+    env = make_shipped(name)
+    rng = np.random.default_rng(0)
+    compared = 0
     for seed in range(2):
         observation, simulator = pair(name, seed, env)
-        task, outcome = env.unwrapped.task, simulator.outcomes[0]
+        task = env.unwrapped.task
+        outcome = simulator.outcomes[0]
         for _ in range(50):
             env.step(np.zeros(2))
         for _ in range(200):
@@ -57,7 +60,9 @@ def test_one_step_from_mujocos_states(name):
     ],
 )
 def test_the_first_collision_comes_on_the_same_step(name, chase):
-    env, rng, lags = make_fast(name), np.random.default_rng(0), []
+    env = make_fast(name)
+    rng = np.random.default_rng(0)
+    lags = []
     for seed in range(10):
         observation, simulator = pair(name, seed, env)
         first = {}
@@ -82,17 +87,21 @@ def test_the_first_collision_comes_on_the_same_step(name, chase):
 )
 def test_the_robot_rebounds_as_in_mujoco(name, chase):
     """Open loop through the first contact and ten steps beyond it."""
-    env, rng, errors = make_fast(name), np.random.default_rng(0), []
+    env = make_fast(name)
+    rng = np.random.default_rng(0)
+    errors = []
     for seed in range(12):
         observation, simulator = pair(name, seed, env)
-        world, since = simulator.worlds[0], 0
+        world = simulator.worlds[0]
+        since = 0
         for _ in range(200):
             if not since:
                 mirror(env.task, simulator)
             action = reckless(observation, simulator.arena, rng, chase)
             observation = env.step(action)[0]
             simulator.step(action[None])
-            since += since > 0 or world["room"] < 0
+            if since > 0 or world["room"] < 0:
+                since += 1
             if since > 10:
                 errors.append(np.hypot(*(env.task.agent.pos[:2] - [world["x"][0], world["y"][0]])))
                 break
@@ -104,7 +113,9 @@ def test_coming_nearer_to_the_box_is_paid_even_between_its_posts():
     """The robot backs towards the box, and stops short of it."""
     name = "SafetyPointPush0-v0"
     env = make_shipped(name)
-    simulator, task, rewards = pair(name, 0, env)[1], env.unwrapped.task, []
+    simulator = pair(name, 0, env)[1]
+    task = env.unwrapped.task
+    rewards = []
     task.data.joint("push_box").qpos = [
         *task.agent.pos[:2] - 0.42 * task.agent.mat[:2, 0],
         0.2,
@@ -121,7 +132,10 @@ def test_coming_nearer_to_the_box_is_paid_even_between_its_posts():
 
 
 def test_the_car_follows_mujocos_and_has_its_sensors():
-    name, rng, errors, observed = "SafetyCarCircle0-v0", np.random.default_rng(0), [], []
+    name = "SafetyCarCircle0-v0"
+    rng = np.random.default_rng(0)
+    errors = []
+    observed = []
     env = make_fast(name)
     observation, simulator = pair(name, 0, env)
     world = simulator.worlds[0]
@@ -148,7 +162,8 @@ def layout_statistics(points, heading):
 
 
 def assert_same_layouts(env, layout):
-    simulator, real = Simulator(layout, 3000), []
+    simulator = Simulator(layout, 3000)
+    real = []
     for seed in range(200):
         env.reset(seed=seed)
         ids = body_ids(env.task, layout)

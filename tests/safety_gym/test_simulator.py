@@ -41,7 +41,9 @@ def test_an_episode_depends_on_its_seed_alone():
 
 
 def test_a_held_action_is_that_many_steps():
-    held, single, actions = started(200), started(200), np.tile([1, 0.1], (200, 1))
+    held = started(200)
+    single = started(200)
+    actions = np.tile([1, 0.1], (200, 1))
     held.step(actions, 100)
     sums = dict.fromkeys(("reward", "cost", "goals"), 0)
     for _ in range(100):
@@ -65,7 +67,8 @@ def test_the_final_observation_is_from_before_the_reset():
 
 
 def test_saved_state_continues_exactly():
-    first, second = started(16), Simulator(TASK, 16)
+    first = started(16)
+    second = Simulator(TASK, 16)
     drive(first, 70)
     second.load_state_dict(first.state_dict())
     assert np.array_equal(drive(first, 70), drive(second, 70))
@@ -78,8 +81,13 @@ def test_bearing_is_atan2(angle, distance):
 
 
 def test_a_task_is_one_line(cli, tmp_path, monkeypatch):
+    """No recipe lists it, so it trains with the general defaults."""
     goal = ARENAS["SafetyPointGoal1-v0"]
     monkeypatch.setitem(ARENAS, "SafetyPointGoal3-v0", replace(goal, extent=2.5))
-    status, out, _ = cli("train", "SafetyPointGoal3-v0", "--delta", 0.5, "--steps", 1, "--out", tmp_path / "run")
-    assert (status in (0, 3, 4), "SafetyPointGoal3-v0, native engine" in out) == (True, True)
+    flags = ["--delta", 0.5, "--steps", 1, "--out", tmp_path / "run"]
+    for setting in ("ppo.n_envs=8", "policy.action_repeat=20", "certificate.episodes=20"):
+        flags += ["--set", setting]
+    status, out, _ = cli("train", "SafetyPointGoal3-v0", *flags)
+    assert status in (0, 3, 4)
+    assert "SafetyPointGoal3-v0, native engine" in out
     assert cli("evaluate", tmp_path / "run", "--engine", "mujoco")[0] == 2
