@@ -20,15 +20,23 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from saferl_dual.dual import PI
 from saferl_dual.supervised import Require, train
 
-MODEL, BOUND, WEIGHTS = "distilbert/distilgpt2", 0.05, (0.0, 0.3, 3.0)
-STEPS, BATCH, TOKENS, HELD_OUT = 80, 4, 32, 200
+MODEL = "distilbert/distilgpt2"
+BOUND = 0.05
+# The fixed weights on the rise in loss, with which the dual is compared.
+WEIGHTS = (0.0, 0.3, 3.0)
+STEPS = 80
+BATCH = 4
+# The length of a passage, and the number of passages that are held out.
+TOKENS = 32
+HELD_OUT = 200
 
 
 def passages(path: str) -> Tensor:
-    """Shuffled, and so many that training sees none twice."""
+    """Return shuffled passages of tokens, so many that training sees none twice."""
     ids = torch.tensor(AutoTokenizer.from_pretrained(MODEL).encode(Path(path).read_text(), verbose=False))
     rows = ids.unfold(0, TOKENS, TOKENS)
-    if len(rows) < (wanted := HELD_OUT + STEPS * BATCH):
+    wanted = HELD_OUT + STEPS * BATCH
+    if len(rows) < wanted:
         sys.exit(f"{path} has {len(ids):,} tokens, and {wanted * TOKENS:,} are needed.")
     return rows[torch.randperm(len(rows))[:wanted]]
 
@@ -55,7 +63,8 @@ def compare(new: Tensor, other: Tensor) -> Iterator[dict[str, object]]:
     base.transformer.h[-3:].requires_grad_()
     before = losses(base, other)
     yield {"method": "before", "new_loss": losses(base, new[:HELD_OUT]).mean().item()}
-    data, held_out = (TensorDataset(other[rows], before[rows]) for rows in (slice(HELD_OUT, None), slice(HELD_OUT)))
+    data = TensorDataset(other[HELD_OUT:], before[HELD_OUT:])
+    held_out = TensorDataset(other[:HELD_OUT], before[:HELD_OUT])
     required = {"rise": Require(rise, BOUND, data=data, target=0.0, rule=PI(kp=0.5, ki=0.1, memory=0.7))}
     adam = partial(torch.optim.Adam, lr=6e-4, fused=True)
     for weight in (None, *WEIGHTS):
@@ -72,6 +81,8 @@ def compare(new: Tensor, other: Tensor) -> Iterator[dict[str, object]]:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
     torch.manual_seed(1)
-    for row in compare(*map(passages, sys.argv[1:])) if len(sys.argv) == 3 else sys.exit(__doc__):
+    for row in compare(passages(sys.argv[1]), passages(sys.argv[2])):
         print(json.dumps(row), flush=True)

@@ -48,18 +48,18 @@ class Halt(Exception):
 
 
 def wrapped(angles):
-    """The same angles, from -π to π."""
+    """Return the same angles, from -π to π."""
     return (angles + math.pi) % math.tau - math.pi
 
 
 def widest_gap(bearings, start, width):
-    """The widest angle without a beam, in the sector that begins at `start`."""
+    """Return the widest angle without a beam, in the sector that begins at `start`."""
     offsets = np.sort((bearings - start) % math.tau)
     return np.diff(offsets[offsets <= width], prepend=0, append=width).max()
 
 
 def inscribed_radius(robot):
-    """Of a circle around the robot's origin that lies within its body."""
+    """Return the radius of a circle around the robot's origin that lies within its body."""
     if not robot["footprint"]:
         return robot["radius"]
     corners = np.array(robot["footprint"]) @ [1, 1j]
@@ -82,7 +82,7 @@ class ScanReader:
         self.body_radius = 0.9 * inscribed_radius(robot)
 
     def read(self, scan, mount):
-        """Returns the policy's ranges, and whether something behind the robot is too near to measure."""
+        """Return the policy's ranges, and whether something behind the robot is too near to measure."""
         ranges = np.array(scan.ranges, float)
         has_angles = np.isfinite([scan.angle_min, scan.angle_increment]).all() and scan.angle_increment != 0
         if not (len(ranges) and has_angles and 0 <= scan.range_min < scan.range_max):
@@ -116,7 +116,7 @@ class ScanReader:
         return self.resampled(np.angle(from_trained)[is_valid], distances[is_valid]), is_too_near.any()
 
     def beams(self, scan, mount):
-        """The lidar's position, and the bearing of each beam from the robot's heading."""
+        """Return the lidar's position, and the bearing of each beam from the robot's heading."""
         angles = scan.angle_min + scan.angle_increment * np.arange(len(scan.ranges))
         if mount is None:
             return self.position, wrapped(angles + self.yaw)
@@ -155,7 +155,7 @@ class ScanReader:
                 raise Halt(f"the scan is blind {name}: too many beams there are NaN, 0 or missing")
 
     def resampled(self, bearings, distances):
-        """For each trained beam, the least distance within half a step of it, or else that of the nearest beam."""
+        """Return the least distance within half a step of each trained beam, or else that of the nearest beam."""
         count = len(self.angles)
         # In steps from the first trained beam. Three turns, since a field of view may wrap around.
         offsets = (bearings - self.angles[0]) % math.tau
@@ -186,7 +186,7 @@ class Pilot:
         self.reader = ScanReader(course["robot"], course["lidar"])
 
     def command(self, scan, age, plan, velocity, mount=None):
-        """The speed and the turn rate, which are STOP unless every input can be trusted.
+        """Return the speed and the turn rate, which are STOP unless every input can be trusted.
 
         `age` is that of the oldest input, in seconds. `plan`, [P, 2] in the robot's frame, ends at the goal. `mount`,
         [4, 4], takes points from the lidar's frame to the robot's. Without it, the lidar is mounted as in training.
@@ -224,7 +224,7 @@ class Pilot:
         return math.hypot(*plan[-1]) <= self.tolerance
 
     def waypoint(self, plan):
-        """The first point that is far enough ahead along the plan, or else the goal."""
+        """Return the first point that is far enough ahead along the plan, or else the goal."""
         distances = np.hypot(*plan.T)
         for index in range(distances.argmin(), len(plan)):
             if distances[index] >= LOOK_AHEAD_METRES:
@@ -237,10 +237,13 @@ def seconds(stamp):
 
 
 def matrix_of(transform):
-    """A geometry_msgs/Transform as a [4, 4] matrix."""
+    """Return a geometry_msgs/Transform as a [4, 4] matrix."""
     rotation = transform.rotation
     shift = [transform.translation.x, transform.translation.y, transform.translation.z]
-    x, y, z, w = rotation.x, rotation.y, rotation.z, rotation.w
+    x = rotation.x
+    y = rotation.y
+    z = rotation.z
+    w = rotation.w
     if not (abs(x * x + y * y + z * z + w * w - 1) < 0.02 and np.isfinite(shift).all()):
         raise Halt("a transform is not finite, or its rotation is not a unit quaternion")
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
@@ -267,7 +270,7 @@ class Route:
         self.gained_at = now
 
     def record_progress(self, plan, now):
-        """`plan` is this route in the robot's frame."""
+        """Note whether the robot has moved, and whether it has come nearer. `plan` is this route in its frame."""
         distances = np.hypot(*plan.T)
         nearest = distances.argmin()
         left = distances[nearest] + np.hypot(*np.diff(plan[nearest:], axis=0).T).sum()
@@ -319,7 +322,7 @@ class Driver:
         self.idle_reason = reason
 
     def decide(self, now):
-        """The speed and the turn rate. Raises Halt if the robot must stand still."""
+        """Return the speed and the turn rate, or raise Halt if the robot must stand still."""
         if self.route and abs(now - self.route.moved_at) > STALL_SECONDS:
             self.end_route(f"the robot did not drive for {STALL_SECONDS:g} s, so the goal was dropped")
         if self.route and abs(now - self.route.gained_at) > self.pilot.time_limit:
@@ -352,7 +355,7 @@ class Driver:
         route.frame = odom_frame
 
     def transform(self, target, source, now, stamp=0):
-        """The matrix from `source` to `target` at `stamp`, or the newest if tf has nothing so recent."""
+        """Return the matrix from `source` to `target` at `stamp`, or the newest if tf has nothing so recent."""
         if target == source:
             return np.eye(4)
         found = self.lookup(target, source, 0)

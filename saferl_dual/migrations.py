@@ -217,5 +217,17 @@ def lacks_recording(constraint_state: Mapping[str, Any]) -> bool:
     return "_sums" not in constraint_state
 
 
+def upgraded_robot_worlds(state: Mapping[str, Any]) -> dict[str, Any]:
+    """In a checkpoint of release 0.1, a robot has a speed and a turn, and its commands have no third entry."""
+    # Imported here, since importing the package imports this module.
+    import numpy as np
+
+    if "velocity" in state:
+        return dict(state)
+    velocity = np.stack([state["speed"], state["turn"], np.zeros_like(state["turn"])], 1)
+    commands = np.pad(state["commands"], [(0, 0), (0, 0), (0, 1)])
+    return {**state, "velocity": velocity, "commands": commands}
+
+
 def _without(table: Mapping[str, Any], unwanted: str) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key != unwanted}

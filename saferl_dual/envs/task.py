@@ -33,8 +33,6 @@ class Task(ABC):
 
     # The cost that is 1 in an episode which ends without reaching its goal, if the task has such a cost.
     missed_goal_cost: ClassVar[str | None] = None
-    # The costs that `measures` reads.
-    measured_costs: ClassVar[tuple[str, ...]] = ()
 
     name: str
 
@@ -75,6 +73,11 @@ class Task(ABC):
 
     def notes(self) -> Sequence[str]:
         """What a user should hear before the work begins."""
+        return ()
+
+    @property
+    def measured_costs(self) -> tuple[str, ...]:
+        """The costs that `measures` reads."""
         return ()
 
     def measures(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Mapping[str, float]:

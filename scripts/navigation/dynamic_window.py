@@ -18,7 +18,7 @@ class DynamicWindow(torch.nn.Module):
         self.radius = robot.reach + margin
         self.lookahead = lookahead
         self.weights = weights
-        self.beams = list(lidar.thinned(61).used)
+        self.beams = list(lidar.thinned(61))
         self.directions = torch.tensor(np.exp(1j * lidar.angles[self.beams]), dtype=torch.complex64)
         self.window = torch.cartesian_prod(torch.linspace(-1, 1, 5), torch.linspace(-1, 1, 9))
 

@@ -29,11 +29,14 @@ def test_the_kernels_compile(monkeypatch):
 
 
 def test_a_step_stays_on_the_gpu_and_a_state_moves_to_it(monkeypatch):
-    site, actions = make_navigation(OFFICE).site, torch.rand(4, 2)
-    (here := NavigationBatch(site, 4)).reset(0)
+    site = make_navigation(OFFICE).site
+    actions = torch.rand(4, 2)
+    here = NavigationBatch(site, 4)
+    here.reset(0)
     monkeypatch.setattr(launcher, "step_all", OnTheCpu(cpu._step_all))
     with pretend_gpu() as gpu:
-        (there := NavigationBatch(site, 4)).configure(["cost"], GPU)
+        there = NavigationBatch(site, 4)
+        there.configure(["cost"], GPU)
         there.load_state_dict(here.state_dict())
         sent = actions.to(GPU)
         gpu.crossings.clear()

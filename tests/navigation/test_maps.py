@@ -79,7 +79,9 @@ def test_a_bad_map_is_refused_with_its_cause(tmp_path, keys, image, message):
 )
 def test_a_bad_robot_or_route_is_refused_with_its_cause(tmp_path, tables, message):
     solid = room()
-    solid[:, 60], solid[30:38, 60], solid[60, 60:] = True, False, True
+    solid[:, 60] = True
+    solid[30:38, 60] = False
+    solid[60, 60:] = True
     with pytest.raises(InputError, match=message):
         make_navigation(write_map(tmp_path, solid), **tables)
 

@@ -27,7 +27,8 @@ def speckled(tmp_path_factory):
     path = tmp_path_factory.mktemp("map") / "maps.safetensors"
     path.write_bytes(packed([Map("floor", solid, 0.05, (2.0, -3.0, 0.7))]))
     cells = shapely.union_all([shapely.box(x, y, x + 1, y + 1) for y, x in np.argwhere(solid)])
-    cos, sin = 0.05 * math.cos(0.7), 0.05 * math.sin(0.7)
+    cos = 0.05 * math.cos(0.7)
+    sin = 0.05 * math.sin(0.7)
     return path, *(
         affinity.affine_transform(each, [cos, -sin, sin, cos, 2, -3])
         for each in (cells, shapely.box(0, 0, 100, 80).boundary)
@@ -35,7 +36,8 @@ def speckled(tmp_path_factory):
 
 
 def discs_of(env):
-    world, [layout] = env.simulator.worlds[0], env.site.layouts
+    world = env.simulator.worlds[0]
+    [layout] = env.site.layouts
     return [(layout.in_frame(complex(x, y)), radius) for x, y, radius, *_ in world["disc"][: world["discs"]]]
 
 
@@ -53,7 +55,8 @@ def test_ranges_are_those_of_exact_geometry(speckled):
     ranges = []
     for seed in range(12):
         observation, info = env.reset(seed=seed)
-        (x, y, yaw), obstacles = info["pose"], with_discs(env, cells)
+        x, y, yaw = info["pose"]
+        obstacles = with_discs(env, cells)
         at = complex(x, y) + complex(0.05, -0.03) * np.exp(1j * yaw)
         for reading, angle in zip(observation["scan"], np.linspace(-3, 2.5, 40) + 0.4 + yaw, strict=True):
             end = at + 3 * np.exp(1j * angle)
@@ -76,11 +79,15 @@ def test_contacts_are_those_of_exact_geometry_at_any_speed(speckled, robot):
     def placed(x, y, yaw):
         return affinity.translate(affinity.rotate(outline, yaw, (0, 0), use_radians=True), x, y)
 
-    rng, endings = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    endings = []
     for seed in range(25):
-        info, obstacles = env.reset(seed=seed)[1], with_discs(env, cells | edge)
+        info = env.reset(seed=seed)[1]
+        obstacles = with_discs(env, cells | edge)
         while not info.get("cost"):
-            (x, y, yaw), speed, turn = info["pose"], rng.choice([0.5, 5]) * rng.random(), rng.uniform(-10, 10)
+            x, y, yaw = info["pose"]
+            speed = rng.choice([0.5, 5]) * rng.random()
+            turn = rng.uniform(-10, 10)
             *_, info = env.step(np.float32([speed, turn]))
             yaws = yaw + turn * np.linspace(0, 0.2, 40)
             arc = zip(
@@ -91,7 +98,11 @@ def test_contacts_are_those_of_exact_geometry_at_any_speed(speckled, robot):
             )
             poses = list(arc)
             least = min(placed(*pose).distance(obstacles) for pose in poses)
-            assert least < 0.02 if info["cost"] else least > 0 and info["pose"][:2] == approx(poses[-1][:2], abs=1e-4)
+            if info["cost"]:
+                assert least < 0.02
+            else:
+                assert least > 0
+                assert info["pose"][:2] == approx(poses[-1][:2], abs=1e-4)
             assert info["clearance"] == approx(min(placed(*info["pose"]).distance(obstacles), 0.25), abs=2e-4)
             endings.append(info["cost"])
     assert len(endings) > 2 * sum(endings)
@@ -109,7 +120,8 @@ def test_acceleration_delay_and_slip_have_their_closed_forms(tmp_path):
 
 
 def test_noise_and_dropouts_are_as_stated(tmp_path):
-    path, route = write_map(tmp_path, room()), {"start": [3.0, 2.0, 0.0], "goal": [5.0, 2.0]}
+    path = write_map(tmp_path, room())
+    route = {"start": [3.0, 2.0, 0.0], "goal": [5.0, 2.0]}
     exact, noisy = (
         make_navigation(path, lidar={"beams": 2048, "noise": noise, "dropout": dropout}, world=route).reset(seed=0)[0][
             "scan"
@@ -123,8 +135,11 @@ def test_noise_and_dropouts_are_as_stated(tmp_path):
 def test_a_route_is_in_range_by_its_path_and_never_through_a_door_that_is_too_narrow(tmp_path):
     """The left room has a wall to go around, and the right one is behind a door of 0.4 m."""
     solid = room(160, 80)
-    solid[:, 100], solid[30:38, 100], solid[:60, 50] = True, False, True
-    env, lengths = make_navigation(write_map(tmp_path, solid), world={"goal_distance": [2, 5]}), []
+    solid[:, 100] = True
+    solid[30:38, 100] = False
+    solid[:60, 50] = True
+    env = make_navigation(write_map(tmp_path, solid), world={"goal_distance": [2, 5]})
+    lengths = []
     for seed in range(300):
         observation, info = env.reset(seed=seed)
         start = complex(*info["pose"][:2])
@@ -141,7 +156,8 @@ def test_a_route_is_in_range_by_its_path_and_never_through_a_door_that_is_too_na
 def test_people_walk_but_never_into_a_standing_robot(tmp_path):
     env = make_navigation(write_map(tmp_path, room()), world={"people": 30, "goal_distance": [1, 3]})
     env.reset(seed=0)
-    before, infos = discs_of(env), [env.step(np.zeros(2, np.float32))[-1] for _ in range(300)]
+    before = discs_of(env)
+    infos = [env.step(np.zeros(2, np.float32))[-1] for _ in range(300)]
     assert not any(each["cost"] for each in infos)
     assert min(each["clearance"] for each in infos) < 0.1
     assert infos[-1]["no_arrival"] == 1
@@ -164,7 +180,8 @@ def test_a_keepout_line_is_a_cost_of_its_own(tmp_path, sees):
 def test_a_seed_decides_its_episode_in_any_batch_and_a_thin_scan_is_part_of_the_whole():
     one = make_navigation(OFFICE, world={"people": 2, "time_limit": 0.3}, lidar={"dropout": 0.1})
     check_env(one, skip_render_check=True)
-    batch, action = NavigationBatch(one.site, 3, used=(0, 7, 180)), np.float32([0.5, 1])
+    batch = NavigationBatch(one.site, 3, used=(0, 7, 180))
+    action = np.float32([0.5, 1])
     batch.reset(10)
     for _ in range(4):
         step = batch.step(torch.tensor(action).expand(3, 2))

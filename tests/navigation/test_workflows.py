@@ -66,7 +66,8 @@ def test_python_keeps_a_runs_robot_on_a_map_and_takes_a_configs_arrival(tmp_path
     run = train("navigation", delta=0.5, steps=1, robot={"radius": 0.25}, certificate=COUNTS, out=tmp_path / "run")
     for policy, place in ((run.path, OFFICE), (run.policy, "navigation")):
         assert certify(policy, place, episodes=2).course["robot"]["radius"] == 0.25
-    (config := tmp_path / "robot.toml").write_text('task = "navigation"\narrival = 0.95\nworld = { time_limit = 1 }')
+    config = tmp_path / "robot.toml"
+    config.write_text('task = "navigation"\narrival = 0.95\nworld = { time_limit = 1 }')
     for policy, place in ((run.policy, config), (lambda _: np.zeros(2), make_navigation(config))):
         assert certify(policy, place, 0.5, 2).constraints["arrival"].bound == 0.05
 
@@ -78,12 +79,14 @@ def test_standing_still_is_never_met():
 
 def test_the_graph_acts_as_the_certified_policy_on_a_real_scans_special_values(trained):
     run, path = trained
-    graph, observation = onnxruntime.InferenceSession(path), make_navigation(OFFICE).reset(seed=0)[0]
+    graph = onnxruntime.InferenceSession(path)
+    observation = make_navigation(OFFICE).reset(seed=0)[0]
     assert [(each.name, each.shape[1:]) for each in (*graph.get_inputs(), *graph.get_outputs())] == [
         ("scan", [181]), ("goal", [2]), ("velocity", [2]), ("cmd_vel", [2])
     ]  # fmt: skip
     special = observation["scan"].copy()
-    special[[84, 90, 93, 96]], observation["scan"][[84, 90, 93, 96]] = (np.inf, np.nan, -np.inf, 40), (5, 5, 0, 5)
+    special[[84, 90, 93, 96]] = (np.inf, np.nan, -np.inf, 40)
+    observation["scan"][[84, 90, 93, 96]] = (5, 5, 0, 5)
     [[command]] = graph.run(None, {name: each[None] for name, each in (observation | {"scan": special}).items()})
     assert command == approx(run.policy.predict(observation)[0], abs=1e-5)
     env = make_navigation(run.path / "config.toml")

@@ -12,7 +12,6 @@ def room(columns=120, rows=80):
 
 def write_map(folder, solid, name="floor", resolution=0.05, origin=(0, 0, 0)):
     Image.fromarray(np.where(solid[::-1], 0, 254).astype(np.uint8)).save(folder / f"{name}.pgm")
-    (path := folder / f"{name}.yaml").write_text(
-        f"image: {name}.pgm\nresolution: {resolution}\norigin: {list(origin)}\n"
-    )
+    path = folder / f"{name}.yaml"
+    path.write_text(f"image: {name}.pgm\nresolution: {resolution}\norigin: {list(origin)}\n")
     return path

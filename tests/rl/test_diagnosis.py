@@ -26,7 +26,8 @@ def test_an_unreachable_bound_is_told_during_training_and_in_the_result():
 
 @pytest.mark.parametrize(("risks", "words"), [((0.9, 0.5, 0.2), "still falling"), ((0.9, 0.2, 0.2), "unreachable")])
 def test_a_risk_that_still_falls_is_not_called_unreachable(risks, words):
-    diagnostics, window = Diagnostics(episodes=1200), Window()
+    diagnostics = Diagnostics(episodes=1200)
+    window = Window()
     for risk in risks:
         window.add(risk, 400, 400)
     diagnostics._check_one("collision", Chance(0.05), window, None, 1.0)

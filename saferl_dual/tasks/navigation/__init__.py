@@ -1,1 +1,1 @@
-"""Your robot on your map: its settings, ROS maps, and the simulator as an environment."""
+"""The navigation task: a wheeled robot with a lidar drives to goals on ROS maps."""

@@ -20,8 +20,10 @@ from saferl_dual.runs.recipes import steps_for
 from saferl_dual.runs.tables import PolicyConfig
 from saferl_dual.tasks.navigation.features import LidarFeatures
 from saferl_dual.tasks.navigation.maps import read_maps
-from saferl_dual.tasks.navigation.settings import DEFAULT_ARRIVAL, MAX_BEAMS, NAVIGATION, Beams, Lidar, Robot, World
+from saferl_dual.tasks.navigation.settings import DEFAULT_ARRIVAL, MAX_BEAMS, NAVIGATION, Lidar, Robot, World
+from saferl_dual.tasks.navigation.sim.drives import drive_of
 from saferl_dual.tasks.navigation.task import NavigationTask
+from saferl_dual.tasks.navigation.view import Beams
 
 # Below δ = 0.05, the steps grow as (0.05/δ) to this power.
 _GROWTH = 0.3
@@ -31,7 +33,7 @@ _HARDER = 2
 
 @dataclass(frozen=True)
 class LidarPolicyConfig(PolicyConfig):
-    """`beams` is how many of the lidar's the policy reads."""
+    """The table [policy], with `beams`: how many of the lidar's beams the policy reads, by default all."""
 
     beams: Annotated[Whole, between(2, MAX_BEAMS)] | None = None
 
@@ -68,11 +70,13 @@ class NavigationConfig(Config):
         return recipe | {"steps": steps_for(self, steps, _GROWTH)}
 
     def view(self) -> Beams:
-        return self.lidar.thinned(self.policy.beams or self.lidar.beams)
+        used = self.lidar.thinned(self.policy.beams or self.lidar.beams)
+        return Beams(self.lidar.beams, used, len(drive_of(self.robot)))
 
     def features_extractor(self) -> tuple[type, dict[str, Any]]:
         angles = self.lidar.angles[list(self.view().used)]
         corners = self.robot.corners - self.lidar.mount[:2]
+        # How far the footprint reaches from the lidar, in each beam's direction.
         body = (corners @ [np.cos(angles), np.sin(angles)]).max(0) + self.robot.rounding
         farthest = self.world.goal_distance[1]
         if self.world.start and self.world.goal:
@@ -84,7 +88,8 @@ class NavigationConfig(Config):
         settings = super().stored_settings(stored, named)
         if "arrival" in stored.requirements and "arrival" not in stored.stated:
             settings["arrival"] = 1 - stored.requirements["arrival"].bound
-        if "robot" in settings and (value_at(named, "robot.radius") or value_at(named, "robot.footprint")):
+        names_a_shape = value_at(named, "robot.radius") or value_at(named, "robot.footprint")
+        if "robot" in settings and names_a_shape:
             settings["robot"] = settings["robot"] | {"radius": None, "footprint": ()}
         files = dict(stored.files)
         # A keep-out mask belongs to its map.
@@ -106,7 +111,7 @@ class NavigationConfig(Config):
 
 
 def _names_the_same_maps(named: Mapping[str, Any], stored: tuple[str, ...]) -> bool:
-    """Or names none."""
+    """Return whether the user names no maps, or maps with the same content as the stored ones."""
     maps = value_at(named, "world.maps")
     if maps is None:
         return True

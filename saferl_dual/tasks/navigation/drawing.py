@@ -1,4 +1,4 @@
-"""A robot on its map, from above."""
+"""Draws a robot on its map, from above."""
 
 import io
 from collections.abc import Iterable, Sequence
@@ -14,8 +14,10 @@ from saferl_dual.viz import colours
 from saferl_dual.viz.colours import FINER, FLOOR, RED, SIDE, TRAIL
 
 _WHOLE_SIDE = 900
-# Around an episode's path, in the robot's reach.
-_ROOM = 8
+# The margin around an episode's path, in multiples of the robot's reach.
+_MARGIN = 8
+# The margin around a whole map.
+_BORDER_CELLS = 4
 _MOST_MAPS = 4
 
 
@@ -30,7 +32,7 @@ class MapDrawing(Drawing):
         return [each for each in signals if each != NO_ARRIVAL]
 
     def overview(self, passed: Sequence[Sequence[Moment]], failed: Sequence[Sequence[Moment]]) -> Overview:
-        """A picture for each of the maps with the most failures."""
+        """Return a picture for each of the maps with the most failures."""
 
         def on(layout: Layout, episodes: Sequence[Sequence[Moment]]) -> list[Sequence[Moment]]:
             return [each for each in episodes if each[0].view.layout is layout]
@@ -49,29 +51,39 @@ class MapDrawing(Drawing):
 
 
 class _Window:
-    """Part of a layout, from its south-west corner to its north-east one, with the longer side in `side` pixels."""
+    """A rectangle of a layout, from its south-west corner `low` to its north-east one `high`.
+
+    Its longer side has `side` pixels once the picture, which is drawn `FINER` times as large, is reduced.
+    """
 
     def __init__(self, layout: Layout, low: complex, high: complex, side: int) -> None:
-        self.scale, self._corner = (
-            side * FINER / max((high - low).real, (high - low).imag),
-            complex(low.real, high.imag),
-        )
-        cells = Image.fromarray((layout.barred.astype(np.uint8) + layout.solid) + 1)
-        size = round((high - low).real * self.scale), round((high - low).imag * self.scale)
-        step, first = 1 / self.scale / layout.resolution, self._corner / layout.resolution
-        self.floor = cells.transform(size, Image.Transform.AFFINE, (step, 0, first.real, 0, -step, first.imag))
-        kinds = (FLOOR, FLOOR, colours.PALE_BLUE, TRAIL)
-        self.floor.putpalette(bytes.fromhex("".join(each[1:] for each in kinds)))
+        extent = high - low
+        self.scale = side * FINER / max(extent.real, extent.imag)
+        self._top_left = complex(low.real, high.imag)
+        size = round(extent.real * self.scale), round(extent.imag * self.scale)
+        cells_per_pixel = 1 / self.scale / layout.resolution
+        first_cell = self._top_left / layout.resolution
+        pixel_to_cell = (cells_per_pixel, 0, first_cell.real, 0, -cells_per_pixel, first_cell.imag)
+        # The palette's entries are: off the map, free, keep-out zone, solid.
+        palette = (FLOOR, FLOOR, colours.PALE_BLUE, TRAIL)
+        cells = Image.fromarray(layout.barred.astype(np.uint8) + layout.solid + 1)
+        self.floor = cells.transform(size, Image.Transform.AFFINE, pixel_to_cell)
+        self.floor.putpalette(bytes.fromhex("".join(colour.removeprefix("#") for colour in palette)))
+
+    def pixel(self, point: complex) -> tuple[float, float]:
+        offset = point - self._top_left
+        return offset.real * self.scale, -offset.imag * self.scale
 
     def pixels(self, points: Iterable[complex]) -> list[tuple[float, float]]:
-        return [((each - self._corner).real * self.scale, (self._corner - each).imag * self.scale) for each in points]
+        return [self.pixel(point) for point in points]
 
     def disc(self, pen: ImageDraw.ImageDraw, centre: complex, metres: float, colour: str) -> None:
-        pen.circle(self.pixels([centre])[0], max(metres * self.scale, 1.5 * FINER), colour)
+        pen.circle(self.pixel(centre), max(metres * self.scale, 1.5 * FINER), colour)
 
     def mark(self, pen: ImageDraw.ImageDraw, last: Moment) -> None:
-        """A cross for a cost, and a ring for an episode that ended short of its goal."""
-        [(x, y)], arm = self.pixels([last.view.place]), 6 * FINER
+        """Draw a cross for a cost, or a ring for an episode that ended short of its goal."""
+        x, y = self.pixel(last.view.place)
+        arm = 6 * FINER
         if last.cost:
             for slant in (-arm, arm):
                 pen.line([(x - arm, y - slant), (x + arm, y + slant)], RED, 2 * FINER)
@@ -80,49 +92,66 @@ class _Window:
 
 
 class MapCanvas:
-    """One window for a whole episode."""
+    """Draws the frames of one episode, in a square window around its path and its goal."""
 
     def __init__(self, episode: Sequence[Moment]) -> None:
-        self._episode, self._path, first = episode, [each.view.place for each in episode], episode[0].view
-        points = np.array([(each.real, each.imag) for each in (*self._path, first.goal)])
+        self._episode = episode
+        self._path = [moment.view.place for moment in episode]
+        first: Snapshot = episode[0].view
+        points = np.array([(point.real, point.imag) for point in (*self._path, first.goal)])
         centre = complex(*(points.min(0) + points.max(0)) / 2)
-        half = (np.ptp(points, axis=0).max() / 2 + _ROOM * first.robot.reach) * (1 + 1j)
-        self._window = _Window(first.layout, centre - half, centre + half, SIDE)
+        half_side = np.ptp(points, axis=0).max() / 2 + _MARGIN * first.robot.reach
+        half_diagonal = half_side * (1 + 1j)
+        self._window = _Window(first.layout, centre - half_diagonal, centre + half_diagonal, SIDE)
 
     def draw(self, now: int, whole_path: bool = False) -> Image.Image:
-        window, now = self._window, len(self._episode) - 1 if whole_path else now
-        view: Snapshot = self._episode[now].view
-        pen = ImageDraw.Draw(picture := window.floor.convert("RGB"))
+        last = len(self._episode) - 1
+        if whole_path:
+            now = last
+        window = self._window
+        moment = self._episode[now]
+        view: Snapshot = moment.view
+        picture = window.floor.convert("RGB")
+        pen = ImageDraw.Draw(picture)
         window.disc(pen, view.goal, view.tolerance, colours.GREEN)
         for x, y, radius, *stride in view.discs:
-            window.disc(pen, complex(x, y), radius, colours.PURPLE if any(stride) else colours.BLUE)
+            is_person = any(stride)
+            window.disc(pen, complex(x, y), radius, colours.PURPLE if is_person else colours.BLUE)
         for point in view.returns:
             window.disc(pen, point, 0, colours.CYAN)
         pen.line(window.pixels(self._path[: now + 1]), colours.BLUE, 2 * FINER, "curve")
-        heading, robot, colour = np.exp(1j * view.yaw), view.robot, RED if self._episode[now].cost else colours.INK
+        self._draw_robot(pen, view, RED if moment.cost else colours.INK)
+        if now == last:
+            window.mark(pen, moment)
+        return picture.reduce(FINER)
+
+    def _draw_robot(self, pen: ImageDraw.ImageDraw, view: Snapshot, colour: str) -> None:
+        window = self._window
+        robot = view.robot
+        heading = np.exp(1j * view.yaw)
         if robot.footprint:
             pen.polygon(window.pixels(view.place + heading * (robot.corners @ [1, 1j])), colour)
         else:
             window.disc(pen, view.place, robot.reach, colour)
         pen.line(window.pixels([view.place, view.place + heading * robot.reach]), FLOOR, FINER)
-        if now == len(self._episode) - 1:
-            window.mark(pen, self._episode[now])
-        return picture.reduce(FINER)
 
 
 def whole_map(arrived: Sequence[Sequence[Moment]], failed: Sequence[Sequence[Moment]]) -> bytes:
-    """A PNG with the paths of episodes on one map, and where the failures happened."""
-    layout: Layout = [*failed, *arrived][0][0].view.layout
+    """Return a PNG with the paths of episodes on one map, and where the failures happened."""
+    any_episode = [*failed, *arrived][0]
+    layout: Layout = any_episode[0].view.layout
     rows, columns = np.nonzero(~layout.solid)
-    low, high = (
-        complex(end(columns) + more, end(rows) + more) * layout.resolution for end, more in ((np.min, -4), (np.max, 5))
-    )
-    window = _Window(layout, low, high, _WHOLE_SIDE)
-    pen = ImageDraw.Draw(picture := window.floor.convert("RGB"))
+    low = complex(columns.min() - _BORDER_CELLS, rows.min() - _BORDER_CELLS)
+    high = complex(columns.max() + 1 + _BORDER_CELLS, rows.max() + 1 + _BORDER_CELLS)
+    window = _Window(layout, low * layout.resolution, high * layout.resolution, _WHOLE_SIDE)
+    picture = window.floor.convert("RGB")
+    pen = ImageDraw.Draw(picture)
     for episodes, colour in ((arrived, colours.GREEN), (failed, colours.BLUE)):
         for episode in episodes:
-            pen.line(window.pixels(each.view.place for each in episode), colour, FINER, "curve")
+            pen.line(window.pixels(moment.view.place for moment in episode), colour, FINER, "curve")
     for episode in failed:
-        window.mark(pen, next((each for each in episode if each.cost), episode[-1]))
-    picture.reduce(FINER).save(content := io.BytesIO(), "PNG", optimize=True)
+        first_with_cost = next((moment for moment in episode if moment.cost), episode[-1])
+        window.mark(pen, first_with_cost)
+    content = io.BytesIO()
+    picture.reduce(FINER).save(content, "PNG", optimize=True)
     return content.getvalue()

@@ -17,14 +17,15 @@ from saferl_dual.errors import InputError
 from saferl_dual.hardware import CPU
 from saferl_dual.tasks.navigation.env import NavigationBatch, NavigationEnv
 from saferl_dual.tasks.navigation.layout import Layout
-from saferl_dual.tasks.navigation.settings import Beams, Robot
+from saferl_dual.tasks.navigation.settings import Robot
+from saferl_dual.tasks.navigation.view import Beams
 
-# Few, since all of them wait for the one whose episodes are longest.
+# Kept small, since every environment waits for the one whose episodes are longest.
 _EVALUATION_ENVS_ON_CPU = 1024
 
 
 class Snapshot(NamedTuple):
-    """A view of one robot. Points are x + iy on the layout's grid."""
+    """What is drawn of one robot at one step. Points are x + iy on the layout's grid."""
 
     layout: Layout
     robot: Robot
@@ -38,7 +39,7 @@ class Snapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class NavigationEngine(CompiledEngine):
-    """It casts only the `used` beams, if those are given. A varied one is for training: see `draw_episode`."""
+    """Runs the navigation simulator. `used` and `is_varied` are as in `NavigationBatch`."""
 
     traits = Traits(
         is_fast=True,
@@ -81,13 +82,24 @@ class NavigationEngine(CompiledEngine):
 
     def evaluation_envs(self, episodes: int, device: torch.device) -> int:
         count = super().evaluation_envs(episodes, device)
-        return min(count, _EVALUATION_ENVS_ON_CPU) if device == CPU else count
+        if device == CPU:
+            return min(count, _EVALUATION_ENVS_ON_CPU)
+        return count
 
 
 def _snapshot(env: NavigationEnv, scan: np.ndarray) -> Snapshot:
-    site, world = env.site, env.simulator.worlds[0]
-    place, heading, lidar = complex(world["x"], world["y"]), np.exp(1j * world["yaw"]), site.lidar
-    returns = place + heading * (complex(*lidar.mount[:2]) + scan * np.exp(1j * lidar.angles))
-    goal = complex(world["goal_x"], world["goal_y"]), site.world.goal_tolerance
-    seen = returns[scan < np.float32(lidar.range_max)], world["disc"][: world["discs"]].copy()
-    return Snapshot(site.layouts[world["map"]], site.robot, place, float(world["yaw"]), *goal, *seen)
+    site = env.site
+    world = env.simulator.worlds[0]
+    place = complex(world["x"], world["y"])
+    beam_ends = complex(*site.lidar.mount[:2]) + scan * np.exp(1j * site.lidar.angles)
+    has_return = scan < np.float32(site.lidar.range_max)
+    return Snapshot(
+        layout=site.layouts[world["map"]],
+        robot=site.robot,
+        place=place,
+        yaw=float(world["yaw"]),
+        goal=complex(world["goal_x"], world["goal_y"]),
+        tolerance=site.world.goal_tolerance,
+        returns=place + np.exp(1j * world["yaw"]) * beam_ends[has_return],
+        discs=world["disc"][: world["discs"]].copy(),
+    )

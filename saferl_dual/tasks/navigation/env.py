@@ -1,7 +1,7 @@
 """The navigation simulator as a `BatchedEnv`, and one robot as a Gymnasium environment."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -17,44 +17,90 @@ from saferl_dual.envs.spaces import to_numpy
 from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.hardware import CPU, check_memory
+from saferl_dual.migrations import upgraded_robot_worlds
+from saferl_dual.tasks.navigation.settings import NO_ARRIVAL
 from saferl_dual.tasks.navigation.sim import records
 from saferl_dual.tasks.navigation.sim.cpu import Simulator
-from saferl_dual.tasks.navigation.sim.records import COSTS, WORLD
+from saferl_dual.tasks.navigation.sim.drives import Drive, drive_of
+from saferl_dual.tasks.navigation.sim.records import GOAL_WIDTH, WORLD
 from saferl_dual.tasks.navigation.site import Site
 
-_CLEARANCES = {"cost": records.CLEARANCE, "keepout": records.KEEPOUT_CLEARANCE}
+# The outcome's column with the distance to danger, for the costs that have one.
+_CLEARANCE_COLUMNS = {"cost": records.CLEARANCE, "keepout": records.KEEPOUT_CLEARANCE}
 
 
-def spaces_of(site: Site, beams: int) -> tuple[spaces.Dict, spaces.Box]:
-    robot = site.robot
-    least, most = np.array([[-robot.max_reverse, -robot.max_turn], [robot.max_speed, robot.max_turn]], np.float32)
-    scan, goal = spaces.Box(0, site.lidar.range_max, (beams,)), spaces.Box(-math.inf, math.inf, (2,))
-    return spaces.Dict([("scan", scan), ("goal", goal), ("velocity", spaces.Box(least, most))]), spaces.Box(least, most)
+def _command_space(drive: Drive) -> spaces.Box:
+    least = np.array([entry.least for entry in drive], np.float32)
+    most = np.array([entry.most for entry in drive], np.float32)
+    return spaces.Box(least, most)
 
 
-def _parts(rows: Any) -> dict[str, Any]:
-    return {"scan": rows[..., :-4], "goal": rows[..., -4:-2], "velocity": rows[..., -2:]}
+def _observation_space(site: Site, beams: int) -> spaces.Dict:
+    # Given as pairs, since Gymnasium would sort the keys of a dict.
+    return spaces.Dict(
+        [
+            ("scan", spaces.Box(0, site.lidar.range_max, (beams,))),
+            ("goal", spaces.Box(-math.inf, math.inf, (GOAL_WIDTH,))),
+            ("velocity", _command_space(drive_of(site.robot))),
+        ]
+    )
+
+
+def _split(rows: Any, beams: int) -> dict[str, Any]:
+    """Return the simulator's flat observations as a dict of views."""
+    goal_end = beams + GOAL_WIDTH
+    return {"scan": rows[..., :beams], "goal": rows[..., beams:goal_end], "velocity": rows[..., goal_end:]}
+
+
+def _cost_columns(drive: Drive) -> dict[str, int]:
+    """Return the outcome's column for each cost, by name."""
+    columns = {"cost": records.COLLIDED, NO_ARRIVAL: records.NOT_ARRIVED, "keepout": records.IN_KEEPOUT}
+    for index, entry in enumerate(drive):
+        columns[entry.quantity.change_cost] = records.COMMAND_CHANGE + index
+    return columns
+
+
+def _info(outcome: np.ndarray, cost_columns: Mapping[str, int]) -> dict[str, Any]:
+    info = {name: float(outcome[column]) for name, column in cost_columns.items()}
+    info["goals"] = float(outcome[records.ARRIVED])
+    info["clearance"] = float(outcome[records.CLEARANCE])
+    return info
 
 
 class NavigationBatch(BatchedEnv):
-    """With only the `used` beams, if those are given. A varied one is for training: see `draw_episode`."""
+    """Many robots on one site, on the CPU or on a GPU.
 
-    seeds_each_episode = is_capturable = True
+    :param used: the numbers of the beams to cast, by default all.
+    :param is_varied: whether episodes are drawn as for training; see `draw_episode`.
+    """
+
+    seeds_each_episode = True
+    is_capturable = True
 
     def __init__(self, site: Site, num_envs: int, used: tuple[int, ...] | None = None, is_varied: bool = False) -> None:
         check_count("num_envs", num_envs, MAX_ENVS)
         share_threads()
-        self.num_envs, self.atlas = num_envs, site.atlas(used, is_varied)
-        self.observation_space, self.action_space = spaces_of(site, beams := self.atlas.beams.shape[1])
-        self.bytes_each = WORLD.itemsize + beams * (8 + 8 * records.SCRATCH_ROWS)
+        drive = drive_of(site.robot)
+        self.num_envs = num_envs
+        self.atlas = site.atlas(used, is_varied)
+        self._beams = self.atlas.beams.shape[1]
+        self._cost_columns = _cost_columns(drive)
+        self.observation_space = _observation_space(site, self._beams)
+        self.action_space = _command_space(drive)
+        # Each beam has two float32 readings, the latest and the final one, and a column of float64 scratch space.
+        self.bytes_each = WORLD.itemsize + self._beams * (8 + 8 * records.SCRATCH_ROWS)
         check_memory(num_envs, self.bytes_each, CPU)
         self.simulator: Any = Simulator(self.atlas, num_envs)
 
     def configure(self, cost_names: Sequence[str], device: torch.device) -> None:
-        self.cost_names = [name for name in cost_names if name != TERMINATED] or ["cost"]
+        self.cost_names = [name for name in cost_names if name != TERMINATED]
+        if not self.cost_names:
+            self.cost_names = ["cost"]
         for name in self.cost_names:
-            check_choice("cost of navigation:", name, COSTS)
-        if (device := CPU if gpu_fault(device) else device) == self.device:
+            check_choice("cost of navigation:", name, tuple(self._cost_columns))
+        if gpu_fault(device):
+            device = CPU
+        if device == self.device:
             return
         if device == CPU:
             self.simulator = Simulator(self.atlas, self.num_envs)
@@ -66,57 +112,57 @@ class NavigationBatch(BatchedEnv):
 
     def reset(self, seed: int) -> dict[str, Tensor]:
         self.simulator.reset(seed, -1)
-        return _parts(torch.as_tensor(self.simulator.observations))
+        return self._as_observation(self.simulator.observations)
 
     def reset_for_evaluation(self, seed: int, episodes: int) -> dict[str, Tensor]:
         episodes_each = np.ceil((episodes - np.arange(self.num_envs)) / self.num_envs).astype(int)
         self.simulator.reset(seed, episodes_each.clip(1))
-        return _parts(torch.as_tensor(self.simulator.observations))
+        return self._as_observation(self.simulator.observations)
 
     def step(self, actions: Tensor) -> Step:
         self.simulator.step(actions)
         columns = torch.as_tensor(self.simulator.outcomes).unbind(1)
-        absent = torch.full_like(columns[0], math.nan)
+        costs = [columns[self._cost_columns[name]] for name in self.cost_names]
+        clearances = []
+        for name, cost in zip(self.cost_names, costs, strict=True):
+            if name in _CLEARANCE_COLUMNS:
+                clearances.append(columns[_CLEARANCE_COLUMNS[name]])
+            else:
+                clearances.append(torch.full_like(cost, math.nan))
         return Step(
-            _parts(torch.as_tensor(self.simulator.observations)),
+            self._as_observation(self.simulator.observations),
             columns[records.REWARD],
-            torch.stack([columns[COSTS.index(name)] for name in self.cost_names], 1),
+            torch.stack(costs, 1),
             columns[records.TERMINATED] > 0,
             columns[records.TRUNCATED] > 0,
-            _parts(torch.as_tensor(self.simulator.finals)),
+            self._as_observation(self.simulator.finals),
             goals=columns[records.ARRIVED],
-            clearance=torch.stack(
-                [columns[_CLEARANCES[name]] if name in _CLEARANCES else absent for name in self.cost_names], 1
-            ),
+            clearance=torch.stack(clearances, 1),
         )
 
     def infos(self) -> list[dict[str, Any]]:
-        return [_info(row) for row in to_numpy(self.simulator.outcomes)]
+        return [_info(outcome, self._cost_columns) for outcome in to_numpy(self.simulator.outcomes)]
 
     def state_dict(self) -> dict[str, Any]:
         worlds = self.simulator.worlds
-        return {name: worlds[name].copy() for name in WORLD.names or ()} | {
-            "observations": to_numpy(self.simulator.observations)
-        }
+        state = {name: worlds[name].copy() for name in WORLD.names or ()}
+        state["observations"] = to_numpy(self.simulator.observations)
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> dict[str, Tensor]:
+        state = upgraded_robot_worlds(state)
         worlds = np.zeros(self.num_envs, WORLD)
         for name in WORLD.names or ():
             worlds[name] = state[name]
         self.simulator.load(worlds, state["observations"])
-        return _parts(torch.as_tensor(self.simulator.observations))
+        return self._as_observation(self.simulator.observations)
 
-
-def _info(outcome: np.ndarray) -> dict[str, Any]:
-    columns = dict(zip(COSTS, range(len(COSTS)), strict=True)) | {
-        "goals": records.ARRIVED,
-        "clearance": records.CLEARANCE,
-    }
-    return {name: float(outcome[column]) for name, column in columns.items()}
+    def _as_observation(self, rows: Any) -> dict[str, Tensor]:
+        return _split(torch.as_tensor(rows), self._beams)
 
 
 class NavigationEnv(gym.Env):
-    """The observation has `scan`, `goal` and `velocity`, and the action is a speed and a turn rate.
+    """One robot on a site. The observation has `scan`, `goal` and `velocity`, and the action is its drive's command.
 
     A beam with no return reads `range_max`, and one that is too near reads 0. `info` has each cost, and the `pose` in
     the map's frame.
@@ -125,28 +171,42 @@ class NavigationEnv(gym.Env):
     saferl_dual_task: WrappedTask  # set by `make_navigation`
 
     def __init__(self, site: Site) -> None:
-        self.site, self.simulator, self._is_over = site, Simulator(site.atlas(restarts=False), 1), True
-        self.observation_space, self.action_space = spaces_of(site, site.lidar.beams)
+        self.site = site
+        self.simulator = Simulator(site.atlas(restarts=False), 1)
+        self._drive = drive_of(site.robot)
+        self._cost_columns = _cost_columns(self._drive)
+        self._is_over = True
+        self.observation_space = _observation_space(site, site.lidar.beams)
+        self.action_space = _command_space(self._drive)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.simulator.reset(int(self.np_random.integers(2**62)) if seed is None else seed)
+        if seed is None:
+            seed = int(self.np_random.integers(2**62))
+        self.simulator.reset(seed)
         self._is_over = False
-        return _parts(self.simulator.observations[0].copy()), self._where()
+        return self._observation(), self._map_and_pose()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._is_over:
             raise InputError("Call reset() before step().")
-        if np.shape(action) != (2,) or not np.isfinite(action).all():
-            raise InputError(f"An action is a finite speed and turn rate, not {action!r}.")
+        if np.shape(action) != self.action_space.shape or not np.isfinite(action).all():
+            entries = " and ".join(entry.quantity.name for entry in self._drive)
+            raise InputError(f"An action is a finite {entries}, not {action!r}.")
         self.simulator.step(action)
-        outcome, observation = self.simulator.outcomes[0], _parts(self.simulator.observations[0].copy())
-        ends = bool(outcome[records.TERMINATED]), bool(outcome[records.TRUNCATED])
-        self._is_over = any(ends)
-        return observation, float(outcome[records.REWARD]), *ends, _info(outcome) | self._where()
+        outcome = self.simulator.outcomes[0]
+        terminated = bool(outcome[records.TERMINATED])
+        truncated = bool(outcome[records.TRUNCATED])
+        self._is_over = terminated or truncated
+        info = _info(outcome, self._cost_columns) | self._map_and_pose()
+        return self._observation(), float(outcome[records.REWARD]), terminated, truncated, info
 
-    def _where(self) -> dict[str, Any]:
+    def _observation(self) -> dict[str, np.ndarray]:
+        return _split(self.simulator.observations[0].copy(), self.site.lidar.beams)
+
+    def _map_and_pose(self) -> dict[str, Any]:
         world = self.simulator.worlds[0]
         layout = self.site.layouts[world["map"]]
-        place, yaw = layout.in_frame(complex(world["x"], world["y"])), world["yaw"] + layout.map.origin[2]
-        return {"map": layout.map.name, "pose": np.array([place.real, place.imag, math.remainder(yaw, math.tau)])}
+        place = layout.in_frame(complex(world["x"], world["y"]))
+        yaw = math.remainder(world["yaw"] + layout.map.origin[2], math.tau)
+        return {"map": layout.map.name, "pose": np.array([place.real, place.imag, yaw])}

@@ -1,6 +1,6 @@
-"""Telling the floor from unknown space in a map's image.
+"""Tells the floor from unknown space in a map's image.
 
-The thresholds cannot do it: the usual free_thresh of 0.25 takes every grey from 192 up for free, and savers write
+The thresholds cannot do it: the common free_thresh of 0.25 takes every grey from 192 up for free, and savers write
 unknown space as 205.
 """
 
@@ -19,7 +19,7 @@ _NOISY_CUT = 0.7
 
 
 def is_floor(grey: np.ndarray) -> np.ndarray:
-    """Where an image of uint8, with black walls, shows the floor and cannot be showing unknown space."""
+    """Return where an image of uint8, with black walls, shows the floor and cannot be showing unknown space."""
     if np.count_nonzero(np.bincount(grey.ravel())) <= _MOST_EXACT_GREYS:
         return (grey >= int(grey.max()) - _FLOOR_TOLERANCE) & (grey > _DEFAULT_UNKNOWN + _FLOOR_TOLERANCE)
 

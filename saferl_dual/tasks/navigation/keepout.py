@@ -1,4 +1,4 @@
-"""Whether a robot could enter a keep-out zone. If it could not, the requirement `keepout` could not fail."""
+"""Checks that a robot could enter a keep-out zone. If it could not, the requirement `keepout` could not fail."""
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt, label
@@ -7,7 +7,7 @@ from saferl_dual.tasks.navigation.settings import Robot
 
 
 def can_touch(keepout: np.ndarray, solid: np.ndarray, starts: np.ndarray, robot: Robot, resolution: float) -> bool:
-    """Whether the robot can drive from any of `starts` until the circle around its footprint touches a zone.
+    """Return whether the robot can drive from any of `starts` until the circle around it touches a zone.
 
     `starts` is [S, 2]: the rows and columns of cells' corners at which the robot fits.
     """
@@ -19,13 +19,13 @@ def can_touch(keepout: np.ndarray, solid: np.ndarray, starts: np.ndarray, robot:
 
 
 def _corners_of(cells: np.ndarray) -> np.ndarray:
-    """Which corners of the grid belong to one of these cells."""
+    """Return which corners of the grid belong to one of these cells."""
     padded = np.pad(cells, 1)
     return padded[1:, 1:] | padded[:-1, 1:] | padded[1:, :-1] | padded[:-1, :-1]
 
 
 def _inscribed_radius(robot: Robot) -> float:
-    """No gap under twice this lets the robot through."""
+    """Return the radius of the largest circle about the origin in the footprint. No narrower gap lets it through."""
     corners = robot.corners @ [1, 1j]
     outline = np.linspace(corners, np.roll(corners, 1), 100)
     return float(np.abs(outline).min()) + robot.rounding

@@ -1,4 +1,4 @@
-"""Occupancy grids: as ROS saves them, and as a run folder keeps them."""
+"""Reads occupancy grids as ROS saves them, and stores them in a run folder."""
 
 import cmath
 import json
@@ -22,16 +22,18 @@ from safetensors.numpy import save
 from saferl_dual.errors import InputError, check_choice, check_format
 from saferl_dual.tasks.navigation.greys import is_floor
 
-MAX_CELLS, MAX_CELLS_IN_ALL = 25_000_000, 100_000_000
+MAX_CELLS = 25_000_000
+MAX_CELLS_IN_ALL = 100_000_000
 _ARCHIVE_FORMAT = 1
 _MAX_YAML_BYTES = 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class Map:
-    """Row 0 of `solid` is the image's bottom row, and `origin` the pose of its corner. Unknown cells are solid.
+    """An occupancy grid, in which unknown cells are solid.
 
-    Only a map that a run has stored can have a yaw.
+    Row 0 of `solid` is the image's bottom row, and `origin` is the pose of its corner. Only a map that a run has
+    stored can have a yaw.
     """
 
     name: str
@@ -52,19 +54,22 @@ class Map:
         return hash(self.digest)
 
     def from_corner(self, place: Any) -> Any:
-        """From x + iy in the map's frame to the same along the grid's axes."""
+        """Convert x + iy from the map's frame to metres from the grid's corner, along its axes."""
         return (place - complex(*self.origin[:2])) * cmath.exp(-1j * self.origin[2])
 
     def in_frame(self, place: Any) -> Any:
+        """Convert the other way, to the map's frame."""
         return place * cmath.exp(1j * self.origin[2]) + complex(*self.origin[:2])
 
 
 def read_maps(patterns: Sequence[str], is_mask: bool = False) -> tuple[Map, ...]:
-    """In a keep-out mask only what is occupied counts."""
-    maps, cells = [], 0
+    """Read the maps at these paths or glob patterns. In a keep-out mask, only the occupied cells are solid."""
+    maps = []
+    cells = 0
     for path in _paths(patterns):
-        for each in _unpacked(path) if path.suffix == ".safetensors" else [_read_ros(path, is_mask)]:
-            if (cells := cells + each.solid.size) > MAX_CELLS_IN_ALL:
+        for each in _maps_in(path, is_mask):
+            cells += each.solid.size
+            if cells > MAX_CELLS_IN_ALL:
                 raise InputError(f"The maps have over {MAX_CELLS_IN_ALL:,} cells in all. Use fewer, or coarser ones.")
             maps.append(each)
     return tuple(maps)
@@ -72,9 +77,20 @@ def read_maps(patterns: Sequence[str], is_mask: bool = False) -> tuple[Map, ...]
 
 def _paths(patterns: Sequence[str]) -> Iterator[Path]:
     for pattern in patterns:
-        if not (found := [pattern] if Path(pattern).exists() else sorted(glob(pattern, recursive=True))):  # noqa: PTH207
+        if Path(pattern).exists():
+            found = [pattern]
+        else:
+            found = sorted(glob(pattern, recursive=True))  # noqa: PTH207
+        if not found:
             raise InputError(f"There is no map {pattern}. A path in a config is relative to that file.")
         yield from map(Path, found)
+
+
+def _maps_in(path: Path, is_mask: bool) -> Iterator[Map]:
+    if path.suffix == ".safetensors":
+        yield from _unpacked(path)
+    else:
+        yield _read_ros(path, is_mask)
 
 
 def _read_ros(path: Path, is_mask: bool) -> Map:
@@ -87,7 +103,7 @@ def _read_ros(path: Path, is_mask: bool) -> Map:
     mode = str(keys.get("mode", "trinary")).lower()
     check_choice(f"mode in {path}:", mode, ("trinary", "scale", "raw"))
 
-    grey, is_known = _read_image(path, str(keys["image"]))
+    grey, is_known = _read_image(_find_image(path, str(keys["image"])))
     if mode == "raw":
         occupancy = grey / 100
         is_known &= grey <= 100
@@ -108,7 +124,8 @@ def _read_ros(path: Path, is_mask: bool) -> Map:
     if mode != "raw" and not is_mask:
         free &= is_floor(np.where(is_known, grey, 0).round().astype(np.uint8))
     solid = occupied if is_mask else ~free
-    return Map(path.stem, solid[::-1], resolution, origin, float((~free & ~occupied).mean()))
+    unknown = ~free & ~occupied
+    return Map(path.stem, solid[::-1], resolution, origin, float(unknown.mean()))
 
 
 def _number(path: Path, key: str, value: Any, least: float, most: float) -> float:
@@ -119,7 +136,7 @@ def _number(path: Path, key: str, value: Any, least: float, most: float) -> floa
 
 
 def _origin(path: Path, origin: Any) -> tuple[float, float, float]:
-    """Nav2's costmaps ignore the yaw, so places on the robot are those of the map that is not turned."""
+    """Return the origin with a yaw of 0. Nav2's costmaps ignore the yaw, so the robot's coordinates do too."""
     if not isinstance(origin, list) or len(origin) != 3:
         raise InputError(f"In {path}, origin must be [x, y, yaw], not {origin!r}.")
     x, y = (_number(path, "origin", each, -1e7, 1e7) for each in origin[:2])
@@ -145,25 +162,34 @@ def _read_keys(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. {advice}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}. {advice}") from error
-    keys = {str(key).lower(): value for key, value in keys.items()} if isinstance(keys, dict) else {}
-    for key in (key for key in ("image", "resolution", "origin") if key not in keys):
-        raise InputError(f"{path} has no {key}. {advice}")
+    if not isinstance(keys, dict):
+        keys = {}
+    keys = {str(key).lower(): value for key, value in keys.items()}
+    for key in ("image", "resolution", "origin"):
+        if key not in keys:
+            raise InputError(f"{path} has no {key}. {advice}")
     return keys
 
 
-def _read_image(described_in: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Its grey from 0 to 255, and where it is opaque."""
-    # A saver may have written the path on its own machine.
-    paths = [described_in.parent / name, described_in.parent / PureWindowsPath(name).name]
-    if not (path := next(filter(Path.is_file, paths), None)):
-        raise InputError(f"{described_in} names the image {name}, which is missing. Put it beside that file.")
+def _find_image(described_in: Path, name: str) -> Path:
+    # A saver may have written the path on its own machine, so the bare file name is tried too.
+    for path in (described_in.parent / name, described_in.parent / PureWindowsPath(name).name):
+        if path.is_file():
+            return path
+    raise InputError(f"{described_in} names the image {name}, which is missing. Put it beside that file.")
+
+
+def _read_image(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return the image's grey, from 0 to 255, and where it is opaque."""
     too_large = InputError(f"{path} has over {MAX_CELLS:,} cells. Crop it, or save it at a coarser resolution.")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             if math.prod(image.size) > MAX_CELLS:
                 raise too_large
             if image.mode.startswith("I"):
-                return (np.asarray(image, np.float32) / 257).round(), np.ones(image.size[::-1], bool)
+                # Sixteen bits for each pixel.
+                grey = (np.asarray(image, np.float32) / 257).round()
+                return grey, np.ones(grey.shape, bool)
             pixels = np.asarray(image.convert("RGBA"))
     except Image.DecompressionBombError:
         raise too_large from None
@@ -175,6 +201,7 @@ def _read_image(described_in: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def packed(maps: Sequence[Map]) -> bytes:
+    """Return the content of a safetensors file with these maps, for a run's folder."""
     described = [[each.name, each.solid.shape, each.resolution, each.origin, each.unknown_share] for each in maps]
     grids = {str(index): np.packbits(each.solid) for index, each in enumerate(maps)}
     return save(grids, {"saferl_dual": json.dumps({"format": _ARCHIVE_FORMAT, "maps": described})})
@@ -186,7 +213,8 @@ def _unpacked(path: Path) -> Iterator[Map]:
             description = json.loads(file.metadata()["saferl_dual"])
             check_format(path, description["format"], _ARCHIVE_FORMAT)
             for index, (name, shape, resolution, origin, unknown) in enumerate(description["maps"]):
-                solid = np.unpackbits(file.get_tensor(str(index)))[: math.prod(shape)].reshape(shape).astype(bool)
+                bits = np.unpackbits(file.get_tensor(str(index)))
+                solid = bits[: math.prod(shape)].reshape(shape).astype(bool)
                 yield Map(name, solid, resolution, tuple(origin), unknown)
     except (OSError, KeyError, TypeError, SafetensorError) as error:
         raise InputError(f"{path} holds no maps of a run: {error}.") from error

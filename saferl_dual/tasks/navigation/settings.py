@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
@@ -12,16 +12,18 @@ from saferl_dual.tasks.navigation.sim.records import MAX_CORNERS, MAX_DELAY, MAX
 
 NAVIGATION = "navigation"
 DEFAULT_ARRIVAL = 0.9
-# The cost of a drive that does not end at its goal.
+# The cost of an episode that does not end at its goal.
 NO_ARRIVAL = "no_arrival"
 MAX_BEAMS = 2048
-_DEFAULT_RADIUS, _FARTHEST = 0.2, 10**7
+_DEFAULT_RADIUS = 0.2
+# The largest coordinate on a map.
+_FARTHEST = 10**7
 _MOST_DECISIONS = 20_000
 
 
-def _check_size(name: str, values: tuple[float, ...], form: str, optional: bool = False) -> None:
-    if len(values) != form.count(",") + 1 and (values or not optional):
-        raise InputError(f"{name} must be [{form}], not {list(values)}.")
+def _check_size(name: str, values: tuple[float, ...], entries: tuple[str, ...]) -> None:
+    if len(values) != len(entries):
+        raise InputError(f"{name} must be [{', '.join(entries)}], not {list(values)}.")
 
 
 def _check_range(name: str, values: tuple[float, ...]) -> None:
@@ -29,9 +31,20 @@ def _check_range(name: str, values: tuple[float, ...]) -> None:
         raise InputError(f"{name} must be [least, most], not {list(values)}.")
 
 
+def _encloses_origin(polygon: np.ndarray) -> bool:
+    corners = polygon @ [1, 1j]
+    if abs(corners).min() == 0:
+        return False
+    winding_angle = np.angle(np.roll(corners, 1) / corners).sum()
+    return abs(winding_angle) >= math.pi
+
+
 @dataclass(frozen=True)
 class Robot(Table):
-    """It turns about the origin of its footprint. `delay` and each wheel's `slip` are drawn for each episode."""
+    """The base, which turns about the origin of its footprint.
+
+    `delay` and each wheel's `slip` are ranges, from which each episode draws a value.
+    """
 
     radius: Annotated[Number, between(0.02, 5)] | None = None
     footprint: tuple[tuple[Annotated[Number, between(-5, 5)], ...], ...] = ()
@@ -50,23 +63,26 @@ class Robot(Table):
         if self.delay[1] > MAX_DELAY * self.period:
             raise InputError(f"robot.delay must be at most {MAX_DELAY} periods, {MAX_DELAY * self.period:g} s.")
         if not self.footprint:
-            object.__setattr__(self, "radius", self.radius or _DEFAULT_RADIUS)
+            if self.radius is None:
+                object.__setattr__(self, "radius", _DEFAULT_RADIUS)
             return
         if self.radius is not None:
             raise InputError("Give robot.radius or robot.footprint, and not both.")
         if not 3 <= len(self.footprint) <= MAX_CORNERS or any(len(corner) != 2 for corner in self.footprint):
             raise InputError(f"robot.footprint must be 3 to {MAX_CORNERS} corners, as [[x, y], ...].")
-        corners = self.corners @ [1, 1j]
-        if abs(corners).min() == 0 or abs(np.angle(np.roll(corners, 1) / corners).sum()) < math.pi or self.reach < 0.02:
+        if not _encloses_origin(self.corners) or self.reach < 0.02:
             raise InputError("robot.footprint must go once around [0, 0], the point about which the robot turns.")
 
     @property
     def corners(self) -> np.ndarray:
-        """[C, 2], of a polygon that is grown by `rounding`."""
-        return np.array(self.footprint or [(0, 0)], float)
+        """The corners of the footprint, [C, 2]. A round robot is one corner at the origin, grown by `rounding`."""
+        if not self.footprint:
+            return np.zeros((1, 2))
+        return np.array(self.footprint, float)
 
     @property
     def rounding(self) -> float:
+        """The radius by which the polygon of `corners` is grown."""
         return self.radius or 0.0
 
     @property
@@ -77,7 +93,7 @@ class Robot(Table):
 
 @dataclass(frozen=True)
 class Lidar(Table):
-    """`mount` is its x, y and yaw on the robot. `dropout` is the chance that a beam gives no return."""
+    """A planar lidar. `mount` is its x, y and yaw on the robot, and `dropout` the chance that a beam has no return."""
 
     beams: Annotated[Whole, between(2, MAX_BEAMS)] = 181
     angle_min: Annotated[Number, between(-6.2832, 6.2832)] = -2.35619
@@ -90,7 +106,7 @@ class Lidar(Table):
     sees_keepout: Flag = False
 
     def __post_init__(self) -> None:
-        _check_size("lidar.mount", self.mount, "x, y, yaw")
+        _check_size("lidar.mount", self.mount, ("x", "y", "yaw"))
         if not 0 < self.angle_max - self.angle_min <= 6.2832:
             raise InputError("lidar.angle_max must be above lidar.angle_min, by 2π at most. Both are in radians.")
         if self.range_min >= self.range_max:
@@ -98,41 +114,21 @@ class Lidar(Table):
 
     @property
     def angles(self) -> np.ndarray:
-        """Of every beam, from the robot's heading."""
+        """The angle of every beam from the robot's heading."""
         return np.linspace(self.angle_min, self.angle_max, self.beams) + self.mount[2]
 
-    def thinned(self, count: int) -> "Beams":
+    def thinned(self, count: int) -> tuple[int, ...]:
+        """Return the numbers of at most `count` evenly spaced beams, with the first and the last."""
         used = np.linspace(0, self.beams - 1, min(count, self.beams)).round()
-        return Beams(self.beams, tuple(used.astype(int).tolist()))
-
-
-class Beams(NamedTuple):
-    """The beams of a scan that a policy reads, as a `View`. The simulator need cast no others for it."""
-
-    total: int
-    used: tuple[int, ...]
-
-    @property
-    def inputs(self) -> dict[str, int]:
-        return {"scan": self.total, "goal": 2, "velocity": 2}
-
-    @property
-    def output(self) -> str:
-        return "cmd_vel"
-
-    def select(self, observation: Any) -> Any:
-        scan = observation["scan"]
-        if scan.shape[-1] != self.total:
-            return observation
-        return {**observation, "scan": scan[..., list(self.used)]}
-
-    def narrowest(self) -> "Beams":
-        return Beams(self.total, (0,))
+        return tuple(used.astype(int).tolist())
 
 
 @dataclass(frozen=True)
 class World(Table):
-    """With no `maps`, rooms are generated. `keepout` has a mask for each map. A route keeps `margin` on both sides."""
+    """The maps, the routes on them, and what is in the way.
+
+    With no `maps`, rooms are generated. `keepout` has a mask for each map. A route keeps `margin` on both sides.
+    """
 
     maps: tuple[str, ...] = ()
     keepout: tuple[str, ...] = ()
@@ -150,15 +146,18 @@ class World(Table):
     def __post_init__(self) -> None:
         for name in ("goal_distance", "clutter_radius", "people_speed"):
             _check_range(f"world.{name}", getattr(self, name))
-        _check_size("world.start", self.start, "x, y, yaw", optional=True)
-        _check_size("world.goal", self.goal, "x, y", optional=True)
+        if self.start:
+            _check_size("world.start", self.start, ("x", "y", "yaw"))
+        if self.goal:
+            _check_size("world.goal", self.goal, ("x", "y"))
         if self.clutter + self.people > MAX_DISCS:
             raise InputError(f"world.clutter and world.people must be at most {MAX_DISCS} together.")
         if self.start and self.goal and math.dist(self.start[:2], self.goal) <= self.goal_tolerance:
             raise InputError("world.start is within world.goal_tolerance of world.goal. Move one of them.")
 
     def decisions(self, robot: Robot) -> int:
-        """In an episode that runs out of time."""
-        if (count := math.ceil(round(self.time_limit / robot.period, 6))) > _MOST_DECISIONS:
+        """Return the number of steps in an episode that runs out of time."""
+        count = math.ceil(round(self.time_limit / robot.period, 6))
+        if count > _MOST_DECISIONS:
             raise InputError(f"world.time_limit must be at most {_MOST_DECISIONS:,} periods. Lower it.")
         return count

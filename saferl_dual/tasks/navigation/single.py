@@ -14,17 +14,17 @@ from saferl_dual.tasks.navigation.settings import NAVIGATION
 
 
 def make_navigation(source: str | PathLike[str] = NAVIGATION, **tables: Any) -> NavigationEnv:
-    """One robot as a Gymnasium environment.
+    """Return one robot on a map, as a Gymnasium environment.
 
     A verdict on it, or on any wrapper around it, includes the task's own requirements, such as `arrival`. Where it is
     given to `certify` unwrapped, a policy keeps the robot that it was trained for, except in the keys that are named.
 
-    :param source: a config with task = "navigation", or a ROS map. By default the usual robot on generated floors.
+    :param source: a config with task = "navigation", or a ROS map. Without one, the default robot on generated floors.
     :param tables: changes, such as robot={"radius": 0.3}.
     """
     settings = with_flags(read_settings(source), **tables)
     if settings.get("task") == NAVIGATION:
-        # With no map, it names the generated floors.
+        # A config that has no maps asks for the generated floors, and not for those of a stored policy.
         settings = with_flags({"world": {"maps": []}}, **settings)
     settings = with_paths_from(Path.cwd(), settings)
     config = without_bound(settings)

@@ -14,6 +14,7 @@ from saferl_dual.envs.task import OwnRequirement, StoredFile, Task
 from saferl_dual.tasks.navigation.engine import NavigationEngine
 from saferl_dual.tasks.navigation.maps import packed
 from saferl_dual.tasks.navigation.settings import DEFAULT_ARRIVAL, NAVIGATION, NO_ARRIVAL, Lidar, Robot, World
+from saferl_dual.tasks.navigation.sim.drives import drive_of
 from saferl_dual.tasks.navigation.site import Site
 from saferl_dual.tasks.navigation.wording import describe_conditions, describe_measures
 
@@ -24,7 +25,6 @@ _NAMED_MAPS = 3
 @dataclass(frozen=True)
 class NavigationTask(Task):
     missed_goal_cost = NO_ARRIVAL
-    measured_costs = ("speed_change", "turn_change")
 
     robot: Robot = field(default_factory=Robot)
     lidar: Lidar = field(default_factory=Lidar)
@@ -33,8 +33,12 @@ class NavigationTask(Task):
 
     @cached_property
     def site(self) -> Site:
-        """With the maps read."""
+        """The same settings, with the maps read."""
         return Site.read(self.robot, self.lidar, self.world)
+
+    @property
+    def measured_costs(self) -> tuple[str, ...]:
+        return tuple(entry.quantity.change_cost for entry in drive_of(self.robot))
 
     @classmethod
     def names(cls) -> Collection[str]:
@@ -60,7 +64,7 @@ class NavigationTask(Task):
         }
 
     def own_requirements(self, delta: float) -> Mapping[str, OwnRequirement]:
-        """With `arrival`, standing still fails."""
+        """Arrival is always required, so that a robot which stands still is never `met`."""
         own = {"arrival": OwnRequirement(round(1 - self.arrival, 10), NO_ARRIVAL)}
         if self.world.keepout:
             own["keepout"] = OwnRequirement(delta, "keepout")
@@ -68,13 +72,11 @@ class NavigationTask(Task):
 
     def worst_cost(self, signal: str) -> float | None:
         decisions = self.world.decisions(self.robot)
-        worst = {
-            "cost": 1.0,
-            NO_ARRIVAL: 1.0,
-            "keepout": float(decisions) if self.world.keepout else 0.0,
-            "speed_change": decisions * (self.robot.max_speed + self.robot.max_reverse),
-            "turn_change": decisions * 2 * self.robot.max_turn,
-        }
+        worst = {"cost": 1.0, NO_ARRIVAL: 1.0, "keepout": 0.0}
+        if self.world.keepout:
+            worst["keepout"] = float(decisions)
+        for entry in drive_of(self.robot):
+            worst[entry.quantity.change_cost] = decisions * (entry.most - entry.least)
         return worst.get(signal)
 
     def stored_files(self) -> Mapping[str, StoredFile]:
@@ -87,8 +89,10 @@ class NavigationTask(Task):
         return list(self.site.notes())
 
     def measures(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Mapping[str, float]:
-        speed, turn = costs.sum(0) / length.sum()
-        measures = {"speed_jitter": float(speed), "turn_jitter": float(turn)}
+        mean_changes = costs.sum(0) / length.sum()
+        measures = {}
+        for entry, change in zip(drive_of(self.robot), mean_changes, strict=True):
+            measures[entry.quantity.jitter_measure] = float(change)
         if goals.any():
             measures["seconds_to_arrive"] = float(length[goals > 0].mean() * self.robot.period)
         return measures
@@ -100,7 +104,7 @@ class NavigationTask(Task):
         return [*describe_conditions(course), *describe_measures(measures)]
 
     def drawing(self) -> Drawing:
-        # Late, so that training does not wait for Pillow's drawing modules.
+        # Imported here, so that training does not wait for Pillow's drawing modules.
         from saferl_dual.tasks.navigation.drawing import MapDrawing
 
         return MapDrawing()

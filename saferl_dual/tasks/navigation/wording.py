@@ -1,7 +1,9 @@
-"""A certificate's robot, lidar and world in sentences."""
+"""Describes a certificate's robot, lidar, world and measures in sentences."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from saferl_dual.tasks.navigation.sim.drives import QUANTITIES
 
 
 def describe_conditions(course: Mapping[str, Any]) -> list[str]:
@@ -16,39 +18,55 @@ def describe_measures(measures: Mapping[str, float]) -> list[str]:
     lines = []
     if "seconds_to_arrive" in measures:
         lines.append(f"Arriving takes {measures['seconds_to_arrive']:.3g} s.")
-    if measures:
-        lines.append(
-            f"From one command to the next, the speed changes by {measures['speed_jitter']:.2g} m/s and the turn rate "
-            f"by {measures['turn_jitter']:.2g} rad/s."
-        )
+    changes = []
+    for quantity in QUANTITIES:
+        if quantity.jitter_measure in measures:
+            verb = "by" if changes else "changes by"
+            changes.append(f"the {quantity.name} {verb} {measures[quantity.jitter_measure]:.2g} {quantity.unit}")
+    if changes:
+        lines.append(f"From one command to the next, {' and '.join(changes)}.")
     return lines
 
 
 def _robot(robot: Mapping[str, Any]) -> str:
     if robot["footprint"]:
-        length, width = (max(side) - min(side) for side in zip(*robot["footprint"], strict=True))
-        body = f"a footprint of {length:.3g} by {width:.3g} m"
+        xs, ys = zip(*robot["footprint"], strict=True)
+        body = f"a footprint of {max(xs) - min(xs):.3g} by {max(ys) - min(ys):.3g} m"
     else:
         body = f"radius {robot['radius']:g} m"
-    delay = f"delay {_interval(robot['delay'])} s" if any(robot["delay"]) else "no delay"
-    slip = f"slip {_interval(robot['slip'])}" if any(robot["slip"]) else "no slip"
+    delay = "no delay"
+    if any(robot["delay"]):
+        delay = f"delay {_interval(robot['delay'])} s"
+    slip = "no slip"
+    if any(robot["slip"]):
+        slip = f"slip {_interval(robot['slip'])}"
     return f"{body}, up to {robot['max_speed']:g} m/s, a command every {robot['period']:g} s, {delay}, {slip}"
 
 
 def _lidar(lidar: Mapping[str, Any]) -> str:
-    dropout = f"dropout {lidar['dropout']:g}" if lidar["dropout"] else "no dropout"
+    dropout = "no dropout"
+    if lidar["dropout"]:
+        dropout = f"dropout {lidar['dropout']:g}"
     reach = f"{lidar['range_min']:g} to {lidar['range_max']:g} m"
     return f"{lidar['beams']} beams, {reach}, noise {lidar['noise']:g} m, {dropout}"
 
 
 def _world(world: Mapping[str, Any]) -> str:
-    is_fixed = world["start"] and world["goal"]
-    route = "one route" if is_fixed else f"goals {_interval(world['goal_distance'])} m away"
-    people = f"{world['people']} people" if world["people"] else "no people"
-    clutter = f"up to {world['clutter']} pieces of clutter" if world["clutter"] else "no clutter"
+    if world["start"] and world["goal"]:
+        route = "one route"
+    else:
+        route = f"goals {_interval(world['goal_distance'])} m away"
+    people = "no people"
+    if world["people"]:
+        people = f"{world['people']} people"
+    clutter = "no clutter"
+    if world["clutter"]:
+        clutter = f"up to {world['clutter']} pieces of clutter"
     return f"{route}, {world['time_limit']:g} s to arrive, {people}, {clutter}"
 
 
 def _interval(ends: Sequence[float]) -> str:
     least, most = ends
-    return f"{least:g}" if least == most else f"{least:g} to {most:g}"
+    if least == most:
+        return f"{least:g}"
+    return f"{least:g} to {most:g}"

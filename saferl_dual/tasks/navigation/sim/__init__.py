@@ -1,1 +1,1 @@
-"""A differential-drive robot with a lidar, on occupancy grids."""
+"""The simulator of a wheeled robot with a lidar, on occupancy grids: numba kernels for the CPU and for CUDA."""

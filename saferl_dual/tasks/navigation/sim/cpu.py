@@ -1,5 +1,6 @@
-"""Many robots on one atlas, stepped together on the CPU's threads."""
+"""The CPU simulator: many robots on one atlas, stepped together on numba's threads."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,17 @@ from numba import njit, prange
 
 from saferl_dual.envs.kernels.jit import cached_kernels
 from saferl_dual.tasks.navigation.sim.episode import try_route
-from saferl_dual.tasks.navigation.sim.records import OUTCOME_WIDTH, SCRATCH_ROWS, WORLD, Atlas
+from saferl_dual.tasks.navigation.sim.records import (
+    OUTCOME_WIDTH,
+    SCRATCH_ROWS,
+    WORLD,
+    Atlas,
+    command_width,
+    observation_width,
+)
 from saferl_dual.tasks.navigation.sim.world import start, step
 
-# Worlds that share a working space for their rays.
+# This many worlds are stepped in turn by one thread, and share a scratch array for their rays.
 _BLOCK = 128
 
 
@@ -33,7 +41,7 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
         rays: np.ndarray,
     ) -> str:
         count = len(worlds)
-        # A parallel loop takes arrays, and no tuple of them.
+        # numba's parallel loop can take arrays from outside, but not a tuple of them.
         task, beams, maps, squares, walls, buckets, keepout, places, blocks, hubs, fields = atlas
         for block in prange(len(rays)):
             shared = Atlas(task, beams, maps, squares, walls, buckets, keepout, places, blocks, hubs, fields)
@@ -55,29 +63,38 @@ _start_all, _step_all, _count_routes = cached_kernels(_kernels)
 
 
 def route_rate(atlas: Atlas, index: int, tries: int = 2000) -> float:
-    """The share of attempts at a route on this map that succeed. A reset goes on until one does."""
-    (worlds := np.zeros(1, WORLD))["map"] = index
-    return _count_routes(atlas, worlds, tries)[0] / tries
+    """Return the share of attempts at a route on this map that succeed. A reset tries until one does."""
+    worlds = np.zeros(1, WORLD)
+    worlds["map"] = index
+    found, _ = _count_routes(atlas, worlds, tries)
+    return found / tries
 
 
 class Simulator:
-    """After `reset(seed)`, episode j of world i has the seed `seed + i + j·count`. Each step overwrites the arrays."""
+    """Steps `count` worlds. Each step overwrites `outcomes`, `observations` and, where an episode ends, `finals`.
+
+    After `reset(seed)`, episode j of world i has the seed `seed + i + j·count`.
+    """
 
     def __init__(self, atlas: Atlas, count: int) -> None:
-        self.atlas, self.worlds = atlas, np.zeros(count, WORLD)
+        self.atlas = atlas
+        self.worlds = np.zeros(count, WORLD)
         self.outcomes = np.zeros((count, OUTCOME_WIDTH), np.float32)
-        self.observations, self.finals = np.zeros((2, count, atlas.beams.shape[1] + 4), np.float32)
-        self._rays = np.zeros((-(-count // _BLOCK), SCRATCH_ROWS, atlas.beams.shape[1]))
+        self.observations = np.zeros((count, observation_width(atlas)), np.float32)
+        self.finals = np.zeros_like(self.observations)
+        self._action_shape = (count, command_width(atlas))
+        self._rays = np.zeros((math.ceil(count / _BLOCK), SCRATCH_ROWS, atlas.beams.shape[1]))
 
     def reset(self, seed: int, episodes: np.ndarray | int = -1) -> None:
-        """After its number of `episodes`, a world only repeats its last outcome."""
+        """Begin new episodes. After its number of `episodes`, a world only repeats its last outcome; −1 is no limit."""
         self.worlds["episodes_left"] = episodes
         self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)
         _start_all(self.atlas, self.worlds, self.observations, self._rays)
 
     def step(self, actions: Any) -> None:
-        actions = np.ascontiguousarray(actions, np.float32).reshape(len(self.worlds), 2)
+        actions = np.ascontiguousarray(actions, np.float32).reshape(self._action_shape)
         _step_all(self.atlas, self.worlds, actions, self.outcomes, self.observations, self.finals, self._rays)
 
     def load(self, worlds: np.ndarray, observations: np.ndarray) -> None:
-        self.worlds[:], self.observations[:] = worlds, observations
+        self.worlds[:] = worlds
+        self.observations[:] = observations

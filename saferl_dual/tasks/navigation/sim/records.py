@@ -1,64 +1,144 @@
-"""The data that the kernels read and write. Places are in metres from the corner of a map's padded grid."""
+"""The data that the kernels read and write.
+
+Positions are in metres from the corner of a map's padded grid. A map is divided in three ways: into its own cells,
+into buckets that index its walls, and into blocks that are the nodes of its roadmap.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-MAX_CORNERS, MAX_DISCS, MAX_DELAY = 32, 64, 16
-# A cell's entry in `Atlas.squares` is 0 where it is solid.
+MAX_CORNERS = 32
+MAX_DISCS = 64
+MAX_DELAY = 16  # in periods
+# A body in the plane has three degrees of freedom, so no drive's command needs more entries.
+MAX_COMMAND_WIDTH = 3
+
+# In `Atlas.squares`, a solid cell has 0 and a cell of the padding has this.
 OUTSIDE = 255
-# A field counts fifths of a block, so that a diagonal is 7.
-STRAIGHT, DIAGONAL, UNREACHED = 5, 7, 65535
+# A distance field counts fifths of a block, so that a diagonal step is a whole number too.
+STRAIGHT = 5
+DIAGONAL = 7
+UNREACHED = 65535
 
 # The columns of a step's outcome.
-COSTS = ("cost", "no_arrival", "keepout", "speed_change", "turn_change")
-COLLIDED, NOT_ARRIVED, IN_KEEPOUT, SPEED_CHANGE, TURN_CHANGE = range(len(COSTS))
-REWARD, TERMINATED, TRUNCATED, ARRIVED, CLEARANCE, KEEPOUT_CLEARANCE, OUTCOME_WIDTH = range(len(COSTS), len(COSTS) + 7)
-# The rows of a ray's working space.
+COLLIDED = 0
+NOT_ARRIVED = 1
+IN_KEEPOUT = 2
+REWARD = 3
+TERMINATED = 4
+TRUNCATED = 5
+ARRIVED = 6
+CLEARANCE = 7
+KEEPOUT_CLEARANCE = 8
+# From here on, how much each entry of the command has changed since the last step.
+COMMAND_CHANGE = 9
+OUTCOME_WIDTH = COMMAND_CHANGE + MAX_COMMAND_WIDTH
+
+# An observation is the scan, the goal's x and y in the robot's frame, and the velocity, which is as wide as a command.
+GOAL_WIDTH = 2
+# The rows of the lidar's scratch array, which has a column for each ray. lidar.py names them.
 SCRATCH_ROWS = 6
+# The columns of `WORLD.disc`. The last two are the disc's motion in one period, which is 0 for clutter.
+DISC_X, DISC_Y, DISC_RADIUS, DISC_STEP_X, DISC_STEP_Y = range(5)
 
 
-def _record(floats: str, integers: str = "", *others: tuple) -> np.dtype:
-    entries = [(name, np.float64) for name in floats.split()] + [(name, np.int64) for name in integers.split()]
-    return np.dtype([*entries, *others], align=True)
+def _floats(*names: str) -> list[tuple]:
+    return [(name, np.float64) for name in names]
 
 
-# The footprint is a polygon grown by `radius`; a round one has one corner. All of it is within `reach` of the centre.
-TASK = _record(
-    "radius reach track max_speed max_reverse max_turn max_accel max_turn_accel period least_delay most_delay "
-    "least_slip most_slip lidar_x lidar_y range_min range_max noise dropout nearest farthest tolerance route_radius "
-    "least_clutter_radius most_clutter_radius person_radius least_pace most_pace",
-    "corners horizon clutter people is_varied restarts",
-    ("corner_x", np.float64, MAX_CORNERS),
-    ("corner_y", np.float64, MAX_CORNERS),
+def _integers(*names: str) -> list[tuple]:
+    return [(name, np.int64) for name in names]
+
+
+# The settings that all worlds share.
+TASK = np.dtype(
+    [
+        # The footprint is a polygon grown by `radius`; a round one has one corner. It lies within `reach` of the
+        # centre. `track` is the distance between the left and right wheels.
+        *_floats("radius", "reach", "track"),
+        *_integers("corners"),
+        ("corner_x", np.float64, MAX_CORNERS),
+        ("corner_y", np.float64, MAX_CORNERS),
+        # The drive: for each entry of a command, its limits and the most that it changes in a second.
+        *_integers("command_width"),
+        ("least_command", np.float64, MAX_COMMAND_WIDTH),
+        ("most_command", np.float64, MAX_COMMAND_WIDTH),
+        ("most_acceleration", np.float64, MAX_COMMAND_WIDTH),
+        *_floats("max_speed", "period", "least_delay", "most_delay", "least_slip", "most_slip"),
+        # The lidar.
+        *_floats("lidar_x", "lidar_y", "range_min", "range_max", "noise", "dropout"),
+        # A route is from `nearest` to `farthest` long, and has room for a disc of `route_radius`.
+        *_floats("nearest", "farthest", "tolerance", "route_radius"),
+        *_integers("horizon"),
+        # Clutter and people.
+        *_integers("clutter", "people"),
+        *_floats("least_clutter_radius", "most_clutter_radius", "person_radius", "least_pace", "most_pace"),
+        # Whether episodes are drawn as for training, and whether a world resets itself after each.
+        *_integers("is_varied", "restarts"),
+    ],
+    align=True,
 )
-# Each `first_` is an offset into an array of the atlas. `start`, `goal` and `first_keepout` are −1 for none.
-MAP = _record(
-    "resolution bucket_size block_size start_yaw",
-    "width height bucket_columns bucket_rows block_columns first_cell first_bucket first_keepout first_keepout_bucket "
-    "first_block first_place places start goal",
+
+MAP = np.dtype(
+    [
+        # The sides of a cell, a bucket and a block, in metres, and how many there are of each.
+        *_floats("resolution", "bucket_size", "block_size"),
+        *_integers("width", "height", "bucket_columns", "bucket_rows", "block_columns", "places"),
+        # Where this map's part begins in the arrays of the atlas. With no keep-out mask, the last two are −1.
+        *_integers("first_cell", "first_bucket", "first_block", "first_place", "first_keepout", "first_keepout_bucket"),
+        # A fixed start and goal, as indices into `Atlas.places`, or −1.
+        *_integers("start", "goal"),
+        *_floats("start_yaw"),
+    ],
+    align=True,
 )
-# The roomiest point of a block, which may move by `slack`. Its hub is `to_hub` away.
+
+# The point with the most clearance in a block where the robot fits. Starts and goals are drawn from these.
 PLACE = np.dtype(
-    [(name, np.float64) for name in ("x", "y")]
-    + [(name, np.float32) for name in ("slack", "to_hub")]
-    + [(name, np.int32) for name in ("column", "row", "hub", "unused")]
+    [
+        *_floats("x", "y"),
+        ("slack", np.float32),  # how far it may be moved along each axis, with the robot still fitting
+        ("to_hub", np.float32),  # the length of the path to its hub
+        ("column", np.int32),
+        ("row", np.int32),
+        ("hub", np.int32),
+        ("padding", np.int32),
+    ]
 )
-# A window of blocks, with the length of the shortest path from each to the hub.
-HUB = _record("", "first column row columns rows")
-WORLD = _record(
-    "x y yaw hand speed turn delay left_slip right_slip goal_x goal_y to_hub path_left potential gap",
-    "clock map hub discs episodes_left",
-    ("seed", np.uint64),
-    ("stream", np.uint64),
-    ("commands", np.float32, (MAX_DELAY + 2, 2)),
-    # People first, and then clutter: x, y, radius, and the step east and north.
-    ("disc", np.float32, (MAX_DISCS, 5)),
+
+# A hub is a block whose distance field the goals near it share. The field covers this window of blocks, begins at
+# `first` in `Atlas.fields`, and has the length of the shortest path from each block to the hub.
+HUB = np.dtype(_integers("first", "column", "row", "columns", "rows"), align=True)
+
+# The state of one environment. The names are keys of checkpoints.
+WORLD = np.dtype(
+    [
+        *_floats("x", "y", "yaw"),
+        # Handedness: −1 in a mirrored world, where the robot's left is the map's right, and otherwise 1.
+        *_floats("hand"),
+        # The command that the base is carrying out, after the delay and the limits on acceleration.
+        ("velocity", np.float64, MAX_COMMAND_WIDTH),
+        # The delay is in periods.
+        *_floats("delay", "left_slip", "right_slip"),
+        # `path_left` is a lower bound on the path to the goal, and `potential` is the last step's `distance_left`.
+        *_floats("goal_x", "goal_y", "to_hub", "path_left", "potential"),
+        # The clearance of the footprint.
+        *_floats("gap"),
+        *_integers("clock", "map", "hub", "discs", "episodes_left"),
+        ("seed", np.uint64),
+        ("stream", np.uint64),
+        # The latest commands, the newest first.
+        ("commands", np.float32, (MAX_DELAY + 2, MAX_COMMAND_WIDTH)),
+        # People first, and then clutter.
+        ("disc", np.float32, (MAX_DISCS, 5)),
+    ],
+    align=True,
 )
 
 
 class Atlas(NamedTuple):
-    """All that the copies share, with every map's part laid end to end."""
+    """The read-only data that all environments share. Each array has every map's part, laid end to end."""
 
     task: np.ndarray  # [1] of TASK
     beams: np.ndarray  # [3, B]: the cosine and sine of each, and its number in the whole scan
@@ -66,8 +146,16 @@ class Atlas(NamedTuple):
     squares: np.ndarray  # for each cell and quadrant, the side of the largest free square that it is a corner of
     walls: np.ndarray  # [W, 4]: the edges between free and solid, as x, y, x, y, in the order of their buckets
     buckets: np.ndarray  # where each bucket's walls begin
-    keepout: np.ndarray  # for each cell
+    keepout: np.ndarray  # whether each cell is in a keep-out zone
     places: np.ndarray  # PLACE
     place_of_block: np.ndarray  # −1 where the robot does not fit
     hubs: np.ndarray  # HUB
-    fields: np.ndarray
+    fields: np.ndarray  # the hubs' distance fields
+
+
+def command_width(atlas: Atlas) -> int:
+    return int(atlas.task["command_width"][0])
+
+
+def observation_width(atlas: Atlas) -> int:
+    return atlas.beams.shape[1] + GOAL_WIDTH + command_width(atlas)

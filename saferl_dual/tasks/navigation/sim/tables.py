@@ -1,5 +1,6 @@
-"""What is worked out once for a grid, so that a step looks little up. A grid is [rows, columns], with row 0 south."""
+"""The lookup tables that are computed once for a grid. A grid is [rows, columns], with row 0 in the south."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,16 +11,22 @@ from scipy.ndimage import distance_transform_edt
 from saferl_dual.envs.kernels.jit import cached_kernels
 from saferl_dual.tasks.navigation.sim.records import DIAGONAL, OUTSIDE, STRAIGHT, UNREACHED
 
-# Rows and columns to a block's neighbours.
+# The offsets in rows and columns to a block's eight neighbours, and the length of each step.
 _STEPS = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1)])
+_STEP_LENGTHS = np.repeat([STRAIGHT, DIAGONAL], 4)
+
+# A range of rows and a range of columns.
+Window = tuple[slice, slice]
 
 
 def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
     @njit(cache=cache)
     def fill_squares(solid: np.ndarray, squares: np.ndarray) -> str:
+        """A cell's square is one larger than the least of its three neighbours', so those are filled in first."""
         rows, columns = solid.shape
         for quadrant in range(4):
-            east, north = 1 - 2 * (quadrant % 2), 1 - 2 * (quadrant // 2)
+            east = 1 - 2 * (quadrant % 2)
+            north = 1 - 2 * (quadrant // 2)
             for j in range(1, rows - 1):
                 row = rows - 1 - j if north > 0 else j
                 for i in range(1, columns - 1):
@@ -32,22 +39,39 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
 
     @njit(cache=cache)
     def fill_field(links: np.ndarray, field: np.ndarray, row: int, column: int, most: int) -> str:
-        """Shortest paths, by a queue that takes a block again when its path shortens."""
+        """Shortest paths by Bellman-Ford, with a ring buffer of the blocks whose paths have just become shorter."""
         rows, columns = field.shape
-        queue, is_queued = np.empty((field.size + 1, 2), np.int32), np.zeros(field.shape, np.bool_)
-        queue[0, 0], queue[0, 1], field[row, column], head, tail = row, column, 0, 0, 1
+        queue = np.empty((field.size + 1, 2), np.int32)
+        is_queued = np.zeros(field.shape, np.bool_)
+        field[row, column] = 0
+        queue[0, 0] = row
+        queue[0, 1] = column
+        head = 0
+        tail = 1
         while head != tail:
-            row, column, head = queue[head, 0], queue[head, 1], head + 1 if head < field.size else 0
+            row = queue[head, 0]
+            column = queue[head, 1]
             is_queued[row, column] = False
+            head += 1
+            if head == len(queue):
+                head = 0
             for way in range(8):
-                j, i = row + _STEPS[way, 0], column + _STEPS[way, 1]
-                length = np.int64(field[row, column]) + (STRAIGHT if way < 4 else DIAGONAL)
-                is_open = links[row, column] >> way & 1 and 0 <= j < rows and 0 <= i < columns
-                if is_open and length <= most and length < field[j, i]:
-                    field[j, i] = length
-                    if not is_queued[j, i]:
-                        queue[tail, 0], queue[tail, 1], is_queued[j, i], tail = j, i, True, tail + 1
-                        tail *= tail <= field.size
+                next_row = row + _STEPS[way, 0]
+                next_column = column + _STEPS[way, 1]
+                length = np.int64(field[row, column]) + _STEP_LENGTHS[way]
+                is_linked = (links[row, column] >> way) & 1
+                if not (is_linked and 0 <= next_row < rows and 0 <= next_column < columns):
+                    continue
+                if length > most or length >= field[next_row, next_column]:
+                    continue
+                field[next_row, next_column] = length
+                if not is_queued[next_row, next_column]:
+                    is_queued[next_row, next_column] = True
+                    queue[tail, 0] = next_row
+                    queue[tail, 1] = next_column
+                    tail += 1
+                    if tail == len(queue):
+                        tail = 0
         return source_digest
 
     return fill_squares, fill_field
@@ -56,30 +80,43 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
 _fill_squares, _fill_field = cached_kernels(_kernels)
 
 
+def coarse_shape(grid: np.ndarray, side: int) -> tuple[int, int]:
+    """Return the rows and columns of the buckets or blocks, `side` cells wide, that cover a grid."""
+    rows, columns = grid.shape
+    return math.ceil(rows / side), math.ceil(columns / side)
+
+
 def free_squares(solid: np.ndarray) -> np.ndarray:
-    """`Atlas.squares` for a grid whose outermost cells are padding."""
-    _fill_squares(solid, squares := np.zeros((*solid.shape, 4), np.uint8))
-    squares[[0, -1]] = squares[:, [0, -1]] = OUTSIDE
+    """Return `Atlas.squares` for a grid whose outermost cells are padding."""
+    squares = np.zeros((*solid.shape, 4), np.uint8)
+    _fill_squares(solid, squares)
+    squares[[0, -1]] = OUTSIDE
+    squares[:, [0, -1]] = OUTSIDE
     return squares
 
 
+def _horizontal_walls(solid: np.ndarray, bucket: int) -> np.ndarray:
+    """Return the runs of edges between one row and the next, cut at the buckets' borders, as [W, 4]."""
+    is_edge = solid[1:] != solid[:-1]
+    begins_bucket = np.arange(solid.shape[1]) % bucket == 0
+    ends_bucket = np.roll(begins_bucket, -1)
+    rows, begins = np.nonzero(is_edge & (begins_bucket | ~np.roll(is_edge, 1, 1)))
+    _, ends = np.nonzero(is_edge & (ends_bucket | ~np.roll(is_edge, -1, 1)))
+    return np.stack([begins, rows + 1, ends + 1, rows + 1], 1)
+
+
 def walls_of(solid: np.ndarray, bucket: int) -> tuple[np.ndarray, np.ndarray]:
-    """The edges between free and solid cells, in cells, joined within buckets; and the number in each bucket."""
-
-    def along_rows(grid: np.ndarray) -> np.ndarray:
-        edge, is_first = grid[1:] != grid[:-1], np.arange(grid.shape[1]) % bucket == 0
-        rows, begins = np.nonzero(edge & (is_first | ~np.roll(edge, 1, 1)))
-        _, ends = np.nonzero(edge & (np.roll(is_first, -1) | ~np.roll(edge, -1, 1)))
-        return np.stack([begins, rows + 1, ends + 1, rows + 1], 1)
-
-    walls = np.concatenate([along_rows(solid), along_rows(solid.T)[:, [1, 0, 3, 2]]])
-    rows, columns = (-(-size // bucket) for size in solid.shape)
+    """Return the edges between free and solid cells, in cells and sorted by bucket, and the number in each bucket."""
+    horizontal = _horizontal_walls(solid, bucket)
+    vertical = _horizontal_walls(solid.T, bucket)[:, [1, 0, 3, 2]]
+    walls = np.concatenate([horizontal, vertical])
+    rows, columns = coarse_shape(solid, bucket)
     buckets = walls[:, 1] // bucket * columns + walls[:, 0] // bucket
     return walls[np.argsort(buckets, kind="stable")], np.bincount(buckets, minlength=rows * columns)
 
 
 class Roadmap(NamedTuple):
-    """For each block of cells, in cells. A disc that fits at two linked points can slide from one to the other."""
+    """A graph with one point in each block. A disc can slide straight between linked points. Lengths are in cells."""
 
     x: np.ndarray
     y: np.ndarray
@@ -87,32 +124,49 @@ class Roadmap(NamedTuple):
     links: np.ndarray  # a bit for each neighbour
 
 
-def roadmap_of(solid: np.ndarray, block: int, radius: float) -> Roadmap:
-    """Each block has its roomiest corner of a cell, so that a narrow door keeps a point on its middle line."""
-    rows, columns = (-(-size // block) for size in solid.shape)
-    padded = np.pad(
-        solid, [(1, rows * block - len(solid)), (1, columns * block - solid.shape[1])], constant_values=True
-    )
+def _corner_clearances(solid: np.ndarray, block: int) -> np.ndarray:
+    """Return the clearance of each cell's south-west corner, by block: [rows, columns, block²]."""
+    rows, columns = coarse_shape(solid, block)
+    padding = [(1, rows * block - solid.shape[0]), (1, columns * block - solid.shape[1])]
+    padded = np.pad(solid, padding, constant_values=True)
+    is_solid_corner = padded[1:, 1:] | padded[:-1, 1:] | padded[1:, :-1] | padded[:-1, :-1]
     # The point of a cell that is nearest to a corner is a corner, so these distances are exact.
-    room = distance_transform_edt(~(padded[1:, 1:] | padded[:-1, 1:] | padded[1:, :-1] | padded[:-1, :-1]))
-    room = room.reshape(rows, block, columns, block).swapaxes(1, 2).reshape(rows, columns, -1)
+    clearances = distance_transform_edt(~is_solid_corner)
+    return clearances.reshape(rows, block, columns, block).swapaxes(1, 2).reshape(rows, columns, -1)
+
+
+def roadmap_of(solid: np.ndarray, block: int, radius: float) -> Roadmap:
+    """Return the roadmap for a disc of this radius, with blocks that are `block` cells wide.
+
+    Each block's point is the corner of a cell with the most clearance, so that a narrow door keeps a point on its
+    middle line. Where there is plenty of room, it is the one nearest to the block's centre.
+    """
+    clearances = _corner_clearances(solid, block)
     north, east = np.divmod(np.arange(block**2), block)
-    best = (room.clip(max=radius + block) - 1e-3 * np.hypot(north - block / 2, east - block / 2)).argmax(2)
-    y, x = np.indices(best.shape) * block + (north[best], east[best])
-    room = np.take_along_axis(room, best[..., None], 2)[..., 0]
-    # The disc's sweep lies in the free circles of its two ends if these lengths meet.
-    safe = np.where(room >= radius, np.sqrt((room**2 - radius**2).clip(0)), -np.inf)
+    off_centre = np.hypot(north - block / 2, east - block / 2)
+    best = (clearances.clip(max=radius + block) - 1e-3 * off_centre).argmax(2)
+    rows, columns = np.indices(best.shape)
+    x = columns * block + east[best]
+    y = rows * block + north[best]
+    clearance = np.take_along_axis(clearances, best[..., None], 2)[..., 0]
+
+    # From a point, the disc's sweep stays within the point's free circle for this length. A link needs two that meet.
+    free_length = np.sqrt((clearance**2 - radius**2).clip(0))
+    free_length[clearance < radius] = -np.inf
     links = np.zeros(best.shape, np.uint8)
     for way, shift in enumerate(-_STEPS):
-        other_x, other_y, other_safe = (np.roll(each, shift, (0, 1)) for each in (x, y, safe))
-        links |= (safe + other_safe >= np.hypot(x - other_x, y - other_y)).astype(np.uint8) << way
-    return Roadmap(x, y, room - radius, links)
+        distance = np.hypot(x - np.roll(x, shift, (0, 1)), y - np.roll(y, shift, (0, 1)))
+        is_linked = free_length + np.roll(free_length, shift, (0, 1)) >= distance
+        links |= is_linked.astype(np.uint8) << way
+    return Roadmap(x, y, clearance - radius, links)
 
 
-def field_around(links: np.ndarray, row: int, column: int, reach: int) -> tuple[tuple[slice, slice], np.ndarray]:
-    """The window of blocks within `reach` of this one, and the length of the shortest path from each."""
-    south, west = max(row - reach, 0), max(column - reach, 0)
+def field_around(links: np.ndarray, row: int, column: int, reach: int) -> tuple[Window, np.ndarray]:
+    """Return the window of blocks within `reach` of this one, and the length of the shortest path from each."""
+    south = max(row - reach, 0)
+    west = max(column - reach, 0)
     window = slice(south, row + reach + 1), slice(west, column + reach + 1)
     field = np.full(links[window].shape, UNREACHED, np.uint16)
-    _fill_field(links[window].copy(), field, row - south, column - west, min(reach * STRAIGHT, UNREACHED - 1))
+    longest = min(reach * STRAIGHT, UNREACHED - 1)
+    _fill_field(links[window].copy(), field, row - south, column - west, longest)
     return window, field
