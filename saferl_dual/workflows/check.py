@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from saferl_dual.envs.batched import Step
-from saferl_dual.envs.checked import HORIZON_ADVICE, MAX_EPISODE_LENGTH, CheckedEnv
+from saferl_dual.envs.checked import HORIZON_ADVICE, MAX_EPISODE_LENGTH, CheckedEnv, CheckedStep
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.registry import EnvSource, resolve
 from saferl_dual.envs.signals import Signal, signal_name
@@ -89,7 +88,7 @@ class _Probe:
         while self.env.may_be_stuck:
             self._step(self.actions.sample())
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: Any) -> CheckedStep:
         """Give every environment of the batch the same action."""
         action = to_tensor(action)
         step = self.env.step(action.expand(self.env.num_envs, *action.shape))

@@ -10,7 +10,8 @@ from tests.conftest import ROOT
 _TWO = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 
 
-@pytest.mark.parametrize("framework", ["in_lightning", pytest.param("in_transformers", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["in_lightning", "in_transformers"])
 def test_the_bound_holds_through_accumulation_bfloat16_a_checkpoint_and_two_processes(framework, tmp_path):
     words = [sys.executable, *_TWO, "--local-addr=127.0.0.1", "-m", "tests.dual.in_frameworks", framework, tmp_path]
     done = subprocess.run(

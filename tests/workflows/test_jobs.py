@@ -71,6 +71,22 @@ def losing_config(tmp_path, monkeypatch):
     sys.modules.pop("losing", None)
 
 
+def test_a_frontier_trains_a_run_once(cli, tmp_path):
+    words = ["frontier", "tests.toys:Corridor", "--deltas", 0.5, "--seeds", 1, "--out", tmp_path, "--json"]
+    words += ["--set", "certificate.validation_episodes=20", "--set", "ppo.n_envs=2", "--steps"]
+    _, out, err = cli(*words, 100)
+    assert "Finished already: 0" in err
+    [point] = json.loads(out)["points"]
+    certificate = json.loads((tmp_path / point["run"] / "certificate.json").read_text())
+    assert (point["delta"], point["upper"]) == (0.5, certificate["constraints"]["collision"]["upper"])
+
+    _, again, err = cli(*words, 100)
+    assert (again, "Finished already: 1" in err) == (out, True)
+    status, _, err = cli(*words, 200)
+    assert (status, "another steps" in err) == (2, True)
+
+
+@pytest.mark.slow
 def test_a_frontier_retries_what_is_lost_and_skips_what_is_finished(cli, losing_config, tmp_path):
     words = ["frontier", losing_config, "--seeds", 1, "--out", "out", "--json", "--deltas", 0.5]
     status, out, err = cli(*words)
