@@ -18,7 +18,7 @@ def describe_measures(measures: Mapping[str, float]) -> list[str]:
     lines = []
     if "seconds_to_arrive" in measures:
         lines.append(f"Arriving takes {measures['seconds_to_arrive']:.3g} s.")
-    changes = []
+    changes: list[str] = []
     for quantity in QUANTITIES:
         if quantity.jitter_measure in measures:
             verb = "by" if changes else "changes by"
