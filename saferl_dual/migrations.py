@@ -147,7 +147,7 @@ def upgraded_checkpoint(state: Mapping[str, Any], config_timesteps: int, has_mem
     controller = {
         "dual": {key.removeprefix("dual."): value for key, value in networks.items() if key.startswith("dual.")},
         "longest_episode": numbers["longest_episode"],
-        "curve": state.get("curve", {}),
+        "curve": _upgraded_learning_curve(state.get("curve", {})),
     }
     episodes = None
     if "simulator" in state:
@@ -186,6 +186,17 @@ def _episodes_of_format_1(simulator: Mapping[str, Any], flags: Any, has_memory: 
     return {"simulator": simulator, "network_state": network_state, "starts": flags.new_zeros(len(flags))}
 
 
+def _upgraded_learning_curve(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Release 0.1 had other names for four fields of `LearningCurve`."""
+    new_names = {
+        "held": "warming_up",
+        "last_held": "warm_up_rollouts",
+        "surrogates": "surrogate_sums",
+        "ended": "episode_sum",
+    }
+    return {new_names.get(name, name): value for name, value in stored.items()}
+
+
 def _upgraded_candidate(candidate: Mapping[str, Any]) -> dict[str, Any]:
     timesteps, mean_return, findings = candidate["trial"]
     # In release 0.1, a validation's result ends with whether it was approximate.
@@ -204,7 +215,7 @@ def upgrade_model_attributes(attributes: dict[str, Any]) -> None:
     if "longest_episode" in attributes:
         attributes["_saved_controller"]["longest_episode"] = attributes.pop("longest_episode")
     if "curve" in attributes:
-        attributes["_saved_controller"]["curve"] = vars(attributes.pop("curve"))
+        attributes["_saved_controller"]["curve"] = _upgraded_learning_curve(vars(attributes.pop("curve")))
     if "doctor" in attributes:
         # The earliest models, which also had a fixed clip range and entropy bonus.
         attributes["diagnostics"] = attributes.pop("doctor")

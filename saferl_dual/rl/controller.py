@@ -15,7 +15,7 @@ from torch import Tensor
 from saferl_dual.dual import Constraint, Dual, Rule
 from saferl_dual.errors import InputError
 from saferl_dual.rl.costs import CostShaping
-from saferl_dual.rl.pacing import LearningCurve, fails_often, needs_no_hold
+from saferl_dual.rl.pacing import LearningCurve, can_skip_warm_up, fails_often
 from saferl_dual.rl.requirements import CostSteps, Requirement
 from saferl_dual.rl.statistics import EpisodeStatistics, Progress, Totals
 
@@ -79,7 +79,7 @@ class LagrangeController:
         self.longest_episode = 1.0
         self.curve = LearningCurve()
         if warm_up:
-            self.curve.held = list(requirements)
+            self.curve.warming_up = list(requirements)
 
     @property
     def multipliers(self) -> Tensor:
@@ -89,7 +89,7 @@ class LagrangeController:
     @property
     def are_failures_rare(self) -> bool:
         """Whether the warm-up is over, and few of the latest episodes break any requirement."""
-        if self.curve.held or not self.latest:
+        if self.curve.warming_up or not self.latest:
             return False
         pairs = zip(self.latest.cost.unbind(-1), self.requirements.values(), strict=True)
         return not any(fails_often(costs, requirement) for costs, requirement in pairs)
@@ -99,7 +99,7 @@ class LagrangeController:
         self.statistics = EpisodeStatistics(shortened, costs=len(self.requirements), depth=max_steps)
 
     def end_warm_up(self) -> None:
-        self.curve.held = []
+        self.curve.warming_up = []
 
     def update(self, steps: Steps, reward_scale: float, progress: float) -> SurrogateCosts:
         """Takes the dual step, and returns the surrogate costs of these steps.
@@ -208,17 +208,17 @@ class LagrangeController:
             variance, mean = torch.var_mean(self.latest.reward, correction=0)
             mean_costs = self.latest.cost.mean(0).tolist()
             self.curve.add(float(mean), float(variance), self.statistics.fresh, self.measured, mean_costs)
-        if self.curve.held:
+        if self.curve.warming_up:
             totals = surrogates.costs.sum((0, 1)).tolist()
             self.curve.add_costs(float(steps.done.sum()), dict(zip(self.requirements, totals, strict=True)))
 
     def _set_warm_up_multipliers(self, reward_scale: float, progress: float) -> None:
         """During its warm-up, a λ is set from the learning curve, in place of the dual step's result."""
         for k, (name, constraint) in enumerate(self.dual.items()):
-            if name not in self.curve.held:
+            if name not in self.curve.warming_up:
                 continue
             requirement = self.requirements[name]
-            is_easy = False
+            can_skip = False
             if self.latest:
-                is_easy = needs_no_hold(self.latest.reward, self.latest.cost[:, k], requirement)
-            constraint.restart(self.curve.held_multiplier(name, requirement, reward_scale, progress, is_easy))
+                can_skip = can_skip_warm_up(self.latest.reward, self.latest.cost[:, k], requirement)
+            constraint.restart(self.curve.warm_up_step(name, requirement, reward_scale, progress, can_skip))

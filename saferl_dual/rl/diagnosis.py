@@ -100,7 +100,7 @@ class Diagnostics:
             value = controller.measured.get(name)
             if value is not None:
                 window.add(value, fresh, _WINDOW / requirement.rarity)
-            is_warming_up = name in controller.curve.held and progress < 1
+            is_warming_up = name in controller.curve.warming_up and progress < 1
             if isinstance(constraint.rule, Fixed) or is_warming_up:
                 continue
             reached_cap = None

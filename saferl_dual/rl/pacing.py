@@ -1,7 +1,9 @@
-"""What the learning curve decides: when λ may move, and when training has nothing more to gain.
+"""The warm-up of λ, the dual step size and early stopping, for training that has no tuned recipe.
 
-A policy that still fails at everything learns from a high λ only to do nothing. So λ first stays at a price that the
-task can pay: the penalty of an episode is a small share of the return that learning has gained.
+A policy that still fails in most episodes learns from a high λ only to do nothing. So training begins with a warm-up,
+in which λ is set low, from the learning curve. The dual rule takes over when the warm-up ends.
+
+results/pacing.md has what training does without each rule.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,62 +15,84 @@ from torch import Tensor
 from saferl_dual.dual import Paced
 from saferl_dual.rl.requirements import Requirement
 
-# The penalty of an episode, as a share of the gain while λ is held, and of the return where it starts without a gain.
-_HELD_SHARE, _FIRST_SHARE = 0.1, 0.25
-_LONGEST_HOLD = 0.4
-# A policy that has become safe while it still learns must stay free to try, so its rare collisions cost no more.
-_LEAST_SURROGATE = 0.5
-# Learning that multiplies the first policy's risk, or its cost, by this much is at odds with the requirement.
-_CONFLICT, _CONFLICT_IN_COST = 1.5, 2.0
-_OFTEN = 0.3
-# A quarter of the training that adds less than this share of the whole gain is a plateau.
-_LEAST_GAIN = 0.02
-_SHORTEST_QUARTER, _FEWEST_ROLLOUTS = 6, 80
-_CLEAR_GAIN = 8.0
-_MEMORY = 0.9
-# For each 1/δ, the episodes that show whether a bound is kept, and those in which λ settles where it binds.
-_EPISODES_IF_SLACK, _EPISODES_IF_BINDING = 20, 1000
-_BINDS_ABOVE = 0.3
+# Failures are frequent if at least this share of the episodes fail.
+_FREQUENT_FAILURES = 0.3
+
+# In the warm-up, an episode's penalty is this share of the gain in return.
+_WARM_UP_PENALTY_SHARE = 0.1
+# The warm-up assumes at least this surrogate cost for an episode, so that λ does not soar when failures become rare.
+_MIN_EPISODE_COST = 0.5
+# If the warm-up ends before the task is learned, λ starts where an episode's penalty is this share of the return.
+_EARLY_PENALTY_SHARE = 0.25
+# The decay, for each rollout, of the moving sums that give an episode's surrogate cost.
+_COST_DECAY = 0.9
+# The gain in return is measured on means over this many rollouts.
+_SMOOTHING_ROLLOUTS = 5
+
+# The warm-up ends at this share of the training, at the latest.
+_MAX_WARM_UP_PROGRESS = 0.4
+# It also ends when learning has multiplied an episode's mean cost by this factor.
+_MAX_COST_GROWTH = 2.0
+
+# The task counts as learned after this many rollouts, if the gain in return is this many standard errors.
+_MIN_ROLLOUTS_TO_LEARN = 24
+_SIGNIFICANT_GAIN = 8.0
+# The return is on a plateau if a quarter of the rollouts adds less than this share of the whole gain.
+_PLATEAU_GAIN_SHARE = 0.02
+
+# Early stopping waits for this many rollouts, and for this multiple of the warm-up's length.
+_MIN_ROLLOUTS_TO_STOP = 80
+_MIN_WARM_UPS_TO_STOP = 1.5
+# It also waits for this many episodes, times 1/δ. A constraint that binds takes more, since its λ has to converge.
+_MIN_EPISODES_IF_SLACK = 20
+_MIN_EPISODES_IF_BINDING = 1000
+# A constraint binds if its measured value is above this share of its bound.
+_BINDING_SHARE = 0.3
 
 
 def paced_rule(rollouts: float) -> Paced:
-    """As slow as a policy answers, unless λ could then not arrive in time."""
-    return Paced(rate=float(np.clip(4 / max(rollouts, 1), Paced.rate, 0.15)))
+    """Dual step size: 4 / rollouts, clipped to [0.07, 0.15]."""
+    step_size = 4 / max(rollouts, 1)
+    return Paced(rate=float(np.clip(step_size, Paced.rate, 0.15)))
 
 
 def fails_often(costs: Tensor, requirement: Requirement) -> bool:
-    return bool((costs > requirement.allowance).float().mean() >= _OFTEN)
+    """Whether failures are frequent among the episodes that have these total costs."""
+    failure_rate = (costs > requirement.allowance).float().mean()
+    return bool(failure_rate >= _FREQUENT_FAILURES)
 
 
-def needs_no_hold(returns: Tensor, costs: Tensor, requirement: Requirement) -> bool:
-    """Whether most of these episodes are safe, and differ in their returns, so that both can be learned at once."""
-    is_dense = (returns - returns.median()).abs().median() > 0
-    return bool(is_dense) and not fails_often(costs, requirement)
+def can_skip_warm_up(returns: Tensor, costs: Tensor, requirement: Requirement) -> bool:
+    """Whether the reward is dense and most episodes are safe, so that the task and safety can be learned together.
 
-
-def _growth(values: Sequence[float]) -> float:
-    return sum(values[-2:]) / (sum(values[:2]) or 1e-12) if len(values) >= 4 else 1.0
+    Under a sparse reward most episodes have the same return, so the median absolute deviation is 0.
+    """
+    median_deviation = (returns - returns.median()).abs().median()
+    return bool(median_deviation > 0) and not fails_often(costs, requirement)
 
 
 @dataclass
 class LearningCurve:
-    """A row for each rollout since every environment has finished an episode. `held` names the λ that wait."""
+    """Statistics of the latest episodes, with an entry for each rollout since every environment finished an episode.
 
-    held: list[str] = field(default_factory=list)
-    returns: list[float] = field(default_factory=list)
-    variances: list[float] = field(default_factory=list)
-    episodes: list[int] = field(default_factory=list)
-    measured: dict[str, list[float]] = field(default_factory=dict)
-    costs: dict[str, list[float]] = field(default_factory=dict)
-    last_held: int = 0
-    # Moving sums over rollouts: of the episodes that ended, and of each requirement's cost for the actor.
-    ended: float = 0.0
-    surrogates: dict[str, float] = field(default_factory=dict)
+    Dicts are keyed by the requirement's name. The fields are stored by name, so renaming one needs a migration.
+    """
+
+    warming_up: list[str] = field(default_factory=list)  # the requirements whose λ is still in its warm-up
+    warm_up_rollouts: int = 0  # the length of the longest warm-up so far
+    returns: list[float] = field(default_factory=list)  # the mean return
+    variances: list[float] = field(default_factory=list)  # the variance of the return
+    episodes: list[int] = field(default_factory=list)  # how many episodes the rollout finished
+    measured: dict[str, list[float]] = field(default_factory=dict)  # the value that the requirement bounds
+    costs: dict[str, list[float]] = field(default_factory=dict)  # the mean total cost of an episode
+    # Moving sums over the rollouts of the warm-up. Their ratio is the surrogate cost of an episode.
+    surrogate_sums: dict[str, float] = field(default_factory=dict)
+    episode_sum: float = 0.0
 
     def add(
         self, mean: float, variance: float, episodes: int, measured: Mapping[str, float], costs: Sequence[float]
     ) -> None:
-        """`costs` are the mean totals of an episode, in the order of `measured`."""
+        """Record a rollout. `mean` and `variance` are those of the return, and `costs` has the order of `measured`."""
         self.returns.append(mean)
         self.variances.append(variance)
         self.episodes.append(episodes)
@@ -76,62 +100,118 @@ class LearningCurve:
             self.measured.setdefault(name, []).append(value)
             self.costs.setdefault(name, []).append(cost)
 
-    def add_costs(self, ended: float, surrogates: Mapping[str, float]) -> None:
-        self.ended = _MEMORY * self.ended + ended
-        self.surrogates = {name: _MEMORY * self.surrogates.get(name, 0) + cost for name, cost in surrogates.items()}
+    def add_costs(self, episodes: float, surrogates: Mapping[str, float]) -> None:
+        """Record how many episodes ended in a rollout, and its total surrogate cost for each requirement."""
+        self.episode_sum = _COST_DECAY * self.episode_sum + episodes
+        for name, cost in surrogates.items():
+            self.surrogate_sums[name] = _COST_DECAY * self.surrogate_sums.get(name, 0) + cost
 
-    def held_multiplier(
-        self, name: str, requirement: Requirement, reward_scale: float, progress: float, is_easy: bool
+    def warm_up_step(
+        self, name: str, requirement: Requirement, reward_scale: float, progress: float, can_skip: bool
     ) -> float:
-        """λ for a requirement that is `held`, which it may then cease to be."""
+        """Returns λ for a requirement in `warming_up`, and removes it from that list if its warm-up ends now.
+
+        `progress` is the share of the training that is done. `can_skip` is what `can_skip_warm_up` says.
+        """
         if not self.returns:
             return 0.0
-        values, target, self.last_held = self.measured[name], requirement.target or 1e-6, len(self.returns)
-        surrogate = max(self.surrogates[name] / max(self.ended, 1), target / requirement.unit)
-        gain = max(float(np.mean(self.returns[-5:])) - self._lowest, 0.1 * float(np.mean(self.variances[-5:])) ** 0.5)
-        price = _HELD_SHARE * gain / max(surrogate, _LEAST_SURROGATE) / reward_scale
-        # A chance that starts near 1 cannot grow, but the cost of an episode can.
-        has_grown = _growth(values) > _CONFLICT or _growth(self.costs[name]) > _CONFLICT_IN_COST
-        is_conflict = has_grown and float(np.mean(values[-2:])) > target
-        is_conflict |= is_easy and len(values) == 1 and values[0] > target
-        has_learned = self._has_learned
-        if not (is_conflict or progress > _LONGEST_HOLD or (has_learned and not self._is_gaining)):
-            return price
-        self.held.remove(name)
-        if is_conflict or not has_learned:
-            return _FIRST_SHARE * max(gain / reward_scale, 1) / surrogate
-        # The rule's proportional term multiplies it by as much again.
-        return price / float(np.clip(np.mean(values[-10:]) / target, 0.25, 4))
+        self.warm_up_rollouts = len(self.returns)
+
+        target = requirement.target or 1e-6
+        episode_cost = self.surrogate_sums[name] / max(self.episode_sum, 1)
+        episode_cost = max(episode_cost, target / requirement.unit)
+        gain = self._gain() / reward_scale
+
+        has_conflict = self._starts_over_target(name, target, can_skip) or self._has_cost_grown(name, target)
+        if has_conflict or self._has_learned_and_plateaued() or progress > _MAX_WARM_UP_PROGRESS:
+            self.warming_up.remove(name)
+            if has_conflict or not self._has_learned():
+                return _early_multiplier(gain, episode_cost)
+        return _warm_up_multiplier(gain, episode_cost)
 
     def has_settled(self, bounds: Mapping[str, float], rarity: float) -> bool:
-        """Whether the return has long stopped rising, with λ free and these bounds kept."""
-        count = len(self.returns)
-        if count < max(_FEWEST_ROLLOUTS, 1.5 * self.last_held) or self.held:
+        """Whether training may stop: the warm-up is long over, these bounds are kept, and the return is on a plateau.
+
+        `rarity` is the smallest δ among the requirements.
+        """
+        if self.warming_up:
             return False
-        recent = [(np.mean(self.measured[name][-count // 4 :]), bound) for name, bound in bounds.items()]
-        binds = any(np.mean(self.measured[name][count // 2 :]) > _BINDS_ABOVE * bound for name, bound in bounds.items())
-        is_known = sum(self.episodes[count // 2 :]) >= (_EPISODES_IF_BINDING if binds else _EPISODES_IF_SLACK) / rarity
-        return is_known and all(value <= bound for value, bound in recent) and not self._is_gaining
+        rollouts = len(self.returns)
+        if rollouts < max(_MIN_ROLLOUTS_TO_STOP, _MIN_WARM_UPS_TO_STOP * self.warm_up_rollouts):
+            return False
+        if not self._has_enough_episodes(bounds, rarity):
+            return False
+        for name, bound in bounds.items():
+            last_quarter = self.measured[name][-rollouts // 4 :]
+            if np.mean(last_quarter) > bound:
+                return False
+        return self._is_on_plateau()
 
-    @property
-    def _lowest(self) -> float:
-        return min(float(np.mean(self.returns[start : start + 5])) for start in range(0, len(self.returns), 5))
+    def _has_enough_episodes(self, bounds: Mapping[str, float], rarity: float) -> bool:
+        """Whether the second half of the rollouts had enough episodes for early stopping."""
+        half = len(self.returns) // 2
+        episodes = sum(self.episodes[half:])
+        for name, bound in bounds.items():
+            if np.mean(self.measured[name][half:]) > _BINDING_SHARE * bound:
+                return episodes >= _MIN_EPISODES_IF_BINDING / rarity
+        return episodes >= _MIN_EPISODES_IF_SLACK / rarity
 
-    def _quarter(self, back: int) -> float:
-        """The mean return of the latest quarter, or of one so many before it."""
-        size, count = len(self.returns) // 4, len(self.returns)
-        return float(np.mean(self.returns[count - (back + 1) * size : count - back * size]))
+    def _starts_over_target(self, name: str, target: float, can_skip: bool) -> bool:
+        """Whether the first episodes both allow skipping the warm-up and need a λ."""
+        values = self.measured[name]
+        return can_skip and len(values) == 1 and values[0] > target
 
-    @property
-    def _is_gaining(self) -> bool:
-        """On either of the two quarters before, since a return that is rising has its dips."""
-        least = _LEAST_GAIN * abs(self._quarter(0) - self._lowest)
-        return any(self._quarter(0) - self._quarter(back) > back * least for back in (1, 2))
+    def _has_cost_grown(self, name: str, target: float) -> bool:
+        """Whether learning has made the policy less safe, which shows that the reward opposes the requirement.
 
-    @property
+        It compares costs, since a probability of failure that starts near 1 cannot grow.
+        """
+        costs = self.costs[name]
+        if len(costs) < 4:
+            return False
+        is_over_target = float(np.mean(self.measured[name][-2:])) > target
+        return is_over_target and sum(costs[-2:]) > _MAX_COST_GROWTH * sum(costs[:2])
+
+    def _has_learned_and_plateaued(self) -> bool:
+        return self._has_learned() and self._is_on_plateau()
+
     def _has_learned(self) -> bool:
-        """Whether the gain is beyond noise. A sparse reward is flat for long before it rises."""
-        if (size := len(self.returns) // 4) < _SHORTEST_QUARTER:
+        """Whether the gain in return is significant. Under a sparse reward the return is flat before it rises, too."""
+        if len(self.returns) < _MIN_ROLLOUTS_TO_LEARN:
             return False
-        noise = (np.mean(self.variances[-size:]) / max(sum(self.episodes[-size:]), 1)) ** 0.5
-        return bool(self._quarter(0) - self._lowest > _CLEAR_GAIN * noise)
+        quarter = len(self.returns) // 4
+        variance = float(np.mean(self.variances[-quarter:]))
+        episodes = max(sum(self.episodes[-quarter:]), 1)
+        standard_error = (variance / episodes) ** 0.5
+        return self._quarter_return(0) - self._lowest_return() > _SIGNIFICANT_GAIN * standard_error
+
+    def _is_on_plateau(self) -> bool:
+        """Compares the last quarter of the rollouts with both quarters before it, since a rising return has dips."""
+        latest = self._quarter_return(0)
+        tolerance = _PLATEAU_GAIN_SHARE * abs(latest - self._lowest_return())
+        return all(latest - self._quarter_return(back) <= back * tolerance for back in (1, 2))
+
+    def _gain(self) -> float:
+        """How far the return has risen from its lowest."""
+        recent = float(np.mean(self.returns[-_SMOOTHING_ROLLOUTS:]))
+        return max(recent - self._lowest_return(), 0.0)
+
+    def _lowest_return(self) -> float:
+        starts = range(0, len(self.returns), _SMOOTHING_ROLLOUTS)
+        return min(float(np.mean(self.returns[start : start + _SMOOTHING_ROLLOUTS])) for start in starts)
+
+    def _quarter_return(self, back: int) -> float:
+        """The mean return over a quarter of the rollouts: the last for `back` = 0, the one before it for 1."""
+        quarter = len(self.returns) // 4
+        end = len(self.returns) - back * quarter
+        return float(np.mean(self.returns[end - quarter : end]))
+
+
+def _warm_up_multiplier(gain: float, episode_cost: float) -> float:
+    """λ during the warm-up, and the dual rule's first λ if the task was learned in it."""
+    return _WARM_UP_PENALTY_SHARE * gain / max(episode_cost, _MIN_EPISODE_COST)
+
+
+def _early_multiplier(gain: float, episode_cost: float) -> float:
+    """The dual rule's first λ if the warm-up ends early. There is little gain yet, but scaled returns are about 1."""
+    return _EARLY_PENALTY_SHARE * max(gain, 1) / episode_cost
