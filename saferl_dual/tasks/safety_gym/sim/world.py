@@ -98,20 +98,19 @@ def _step_once(arena: Record, world: Record, split: bool, outcome: Record) -> No
         _count_cost_parts(arena, world, displaced_part)
 
     if arena.aim == Aim.CIRCLE:
-        outcome.reward += _circle_reward(arena, world)
+        reward = _circle_reward(arena, world)
     else:
-        outcome.reward += distance_before - distance_after
-    if clearance < 0 or displaced_part:
-        outcome.cost += 1.0
+        reward = distance_before - distance_after
+    outcome.reward += reward
+    outcome.cost += 1.0 if clearance < 0 or displaced_part else 0.0
     outcome.clearance = min(outcome.clearance, clearance)
     world.timer = max(0, world.timer - 1)
 
+    reached = presses_goal_button
     if arena.aim == Aim.GOAL:
         reached = distance_after <= arena.size[arena.goal]
     elif arena.aim == Aim.PUSH:
         reached = _box_to_goal(arena, world) <= arena.size[arena.goal]
-    else:
-        reached = presses_goal_button
     if reached:
         outcome.reward += _GOAL_BONUS
         outcome.goals += 1.0
