@@ -268,7 +268,7 @@ class Learner(BaseAlgorithm):
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         envs = showing_groups(self._wrap_env(env, self.verbose), group_names(self.observation_space))
         super().set_env(envs, force_reset)
-        if force_reset:
+        if force_reset or (self._training_env and self._training_env.vec_env is not self._vec_env):
             self._training_env = None
 
     def set_random_seed(self, seed: int | None = None) -> None:

@@ -68,6 +68,12 @@ def test_a_loaded_model_acts_alike_and_goes_on_learning(tmp_path):
     assert loaded.dual.collision.steps > model.dual.collision.steps
 
 
+def test_a_new_environment_is_used_even_without_force_reset():
+    model = LagrangianPPO("MlpPolicy", Coin(0.0), **SMALL).learn(1)
+    model.set_env(Coin(1.0), force_reset=False)
+    assert model.learn(1, reset_num_timesteps=False).rollout.costs.any()
+
+
 def test_the_action_repeat_travels_with_the_model(tmp_path):
     LagrangianPPO("MlpPolicy", NativeVecEnv(TASK, 4, action_repeat=50), **SMALL).learn(1).save(tmp_path / "model")
     assert certify(LagrangianPPO.load(tmp_path / "model"), TASK, episodes=5).action_repeat == 50
