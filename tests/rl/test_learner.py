@@ -57,6 +57,7 @@ def test_a_second_learner_is_resumed_selected_stored_and_certified(tmp_path, mon
     assert (run.certificate.episodes, list(run.certificate.constraints)) == (20, ["collision"])
 
 
+@pytest.mark.slow
 def test_a_second_learner_takes_the_callback_and_is_saved_and_exported(tmp_path):
     model = TinySAC("MlpPolicy", Corridor(), delta=0.3, seed=0, policy_kwargs={"net_arch": [8]})
     keep_best = KeepBestFeasible(Corridor, episodes=4)
