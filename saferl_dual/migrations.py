@@ -83,6 +83,7 @@ def specification_of_old_graph(task: str | None, certificate: Mapping[str, Any] 
     specification: dict[str, Any] = {
         "task": task,
         "engine": None,
+        "wrapped_task": None,
         "conditions": {},
         "stated": {},
         "requirements": {},

@@ -12,6 +12,7 @@ import pytest
 from saferl_dual import tasks
 from saferl_dual.envs import registry
 from saferl_dual.runs import task_configs
+from scripts.density import density, folder_of
 from tests.conftest import ROOT
 from tests.third_task import config, task
 
@@ -43,6 +44,12 @@ def test_no_code_outside_a_tasks_folder_names_a_task_or_a_simulator():
         if not name.startswith(MAY_NAME_TASKS):
             found += [(name, word) for word in words_of(path) if OF_A_TASK.search(word)]
     assert found == []
+
+
+def test_statements_are_at_most_three_times_as_dense_as_those_of_stable_baselines3():
+    theirs = density(folder_of("stable_baselines3"))
+    for construct, rate in density(PACKAGE).items():
+        assert rate <= 3 * theirs[construct], construct
 
 
 @pytest.fixture

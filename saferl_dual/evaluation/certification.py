@@ -69,7 +69,7 @@ class Certification:
 
     def check(self) -> None:
         """Refuse what can be refused before any episode."""
-        refuse_what_cannot_fail(self.specification, self.settings.engine.task)
+        refuse_what_cannot_fail(self.specification, self.settings.engine)
         self._stopping()
 
     def run(self, on_progress: Progress | None = None, source: Source = run_episodes) -> tuple[Certificate, Episodes]:

@@ -4,9 +4,9 @@ import math
 import warnings
 from dataclasses import replace
 
+from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.seeds import Purpose, first_seed
-from saferl_dual.envs.signals import signal_name
-from saferl_dual.envs.task import Task
+from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
 from saferl_dual.evaluation.min_return import RETURN
@@ -19,17 +19,17 @@ from saferl_dual.rl.requirements import MeanCost
 _PROBE_EPISODES = 4
 
 
-def refuse_what_cannot_fail(specification: Specification, task: Task) -> None:
+def refuse_what_cannot_fail(specification: Specification, engine: Engine) -> None:
     """Its `met` would say nothing about the policy."""
     for name in specification.stated:
         requirement = specification.requirements[name]
         signal = signal_name(requirement.cost)
-        worst = None if callable(requirement.cost) else task.worst_cost(signal)
+        worst = _worst_cost(engine, requirement.cost)
         if worst == 0:
             raise InputError(
-                f"The requirement {name} could not fail: on {task.name}, as it is set up, {signal!r} is always 0. "
-                "Give the task what the cost charges for, or leave the requirement out (to train with none, give "
-                "--unconstrained)."
+                f"The requirement {name} could not fail: on {engine.task.name}, as it is set up, {signal!r} is "
+                "always 0. Give the task what the cost charges for, or leave the requirement out (to train with none, "
+                "give --unconstrained)."
             )
         if isinstance(requirement, MeanCost) and requirement.cost_range:
             worst = requirement.cost_range[1]
@@ -45,6 +45,16 @@ def refuse_what_cannot_fail(specification: Specification, task: Task) -> None:
             f"less than {min_return.worst:g}. --worst-return is the least that one episode can return, and "
             "--min-return the mean that you require."
         )
+
+
+def _worst_cost(engine: Engine, signal: Signal) -> float | None:
+    if callable(signal):
+        return None
+    wrapped = engine.survey.wrapped_task
+    # A wrapper may rescale a cost, which changes its range unless that is 0.
+    if wrapped and wrapped.task.worst_cost(signal) == 0:
+        return 0.0
+    return engine.task.worst_cost(signal)
 
 
 def cannot_be_met(specification: Specification) -> list[str]:

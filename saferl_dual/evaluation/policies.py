@@ -10,6 +10,7 @@ from torch import Tensor
 
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation, network_space, parts_of
+from saferl_dual.envs.task import OwnRequirement
 from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError
 from saferl_dual.hardware import CPU
@@ -33,7 +34,9 @@ class Policy(ABC):
     diagnoses: Mapping[str, str] = {}
     multipliers: dict[str, float] | None = None
     conditions: Mapping[str, Any] = {}
+    own_requirements: Mapping[str, OwnRequirement] = {}  # its task's, if it has no run
     config: Any = None  # its run's
+    source: Any = None  # the user's object, which an adapter wraps
 
     def start(self, envs: VecEnv, sample: bool) -> Any:
         """Gets ready to act in these environments, and returns the first state. It may refuse their spaces."""

@@ -59,7 +59,7 @@ class PredictPolicy(Policy):
     """Anything with SB3's `predict`, which is given those of SB3's and sb3-contrib's arguments that it takes."""
 
     def __init__(self, model: Any) -> None:
-        self.model = model
+        self.model = self.source = model
         self._noises = exploration_noises(model)
         self._accepted = _predict_arguments(model)
         self._needs_normalizing_wrapper = False
@@ -111,6 +111,7 @@ class PredictPolicy(Policy):
         self.action_repeat = trained.action_repeat
         self.task = trained.task
         self.conditions = trained.conditions
+        self.own_requirements = trained.own_requirements
         self.requirements = trained.requirements
         self.diagnoses = trained.diagnoses
         self.multipliers = trained.multipliers
@@ -203,7 +204,7 @@ class FunctionPolicy(Policy):
     """A function of one observation. If it has a memory, it gets one environment, and any `reset()` for an episode."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
+        self.function = self.source = function
         owner = getattr(function, "__self__", function)
         self._reset = getattr(owner, "reset", None)
 

@@ -23,6 +23,7 @@ class Specification:
 
     :param policy: its hash. A stored specification has none, since it lies in the policy's own files.
     :param task: its name. That of a stored specification is None if the policy does not know it, and so is `engine`.
+    :param wrapped_task: the name of this package's task, if `task` is a user's wrapper around one.
     :param conditions: what `Task.conditions` gives.
     :param variation: the noise, delay or argument of a factory that `--vary` has added.
     :param stated: the requirements that the user gave. If there are none, δ is only a yardstick.
@@ -33,6 +34,7 @@ class Specification:
     policy: str | None = None
     task: str | None = None
     engine: str | None = None
+    wrapped_task: str | None = None
     conditions: Mapping[str, Any] = field(default_factory=dict)
     variation: Mapping[str, Any] = field(default_factory=dict)
     stated: Mapping[str, Requirement] = field(default_factory=dict)
@@ -96,6 +98,7 @@ class Specification:
             "format": SPECIFICATION_FORMAT,
             "task": self.task,
             "engine": self.engine,
+            "wrapped_task": self.wrapped_task,
             "conditions": self.conditions,
             "stated": {name: _requirement_to_dict(each) for name, each in self.stated.items()},
             "requirements": {name: _requirement_to_dict(each) for name, each in self.requirements.items()},
@@ -112,6 +115,7 @@ class Specification:
         return cls(
             task=stored["task"],
             engine=stored["engine"],
+            wrapped_task=stored["wrapped_task"],
             conditions=stored["conditions"],
             stated={name: _requirement_from(each) for name, each in stored["stated"].items()},
             requirements={name: _requirement_from(each) for name, each in stored["requirements"].items()},

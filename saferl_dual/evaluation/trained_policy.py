@@ -14,6 +14,7 @@ from torch import Tensor
 
 from saferl_dual.envs.adapters.groups import group_names
 from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.task import OwnRequirement
 from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.exploration import exploration_noises, noise_period
@@ -41,6 +42,7 @@ class TrainedPolicy(Policy):
     sde_sample_freq: int = -1  # with gSDE, the decisions between two draws of the noise
     task: str | None = None
     conditions: Mapping[str, Any] = field(default_factory=dict)  # of its task, if it has no run
+    own_requirements: Mapping[str, OwnRequirement] = field(default_factory=dict)  # likewise
     requirements: Mapping[str, Requirement] = field(default_factory=dict)
     diagnoses: Mapping[str, str] = field(default_factory=dict)
     config: Any = field(default=None, repr=False)
@@ -133,6 +135,7 @@ def trained_policy_of(model: Any) -> TrainedPolicy:
         sde_sample_freq=noise_period(model),
         task=model.task,
         conditions=model.conditions,
+        own_requirements={name: OwnRequirement(*each) for name, each in model.own_requirements.items()},
         requirements=model.requirements,
         diagnoses=model.diagnostics.current,
     )

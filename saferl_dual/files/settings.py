@@ -45,9 +45,15 @@ def value_at(settings: Mapping[str, Any], key: str) -> Any:
     return value
 
 
-def without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A `dict_factory` for TOML, which has no null."""
-    return {key: value for key, value in pairs if value is not None}
+def without_nulls(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """For TOML, which has no null."""
+    result = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            result[key] = without_nulls(value)
+        elif value is not None:
+            result[key] = value
+    return result
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

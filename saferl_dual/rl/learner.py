@@ -37,7 +37,7 @@ from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.diagnosis import Diagnostics, Window
 from saferl_dual.rl.networks import RECURRENT_POLICIES_UNSUPPORTED, Network
 from saferl_dual.rl.pacing import paced_rule
-from saferl_dual.rl.requirement_sets import gathered
+from saferl_dual.rl.requirement_sets import collision_bound, gathered
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.training_env import TrainingEnv, open_for_training
 
@@ -339,6 +339,7 @@ class Learner(BaseAlgorithm):
         self.needs_vec_normalize = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
         self.task: str | None = None
         self.conditions: dict[str, Any] = {}
+        self.own_requirements: Mapping[str, tuple[float, str]] = {}
         self.action_repeat = 1
         self.env_observation_space: spaces.Space | None = None
         if self.env is None:
@@ -350,6 +351,7 @@ class Learner(BaseAlgorithm):
         if wrapped:
             self.task = wrapped.task.name
             self.conditions = wrapped.task.conditions()
+            self.own_requirements = wrapped.task.own_requirements(collision_bound(self.requirements))
         elif isinstance(source, str):
             self.task = source
         elif isinstance(envs, VecEnv):

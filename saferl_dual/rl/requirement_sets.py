@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from saferl_dual.dual import Dual
 from saferl_dual.envs.signals import signal_name
-from saferl_dual.envs.task import Task
+from saferl_dual.envs.task import OwnRequirement
 from saferl_dual.errors import InputError
 from saferl_dual.rl.requirements import CONFIDENCE, DEFAULT_DELTA, Chance, MeanCost, Requirement
 from saferl_dual.stats.verdicts import each_confidence
@@ -68,16 +68,24 @@ def gathered(
     return completed({"collision": Chance(delta, target=target)} | others)
 
 
-def with_own_requirements(named: Mapping[str, Requirement], task: Task) -> dict[str, Requirement]:
-    """Add the task's own requirements, except those whose costs are bounded already."""
-    collision = named.get("collision")
-    delta = collision.bound if isinstance(collision, Chance) else DEFAULT_DELTA
+def collision_bound(requirements: Mapping[str, Requirement], default: float = DEFAULT_DELTA) -> float:
+    """Return δ: the bound of the chance named "collision"."""
+    collision = requirements.get("collision")
+    if isinstance(collision, Chance):
+        return collision.bound
+    return default
+
+
+def with_own_requirements(
+    named: Mapping[str, Requirement], own_requirements: Mapping[str, OwnRequirement]
+) -> dict[str, Requirement]:
+    """Add a task's own requirements, except those whose costs are bounded already."""
     requirements = dict(named)
-    for name, own in task.own_requirements(delta).items():
+    for name, own in own_requirements.items():
         if any(each.cost == own.cost for each in named.values()):
             continue
         if name in named:
-            raise InputError(f'On {task.name} the requirement {name} has cost = "{own.cost}".')
+            raise InputError(f'On this task the requirement {name} has cost = "{own.cost}".')
         requirements[name] = Chance(own.bound, cost=own.cost)
     return requirements
 

@@ -10,16 +10,22 @@ from stable_baselines3.common.vec_env import VecEnv
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.own_environment import OwnTask
 from saferl_dual.envs.signals import TERMINATED
-from saferl_dual.envs.task import Task
+from saferl_dual.envs.task import OwnRequirement, Task
 from saferl_dual.envs.views import View
 from saferl_dual.errors import MAX_SEED, InputError, check_choice
 from saferl_dual.evaluation.min_return import RETURN, MinReturn
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
-from saferl_dual.files.settings import without_none
+from saferl_dual.files.settings import without_nulls
 from saferl_dual.rl import LEARNERS
 from saferl_dual.rl.memory import Memory
-from saferl_dual.rl.requirement_sets import completed, with_known_ranges, with_own_requirements, with_worst_cost
+from saferl_dual.rl.requirement_sets import (
+    collision_bound,
+    completed,
+    with_known_ranges,
+    with_own_requirements,
+    with_worst_cost,
+)
 from saferl_dual.rl.requirements import DEFAULT_DELTA, Chance, MeanCost, Requirement
 from saferl_dual.runs.tables import (
     MAX_STEPS,
@@ -29,6 +35,7 @@ from saferl_dual.runs.tables import (
     PolicyConfig,
     PPOConfig,
     RequirementConfig,
+    WrappedConfig,
 )
 
 CONFIG_FORMAT = 1
@@ -72,6 +79,7 @@ class Config(Table):
     cost: CostConfig = field(default_factory=CostConfig)
     dual: DualConfig = field(default_factory=DualConfig)
     certificate: CertificateConfig = field(default_factory=CertificateConfig)
+    wrapped: WrappedConfig | None = None
 
     def __post_init__(self) -> None:
         check_choice("algorithm", self.algorithm, LEARNERS)
@@ -102,7 +110,10 @@ class Config(Table):
     def all_requirements(self) -> dict[str, Requirement]:
         """Every requirement, with its target: the stated ones, and the task's own."""
         requirements = self._as_stated or {"collision": Chance(DEFAULT_DELTA, cost=self.fail_on or "cost")}
-        requirements = with_own_requirements(requirements, self.built_task)
+        own = self.built_task.own_requirements(collision_bound(requirements))
+        if self.wrapped:
+            own = {name: OwnRequirement(each.bound, each.cost) for name, each in self.wrapped.requirements.items()}
+        requirements = with_own_requirements(requirements, own)
         requirements = with_known_ranges(requirements, self.built_task.worst_cost)
         return completed(requirements, self.certificate.confidence)
 
@@ -138,7 +149,7 @@ class Config(Table):
 
     def to_dict(self) -> dict[str, Any]:
         """As TOML can hold it."""
-        return asdict(self, dict_factory=without_none)
+        return without_nulls(asdict(self))
 
     # What follows is for a task's subclass to change. Only `built_task` must be.
 

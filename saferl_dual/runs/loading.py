@@ -15,9 +15,9 @@ from saferl_dual.envs.registry import engine_for, resolve, same_task_on
 from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.counts import certificate_episodes, validation_episodes
-from saferl_dual.files.settings import merged
+from saferl_dual.files.settings import merged, value_at, with_keys, without_nulls
 from saferl_dual.hardware import has_bfloat16
-from saferl_dual.rl.requirement_sets import can_stop_early, rarest
+from saferl_dual.rl.requirement_sets import can_stop_early, collision_bound, rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.recipes import general_recipe, resized
@@ -48,10 +48,12 @@ def engine_of(config: Config, source: Any = None) -> Engine:
 def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None, source: Any = None) -> Config:
     """`inherited` tables, those of a run that this one starts from, take the place of the recipe's."""
     given = with_paths_from(Path(), given)
+    # A run's config has this of the environment as it was then.
+    given.pop("wrapped", None)
     engine = engine_of(without_bound(given), source)
     wrapped = engine.survey.wrapped_task
     if wrapped:
-        given = _with_wrapped_requirements(given, wrapped)
+        given = _with_wrapped_task(given, wrapped)
     plain = build_config(given)
     device = engine.choose_device(plain.device)
 
@@ -66,18 +68,19 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
     return config
 
 
-def _with_wrapped_requirements(given: Mapping[str, Any], wrapped: WrappedTask) -> dict[str, Any]:
-    """A task keeps its requirements inside a user's wrappers, where its own become named ones."""
-    keys = requirement_settings(with_flags(requirement_settings(wrapped.settings), **given))
-    inner = without_bound({**wrapped.settings, **keys, "target": None})
-    if inner.has_bound:
-        own = {
-            name: {"bound": each.bound, "cost": each.cost}
-            for name, each in inner.all_requirements.items()
-            if name not in inner.stated_requirements
-        }
-        keys["requirements"] = keys.get("requirements", {}) | own
-    return {**given, **keys}
+def _with_wrapped_task(given: Mapping[str, Any], wrapped: WrappedTask) -> dict[str, Any]:
+    """A task keeps its specification inside a user's wrappers. What the user has `given` takes precedence."""
+    named = requirement_settings(wrapped.settings)
+    for key in ("certificate.confidence", "certificate.action_mode"):
+        named = with_keys(named, {key: value_at(wrapped.settings, key)})
+    settings = merged(named, given)
+    delta = collision_bound(without_bound(settings).all_requirements)
+    record = {
+        "task": wrapped.task.name,
+        "conditions": without_nulls(wrapped.task.conditions()),
+        "requirements": {name: each._asdict() for name, each in wrapped.task.own_requirements(delta).items()},
+    }
+    return settings | {"wrapped": record}
 
 
 def _with_every_choice_made(config: Config, engine: Engine, device: torch.device) -> Config:

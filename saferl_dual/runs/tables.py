@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
-from typing import Annotated
+from typing import Annotated, Any
 
 from saferl_dual.dual import PI, Ascent, Multiplicative, Paced, Rule
 from saferl_dual.envs.batched import MAX_ENVS
@@ -143,6 +143,18 @@ class RequirementConfig(Table):
             return kind(**given)
         except InputError as error:
             raise InputError(f"In the requirement {name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class WrappedConfig(Table):
+    """The task of this package that a user's environment wraps. `train` fills it in.
+
+    `requirements` has the bound and the cost of each of that task's own.
+    """
+
+    task: str
+    conditions: dict[str, Any]
+    requirements: dict[str, RequirementConfig]
 
 
 @dataclass(frozen=True)

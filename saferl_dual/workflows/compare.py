@@ -8,6 +8,7 @@ from typing import Any
 
 from saferl_dual.envs.registry import EnvSource
 from saferl_dual.envs.seeds import Purpose
+from saferl_dual.envs.signals import signal_name
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.comparison import Comparison, comparison_of
 from saferl_dual.evaluation.episodes import Progress
@@ -76,6 +77,8 @@ def shared_question(policies: tuple[Policy, Policy], changes: Changes) -> Questi
     known = [each for each in map(stored_specification, policies) if each]
     # Two policies may come from different tasks, and a comparison gives no verdict.
     changes = replace(changes, transfer=True)
+    if len(known) == 2 and changes.requirements is None:
+        _check_names_agree(known[0].stated, known[1].stated)
     if not known:
         return replace(specify(policies[0], changes, _joined(Specification(), [])), stored=None)
 
@@ -88,6 +91,15 @@ def shared_question(policies: tuple[Policy, Policy], changes: Changes) -> Questi
                 f"{values['judged']}. Name the one to compare them at, with --env, --map, --action-mode or --set."
             )
     return first
+
+
+def _check_names_agree(a: Mapping[str, Requirement], b: Mapping[str, Requirement]) -> None:
+    for name in a.keys() & b.keys():
+        if (a[name].kind, signal_name(a[name].cost)) != (b[name].kind, signal_name(b[name].cost)):
+            raise InputError(
+                f"Both policies have a requirement {name}, and the two measure different things. Give the requirements "
+                "to compare: in Python, as requirements={...}."
+            )
 
 
 def _joined(stored: Specification, both: list[Specification]) -> Specification:

@@ -30,6 +30,7 @@ from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT,
 from saferl_dual.runs.loading import complete_config, engine_of
 from saferl_dual.runs.settings import read_settings, with_flags
 from saferl_dual.runs.weights import load_policy, read_config, read_policy, run_inputs
+from saferl_dual.viz.conditions import describe_changes
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.learning import learn
@@ -100,9 +101,11 @@ def train(
         inherited = start.inherited()
     config = complete_config(given, inherited, source)
     engine = engine_of(config, source)
-    refuse_what_cannot_fail(specification_of_config(config), engine.task)
+    refuse_what_cannot_fail(specification_of_config(config), engine)
     for note in engine.task.notes():
         callback.on_note(note)
+    if init_from:
+        _note_changes(Path(init_from), config, callback)
     path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
     with RunFolder.create(path, config.seed, run_inputs(config, engine.task), is_warm=start is not None) as run:
         if not engine.traits.is_fast:
@@ -111,6 +114,14 @@ def train(
         with _telling_how_to_resume(run, config, callback):
             learn(run, config, engine, callback, start=start)
             return _certify(run, config, engine, callback)
+
+
+def _note_changes(start: Path, config: Config, callback: Callback) -> None:
+    """A warm start takes over networks, and not a specification. Say where this run's differs."""
+    stored = specification_of_config(read_config(RunFolder.open(start)))
+    changes = describe_changes(specification_of_config(config).differences(stored))
+    if changes:
+        callback.on_note("\n  ".join([f"This run's specification differs from that of {start}:", *changes]))
 
 
 def _task_name(task: Any) -> str | None:

@@ -301,3 +301,9 @@ def test_the_command(tmp_path, cli):
 
 def test_the_example_is_met():
     assert certify_log(ROOT / "examples/episodes.csv", 0.05, "collided").verdict == "met"
+
+
+def test_shuffled_steps_are_known_by_an_id_that_repeats():
+    trips = np.random.default_rng(0).permutation(np.repeat(np.arange(40), 50))
+    with pytest.raises(InputError, match="trip_id"):
+        certify_log({"trip_id": trips, "collided": np.arange(2000) % 97 == 0}, 0.05, "collided")

@@ -25,7 +25,10 @@ from saferl_dual import (
     make_navigation,
     train,
 )
-from tests.navigation.worlds import room, write_map
+from saferl_dual.evaluation.policy_adapters import policy_of
+from saferl_dual.workflows.specification.changes import named_changes
+from saferl_dual.workflows.specification.question import specify
+from tests.navigation.worlds import OFFICE, room, write_map
 from tests.toys import Coin
 
 HERE = "tests.workflows.test_specification"
@@ -344,7 +347,7 @@ def test_a_run_keeps_its_course_and_a_graph_its_task(tmp_path):
     counts = {"episodes": 20, "validation_episodes": 2}
     run = train(task, delta=0.3, course={"extent": 2.0}, certificate=counts, out=tmp_path / "run", **SMALL)
     assert certify(run, task, episodes=2, baselines=False).course["extent"] == 2.0
-    with pytest.raises(InputError, match=r"course\.extent"):
+    with pytest.raises(InputError, match="'extent': 2.0"):
         certify(run, NativeVecEnv(task, 2, action_repeat=4), episodes=2)
     with pytest.raises(InputError, match="transfer"):
         certify("tests/fixtures/release_0_1/point_goal.onnx", "SafetyPointGoal2-v0", episodes=2)
@@ -368,6 +371,7 @@ def test_a_cost_function_does_not_become_a_key_of_info_in_a_graph(tmp_path):
         ("SafetyPointGoal1-v0", {"requirements": {"cost": Chance(0.1, budget=1000)}}),
         ("navigation", {"requirements": {"zones": Chance(0.1, cost="keepout")}}),
         ("navigation", {"requirements": {"late": Chance(0.1, cost="no_arrival", budget=1)}}),
+        (lambda: make_navigation(OFFICE), {"requirements": {"zones": Chance(0.1, cost="keepout")}}),
         (Coin, {"requirements": {"cost": MeanCost(2, cost_range=(0, 1))}}),
         (Coin, {"delta": 0.1, "min_return": 0, "worst_return": 0}),
     ],
@@ -378,3 +382,93 @@ def test_a_requirement_that_could_not_fail_is_refused(env, arguments, tmp_path):
     with pytest.raises(InputError, match="could not fail"):
         train(env, out=tmp_path / "run", **arguments)
     assert not (tmp_path / "run").exists()
+
+
+class Hits(Coin):
+    """Every episode crashes and costs 2, and none terminates."""
+
+    def step(self, action):
+        *step, _ = super().step(action)
+        return *step, {"cost": 2.0, "crash": 1.0}
+
+
+def test_a_key_of_a_requirement_changes_only_that_key(tmp_path):
+    requirements = {"hit": Chance(0.5, cost="crash", budget=0.5), "wear": MeanCost(1, cost_range=(0, 3))}
+    model = LagrangianPPO("MlpPolicy", Hits(), requirements=requirements)
+    config = tmp_path / "hits.toml"
+    config.write_text('task = "tests.toys:Coin"\nrequirements = { hit.bound = 0.25, wear.bound = 2 }')
+    changes = named_changes(config, transfer=True)
+    judged = specify(policy_of(model), changes).specification.requirements
+    assert judged == {"hit": Chance(0.25, cost="crash", budget=0.5), "wear": MeanCost(2, cost_range=(0, 3))}
+
+
+def test_fail_on_is_for_the_chance_of_a_collision_alone():
+    changes = named_changes(Hits, delta=0.2, cost_limit=1, fail_on="terminated")
+    judged = specify(policy_of(stand_still), changes).specification.requirements
+    assert {name: each.cost for name, each in judged.items()} == {"collision": "terminated", "cost": "cost"}
+
+
+def test_given_requirements_take_precedence_over_a_configs_and_its_zones_keep_its_delta(site, tmp_path):
+    config = write_config(tmp_path / "robot.toml", site.stored)
+    for name in ("collision", "crash"):
+        found = certify(stand_still, config, episodes=2, requirements={name: Chance(0.01)}, baselines=False)
+        bounds = {name: each.bound for name, each in found.constraints.items()}
+        keepout = 0.01 if name == "collision" else 0.3
+        assert bounds == {name: 0.01, "jitter": 3, "arrival": 0.4, "keepout": keepout, "return": -1}
+
+
+def test_a_run_on_a_wrapped_robot_keeps_the_whole_specification(site, tmp_path):
+    def wrapped(source, **tables):
+        return gym.Wrapper(make_navigation(source, **tables))
+
+    config = write_config(tmp_path / "robot.toml", site.stored)
+    counts = {"episodes": 30, "validation_episodes": 2}
+    run = train(wrapped(config), certificate=counts, out=tmp_path / "run", **SMALL | {"ppo": {"n_steps": 8}})
+    assert summary(json.loads(json.dumps(run.certificate.to_dict()))) == JUDGED | {"jitter_range": None}
+    with pytest.raises(InputError, match=r"robot\.radius = 0\.25"):
+        certify(run, wrapped(site.floor, world={"keepout": site.mask}), episodes=2)
+    with pytest.raises(InputError, match="keep-out mask"):
+        certify(run, wrapped(site.floor), episodes=2)
+    stricter = certify(run, wrapped(config, arrival=0.99, delta=0.01), episodes=2, baselines=False)
+    assert [stricter.constraints[name].bound for name in ("collision", "arrival", "keepout")] == [0.01] * 3
+    assert certify(run, make_navigation(config), episodes=2, baselines=False).course["robot"]["radius"] == 0.25
+
+
+def test_a_model_keeps_its_tasks_own_requirements(site, tmp_path):
+    env = make_navigation(site.floor, arrival=0.99, world=STORED["world"] | {"keepout": site.mask})
+    LagrangianPPO("MultiInputPolicy", env, delta=0.2).save(tmp_path / "model.zip")
+    model = LagrangianPPO.load(tmp_path / "model.zip")
+    with pytest.raises(InputError, match="keep-out mask"):
+        certify(model, site.floor, episodes=2)
+    found = certify(model, make_navigation(site.floor, world={"keepout": site.mask}), episodes=2, baselines=False)
+    assert ([each.bound for each in found.constraints.values()], found.changes) == ([0.2, 0.01, 0.2], {})
+
+
+def test_a_shield_has_the_specification_of_the_policy_that_it_holds(site):
+    policy = site.run.policy
+    shields = [
+        SimpleNamespace(policy=policy, predict=lambda seen: policy.predict(seen)),
+        lambda seen: policy.predict(seen)[0],
+    ]
+    for shield in shields:
+        found = certify(shield, site.floor, episodes=2, baselines=False)
+        assert summary(json.loads(json.dumps(found.to_dict()))) == JUDGED
+
+
+def test_a_config_that_names_no_map_does_not_put_a_graph_on_generated_floors(site, tmp_path):
+    with pytest.raises(InputError, match="--map"):
+        certify(site.of["onnx"], write_config(tmp_path / "slow.toml", {"robot": {"delay": 0.3}}))
+
+
+def test_a_warm_start_says_where_its_specification_differs(site, cli, tmp_path):
+    words = "--map", site.floor, "--delta", 0.5, "--steps", 1, "--set=world.time_limit=0.3", "--set=ppo.n_envs=4"
+    _, _, err = cli("train", *words, "--init-from", site.run.path, "--out", tmp_path / "run")
+    assert "robot.radius from 0.25 to 0.2" in err
+
+
+def test_requirements_of_one_name_that_measure_different_things_are_not_compared():
+    a, b = (
+        LagrangianPPO("MlpPolicy", Hits(), requirements={"hit": Chance(0.5, cost=cost)}) for cost in ("cost", "crash")
+    )
+    with pytest.raises(InputError, match="different things"):
+        compare(a, b, Hits, 2)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from saferl_dual.files.logs.columns import LogColumn, combined_codes
-from saferl_dual.files.logs.names import Role, is_step_data
+from saferl_dual.files.logs.names import Role, is_step_data, words_of
 
 _IDS = (Role.EPISODE, Role.RUN)
 _LABELS = (Role.EPISODE, Role.RUN, Role.WORKER, Role.SETTING, Role.DATE)
@@ -243,4 +243,7 @@ def _sign_of_names(columns: list[LogColumn]) -> str | None:
     for column in columns:
         if is_step_data(column.name) and len(column.cells) > 1:
             return f"{column.label} is named for what a single step has"
+        is_named_as_id = words_of(column.name)[-1:] in (["id"], ["uuid"]) and column.role in (Role.RUN, Role.UNKNOWN)
+        if is_named_as_id and 1 < len(column.cells) <= len(column.codes) / 2:
+            return f"{column.label} is named as an id, and has the same value in several rows"
     return None

@@ -99,9 +99,11 @@ class NavigationConfig(Config):
 
     def check_nothing_is_lost(self, stored: Specification, named: Mapping[str, Any]) -> None:
         maps = stored.conditions.get("maps")
-        names_a_place = "task" in named or value_at(named, "world.maps") is not None
-        if maps and not names_a_place and maps != self.built_task.conditions()["maps"]:
-            raise InputError(f"This policy's file holds no map. Give the one of {maps}, with --map.")
+        if maps and value_at(named, "world.maps") is None and maps != self.built_task.conditions()["maps"]:
+            raise InputError(
+                f"This policy's file holds no map. Give the one of {maps}, with --map, or ask for generated floors, "
+                "with --set 'world.maps=[]'."
+            )
         had_zones = "keepout" in stored.requirements and "keepout" not in stored.stated
         if had_zones and not self.world.keepout and value_at(named, "world.keepout") is None:
             raise InputError(

@@ -9,6 +9,7 @@ from typing import Any
 from saferl_dual.envs.registry import EnvSource
 from saferl_dual.envs.wrapped_task import unwrapped_task
 from saferl_dual.errors import InputError, unknown
+from saferl_dual.files.settings import merged
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.runs.settings import REQUIREMENT_KEYS, names_file, on_map, read_settings, with_flags, with_paths_from
 from saferl_dual.runs.task_configs import specification_keys
@@ -22,6 +23,7 @@ class Changes:
 
     :param env: where the policy is to act; by default on its own task.
     :param settings: config keys, such as {"delta": 0.01, "certificate": {"confidence": 0.99}}.
+    :param env_settings: the keys that `env` names, as a config does. The others take precedence over these.
     :param requirements: they take the place of all the stated ones.
     :param cost: the signal that takes the place of `info["cost"]`.
     :param variation: noise, delay or an argument of the factory, as in {"action_noise": 0.1}.
@@ -31,6 +33,7 @@ class Changes:
 
     env: EnvSource = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    env_settings: Mapping[str, Any] = field(default_factory=dict)
     requirements: Mapping[str, Requirement] | None = None
     cost: str | None = None
     variation: Mapping[str, Any] = field(default_factory=dict)
@@ -41,9 +44,9 @@ class Changes:
         """A key may have dots, as in certificate.confidence. One whose value is None is not named."""
         return replace(self, settings=with_paths_from(Path(), with_flags(self.settings, **keys)))
 
-    def over(self, settings: Mapping[str, Any]) -> "Changes":
-        """With these settings too, wherever the changes themselves name no other value."""
-        return replace(self, settings=with_flags(settings, **self.settings))
+    @property
+    def all_settings(self) -> dict[str, Any]:
+        return merged(self.env_settings, self.settings)
 
     def with_env_read(self) -> "Changes":
         """A config, a map or an environment that this package has made becomes its task, and the keys that it names."""
@@ -53,12 +56,12 @@ class Changes:
         elif names_file(self.env):
             settings = read_settings(self.env)
         elif self.env is None and "task" in self.settings:
-            settings = dict(self.settings)
+            settings = {"task": self.settings["task"]}
         else:
             return self
         if "task" not in settings:
             raise InputError(f'{self.env} names no task. Begin it with a line such as task = "Pendulum-v1".')
-        return replace(self.over(settings), env=settings["task"])
+        return replace(self, env=settings["task"], env_settings=settings)
 
 
 def named_changes(

@@ -40,16 +40,13 @@ def changed_engine(stored: Specification, changes: Changes, batch_size: int | No
         check_is_named(stored.task, changes.env)
     source = stored.task if changes.env is None else changes.env
     is_stored_task = isinstance(source, str) and source == stored.task
-    name = value_at(changes.settings, "certificate.engine") or changes.settings.get("engine")
+    name = value_at(changes.all_settings, "certificate.engine") or changes.all_settings.get("engine")
 
     if isinstance(source, str) and folder_of(source):
-        check_same_task(stored.task, source, changes.transfer)
-        named = dict(changes.settings)
-        if changes.env is not None:
-            named["task"] = source
+        _check_is_stored_task(stored, source, changes.transfer)
         if name is None and is_stored_task:
             name = stored.engine
-        return engine_for(_changed_task(stored, source, named), name)
+        return engine_for(_changed_task(stored, source, changes.all_settings), name)
 
     engine = resolve(source, name, changes.processes)
     if is_stored_task and isinstance(engine, GymnasiumEngine):
@@ -57,10 +54,15 @@ def changed_engine(stored: Specification, changes: Changes, batch_size: int | No
     return engine
 
 
+def _check_is_stored_task(stored: Specification, name: str, transfer: bool) -> None:
+    if name != stored.wrapped_task:
+        check_same_task(stored.task, name, transfer)
+
+
 def _changed_task(stored: Specification, name: str, named: Mapping[str, Any]) -> Task:
     """One of this package's own."""
     own_keys = {key: named[key] for key in specification_keys() if key in named}
-    if name != stored.task:
+    if name not in (stored.task, stored.wrapped_task):
         return without_bound({"task": name} | own_keys).built_task
     settings = config_type_of(name).stored_settings(stored, named)
     config = without_bound({"task": name} | merged(settings, own_keys))
@@ -81,12 +83,12 @@ def judged_task(stored: Specification, changes: Changes, engine: Engine) -> Task
     task = wrapped.task if wrapped else engine.task
     is_built_in = folder_of(task.name) is not None
     if engine.task.name != stored.task and (is_named or is_built_in):
-        check_same_task(stored.task, task.name, changes.transfer)
+        _check_is_stored_task(stored, task.name, changes.transfer)
     if not is_built_in:
-        _refuse_task_keys(changes.settings)
+        _refuse_task_keys(changes.all_settings)
         return task
 
-    named = merged(wrapped.settings if wrapped else {"task": task.name}, changes.settings)
+    named = merged(wrapped.settings if wrapped else {}, changes.all_settings)
     expected = _changed_task(stored, task.name, named)
     for key, values in differing_values(expected.conditions(), task.conditions()).items():
         raise InputError(

@@ -18,10 +18,8 @@ from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.runner import Disturbance
 from saferl_dual.evaluation.specification import Specification
-from saferl_dual.files.schema import build
+from saferl_dual.files.settings import merged
 from saferl_dual.rl.requirement_sets import rarest, with_known_ranges
-from saferl_dual.runs.settings import requirement_settings
-from saferl_dual.runs.tables import Bounds
 from saferl_dual.workflows.specification.bounds import judged_requirements, return_requirement, stated_requirements
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.conditions import changed_engine, judged_task
@@ -55,7 +53,7 @@ class Question:
         return replace(settings, disturbance=self.disturbance)
 
     def certification(self, episodes: int | None, sequential: bool, seed: int | None) -> Certification:
-        """By default on the engine's usual number of episodes, with a seed that is drawn."""
+        """By default on the engine's default number of episodes, with a seed that is drawn."""
         if seed is None:
             seed = secrets.randbits(32)
         settings = self.episodes(episodes, sequential, seed, Purpose.CERTIFICATE)
@@ -71,26 +69,26 @@ def specify(policy: Policy, changes: Changes, stored: Specification | None = Non
     engine, disturbance = _with_variation(engine, changes.variation)
     task = judged_task(start, changes, engine)
     wrapped = engine.survey.wrapped_task
-    # A run has taken in what its own factory names.
-    if wrapped and engine.task.name != start.task:
-        changes = changes.over(requirement_settings(wrapped.settings))
-        changes = changes.over({"certificate": wrapped.settings.get("certificate", {})})
+    # A run has taken in what its own factory names, under the flags of its training.
+    is_own_factory = isinstance(changes.env, str | Engine) and engine.task.name == start.task
+    if wrapped and not is_own_factory:
+        changes = replace(changes, env_settings=merged(wrapped.settings, changes.env_settings))
 
-    named = build(Bounds, requirement_settings(changes.settings))
-    stated = stated_requirements(start, changes, named)
+    stated = stated_requirements(start, changes)
     if not (stated or start.requirements):
         raise InputError("This policy has no δ of its own. Give one, as delta=0.05 or --delta 0.05.")
     requirements = judged_requirements(start, changes, stated, task)
-    certificate = changes.settings.get("certificate", {})
+    certificate = changes.all_settings.get("certificate", {})
     specification = Specification(
         policy=policy.identity(),
         task=engine.task.name,
+        wrapped_task=wrapped.task.name if wrapped else None,
         engine=engine.name,
         conditions=task.conditions(),
         variation=changes.variation,
         stated=stated,
         requirements=with_known_ranges(requirements, engine.task.worst_cost),
-        min_return=return_requirement(start, named),
+        min_return=return_requirement(start, changes),
         confidence=certificate.get("confidence", start.confidence),
         action_mode=certificate.get("action_mode", start.action_mode),
     )

@@ -1,15 +1,20 @@
 """The specification that a policy was stored with."""
 
+import inspect
 import json
 from dataclasses import replace
 
 from saferl_dual.errors import check_format
 from saferl_dual.evaluation.onnx_policy import OnnxPolicy
 from saferl_dual.evaluation.policies import Policy
+from saferl_dual.evaluation.policy_adapters import policy_of
 from saferl_dual.evaluation.specification import SPECIFICATION_FORMAT, Specification
+from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.files.disk import reading
 from saferl_dual.files.settings import value_at
 from saferl_dual.migrations import specification_of_old_graph
+from saferl_dual.rl.learner import Learner
+from saferl_dual.rl.requirement_sets import with_own_requirements
 from saferl_dual.runs.config import Config
 
 
@@ -28,15 +33,28 @@ def stored_specification(policy: Policy) -> Specification | None:
             task=policy.task,
             conditions=policy.conditions,
             stated=policy.requirements,
-            requirements=policy.requirements,
+            requirements=with_own_requirements(policy.requirements, policy.own_requirements),
         )
+    held = _held_policies(policy)
+    if len(held) == 1:
+        return stored_specification(policy_of(held[0]))
     return None
+
+
+def _held_policies(policy: Policy) -> list[TrainedPolicy | Learner]:
+    """Those of this package that a user's shield holds, as its attributes or in its closure."""
+    source = getattr(policy.source, "__self__", policy.source)
+    held = list(getattr(source, "__dict__", {}).values())
+    if inspect.isfunction(source):
+        variables = inspect.getclosurevars(source)
+        held += [*variables.nonlocals.values(), *variables.globals.values()]
+    return [each for each in held if isinstance(each, TrainedPolicy | Learner)]
 
 
 def specification_of_config(config: Config) -> Specification:
     """It imports nothing that the config names, and needs no simulator."""
     settings = config.to_dict()
-    return Specification(
+    specification = Specification(
         task=config.task,
         engine=config.certificate.engine,
         conditions=config.built_task.conditions(),
@@ -47,6 +65,9 @@ def specification_of_config(config: Config) -> Specification:
         action_mode=config.certificate.action_mode,
         files={key: value_at(settings, key) for key in config.path_keys},
     )
+    if config.wrapped:
+        return replace(specification, wrapped_task=config.wrapped.task, conditions=config.wrapped.conditions)
+    return specification
 
 
 def _of_graph(policy: OnnxPolicy) -> Specification | None:
