@@ -78,4 +78,5 @@ nav:
       - Every task: results/every_task.md
       - Maps: results/navigation/README.md
       - Third-party environments: results/suite/README.md
+      - Pacing: results/pacing.md
       - Supervised: results/supervised/README.md

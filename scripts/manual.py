@@ -17,7 +17,8 @@ INCLUDED = (
     "results/**/*.gif",
     "examples/*.*",
     "configs/**/*.toml",
-    "scripts/*/*.py",
+    "scripts/**/*.py",
+    "saferl_dual/rl/pacing.py",
     "saferl_dual/tasks/safety_gym/recipes/*.toml",
 )
 PUBLIC_MODULES = ("saferl_dual", "saferl_dual.dual", "saferl_dual.supervised", "saferl_dual.stats.pacc")

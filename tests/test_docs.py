@@ -221,12 +221,12 @@ def test_the_driver_runs_only_the_missing_jobs_that_match(tmp_path):
 
 @pytest.mark.slow
 def test_every_stored_result_has_a_job(tmp_path):
-    """scripts/compare_stacks.py is run by hand, and the pacing ablation has a script of its own."""
+    """scripts/compare_stacks.py is run by hand, and scripts/gpu-check writes gpu.json."""
     names = [name for name, _ in make_results.all_jobs(RESULTS, tmp_path)]
     assert len(names) == len(set(names))
     for path in RESULTS.glob("**/*.json"):
         name = path.relative_to(RESULTS).as_posix().removesuffix(".json")
-        assert name in names or name.startswith(("stacks/", "pacing", "runs/", "frontier/runs/", "gpu"))
+        assert name in names or name.startswith(("stacks/", "runs/", "frontier/runs/", "gpu"))
 
 
 @pytest.mark.parametrize("module", manual.PUBLIC_MODULES)
