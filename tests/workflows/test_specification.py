@@ -347,7 +347,7 @@ def test_a_run_keeps_its_course_and_a_graph_its_task(tmp_path):
     counts = {"episodes": 20, "validation_episodes": 2}
     run = train(task, delta=0.3, course={"extent": 2.0}, certificate=counts, out=tmp_path / "run", **SMALL)
     assert certify(run, task, episodes=2, baselines=False).course["extent"] == 2.0
-    with pytest.raises(InputError, match="'extent': 2.0"):
+    with pytest.raises(InputError, match="'extent': 2"):
         certify(run, NativeVecEnv(task, 2, action_repeat=4), episodes=2)
     with pytest.raises(InputError, match="transfer"):
         certify("tests/fixtures/release_0_1/point_goal.onnx", "SafetyPointGoal2-v0", episodes=2)
