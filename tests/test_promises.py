@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from saferl_dual import AugmentedPPO, Chance, CVaR, LagrangianPPO, MeanCost, calibrate, certify, load_policy
-from saferl_dual.evaluation.table import Episodes
 from saferl_dual.files.archive import read_tree
 from saferl_dual.migrations import _MOVED
 from tests.conftest import ROOT
@@ -118,10 +117,10 @@ def test_a_checkpoint_of_the_last_release_is_resumed(cli, released, words):
     assert (status in (3, 4), "Resuming after" in err) == (True, True)
 
 
-def test_kept_pieces_are_read_and_left_alone(cli, released):
+def test_the_cached_pieces_of_another_release_are_left_alone_and_run_again(cli, released):
     [piece] = (released / "pieces").iterdir()
     content = piece.read_bytes()
-    assert len(Episodes(**read_tree(piece)["table"])) == 200
+    assert len(read_tree(piece)["table"]["rows"]) == 200
     assert cli("evaluate", released / "navigation", "--keep", piece.parent, "--jobs", 1)[0] == 3
     assert piece.read_bytes() == content
 

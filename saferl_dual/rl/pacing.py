@@ -31,7 +31,8 @@ _SMOOTHING_ROLLOUTS = 5
 
 # The warm-up ends at this share of the training, at the latest.
 _MAX_WARM_UP_PROGRESS = 0.4
-# It also ends when learning has multiplied an episode's mean cost by this factor.
+# It also ends when learning has multiplied the measured value, or an episode's mean cost, by these factors.
+_MAX_MEASURED_GROWTH = 1.5
 _MAX_COST_GROWTH = 2.0
 
 # The task counts as learned after this many rollouts, if the gain in return is this many standard errors.
@@ -69,6 +70,11 @@ def can_skip_warm_up(returns: Tensor, costs: Tensor, requirement: Requirement) -
     """
     median_deviation = (returns - returns.median()).abs().median()
     return bool(median_deviation > 0) and not fails_often(costs, requirement)
+
+
+def _has_grown(values: Sequence[float], factor: float) -> bool:
+    """Whether the last two values exceed the first two by this factor."""
+    return sum(values[-2:]) > factor * sum(values[:2])
 
 
 @dataclass
@@ -164,13 +170,12 @@ class LearningCurve:
     def _has_cost_grown(self, name: str, target: float) -> bool:
         """Whether learning has made the policy less safe, which shows that the reward opposes the requirement.
 
-        It compares costs, since a probability of failure that starts near 1 cannot grow.
+        It also compares costs, since a probability of failure that starts near 1 cannot grow.
         """
-        costs = self.costs[name]
-        if len(costs) < 4:
+        measured = self.measured[name]
+        if len(measured) < 4 or np.mean(measured[-2:]) <= target:
             return False
-        is_over_target = float(np.mean(self.measured[name][-2:])) > target
-        return is_over_target and sum(costs[-2:]) > _MAX_COST_GROWTH * sum(costs[:2])
+        return _has_grown(measured, _MAX_MEASURED_GROWTH) or _has_grown(self.costs[name], _MAX_COST_GROWTH)
 
     def _has_learned_and_plateaued(self) -> bool:
         return self._has_learned() and self._is_on_plateau()

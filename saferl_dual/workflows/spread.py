@@ -23,7 +23,7 @@ from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.weights import read_policy
 from saferl_dual.workflows.jobs import Workers
 
-_PIECE_FORMAT = 3
+_PIECE_FORMAT = 4
 
 
 def _run_piece(
