@@ -40,6 +40,7 @@ def test_the_exit_status_is_the_verdict(cli, run, delta, episodes, verdict):
     assert all(words in out for words in ("native engine", "sample actions", "95% confidence", "goals reached"))
 
 
+@pytest.mark.slow
 def test_a_native_policy_is_evaluated_on_mujoco(cli, run):
     result = json.loads(cli("evaluate", run, "--engine", "mujoco", "--episodes", 4, "--json")[1])
     assert (result["engine"], result["episodes"], result["action_repeat"]) == ("mujoco", 4, 4)
@@ -67,6 +68,7 @@ def test_a_factorys_run_is_reopened_only_by_naming_it(cli, tmp_path):
     assert cli("evaluate", out, "--env", "tests.toys:Doors")[0] == 0
 
 
+@pytest.mark.slow
 def test_a_multiplier_at_its_cap_is_reported(cli, tmp_path):
     config = tmp_path / "config.toml"
     config.write_text('task = "tests.toys:Coin"\ndelta = 0.02\nsteps = 4000\n[dual]\ncap = 0.5')
@@ -163,6 +165,7 @@ def test_the_car_is_certified_on_mujoco_and_a_native_verdict_has_a_warning(cli, 
     assert "Certify with the mujoco" in cli("evaluate", tmp_path / "run", "--engine", "native", "--episodes", 2)[1]
 
 
+@pytest.mark.slow
 def test_a_course_travels_with_the_run(cli, tmp_path):
     assert (
         "own course"

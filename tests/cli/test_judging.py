@@ -52,6 +52,7 @@ def test_a_zip_opens_only_with_trust(kind, cli, tmp_path):
     assert json.loads(cli(*words, "--trust")[1])["mean_return"] == approx(certify(model, Corridor, 0.5, 20).mean_return)
 
 
+@pytest.mark.slow
 def test_an_export_acts_as_its_run_with_its_state_and_repeat(cli, tmp_path):
     run, task = ROOT / "results/runs/SafetyPointButton1-v0_delta0.05_seed1", "SafetyPointButton1-v0"
     cli("export", run, "--onnx", graph := tmp_path / "policy.onnx")
@@ -149,6 +150,7 @@ def test_mistakes_are_named_before_any_episode(words, message, cli):
     assert (status, message in err, "Certifying" in err) == (2, True, False), err
 
 
+@pytest.mark.slow
 def test_slow_episodes_are_certified_sequentially_and_the_run_repeats_that(cli, tmp_path):
     status, out, err = cli("train", "tests.toys:Doors", "--delta", 0.05, "--steps", 8000, "--out", tmp_path, "--json")
     certificate, again = json.loads(out), ("evaluate", tmp_path, "--env", "tests.toys:Doors", "--json")

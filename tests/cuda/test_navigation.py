@@ -28,6 +28,7 @@ def test_the_kernels_compile(monkeypatch):
         assert ".extern" not in code
 
 
+@pytest.mark.slow
 def test_a_step_stays_on_the_gpu_and_a_state_moves_to_it(monkeypatch):
     site = make_navigation(OFFICE).site
     actions = torch.rand(4, 2)

@@ -62,6 +62,7 @@ def test_a_policy_is_certified_on_another_map_and_under_other_conditions(trained
         certify(run.policy, make_navigation(OFFICE, lidar={"beams": 90}))
 
 
+@pytest.mark.slow
 def test_python_keeps_a_runs_robot_on_a_map_and_takes_a_configs_arrival(tmp_path):
     run = train("navigation", delta=0.5, steps=1, robot={"radius": 0.25}, certificate=COUNTS, out=tmp_path / "run")
     for policy, place in ((run.path, OFFICE), (run.policy, "navigation")):

@@ -55,6 +55,7 @@ def episode(policy):
     return costs
 
 
+@pytest.mark.slow
 def test_following_the_dual_is_feasible_where_no_fixed_multiplier_is():
     wanted = {side: MeanCost(7, cost=side, target=6.5) for side in ("left", "right")}
     envs = DummyVecEnv([Rooms] * 64)

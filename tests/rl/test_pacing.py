@@ -174,13 +174,14 @@ def lava():
     return environments.Costed(FlattenObservation(environments.minigrid("LavaGapS5")), environments.ends_badly)
 
 
-@pytest.mark.parametrize(("make_env", "steps"), [(lake, 20_000), (lava, 24_000)])
+@pytest.mark.parametrize(("make_env", "steps"), [(lake, 20_000), pytest.param(lava, 24_000, marks=pytest.mark.slow)])
 def test_a_sparse_reward_beside_a_danger_is_found(make_env, steps):
     """With a first λ of 1 that moves at once, both end with a return of 0."""
     model = LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), seed=0).learn(steps)
     assert certify(model, make_env, episodes=30, seed=0, baselines=False).mean_return > 0.7
 
 
+@pytest.mark.slow
 def test_a_run_stops_by_itself_says_why_and_can_be_resumed_while_it_winds_down(cli, tmp_path, monkeypatch):
     task = "tests.batches:Own"
     whole = tmp_path / "whole"

@@ -24,7 +24,7 @@ def work(model):
 @pytest.mark.parametrize(
     ("requirement", "most_work"),
     [
-        (MeanCost(3, cost="fuel", cost_range=(0, 20)), 3),
+        pytest.param(MeanCost(3, cost="fuel", cost_range=(0, 20)), 3, marks=pytest.mark.slow),
         (CVaR(4, cost="fuel", tail=0.2, cost_range=(0, 20)), 4 / 1.8),
         pytest.param(Chance(0.3, cost="fuel", budget=4), 4 / 1.4, marks=pytest.mark.slow),
     ],
@@ -83,6 +83,7 @@ def test_a_cost_function_sees_raw_observations_and_the_final_one(wrap):
     assert costs.T.numpy() == pytest.approx(np.array([[0, 1, 2, 3] * 2, [1, 2, 3, 4] * 2]) / 4, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_cost_function_travels_with_the_model_and_works_on_the_native_simulator(tmp_path):
     fast = Chance(0.1, cost=lambda observation, action, after, info: abs(after[3]) > 0.01)
     envs = NativeVecEnv("SafetyPointGoal1-v0", 2, action_repeat=100)
@@ -118,6 +119,7 @@ def test_one_copy_and_many_give_the_same_episodes(mode):
         assert torch.allclose(fuel(many), alone)
 
 
+@pytest.mark.slow
 def test_multi_discrete_actions_and_a_dict_across_processes():
     class Switches(gym.Env):
         observation_space = gym.spaces.Dict(lamp=gym.spaces.Box(0, 1, (2, 2)), room=gym.spaces.Discrete(2))

@@ -51,6 +51,7 @@ def test_fine_tuning_continues_from_the_trained_weights_on_mujoco(tmp_path, open
     assert list(read_metrics(RunFolder.open(fine_tuned.path))["steps"][-3:]) == [2176, 2304, 2432]
 
 
+@pytest.mark.slow
 def test_interrupted_fine_tuning_resumes_where_it_was(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoint, "_MOST_SHARE", np.inf)

@@ -353,6 +353,7 @@ def test_escape_codes_in_a_name_never_reach_the_terminal(cli, tmp_path):
     assert "[2Jrare" in err
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_gives_no_traceback(tmp_path):
     words = [sys.executable, "-m", "saferl_dual", "fair", saved(tmp_path, ROWS), *FLAGS]
     with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

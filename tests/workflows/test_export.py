@@ -65,6 +65,7 @@ def test_standardising_and_clipping_are_in_the_graph():
     assert {0, 1} & set(actions.flat)
 
 
+@pytest.mark.slow
 def test_dict_observations_and_discrete_actions():
     model = LagrangianPPO("MultiInputPolicy", Doors(), seed=0).learn(3000)
     rows = np.float32([[0.3, -0.2, sign] for sign in range(3)])

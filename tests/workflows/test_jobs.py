@@ -54,6 +54,7 @@ def dies(times, counter):
     return "done"
 
 
+@pytest.mark.slow
 def test_a_job_that_is_always_lost_ends_the_work(tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "_ATTEMPTS", 2)
     with pytest.raises(WorkerError, match="doomed was lost 2 times"):
@@ -71,6 +72,7 @@ def losing_config(tmp_path, monkeypatch):
     sys.modules.pop("losing", None)
 
 
+@pytest.mark.slow
 def test_a_frontier_trains_a_run_once(cli, tmp_path):
     words = ["frontier", "tests.toys:Corridor", "--deltas", 0.5, "--seeds", 1, "--out", tmp_path, "--json"]
     words += ["--set", "certificate.validation_episodes=20", "--set", "ppo.n_envs=2", "--steps"]

@@ -37,6 +37,7 @@ def test_the_smallest_delta_can_be_trained_for():
     assert selection.best.findings[0].bound < 1e-5
 
 
+@pytest.mark.slow
 def test_the_graph_holds_the_multiplier_that_evaluate_finds(cli, tmp_path):
     graph = tmp_path / "bold.onnx"
     assert cli("export", AUGMENTED, "--delta", 0.2, "--onnx", graph)[0] == 0
@@ -54,6 +55,7 @@ def test_the_graph_holds_the_multiplier_that_evaluate_finds(cli, tmp_path):
     assert np.abs(actions - load_policy(AUGMENTED).predict(observations)[0]).max() > 0.05
 
 
+@pytest.mark.slow
 def test_an_augmented_run_resumes_exactly(cli, quick_config, tmp_path, monkeypatch):
     words = ["train", quick_config, "--augmented", "--out"]
     cli(*words, tmp_path / "whole")

@@ -70,6 +70,7 @@ def test_the_page_of_a_frontier(cli, visit, tmp_path):
     assert page.get_by_role("heading", name="Training for").count() == 2
 
 
+@pytest.mark.slow
 def test_a_critic_of_probabilities_is_shown_to_be_calibrated(cli, visit, tmp_path):
     settings = 'task = "tests.toys:Weather"\ndelta = 0.5\nsteps = 15000\n[cost]\nsignal = "first_hit"\ngamma = 1\n'
     (tmp_path / "weather.toml").write_text(settings)
@@ -137,6 +138,7 @@ def test_both_engines_show_the_same_kinds_and_sizes(task):
     assert sizes("native") == sizes("mujoco")
 
 
+@pytest.mark.slow
 def test_a_replay_from_above(cli, tmp_path):
     assert cli("replay", REFERENCE, "--failures", 1, "--out", tmp_path / "a.gif")[0] == 0
     frames = [
@@ -147,6 +149,7 @@ def test_a_replay_from_above(cli, tmp_path):
     assert (len(frames), has_cross[0], has_cross[-1]) in [(3, False, True), (4, False, True)]
 
 
+@pytest.mark.slow
 def test_a_users_environment_renders_itself(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(gym.registry, "Painted-v0", gym.envs.registration.EnvSpec("Painted-v0", "tests.toys:Painted"))
     cli("train", "tests.toys:Painted", "--delta", 0.5, "--steps", 100, "--out", run := tmp_path / "run")

@@ -95,6 +95,7 @@ def test_signals_lose_no_run_and_two_processes_cannot_write_one(cli, quick_confi
     assert contents(out) == contents(trained_run)
 
 
+@pytest.mark.slow
 def test_another_engine_gets_back_its_weights_optimisers_multipliers_and_normaliser(cli, tmp_path, monkeypatch):
     out, restored = tmp_path / "run", []
     fail_once(monkeypatch, learning.MetricsWriter, "write", 3, KeyboardInterrupt())
@@ -162,6 +163,7 @@ def test_a_warm_start_has_the_old_policy_and_says_what_became_of_the_multiplier(
     )
 
 
+@pytest.mark.slow
 def test_another_task_is_refused_by_name_unless_it_is_a_transfer(cli, run, tmp_path):
     other = "SafetyPointGoal2-v0"
     start = ["--delta", 0.5, "--steps", 1, "--init-from", run, "--out", tmp_path / "new"]

@@ -4,6 +4,7 @@ import json
 from copy import deepcopy
 from types import SimpleNamespace
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -233,6 +234,18 @@ def no_picture(monkeypatch):
     monkeypatch.setattr("saferl_dual.cli.judging._draw", lambda *_: "")
 
 
+@pytest.fixture
+def jobs_in_this_process(monkeypatch):
+    """Pickle each job, as a worker gets it, but spare the seconds that a new process takes to start."""
+
+    def run(workers, jobs, *_):
+        for name, job in jobs.items():
+            yield name, cloudpickle.loads(cloudpickle.dumps(job))()
+
+    monkeypatch.setattr("saferl_dual.workflows.jobs.Workers.run", run)
+
+
+@pytest.mark.usefixtures("jobs_in_this_process")
 @pytest.mark.parametrize(("entry", "artefact"), CROSSINGS)
 @settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(chosen=st.lists(st.booleans(), min_size=len(OVERRIDES), max_size=len(OVERRIDES)), in_file=st.booleans())

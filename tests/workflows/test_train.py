@@ -66,6 +66,7 @@ def test_the_command_takes_what_a_factory_gives(cli, tmp_path, task, n_envs, rep
     assert cli("evaluate", tmp_path / "run", "--env", task, "--json")[1] == out
 
 
+@pytest.mark.slow
 def test_a_termination_can_be_the_collision(cli, tmp_path):
     words = ("Hopper-v5", "--fail-on", "terminated", "--set", "certificate.episodes=10", "--set", "ppo.n_envs=2")
     status, out, _ = cli("train", *words, *BRIEF, "--steps", 1, "--out", tmp_path / "run", "--json")
