@@ -14,7 +14,7 @@ from saferl_dual.evaluation.specification import Specification
 from saferl_dual.evaluation.table import Episodes, Stopping
 from saferl_dual.evaluation.usefulness import Baselines, run_baselines, uselessness
 from saferl_dual.evaluation.verdict import judge
-from saferl_dual.rl.diagnosis import AT_CAP, STILL, UNREACHABLE, standing_still, too_few_episodes
+from saferl_dual.rl.diagnosis import STILL, confirmed, standing_still, too_few_episodes
 from saferl_dual.stats.verdicts import TestResult
 
 _MEASURED_EPISODES = 500
@@ -134,14 +134,10 @@ class Certification:
     def _diagnoses(self, table: Episodes, results: Mapping[str, TestResult], baselines: Baselines) -> tuple[str, ...]:
         requirements = self.specification.requirements
         still = standing_still(table.mean_goals, table.moving_share)
-        from_training = dict(self.policy.diagnoses)
-        # These episodes know better than training's whether the policy moves, and whether a bound can be reached.
+        from_training = confirmed(self.policy.diagnoses, self.policy.requirements, results)
+        # These episodes know better than training's whether the policy moves.
         if still or table.mean_goals:
             from_training.pop(STILL, None)
-        for name, result in results.items():
-            if result.verdict == "met":
-                from_training.pop(UNREACHABLE + name, None)
-                from_training.pop(AT_CAP + name, None)
         diagnoses = list(from_training.values())
 
         is_safe = all(results[name].verdict != "not_met" for name in requirements)

@@ -1,6 +1,6 @@
 """Diagnoses of a training run or a certificate: messages that say what went wrong and what to try."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -14,10 +14,13 @@ from saferl_dual.rl.requirements import Chance, Requirement, measured_name
 from saferl_dual.stats.binomial import trials_to_decide
 from saferl_dual.stats.verdicts import AtLeast, TestResult
 
-# The topics of diagnoses that a certificate can overrule. The last two are followed by a requirement's name.
+# The topics of diagnoses that a certificate can overrule. All but the first are followed by a requirement's name.
 STILL = "still"
 UNREACHABLE = "unreachable "
+OVER_BOUND = "over bound "
 AT_CAP = "cap "
+# The topic of a return that was still rising at the end. It is no fault, so training does not warn of it.
+RISING = "rising"
 
 # A policy stands still if it reaches fewer goals than this in an episode, or moves on a smaller share of its steps.
 _FEW_GOALS = 0.05
@@ -116,6 +119,8 @@ class Diagnostics:
             self._check_motion(mean_goals, float(dual.multipliers.max()), acting)
         new = [topic for topic in self.current if topic not in self.told]
         self.told += new
+        if progress >= 1:
+            self._check_rise(controller.curve.late_rise())
         return [self.current[topic] for topic in new]
 
     def _check_one(
@@ -131,10 +136,10 @@ class Diagnostics:
             quantity = _quantity(name, requirement)
             is_stuck_at_cap = bool(reached_cap) and progress >= 0.5
             if not window.is_falling and (is_finished or is_stuck_at_cap):
-                self.current[UNREACHABLE + name] = (
-                    f"The bound of {requirement.bound:g} looks unreachable: the least {quantity} seen in training was "
-                    f"{least:.3g}. Loosen the bound, train longer, or look for a cost that no policy can avoid with "
-                    "`saferl-dual check`."
+                self.current[OVER_BOUND + name] = (
+                    f"With sampled actions, the least {quantity} seen in training was {least:.3g}, above the bound of "
+                    f"{requirement.bound:g}. If the certificate's estimate is above it too, loosen the bound, train "
+                    "longer, or look for a cost that no policy can avoid with `saferl-dual check`."
                 )
             elif is_finished:
                 self.current[UNREACHABLE + name] = (
@@ -147,6 +152,14 @@ class Diagnostics:
             self.current["few episodes"] = (
                 f"Training finished only {self.episodes:,} episodes, too few for λ to learn from: {name} takes "
                 f"{needed:,} at the least, and ten times that is better. Train for more steps, or shorten the episodes."
+            )
+
+    def _check_rise(self, rise: tuple[float, float] | None) -> None:
+        if rise:
+            before, latest = rise
+            self.current[RISING] = (
+                f"The return was still rising when training ended: from {before:.4g} in its third quarter to "
+                f"{latest:.4g} in its last, with sampled actions. More steps may earn more."
             )
 
     def _check_motion(self, mean_goals: float | None, multiplier: float, acting: Callable[[], float]) -> None:
@@ -165,14 +178,32 @@ class Diagnostics:
             self.current[STILL] = message
 
 
+def confirmed(
+    diagnoses: Mapping[str, str], trained_for: Mapping[str, Requirement], results: Mapping[str, TestResult]
+) -> dict[str, str]:
+    """Return training's diagnoses without those on a bound that a certificate's `results` do not bear out.
+
+    Training measures sampled actions, so only a certificate can say that a bound looks unreachable.
+    """
+    kept = dict(diagnoses)
+    for name, requirement in trained_for.items():
+        result = results.get(name)
+        if result is None or result.estimate <= max(result.bound, requirement.bound):
+            for topic in (UNREACHABLE, OVER_BOUND, AT_CAP):
+                kept.pop(topic + name, None)
+        elif result.lower > requirement.bound and OVER_BOUND + name in kept:
+            kept[OVER_BOUND + name] = f"The bound on {name} looks unreachable. {kept[OVER_BOUND + name]}"
+    return kept
+
+
 def _at_cap_message(name: str, requirement: Requirement, latest: float | None, cap: float) -> str:
     if isinstance(requirement, Chance) and latest is not None and latest > _NEARLY_ALWAYS:
         advice = (
-            "Nearly every episode still fails, and a higher cap would not help: the task has to be learned first. "
-            "Train longer, and leave the first λ out (dual.initial)."
+            "With sampled actions nearly every episode still fails, and a higher cap would not help: the task has to "
+            "be learned first. Train longer, and leave the first λ out (dual.initial)."
         )
     else:
-        advice = "Train longer, raise the cap (dual.cap), or loosen the bound."
+        advice = "If the certificate is not `met`, train longer, raise the cap (dual.cap), or loosen the bound."
     return f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. {advice}"
 
 

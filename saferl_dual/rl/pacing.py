@@ -41,6 +41,12 @@ _SIGNIFICANT_GAIN = 8.0
 # The return is on a plateau if a quarter of the rollouts adds less than this share of the whole gain.
 _PLATEAU_GAIN_SHARE = 0.02
 
+# The return still rises if the last quarter of at least this many rollouts adds this share of the whole gain, and this
+# many standard errors. A plateau's share would be too little: less exploration noise alone adds that much.
+_MIN_ROLLOUTS_TO_RISE = 8
+_RISING_GAIN_SHARE = 0.05
+_SIGNIFICANT_RISE = 3.0
+
 # Early stopping waits for this many rollouts, and for this multiple of the warm-up's length.
 _MIN_ROLLOUTS_TO_STOP = 80
 _MIN_WARM_UPS_TO_STOP = 1.5
@@ -153,6 +159,18 @@ class LearningCurve:
                 return False
         return self._is_on_plateau()
 
+    def late_rise(self) -> tuple[float, float] | None:
+        """If the return still rises, returns its mean over the third quarter of the rollouts and over the last."""
+        if len(self.returns) < _MIN_ROLLOUTS_TO_RISE:
+            return None
+        before = self._quarter_return(1)
+        latest = self._quarter_return(0)
+        # Both quarters have about the same standard error.
+        noise = _SIGNIFICANT_RISE * 2**0.5 * self._standard_error()
+        if latest - before > max(noise, _RISING_GAIN_SHARE * (latest - self._lowest_return())):
+            return before, latest
+        return None
+
     def _has_enough_episodes(self, bounds: Mapping[str, float], rarity: float) -> bool:
         """Whether the second half of the rollouts had enough episodes for early stopping."""
         half = len(self.returns) // 2
@@ -184,11 +202,14 @@ class LearningCurve:
         """Whether the gain in return is significant. Under a sparse reward the return is flat before it rises, too."""
         if len(self.returns) < _MIN_ROLLOUTS_TO_LEARN:
             return False
+        return self._quarter_return(0) - self._lowest_return() > _SIGNIFICANT_GAIN * self._standard_error()
+
+    def _standard_error(self) -> float:
+        """That of the mean return over the last quarter of the rollouts."""
         quarter = len(self.returns) // 4
         variance = float(np.mean(self.variances[-quarter:]))
         episodes = max(sum(self.episodes[-quarter:]), 1)
-        standard_error = (variance / episodes) ** 0.5
-        return self._quarter_return(0) - self._lowest_return() > _SIGNIFICANT_GAIN * standard_error
+        return (variance / episodes) ** 0.5
 
     def _is_on_plateau(self) -> bool:
         """Compares the last quarter of the rollouts with both quarters before it, since a rising return has dips."""

@@ -19,6 +19,7 @@ from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.selection import KeepBestFeasible
 from saferl_dual.files.disk import write_atomically
 from saferl_dual.rl.callbacks import StopAtPlateau
+from saferl_dual.rl.diagnosis import RISING
 from saferl_dual.rl.learner import Learner
 from saferl_dual.runs.checkpoint import Checkpointer, State
 from saferl_dual.runs.config import Config, FineTuning
@@ -208,5 +209,7 @@ def _learn_remaining_steps(model: Learner, config: Config, callbacks: list[BaseC
 def _why_it_stopped(config: Config, model: Learner) -> str:
     if model.planned_timesteps * model.action_repeat < config.steps:
         steps = model.num_timesteps * model.action_repeat
+        if RISING in model.diagnostics.current:
+            return f"Training stopped after {steps:,} steps, at a plateau that did not last. For more, give --steps."
         return f"Training stopped after {steps:,} steps, because the return had stopped rising."
     return f"Training stopped at its limit of {config.steps:,} steps, before it had settled. For more, give --steps."

@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from saferl_dual import Chance, InputError, LagrangianPPO, MeanCost, certify
 from saferl_dual.errors import TrainingWarning
 from saferl_dual.rl.diagnosis import Diagnostics, Window
+from saferl_dual.rl.pacing import LearningCurve
 from tests.toys import Coin, Corridor, Engine, Rewritten, with_nan
 
 
@@ -15,16 +16,57 @@ def test_an_unreachable_bound_is_told_during_training_and_in_the_result():
     make_env = partial(Coin, 0.3)
     with pytest.warns(TrainingWarning) as told:
         model = LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), max_multiplier=2, seed=0).learn(8000)
-    cap, unreachable = (str(each.message) for each in told)
+    cap, over = (str(each.message) for each in told)
     assert "λ is at its cap, 2," in cap
-    assert float(re.search(r"seen in training was ([\d.]+)\. Loosen", unreachable)[1]) == pytest.approx(0.3, abs=0.05)
+    assert float(re.search(r"seen in training was ([\d.]+),", over)[1]) == pytest.approx(0.3, abs=0.05)
+    assert "sampled actions" in over
+    assert "unreachable" not in over
     certificate = certify(model, make_env, episodes=200, seed=0)
-    assert (certificate.verdict, certificate.diagnoses) == ("not_met", model.diagnoses)
+    assert certificate.verdict == "not_met"
+    assert certificate.diagnoses == (cap, f"The bound on collision looks unreachable. {over}")
     assert len(model.diagnoses) == 2
     assert certify(model, make_env, 0.5, episodes=200, seed=0).diagnoses == ()
 
+    # Under the bound but undecided; under training's bound but over a stricter one; under another name.
+    for risk, asked in [
+        (0.0, {"episodes": 20}),
+        (0.02, {"delta": 0.001}),
+        (0.0, {"requirements": {"a": Chance(0.05)}}),
+    ]:
+        found = certify(model, partial(Coin, risk), seed=0, **{"episodes": 200} | asked)
+        assert found.estimate < 0.05
+        assert not any("training" in each or "cap" in each for each in found.diagnoses)
 
-@pytest.mark.parametrize(("risks", "words"), [((0.9, 0.5, 0.2), "still falling"), ((0.9, 0.2, 0.2), "unreachable")])
+
+@pytest.mark.parametrize(
+    ("curve", "variance", "rises"),
+    [
+        (lambda t: 10 * t - 20, 1, True),
+        (lambda t: 10 * t * (2 - t), 1, True),
+        (lambda t: 10 * min(2 * t, 1), 1, False),
+        (lambda t: -10 * t, 1, False),
+        (lambda t: 10 * t, 10_000, False),
+    ],
+    ids=["steady", "slowing", "plateau", "falling", "within noise"],
+)
+def test_a_rise_is_told_from_a_plateau_and_from_noise(curve, variance, rises):
+    learning = LearningCurve()
+    for rollout in range(40):
+        learning.add(curve(rollout / 40), variance, 100, {}, [])
+    assert bool(learning.late_rise()) == rises
+
+
+def test_a_met_certificate_says_that_the_return_was_still_rising():
+    make_env = partial(Corridor, danger=0)
+    options = {"n_steps": 20, "batch_size": 320, "n_epochs": 2, "learning_rate": 1e-3}
+    model = LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), delta=0.1, seed=0, **options).learn(3840)
+    certificate = certify(model, make_env, episodes=50, seed=0)
+    assert certificate.verdict == "met"
+    assert certificate.mean_return < 9.5
+    assert any("still rising" in each for each in certificate.diagnoses)
+
+
+@pytest.mark.parametrize(("risks", "words"), [((0.9, 0.5, 0.2), "still falling"), ((0.9, 0.2, 0.2), "loosen")])
 def test_a_risk_that_still_falls_is_not_called_unreachable(risks, words):
     diagnostics = Diagnostics(episodes=1200)
     window = Window()
