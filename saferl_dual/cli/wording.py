@@ -93,7 +93,17 @@ def describe_comparison(comparison: Comparison) -> str:
     summary = f"{comparison.episodes:,} episodes {how}: {comparison.task}, {comparison.engine} engine, "
     summary += f"seed {comparison.seed}."
     conditions = [*describe_conditions(comparison.course), *describe_changes(comparison.changes)]
-    return "\n".join([aligned(rows), summary, *conditions, *(f"Warning: {each}" for each in comparison.warnings)])
+    warnings = [f"Warning: {each}" for each in comparison.warnings]
+    return "\n".join([aligned(rows), summary, _describe_basis(comparison), *conditions, *warnings])
+
+
+def _describe_basis(comparison: Comparison) -> str:
+    labels = [label_of(name, comparison.requirements[name]) for name in comparison.student_t]
+    names = ", ".join(["return", *labels])
+    return (
+        f"For {names}, the interval is from Student's t: it assumes that these episodes are typical, and a rare "
+        "extreme one could overturn it. This is no verdict."
+    )
 
 
 def describe_varied(certificates: Sequence[Certificate], verdict: str | None, base: Certification) -> str:

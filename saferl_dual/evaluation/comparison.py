@@ -1,6 +1,5 @@
 """Comparing two policies on the same episodes."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,8 +10,12 @@ from saferl_dual.evaluation.certification import doubt_about
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, ignore_progress, run_all
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.specification import Specification
+from saferl_dual.rl.requirements import MeanCost, Requirement
 from saferl_dual.stats.means import Range, judge_mean
 from saferl_dual.stats.planning import student_margin
+
+# With fewer pairs that differ, their mean is far from normally distributed.
+_FEWEST_DIFFERING_PAIRS = 10
 
 
 class Difference(NamedTuple):
@@ -32,6 +35,9 @@ class Comparison:
     `risks` has each requirement's chance, or else its mean cost. Each interval holds by itself at the `confidence`.
     `paired` says whether each episode had the same seed under both policies, which narrows the intervals. `table` has
     a column of each episode's values, by name. `course`, `requirements` and `changes` are as in a `Certificate`.
+
+    The interval of the return, and of each risk named in `student_t`, is from Student's t. It rests on the episodes
+    being typical, and a rare extreme one that was not seen could overturn it. The others hold for any distribution.
     """
 
     task: str
@@ -44,6 +50,7 @@ class Comparison:
     paired: bool
     mean_return: Difference
     risks: dict[str, Difference]
+    student_t: tuple[str, ...]
     warnings: tuple[str, ...]
     course: dict[str, Any] | None
     requirements: dict[str, dict[str, Any]]
@@ -56,19 +63,27 @@ class Comparison:
         return known | {"mean_return": self.mean_return._asdict(), "risks": risks}
 
 
-def _difference(a: np.ndarray, b: np.ndarray, confidence: float, limits: Range | None = None) -> Difference:
-    """Return the paired difference. Its interval is valid if `limits` are finite, and otherwise from Student's t."""
+def _student_difference(a: np.ndarray, b: np.ndarray, confidence: float) -> Difference:
     differences = b - a
     estimate = float(differences.mean())
-    one_sided = (1 + confidence) / 2
-    width = math.inf
-    if limits is not None:
-        width = limits[1] - limits[0]
-    if math.isfinite(width):
-        result = judge_mean(differences, 0.0, one_sided, (-width, width))
-        return Difference(float(a.mean()), float(b.mean()), estimate, result.lower, result.upper)
-    margin = student_margin(differences, one_sided)
+    margin = student_margin(differences, (1 + confidence) / 2)
     return Difference(float(a.mean()), float(b.mean()), estimate, estimate - margin, estimate + margin)
+
+
+def _valid_difference(a: np.ndarray, b: np.ndarray, confidence: float, limits: Range) -> Difference:
+    """Its interval holds for any distribution within the `limits`, and is wide if they are."""
+    width = limits[1] - limits[0]
+    result = judge_mean(b - a, 0.0, (1 + confidence) / 2, (-width, width))
+    return Difference(float(a.mean()), float(b.mean()), result.estimate, result.lower, result.upper)
+
+
+def _limits_for_valid_interval(requirement: Requirement, a: np.ndarray, b: np.ndarray) -> Range | None:
+    """Return None where Student's t is to be used: for a cost, unless it has a range and few pairs differ."""
+    if not isinstance(requirement, MeanCost):
+        return requirement.limits
+    if np.count_nonzero(b - a) < _FEWEST_DIFFERING_PAIRS:
+        return requirement.cost_range
+    return None
 
 
 def comparison_of(
@@ -89,11 +104,16 @@ def comparison_of(
     b = run_all(policies[1], settings, lambda finished, _: report(count + finished, 2 * count))
 
     risks = {}
+    student_t = []
     for column, (name, requirement) in enumerate(requirements.items()):
-        limits = getattr(requirement, "cost_range", requirement.limits)
         values_a = requirement.values(a.cost[:, column])
         values_b = requirement.values(b.cost[:, column])
-        risks[name] = _difference(values_a, values_b, confidence, limits)
+        limits = _limits_for_valid_interval(requirement, values_a, values_b)
+        if limits:
+            risks[name] = _valid_difference(values_a, values_b, confidence, limits)
+        else:
+            risks[name] = _student_difference(values_a, values_b, confidence)
+            student_t.append(name)
 
     doubts = []
     for table, policy in zip((a, b), policies, strict=True):
@@ -109,8 +129,9 @@ def comparison_of(
         seed=int(seed),
         policies=identities,
         paired=a.first_seed is not None,
-        mean_return=_difference(a.reward, b.reward, confidence),
+        mean_return=_student_difference(a.reward, b.reward, confidence),
         risks=risks,
+        student_t=tuple(student_t),
         warnings=(*(f"The intervals are too narrow: {each}" for each in doubts), *settings.engine.warnings),
         course=specification.course,
         requirements={name: each.to_dict() for name, each in requirements.items()},
