@@ -35,6 +35,7 @@ def test_a_sound_environment_passes(cli, words):
     assert (status, problems) == (0, [])
 
 
+@pytest.mark.slow
 def test_named_requirements_from_a_config(cli, tmp_path):
     config = tmp_path / "engine.toml"
     config.write_text(

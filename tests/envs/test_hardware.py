@@ -26,6 +26,7 @@ def test_too_long_a_rollout_is_refused():
         LagrangianPPO("MlpPolicy", NativeVecEnv(TASK, 4096), n_steps=1024)
 
 
+@pytest.mark.slow
 def test_the_command_refuses_and_leaves_nothing(cli, tmp_path):
     (tmp_path / "wide.toml").write_text(f'task = "{TASK}"\ndelta = 0.05\nppo.n_envs = 131_072')
     status, _, error = cli("train", tmp_path / "wide.toml", "--out", tmp_path / "run")

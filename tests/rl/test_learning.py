@@ -28,6 +28,7 @@ def test_the_true_risk_ends_under_delta_and_near_it(make_env):
     assert mean_return > 0.9 * make_env().optimum(risk)
 
 
+@pytest.mark.slow
 def test_dict_observations_and_discrete_actions():
     model = LagrangianPPO("MultiInputPolicy", Doors(), seed=0).learn(6000)
     certificate = certify(model, Doors, episodes=100, seed=0)

@@ -37,6 +37,7 @@ def test_a_part_first_costs_when_the_packages_does_on_both_engines(level, part):
     assert seen
 
 
+@pytest.mark.slow
 def test_named_parts_reach_the_learner_and_the_certificate():
     task = "SafetyPointGoal2-v0"
     requirements = {name: Chance(0.5, cost=name) for name in ("vases", "hazards", "cost")}

@@ -73,6 +73,7 @@ def test_interrupted_fine_tuning_resumes_where_it_was(tmp_path, monkeypatch):
     assert list(read_metrics(RunFolder.open(run.path))["steps"][-3:]) == [2176, 2304, 2432]
 
 
+@pytest.mark.slow
 def test_euler_is_for_training_alone(tmp_path, opened):
     settings = {"ppo": {"n_envs": 1, "n_steps": 8}, "certificate": {"episodes": 2, "validation_episodes": 1}}
     train("SafetyHopperVelocity-v1", out=tmp_path / "run", delta=0.9, steps=8, euler=True, **settings)

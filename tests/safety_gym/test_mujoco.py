@@ -59,7 +59,15 @@ def test_every_id_steps_as_the_package_does(name):
 
 
 @pytest.mark.parametrize(
-    "level", ["PointGoal1", "PointGoal2", "PointButton2", "CarButton1", "PointPush2", "PointCircle2"]
+    "level",
+    [
+        "PointGoal1",
+        pytest.param("PointGoal2", marks=pytest.mark.slow),
+        pytest.param("PointButton2", marks=pytest.mark.slow),
+        "CarButton1",
+        "PointPush2",
+        "PointCircle2",
+    ],
 )
 def test_collisions_and_goals_are_the_packages(level):
     name = f"Safety{level}-v0"

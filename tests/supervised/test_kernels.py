@@ -76,6 +76,7 @@ def test_the_dual_core_gives_the_closed_form_and_its_multipliers(hard_mu):
     assert general.multipliers_ == pytest.approx(closed.multipliers_, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_another_loss_and_constraint_against_a_solver():
     signs = np.sign(Y)
     basis = np.linalg.cholesky(sobolev_kernel(X, X, 2, 1.0))

@@ -147,6 +147,7 @@ def test_an_equation_with_no_solution_is_infeasible():
         s.solve_pde(model, lambda u, points: u - points, [(0, 1)], start, 0.01, points=64)
 
 
+@pytest.mark.slow
 def test_one_pair_fills_water():
     """With the level w and h ~ Exp(1), the rate is E₁(1/w) / ln 2, and λ is w·ln 2."""
     level = brentq(lambda w: exp1(1 / w) / math.log(2) - 2, 0.1, 100)

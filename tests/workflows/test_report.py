@@ -57,6 +57,7 @@ def test_the_page_of_a_run(cli, visit, tmp_path):
     assert all(word in page.inner_text("body") for word in ("predicts no probability", "n_envs = 1024", "numba"))
 
 
+@pytest.mark.slow
 def test_the_page_of_a_frontier(cli, visit, tmp_path):
     folder = shutil.copytree(ROOT / "tests/fixtures/format1/frontier", tmp_path / "frontier")
     shutil.copytree(REFERENCE, folder / "runs/delta0.05_seed1")

@@ -35,6 +35,7 @@ def test_python_writes_the_commands_files(trained_run, tmp_path, monkeypatch):
     assert run.policy.action_repeat == 4
 
 
+@pytest.mark.slow
 def test_a_batched_simulator_learns_its_optimum_and_a_resumed_run_is_an_unbroken_one(tmp_path, monkeypatch):
     settings = {"delta": 0.2, "steps": 120_000, "ppo.n_envs": 64}
     run = train(Own, out=tmp_path / "whole", **settings)
