@@ -78,7 +78,10 @@ def _valid_difference(a: np.ndarray, b: np.ndarray, confidence: float, limits: R
 
 
 def _limits_for_valid_interval(requirement: Requirement, a: np.ndarray, b: np.ndarray) -> Range | None:
-    """Return None where Student's t is to be used: for a cost, unless it has a range and few pairs differ."""
+    """Return the range for a distribution-free interval, or None to use Student's t.
+
+    A mean cost takes Student's t, unless it has a range and only a few pairs of episodes differ.
+    """
     if not isinstance(requirement, MeanCost):
         return requirement.limits
     if np.count_nonzero(b - a) < _FEWEST_DIFFERING_PAIRS:

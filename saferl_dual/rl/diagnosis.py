@@ -16,8 +16,8 @@ from saferl_dual.stats.verdicts import AtLeast, TestResult
 
 # The topics of diagnoses that a certificate can overrule. All but the first are followed by a requirement's name.
 STILL = "still"
-UNREACHABLE = "unreachable "
-OVER_BOUND = "over bound "
+UNREACHABLE = "unreachable "  # training ended above the bound, with the measured value still falling
+OVER_BOUND = "over bound "  # training stayed above the bound, and the measured value has stopped falling
 AT_CAP = "cap "
 # The topic of a return that was still rising at the end. It is no fault, so training does not warn of it.
 RISING = "rising"

@@ -40,7 +40,7 @@ class Question:
 
     @property
     def changes(self) -> dict[str, dict[str, Any]]:
-        """Found by comparing the two specifications, so that none can go unsaid."""
+        """Each value in which the judged specification differs from the stored one."""
         return self.specification.differences(self.stored) if self.stored else {}
 
     def episodes(self, count: int | None, sequential: bool, seed: int, purpose: Purpose) -> EvaluationSettings:
@@ -61,7 +61,7 @@ class Question:
 
 
 def specify(policy: Policy, changes: Changes, stored: Specification | None = None) -> Question:
-    """`stored` takes the place of the policy's own."""
+    """Apply the changes to `stored`, which is by default the specification that the policy was stored with."""
     stored = stored or stored_specification(policy)
     start = stored or Specification()
     changes = changes.with_env_read()
@@ -69,7 +69,8 @@ def specify(policy: Policy, changes: Changes, stored: Specification | None = Non
     engine, disturbance = _with_variation(engine, changes.variation)
     task = judged_task(start, changes, engine)
     wrapped = engine.survey.wrapped_task
-    # A run has taken in what its own factory names, under the flags of its training.
+    # The stored specification already has the settings of the run's own factory, as training's flags overrode them.
+    # Only another factory's settings count as changes.
     is_own_factory = isinstance(changes.env, str | Engine) and engine.task.name == start.task
     if wrapped and not is_own_factory:
         changes = replace(changes, env_settings=merged(wrapped.settings, changes.env_settings))

@@ -42,7 +42,7 @@ def stored_specification(policy: Policy) -> Specification | None:
 
 
 def _held_policies(policy: Policy) -> list[TrainedPolicy | Learner]:
-    """Those of this package that a user's shield holds, as its attributes or in its closure."""
+    """Return our policies that a user's function or object wraps: among its attributes, closure or globals."""
     source = getattr(policy.source, "__self__", policy.source)
     held = list(getattr(source, "__dict__", {}).values())
     if inspect.isfunction(source):
