@@ -15,8 +15,6 @@ from saferl_dual.envs.batched import Observation
 from saferl_dual.errors import InputError
 
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-# Beyond this a limit stands for "none", and squares overflow float32.
-_WIDEST_ACTION = 1e15
 _SEVERAL_AXES = "it has several axes. Make it flat"
 
 
@@ -166,11 +164,4 @@ def _action_fault(space: Any) -> str | None:
     """An action space has the limits of an observation space, and some more."""
     if isinstance(space, spaces.MultiBinary) and len(space.shape) > 1:
         return _SEVERAL_AXES
-    if not isinstance(space, spaces.Box):
-        return _observation_fault(space)
-    if space.dtype.kind != "f":
-        return "it holds whole numbers. Offer a MultiDiscrete"
-    largest_limit = max(np.abs(space.low).max(), np.abs(space.high).max()).item()
-    if largest_limit > _WIDEST_ACTION:
-        return "it needs finite limits. Offer a Box over the range that is of use"
-    return None
+    return _observation_fault(space)

@@ -32,6 +32,8 @@ class Policy(ABC):
     task: str | None = None
     requirements: Mapping[str, Requirement] = {}
     diagnoses: Mapping[str, str] = {}
+    # The part of the action space that it was trained in, where the limits stand for "none".
+    useful_actions: Any = None
     multipliers: dict[str, float] | None = None
     conditions: Mapping[str, Any] = {}
     own_requirements: Mapping[str, OwnRequirement] = {}  # its task's, if it has no run

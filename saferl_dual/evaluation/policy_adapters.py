@@ -114,6 +114,7 @@ class PredictPolicy(Policy):
         self.own_requirements = trained.own_requirements
         self.requirements = trained.requirements
         self.diagnoses = trained.diagnoses
+        self.useful_actions = trained.useful_actions
         self.multipliers = trained.multipliers
         self.config = trained.config
         # The `predict` of a TrainedPolicy normalises by itself.

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space
+from gymnasium.spaces import Box
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import Tensor
 
+from saferl_dual.envs.action_limits import half_ranges, may_be_unlimited, narrowed
 from saferl_dual.envs.adapters.groups import group_names
 from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.spaces import to_numpy
 from saferl_dual.envs.task import OwnRequirement
 from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError
@@ -23,6 +26,7 @@ from saferl_dual.evaluation.policies import Policy, check_same_spaces
 from saferl_dual.rl.features import WithMultipliers
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.networks import Network
+from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.requirements import Requirement
 
 
@@ -70,6 +74,14 @@ class TrainedPolicy(Policy):
         if not isinstance(extractor, WithMultipliers):
             return None
         return dict(zip(self.requirements, extractor.multipliers.tolist(), strict=True))
+
+    @property
+    def useful_actions(self) -> Box | None:
+        space = self.policy.action_space
+        if not (isinstance(self.policy, ScaledPolicy) and isinstance(space, Box) and may_be_unlimited(space).any()):
+            return None
+        units = to_numpy(self.policy.action_unit)
+        return narrowed(space, np.where(may_be_unlimited(space), units, half_ranges(space)))
 
     def at(self, *multipliers: float) -> "TrainedPolicy":
         """Returns a copy of an augmented policy that acts at these λ, one for each requirement."""

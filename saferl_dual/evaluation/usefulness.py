@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
+from saferl_dual.envs.action_limits import for_random_actions
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.envs.spaces import choose_rows, to_numpy, to_tensor
@@ -46,10 +47,11 @@ class Baselines(NamedTuple):
 
 
 class RandomPolicy(Policy):
-    """Draws its actions uniformly."""
+    """Draws its actions uniformly, from the `useful_actions` if those are known."""
 
     def start(self, envs: VecEnv, sample: bool) -> None:
-        self._batch = batch_space(envs.action_space, envs.num_envs)
+        space = self.useful_actions or for_random_actions(envs.action_space)
+        self._batch = batch_space(space, envs.num_envs)
         self._batch.seed(np.random.randint(2**31))
 
     def act(self, observation: Observation, state: None, starts: Tensor) -> tuple[Tensor, None]:
@@ -67,6 +69,7 @@ class _IdleOrRandom(RandomPolicy):
     def __init__(self, like: Policy) -> None:
         self.action_repeat = like.action_repeat
         self.device = like.device
+        self.useful_actions = like.useful_actions
         if like.view:
             self.view = like.view.narrowest()
 

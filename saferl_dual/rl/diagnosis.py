@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
 from saferl_dual.dual import Fixed
+from saferl_dual.envs.action_limits import half_ranges, may_be_unlimited
 from saferl_dual.migrations import moved_names
 from saferl_dual.rl.controller import LagrangeController
 from saferl_dual.rl.requirements import Chance, Requirement, measured_name
@@ -25,7 +27,8 @@ RISING = "rising"
 # A policy stands still if it reaches fewer goals than this in an episode, or moves on a smaller share of its steps.
 _FEW_GOALS = 0.05
 _FEW_MOVES = 0.05
-# A continuous action under this share of its range's half-width counts as no action.
+# A continuous action under this share of its range's half-width counts as no action. Limits that may stand
+# for "none" count as ±1.
 _IDLE = 0.02
 # λ is at its cap from this share of the cap.
 _NEAR_CAP = 0.99
@@ -210,8 +213,9 @@ def _at_cap_message(name: str, requirement: Requirement, latest: float | None, c
 def is_acting(space: spaces.Space, actions: Tensor) -> Tensor:
     """Return whether each of N actions is clearly not 0. Outside a bounded Box, every action counts as acting."""
     if isinstance(space, spaces.Box) and space.is_bounded():
-        largest_entry = actions.reshape(len(actions), -1).abs().amax(1)
-        return largest_entry > _IDLE * (space.high - space.low).min() / 2
+        largest_entry = actions.reshape(len(actions), -1).float().abs().amax(1)
+        spans = np.where(may_be_unlimited(space), 1.0, half_ranges(space))
+        return largest_entry > _IDLE * float(spans.min())
     return torch.ones(len(actions), dtype=torch.bool, device=actions.device)
 
 

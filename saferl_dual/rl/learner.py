@@ -39,7 +39,7 @@ from saferl_dual.rl.networks import RECURRENT_POLICIES_UNSUPPORTED, Network
 from saferl_dual.rl.pacing import paced_rule
 from saferl_dual.rl.requirement_sets import collision_bound, gathered
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.rl.training_env import TrainingEnv, open_for_training
+from saferl_dual.rl.training_env import TrainingEnv, WithFiniteLimits, has_infinite_limits, open_for_training
 
 
 class Learner(BaseAlgorithm):
@@ -104,7 +104,13 @@ class Learner(BaseAlgorithm):
                 policy = "MultiInputPolicy"
         # The subclass calls `_setup_model` at the end of its own constructor.
         sb3_arguments = self._with_defaults(sb3_arguments, envs) | {"_init_setup_model": False}
-        super().__init__(policy, envs, device=device, **sb3_arguments)
+        if envs is not None and has_infinite_limits(envs.action_space):
+            vec_env = self._wrap_env(envs)
+            super().__init__(policy, WithFiniteLimits(vec_env), device=device, **sb3_arguments)
+            self.env = vec_env
+            self.action_space = vec_env.action_space
+        else:
+            super().__init__(policy, envs, device=device, **sb3_arguments)
         self._note_environment(env, envs)
 
     # What a subclass writes.

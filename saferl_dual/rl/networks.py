@@ -38,6 +38,7 @@ class Network(nn.Module):
         self.state_size = self.memory.size
         self._action_shape = (-1, *(policy.action_space.shape or ()))
         self._action_limits = _action_limits(policy.action_space, policy.device)
+        self._rounds_actions = getattr(policy, "rounds_actions", False)
 
     def initial_state(self, count: int) -> Tensor:
         return self.memory.initial_state(torch.zeros(count, device=self.policy.device))
@@ -60,7 +61,10 @@ class Network(nn.Module):
         low, high = self._action_limits
         if self.policy.squash_output:
             actions = low + (actions + 1) / 2 * (high - low)
-        return actions.clamp(low, high)
+        actions = actions.clamp(low, high)
+        if self._rounds_actions:
+            return actions.round().long()
+        return actions
 
     def channels_first(self, observations: Observation) -> Observation:
         """Lays out any image as the policy takes it. The environment's may have its channels last."""
@@ -95,8 +99,9 @@ def _action_limits(space: spaces.Space, device: torch.device) -> tuple[Tensor, T
     """Returns a Box's limits, rounded inwards, since the float32 nearest to a float64 limit may lie outside it."""
     if not isinstance(space, spaces.Box):
         return None
-    low = np.float32(space.low)
-    high = np.float32(space.high)
-    inner_low = np.where(low < space.low, np.nextafter(low, high), low)
-    inner_high = np.where(high > space.high, np.nextafter(high, low), high)
+    with np.errstate(over="ignore"):
+        low = np.float32(space.low)
+        high = np.float32(space.high)
+        inner_low = np.where(low < space.low, np.nextafter(low, high), low)
+        inner_high = np.where(high > space.high, np.nextafter(high, low), high)
     return torch.tensor(inner_low, device=device), torch.tensor(inner_high, device=device)

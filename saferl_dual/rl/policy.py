@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 from torch.nn.functional import softshrink
 
+from saferl_dual.envs.action_limits import centres, default_spans, half_ranges, is_unlimited, limits_of
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import extractor_for
 from saferl_dual.rl.memory import Memory
@@ -68,7 +69,8 @@ class ScaledPolicy(ActorCriticPolicy):
     """The "MlpPolicy" of LagrangianPPO.
 
     A continuous action is the middle of its range plus `action_scale` times half that range times the network's
-    output.
+    output. Where the limits stand for "none", the range is the part that is of use: see `narrow_actions`. Actions in a
+    Box of whole numbers are rounded.
 
     λ follows the risk of sampled actions, while deployment takes the mean. So that the two end up alike, a ceiling on
     the noise falls from `log_std_init` to `log_std_final` during training. None leaves the noise free.
@@ -110,16 +112,31 @@ class ScaledPolicy(ActorCriticPolicy):
         if type(self.action_dist) is DiagGaussianDistribution:
             self.action_dist = Gaussian(self.action_dist.action_dim)
         if isinstance(action_space, spaces.Box):
-            low = torch.tensor(np.ravel(action_space.low), dtype=torch.float32)
-            high = torch.tensor(np.ravel(action_space.high), dtype=torch.float32)
+            low, high = torch.tensor(np.array(limits_of(action_space)), dtype=torch.float32)
             scale = torch.tensor(action_scale or [1.0] * len(low))
             if scale.shape != low.shape or (scale <= 0).any():
                 raise InputError(f"action_scale needs {len(low)} numbers above 0, one for each action: {action_scale}.")
             self.register_buffer("action_centre", (low + high) / 2)
             self.register_buffer("action_reach", ((high - low) / 2).clamp(min=1e-8))
             self.register_buffer("action_unit", scale * self.action_reach)
+            if is_unlimited(action_space).any():
+                self.narrow_actions(default_spans(action_space))
         elif action_scale:
             raise InputError("action_scale is for continuous actions. Leave it out.")
+
+    @property
+    def rounds_actions(self) -> bool:
+        return isinstance(self.action_space, spaces.Box) and self.action_space.dtype.kind != "f"
+
+    def narrow_actions(self, spans: np.ndarray) -> None:
+        """Makes the untrained network work within ±`spans` near 0. It can still learn to go as far as the limits."""
+        space = self.action_space
+        assert isinstance(space, spaces.Box)
+        middle = centres(space, spans)
+        units = spans * np.array(self.action_scale or 1.0)
+        for index in np.flatnonzero(spans < half_ranges(space)):
+            self.action_centre[index] = middle[index]
+            self.action_unit[index] = units[index]
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         return self.features_extractor_class(self._extractor_space, **self.features_extractor_kwargs)
@@ -129,8 +146,17 @@ class ScaledPolicy(ActorCriticPolicy):
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
         """Returns the action and the next state, as in SB3. A state of None begins an episode."""
-        if not self.memory.size:
-            return super().predict(observation, state, episode_start, deterministic)
+        if self.memory.size:
+            actions, state = self._predict_with_memory(observation, state, episode_start, deterministic)
+        else:
+            actions, state = super().predict(observation, state, episode_start, deterministic)
+        if self.rounds_actions:
+            actions = np.asarray(actions.round(), self.action_space.dtype)
+        return actions, state
+
+    def _predict_with_memory(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         self.set_training_mode(False)
         network = Network(self)
         observations, is_batch = self.obs_to_tensor(observation)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from stable_baselines3.common.vec_env import VecEnv
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from torch import Tensor
 
 from saferl_dual.envs.adapters import as_vec_env
@@ -35,6 +36,23 @@ def open_for_training(env: EnvSource, seed: int | None = None) -> Any:
         env = CostInInfo(env)
     check_learnable(env.observation_space, env.action_space)
     return env
+
+
+def has_infinite_limits(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and not np.isfinite([space.low, space.high]).all()
+
+
+class WithFiniteLimits(VecEnvWrapper):
+    """For SB3's constructor alone, which refuses infinite action limits."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        super().__init__(venv, action_space=spaces.Box(-1, 1, venv.action_space.shape))
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        return self.venv.step_wait()
 
 
 class NetworkInput(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from saferl_dual.envs.action_limits import for_random_actions
 from saferl_dual.envs.checked import HORIZON_ADVICE, MAX_EPISODE_LENGTH, CheckedEnv, CheckedStep
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.registry import EnvSource, resolve
@@ -53,7 +54,7 @@ class _Probe:
 
     def __init__(self, env: CheckedEnv, seconds: float) -> None:
         self.env = env
-        self.actions = deepcopy(env.env.action_space)
+        self.actions = deepcopy(for_random_actions(env.env.action_space))
         self._seconds = seconds
 
     def run(self, seed: int, most: int, action_seed: int = 0, first_action: Any = None) -> _Episode:

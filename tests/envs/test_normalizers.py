@@ -137,7 +137,8 @@ def test_a_users_own_running_statistics_are_refused_but_not_a_filter():
 
 def test_training_and_validation_refuse_live_statistics_at_once(tmp_path):
     for trained_in, callback in ((live(), None), (normalized(), KeepBestFeasible(live))):
-        model = LagrangianPPO("MlpPolicy", trained_in)
+        # With a scale given, the wide action limits are not measured, and nothing steps before `learn`.
+        model = LagrangianPPO("MlpPolicy", trained_in, policy_kwargs={"action_scale": [1.0]})
         with pytest.raises(InputError, match="standardise"):
             model.learn(10**6, callback)
         assert model.num_timesteps == 0

@@ -19,10 +19,12 @@ from torch.optim import Optimizer
 from saferl_dual.dual import Rule
 from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
-from saferl_dual.envs.registry import EnvSource
+from saferl_dual.envs.registry import EnvSource, folder_of
+from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.envs.spaces import map_observation, to_numpy
 from saferl_dual.errors import InputError
 from saferl_dual.hardware import check_memory
+from saferl_dual.rl.action_probe import useful_spans
 from saferl_dual.rl.callbacks import reads_steps
 from saferl_dual.rl.controller import SurrogateCosts
 from saferl_dual.rl.costs import CostShaping
@@ -152,6 +154,7 @@ class LagrangianPPO(Learner, PPO):
         if _init_setup_model:
             self._warn_of_missing_ranges()
             self._setup_model()
+            self._narrow_wide_actions()
 
     @property
     def rollout(self) -> Rollout:
@@ -237,6 +240,17 @@ class LagrangianPPO(Learner, PPO):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
         # Only now, so that the update saw the features on which the actions were chosen.
         self.policy_network.update_normalization(*self.rollout.network_inputs())
+
+    def _narrow_wide_actions(self) -> None:
+        """Fits a new policy to the part of its action range that is of use. Weights that are loaded replace that."""
+        policy = self.policy
+        if self.env is None or not isinstance(policy, ScaledPolicy) or not policy.is_gaussian:
+            return
+        is_built_in = self.task and folder_of(self.task)
+        if is_built_in or policy.action_scale:
+            return
+        seed = first_seed(self.seed or 0, Purpose.TRAINING)
+        policy.narrow_actions(useful_spans(self._vec_env, list(self.requirements.values()), self.device, seed))
 
     def _collect(self, callback: BaseCallback) -> bool:
         """Fills the rollout, with SB3's bookkeeping after each step. Returns False if a callback stops it."""

@@ -65,6 +65,7 @@ class AugmentedPPO(LagrangianPPO):
             self._setup_model()
             if not self.policy_network.has_fixed_features:
                 raise InputError("AugmentedPPO needs one features extractor with no weights. Leave yours out.")
+            self._narrow_wide_actions()
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Each episode has a λ of its own, evenly spread on a logarithmic scale. It changes between rollouts."""
