@@ -99,12 +99,14 @@ class GymnasiumEngine(Engine):
         env = make_one(partial(rendering, self._factory), self.task.name, action_repeat)
         return replayed(env, picture_of, signals, seed, actions)
 
-    def with_argument(self, key: str, value: Any, others: Sequence[str]) -> "GymnasiumEngine":
-        """With one more argument for its factory. `others` are further keys that the user may have meant."""
+    def with_argument(
+        self, key: str, value: Any, others: Sequence[str], what: str = "key to vary"
+    ) -> "GymnasiumEngine":
+        """With one more argument for its factory. An error calls it `what`, and offers the keys in `others` too."""
         takes = parameters_of(self._factory) if self.instance is None else {}
         takes_any = any(each.kind == each.VAR_KEYWORD for each in takes.values())
         if key not in takes and not takes_any:
-            raise unknown("key to vary", key, [*others, *takes])
+            raise unknown(what, key, [*others, *takes])
         return replace(self, arguments={**self.arguments, key: value})
 
     def named_arguments(self) -> list[str]:
@@ -153,6 +155,18 @@ class GymnasiumEngine(Engine):
         if self.arguments:
             return partial(factory, **self.arguments)
         return factory
+
+
+def with_env_kwargs(engine: Engine, env_kwargs: Mapping[str, Any]) -> Engine:
+    """With these arguments for its factory, or for `gymnasium.make`."""
+    if not env_kwargs:
+        return engine
+    if not isinstance(engine, GymnasiumEngine) or engine.instance is not None:
+        raise InputError("env_kwargs takes your own factory or a Gymnasium id. Give one of those, or leave it out.")
+    with_arguments = engine
+    for key, value in env_kwargs.items():
+        with_arguments = with_arguments.with_argument(key, value, (), "key of env_kwargs")
+    return with_arguments
 
 
 def wrapped_task_in(envs: VecEnv) -> WrappedTask | None:

@@ -61,6 +61,7 @@ class Certificate(Verdicts):
     `idle_return` and `random_return` are those of doing nothing and of acting at random, where they could be had.
     For a robot on a map `course` has the robot and its maps, and `measures` the jitter and the time to arrive.
     `changes` has each value that differs from the specification that the policy was stored with.
+    `env_kwargs` are the arguments that the environment's factory was given.
     """
 
     task: str
@@ -87,6 +88,7 @@ class Certificate(Verdicts):
     random_return: float | None = None
     measures: dict[str, float] = field(default_factory=dict)
     changes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":

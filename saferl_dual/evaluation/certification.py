@@ -101,6 +101,7 @@ class Certification:
             engine=str(specification.engine),
             course=specification.course,
             conditions=self.varied,
+            env_kwargs=specification.described_env_kwargs,
             requirements=requirements,
             confidence=float(specification.confidence),
             action_mode=specification.action_mode,

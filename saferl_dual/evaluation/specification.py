@@ -25,6 +25,7 @@ class Specification:
     :param task: its name. That of a stored specification is None if the policy does not know it, and so is `engine`.
     :param wrapped_task: the name of this package's task, if `task` is a user's wrapper around one.
     :param conditions: what `Task.conditions` gives.
+    :param env_kwargs: the arguments of a user's factory.
     :param variation: the noise, delay or argument of a factory that `--vary` has added.
     :param stated: the requirements that the user gave. If there are none, δ is only a yardstick.
     :param requirements: those that are judged: the stated ones, with any cost range that the task knows, and its own.
@@ -36,6 +37,7 @@ class Specification:
     engine: str | None = None
     wrapped_task: str | None = None
     conditions: Mapping[str, Any] = field(default_factory=dict)
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
     variation: Mapping[str, Any] = field(default_factory=dict)
     stated: Mapping[str, Requirement] = field(default_factory=dict)
     requirements: Mapping[str, Requirement] = field(default_factory=dict)
@@ -64,6 +66,11 @@ class Specification:
         """For each requirement, so that their bounds hold together."""
         return each_confidence(self.confidence, len(self.requirements) + bool(self.min_return))
 
+    @property
+    def described_env_kwargs(self) -> dict[str, Any]:
+        """As a certificate lists them, with any value that `--vary` has set."""
+        return _as_json({key: self.variation.get(key, value) for key, value in self.env_kwargs.items()})
+
     def differences(self, stored: "Specification") -> dict[str, dict[str, Any]]:
         """By dotted key, each value that differs from the stored one: {"stored": ..., "judged": ...}."""
         old = stored._values()
@@ -86,6 +93,7 @@ class Specification:
         return {
             "task": self.task,
             "engine": self.engine,
+            "env_kwargs": self.env_kwargs,
             **self.variation,
             "requirements": requirements,
             "confidence": float(self.confidence),
@@ -100,6 +108,7 @@ class Specification:
             "engine": self.engine,
             "wrapped_task": self.wrapped_task,
             "conditions": self.conditions,
+            "env_kwargs": self.env_kwargs,
             "stated": {name: _requirement_to_dict(each) for name, each in self.stated.items()},
             "requirements": {name: _requirement_to_dict(each) for name, each in self.requirements.items()},
             "min_return": self.min_return and self.min_return.to_dict(),
@@ -117,6 +126,7 @@ class Specification:
             engine=stored["engine"],
             wrapped_task=stored["wrapped_task"],
             conditions=stored["conditions"],
+            env_kwargs=stored.get("env_kwargs", {}),
             stated={name: _requirement_from(each) for name, each in stored["stated"].items()},
             requirements={name: _requirement_from(each) for name, each in stored["requirements"].items()},
             min_return=min_return and MinReturn(min_return["bound"], min_return.get("worst_return")),

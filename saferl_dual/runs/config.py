@@ -80,9 +80,12 @@ class Config(Table):
     dual: DualConfig = field(default_factory=DualConfig)
     certificate: CertificateConfig = field(default_factory=CertificateConfig)
     wrapped: WrappedConfig | None = None
+    env_kwargs: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         check_choice("algorithm", self.algorithm, LEARNERS)
+        if self.env_kwargs and not isinstance(self.built_task, OwnTask):
+            raise InputError(f"env_kwargs is for your own environment, and the task is {self.task}. Leave it out.")
         if self.min_return is not None and RETURN in self.requirements:
             raise InputError(f'min_return is the requirement named "{RETURN}". Give yours another name.')
         if self.worst_return is not None and self.min_return is None:

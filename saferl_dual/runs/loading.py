@@ -10,7 +10,7 @@ import torch
 
 from saferl_dual.envs.batched import MAX_ENVS
 from saferl_dual.envs.engine import Engine
-from saferl_dual.envs.own_environment import GymnasiumEngine, OwnTask
+from saferl_dual.envs.own_environment import GymnasiumEngine, OwnTask, with_env_kwargs
 from saferl_dual.envs.registry import engine_for, resolve, same_task_on
 from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.errors import InputError
@@ -20,6 +20,7 @@ from saferl_dual.hardware import has_bfloat16
 from saferl_dual.rl.requirement_sets import can_stop_early, collision_bound, rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.env_kwargs import as_stored
 from saferl_dual.runs.recipes import general_recipe, resized
 from saferl_dual.runs.settings import read_settings, requirement_settings, with_flags, with_paths_from
 from saferl_dual.runs.tables import MAX_ROLLOUT, CertificateConfig
@@ -40,6 +41,7 @@ def engine_of(config: Config, source: Any = None) -> Engine:
     if not isinstance(config.built_task, OwnTask):
         return engine_for(config.built_task, config.engine)
     engine = resolve(config.task if source is None else source, config.engine, processes=True)
+    engine = with_env_kwargs(engine, config.env_kwargs or {})
     if isinstance(engine, GymnasiumEngine):
         return replace(engine, batch_size=config.ppo.n_envs)
     return engine
@@ -50,6 +52,8 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
     given = with_paths_from(Path(), given)
     # A run's config has this of the environment as it was then.
     given.pop("wrapped", None)
+    if given.get("env_kwargs") is not None:
+        given["env_kwargs"] = as_stored(given["env_kwargs"])
     engine = engine_of(without_bound(given), source)
     wrapped = engine.survey.wrapped_task
     if wrapped:

@@ -123,6 +123,9 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
     lines.append(_describe_means(certificate))
     lines.append(_describe_setting(certificate))
     lines += describe_conditions(certificate.course, certificate.measures)
+    if certificate.env_kwargs:
+        arguments = ", ".join(f"{key} = {value!r}" for key, value in certificate.env_kwargs.items())
+        lines.append(f"The environment was made with {arguments}.")
     lines += describe_changes(certificate.changes)
     if certificate.policy:
         test = "sequential" if certificate.sequential else "fixed-count"

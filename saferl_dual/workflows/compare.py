@@ -115,4 +115,9 @@ def _joined(stored: Specification, both: list[Specification]) -> Specification:
 
 def _setting(question: Question) -> dict[str, Any]:
     specification = question.specification
-    return {"task": specification.task, **specification.conditions, "action_mode": specification.action_mode}
+    return {
+        "task": specification.task,
+        **specification.conditions,
+        "env_kwargs": specification.env_kwargs,
+        "action_mode": specification.action_mode,
+    }

@@ -29,6 +29,7 @@ from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.runs.models import build_model, build_policy, training_envs
 from saferl_dual.runs.weights import load_policy, pack_weights
 from saferl_dual.workflows.callback import Callback
+from saferl_dual.workflows.monitoring import Monitoring
 from saferl_dual.workflows.warm_start import WarmStart
 
 
@@ -37,6 +38,7 @@ def learn(
     config: Config,
     engine: Engine,
     callback: Callback,
+    monitoring: Monitoring,
     start: WarmStart | None = None,
     saved: State | None = None,
 ) -> None:
@@ -45,7 +47,7 @@ def learn(
     fine_tuning = config.fine_tuning()
     kept_steps = None
     with closing(MetricsWriter(run.path / METRICS, config, callback.on_rollout, kept_bytes)) as metrics:
-        training = _Training(run, callback, metrics)
+        training = _Training(run, callback, monitoring, metrics)
         if fine_tuning and saved and saved["steps_before"]:
             callback.on_start(config, None)
             metrics.steps_before = saved["steps_before"]
@@ -63,10 +65,11 @@ def learn(
 
 @dataclass(frozen=True)
 class _Training:
-    """The two stages of a run, which share its folder, its callback and its metrics."""
+    """The two stages of a run, which share its folder, its callbacks and its metrics."""
 
     run: RunFolder
     callback: Callback
+    monitoring: Monitoring
     metrics: MetricsWriter
 
     def train(
@@ -85,7 +88,7 @@ class _Training:
             if selection:
                 callbacks.append(selection)
             callbacks.append(Checkpointer(self.run, selection, self.metrics, saved))
-            _learn_remaining_steps(model, config, callbacks)
+            _learn_remaining_steps(model, config, [*callbacks, *self.monitoring.callbacks])
 
             if config.stop_early:
                 self.callback.on_note(_why_it_stopped(config, model))
@@ -107,7 +110,8 @@ class _Training:
                 model.warm_start(trained.reward_scale, trained.controller.longest_episode, multipliers={})
                 model.networks.load_state_dict(trained.networks.state_dict())
                 model.diagnostics = trained.diagnostics
-            _learn_remaining_steps(model, config, [Checkpointer(self.run, None, self.metrics, saved)])
+            checkpointer = Checkpointer(self.run, None, self.metrics, saved)
+            _learn_remaining_steps(model, config, [checkpointer, *self.monitoring.callbacks])
         return model
 
     @contextmanager
@@ -120,7 +124,12 @@ class _Training:
         stage_timesteps = saved["learner"]["num_timesteps"] if saved else 0
         run_timesteps = stage_timesteps + self.metrics.steps_before // repeat
         seed = _training_seed(config.seed, run_timesteps)
-        with engine.for_training().open(num_envs, seed, repeat) as envs:
+        # A fine-tuning counts its steps from 0 again.
+        subfolder = "fine_tuning" if self.metrics.steps_before else ""
+        with (
+            engine.for_training().open(num_envs, seed, repeat) as envs,
+            self.monitoring.log_outputs(subfolder) as outputs,
+        ):
             seconds = None
             if not self.metrics.steps_before:
                 seconds = config.forecast_seconds(engine, envs, stage_timesteps * repeat)
@@ -135,7 +144,7 @@ class _Training:
             if saved and saved["learner"]["episodes"] is not None:
                 # The episodes go on exactly, and the order of a floating-point sum depends on the number of threads.
                 model.threads = saved["threads"]
-            model.set_logger(Logger(None, [self.metrics]))
+            model.set_logger(Logger(None, [self.metrics, *outputs]))
             envs.seed(seed)
             if saved and run_timesteps:
                 self.callback.on_note(f"Resuming after {run_timesteps * repeat:,} steps.")
@@ -207,8 +216,10 @@ def _learn_remaining_steps(model: Learner, config: Config, callbacks: list[BaseC
 
 
 def _why_it_stopped(config: Config, model: Learner) -> str:
+    steps = model.num_timesteps * model.action_repeat
+    if model.num_timesteps < model.planned_timesteps:
+        return f"Your callback stopped the training after {steps:,} steps."
     if model.planned_timesteps * model.action_repeat < config.steps:
-        steps = model.num_timesteps * model.action_repeat
         if RISING in model.diagnostics.current:
             return f"Training stopped after {steps:,} steps, at a plateau that did not last. For more, give --steps."
         return f"Training stopped after {steps:,} steps, because the return had stopped rising."

@@ -10,6 +10,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from stable_baselines3.common.type_aliases import MaybeCallback
+
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.factories import name_of, names_module
 from saferl_dual.envs.own_environment import GymnasiumEngine
@@ -34,6 +36,7 @@ from saferl_dual.viz.conditions import describe_changes
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.learning import learn
+from saferl_dual.workflows.monitoring import Monitoring
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.conditions import check_is_named
 from saferl_dual.workflows.specification.question import specify
@@ -64,6 +67,9 @@ def train(
     init_from: str | PathLike[str] | None = None,
     multipliers: str = "keep",
     transfer: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    callback: MaybeCallback = None,
+    tensorboard_log: str | PathLike[str] | None = None,
     _callback: Callback | None = None,
     **settings: Any,
 ) -> Run:
@@ -74,9 +80,13 @@ def train(
     :param resume: a run that was interrupted. If it was not trained on an id, give its `task` again.
     :param init_from: a finished run, whose networks this one starts from. With `transfer` its task may be another.
     :param multipliers: with `init_from`, whether to "keep" its λ or to "reset" them.
+    :param env_kwargs: arguments for the factory, or for `gymnasium.make`. They are part of the run's specification.
+    :param callback: an SB3 callback, or a list of them. If it stops the training, the run is certified as it is then.
+    :param tensorboard_log: a folder for TensorBoard's events.
     :param settings: config keys, such as delta=0.05, seed=1 or ppo={"n_envs": 64}.
     """
-    callback = _callback or Callback()
+    progress = _callback or Callback()
+    monitoring = Monitoring.of(callback, tensorboard_log)
     wrapped = unwrapped_task(task)
     if wrapped:
         task = wrapped.settings
@@ -85,15 +95,15 @@ def train(
     if not isinstance(task, str | PathLike | Mapping):
         source = task
     if resume is not None:
-        if out or init_from or settings.keys() - {"device"}:
+        if out or init_from or env_kwargs or settings.keys() - {"device"}:
             raise InputError(
                 "A resumed run keeps its own settings and folder. Give only resume, and the task or device."
             )
-        return _resume(Path(resume), _task_name(task), source, settings.get("device"), callback)
+        return _resume(Path(resume), _task_name(task), source, settings.get("device"), progress, monitoring)
     if task is None:
         raise InputError("Give a task to train on, or a run to resume.")
     check_choice("multipliers", multipliers, ("keep", "reset"))
-    given = _as_tables(with_flags(_settings_of(task), **settings))
+    given = _as_tables(with_flags(_settings_of(task), env_kwargs=env_kwargs, **settings))
     start = None
     inherited = None
     if init_from:
@@ -103,17 +113,17 @@ def train(
     engine = engine_of(config, source)
     refuse_what_cannot_fail(specification_of_config(config), engine)
     for note in engine.task.notes():
-        callback.on_note(note)
+        progress.on_note(note)
     if init_from:
-        _note_changes(Path(init_from), config, callback)
+        _note_changes(Path(init_from), config, progress)
     path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
     with RunFolder.create(path, config.seed, run_inputs(config, engine.task), is_warm=start is not None) as run:
         if not engine.traits.is_fast:
             refuse_fatal_faults(engine, [each.cost for each in config.all_requirements.values()])
         _warn_of_missing_ranges(config, engine)
-        with _telling_how_to_resume(run, config, callback):
-            learn(run, config, engine, callback, start=start)
-            return _certify(run, config, engine, callback)
+        with _telling_how_to_resume(run, config, progress):
+            learn(run, config, engine, progress, monitoring, start=start)
+            return _certify(run, config, engine, progress)
 
 
 def _note_changes(start: Path, config: Config, callback: Callback) -> None:
@@ -169,7 +179,9 @@ def _as_tables(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"requirements": tables}
 
 
-def _resume(path: Path, named: str | None, source: Any, device: str | None, callback: Callback) -> Run:
+def _resume(
+    path: Path, named: str | None, source: Any, device: str | None, callback: Callback, monitoring: Monitoring
+) -> Run:
     """Resume from the last checkpoint. A run that is finished already is not changed."""
     with RunFolder.reopen(path) as run:
         config = read_config(run)
@@ -189,7 +201,7 @@ def _resume(path: Path, named: str | None, source: Any, device: str | None, call
                 callback.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
             else:
                 _warn_of_missing_ranges(config, engine)
-                learn(run, config, engine, callback, saved=saved)
+                learn(run, config, engine, callback, monitoring, saved=saved)
             return _certify(run, config, engine, callback)
 
 

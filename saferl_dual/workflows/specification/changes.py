@@ -98,6 +98,6 @@ def named_changes(
 
 def check_is_specified(key: str) -> None:
     """A key of the training, such as ppo.gamma, would change nothing."""
-    known = (*specification_keys(), *REQUIREMENT_KEYS)
+    known = (*specification_keys(), "env_kwargs", *REQUIREMENT_KEYS)
     if key.partition(".")[0] not in known and key not in _CERTIFICATE_KEYS:
         raise unknown("key of a specification", key, [*known, *_CERTIFICATE_KEYS])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from saferl_dual.envs.engine import Engine
@@ -12,6 +13,7 @@ from saferl_dual.envs.task import Task
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.specification import Specification, differing_values
 from saferl_dual.files.settings import merged, value_at
+from saferl_dual.runs.env_kwargs import as_stored
 from saferl_dual.runs.task_configs import config_type_of, specification_keys, without_bound
 from saferl_dual.workflows.specification.changes import Changes
 
@@ -52,6 +54,17 @@ def changed_engine(stored: Specification, changes: Changes, batch_size: int | No
     if is_stored_task and isinstance(engine, GymnasiumEngine):
         return replace(engine, batch_size=batch_size)
     return engine
+
+
+def judged_env_kwargs(stored: Specification, changes: Changes, engine: Engine) -> dict[str, Any]:
+    """The stored arguments go to the stored factory alone. Any that the user has named take their place."""
+    named = as_stored(changes.all_settings.get("env_kwargs", {}))
+    if not isinstance(engine, GymnasiumEngine) or engine.instance is not None or engine.task.name != stored.task:
+        return named
+    env_kwargs = dict(stored.env_kwargs)
+    if isinstance(changes.env, partial):
+        env_kwargs |= {key: value for key, value in changes.env.keywords.items() if key in env_kwargs}
+    return merged(env_kwargs | dict(engine.arguments), named)
 
 
 def _check_is_stored_task(stored: Specification, name: str, transfer: bool) -> None:

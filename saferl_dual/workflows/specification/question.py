@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from saferl_dual.envs.engine import Engine
-from saferl_dual.envs.own_environment import GymnasiumEngine
+from saferl_dual.envs.own_environment import GymnasiumEngine, with_env_kwargs
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.errors import InputError, unknown
 from saferl_dual.evaluation.certification import Certification
@@ -22,7 +22,7 @@ from saferl_dual.files.settings import merged
 from saferl_dual.rl.requirement_sets import rarest, with_known_ranges
 from saferl_dual.workflows.specification.bounds import judged_requirements, return_requirement, stated_requirements
 from saferl_dual.workflows.specification.changes import Changes
-from saferl_dual.workflows.specification.conditions import changed_engine, judged_task
+from saferl_dual.workflows.specification.conditions import changed_engine, judged_env_kwargs, judged_task
 from saferl_dual.workflows.specification.stored import stored_specification
 
 DISTURBANCES = [entry.name for entry in fields(Disturbance)]
@@ -66,7 +66,8 @@ def specify(policy: Policy, changes: Changes, stored: Specification | None = Non
     start = stored or Specification()
     changes = changes.with_env_read()
     engine = changed_engine(start, changes, batch_size=policy.config and policy.config.ppo.n_envs)
-    engine, disturbance = _with_variation(engine, changes.variation)
+    env_kwargs = judged_env_kwargs(start, changes, engine)
+    engine, disturbance = _with_variation(with_env_kwargs(engine, env_kwargs), changes.variation)
     task = judged_task(start, changes, engine)
     wrapped = engine.survey.wrapped_task
     # The stored specification already has the settings of the run's own factory, as training's flags overrode them.
@@ -86,6 +87,7 @@ def specify(policy: Policy, changes: Changes, stored: Specification | None = Non
         wrapped_task=wrapped.task.name if wrapped else None,
         engine=engine.name,
         conditions=task.conditions(),
+        env_kwargs=env_kwargs,
         variation=changes.variation,
         stated=stated,
         requirements=with_known_ranges(requirements, engine.task.worst_cost),

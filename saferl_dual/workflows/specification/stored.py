@@ -58,6 +58,7 @@ def specification_of_config(config: Config) -> Specification:
         task=config.task,
         engine=config.certificate.engine,
         conditions=config.built_task.conditions(),
+        env_kwargs=config.env_kwargs or {},
         stated=config.stated_requirements,
         requirements=config.all_requirements,
         min_return=config.return_requirement,
