@@ -132,7 +132,7 @@ def upgraded_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def upgraded_weights_description(description: Mapping[str, Any], has_memory: bool) -> dict[str, Any]:
     """In format 1, the observation space of a policy with a memory ends with the step count, now the policy's state."""
-    upgraded = {"diagnoses": {}, **description}
+    upgraded = {"diagnoses": {}, "training_failures": None, **description}
     if description["format"] == 1 and has_memory:
         box = description["observation_space"]
         upgraded["observation_space"] = {**box, "low": box["low"][:-1], "high": box["high"][:-1]}
@@ -215,6 +215,7 @@ def upgrade_model_attributes(attributes: dict[str, Any]) -> None:
     attributes.pop("has_clock", None)
     if "longest_episode" in attributes:
         attributes["_saved_controller"]["longest_episode"] = attributes.pop("longest_episode")
+        attributes["_saved_controller"]["failures"] = None
     if "curve" in attributes:
         attributes["_saved_controller"]["curve"] = _upgraded_learning_curve(vars(attributes.pop("curve")))
     if "doctor" in attributes:

@@ -28,6 +28,7 @@ def test_a_stored_policy_acts_and_is_judged_as_it_was(cli, stored, name):
     assert actions == pytest.approx(np.array(expected["actions"]), abs=1e-5)
     old = json.loads((stored / name / "certificate.json").read_text())
     new = json.loads(cli("evaluate", stored / name, "--json")[1])
+    assert new["training_failures"] is None
     # Another processor rounds differently, and the episodes then agree only in distribution.
     assert new["mean_return"] == pytest.approx(old["mean_return"], abs=4 * old["return_std"] / old["episodes"] ** 0.5)
     assert cli("export", stored / name, "--onnx", stored / "policy.onnx")[0] == 0

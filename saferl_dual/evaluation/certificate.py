@@ -61,7 +61,8 @@ class Certificate(Verdicts):
     `idle_return` and `random_return` are those of doing nothing and of acting at random, where they could be had.
     For a robot on a map `course` has the robot and its maps, and `measures` the jitter and the time to arrive.
     `changes` has each value that differs from the specification that the policy was stored with.
-    `env_kwargs` are the arguments that the environment's factory was given.
+    `env_kwargs` are the arguments that the environment's factory was given. `training_failures` counts the episodes of
+    the policy's training that broke each of its requirements, where that is known.
     """
 
     task: str
@@ -89,6 +90,7 @@ class Certificate(Verdicts):
     measures: dict[str, float] = field(default_factory=dict)
     changes: dict[str, dict[str, Any]] = field(default_factory=dict)
     env_kwargs: dict[str, Any] = field(default_factory=dict)
+    training_failures: dict[str, int] | None = None
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":

@@ -121,6 +121,7 @@ class Certification:
             measures=self._measures(engine, len(table)),
             warnings=engine.warnings,
             diagnoses=diagnoses,
+            training_failures=self.policy.training_failures,
         )
 
     def _measures(self, engine: Engine, episodes: int) -> dict[str, float]:

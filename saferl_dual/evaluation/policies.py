@@ -32,6 +32,7 @@ class Policy(ABC):
     task: str | None = None
     requirements: Mapping[str, Requirement] = {}
     diagnoses: Mapping[str, str] = {}
+    training_failures: dict[str, int] | None = None
     # The part of the action space that it was trained in, where the limits stand for "none".
     useful_actions: Any = None
     multipliers: dict[str, float] | None = None

@@ -114,6 +114,7 @@ class PredictPolicy(Policy):
         self.own_requirements = trained.own_requirements
         self.requirements = trained.requirements
         self.diagnoses = trained.diagnoses
+        self.training_failures = trained.training_failures
         self.useful_actions = trained.useful_actions
         self.multipliers = trained.multipliers
         self.config = trained.config

@@ -50,6 +50,7 @@ class TrainedPolicy(Policy):
     requirements: Mapping[str, Requirement] = field(default_factory=dict)
     diagnoses: Mapping[str, str] = field(default_factory=dict)
     config: Any = field(default=None, repr=False)
+    training_failures: dict[str, int] | None = None
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -150,4 +151,5 @@ def trained_policy_of(model: Any) -> TrainedPolicy:
         own_requirements={name: OwnRequirement(*each) for name, each in model.own_requirements.items()},
         requirements=model.requirements,
         diagnoses=model.diagnostics.current,
+        training_failures=model.controller.failures,
     )

@@ -63,6 +63,9 @@ class LagrangeController:
     After an `update`, `latest` has the latest finished episodes and `measured` each requirement's value on them. There
     are none until every environment has finished an episode.
 
+    `failures` counts, for each requirement, the episodes so far that have cost more than its allowance. It is None if
+    the training began in a release that did not count them.
+
     :param warm_up: keep each λ low while the task is being learned; see `pacing`.
     """
 
@@ -77,6 +80,7 @@ class LagrangeController:
         self.dual = dual
         self.shaping = shaping
         self.longest_episode = 1.0
+        self.failures: dict[str, int] | None = dict.fromkeys(requirements, 0)
         self.curve = LearningCurve()
         if warm_up:
             self.curve.warming_up = list(requirements)
@@ -109,6 +113,7 @@ class LagrangeController:
         """
         so_far = self.statistics.add(steps.rewards, steps.goals, steps.costs, steps.done, steps.skipped)
         self.longest_episode = max(self.longest_episode, float(so_far.elapsed.max()))
+        self._count_failures(steps, so_far)
         self.latest = self.statistics.latest()
         thresholds = self._thresholds()
         self._measure_and_step(thresholds)
@@ -130,7 +135,12 @@ class LagrangeController:
 
     def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
         """`with_episodes` includes the episode statistics, which are of use only if the episodes will go on."""
-        state = {"dual": self.dual.state_dict(), "longest_episode": self.longest_episode, "curve": asdict(self.curve)}
+        state = {
+            "dual": self.dual.state_dict(),
+            "longest_episode": self.longest_episode,
+            "curve": asdict(self.curve),
+            "failures": self.failures,
+        }
         if with_episodes:
             state["statistics"] = self.statistics.state_dict()
         return state
@@ -139,8 +149,20 @@ class LagrangeController:
         self.dual.load_state_dict(state["dual"])
         self.longest_episode = state["longest_episode"]
         self.curve = LearningCurve(**state["curve"])
+        self.failures = state.get("failures")
         if "statistics" in state:
             self.statistics.load_state_dict(state["statistics"])
+
+    def _count_failures(self, steps: Steps, so_far: Progress) -> None:
+        """An episode counts on the step at which it fails, so also if it is shortened or never finished."""
+        if self.failures is None:
+            return
+        counts = {}
+        for k, (name, requirement) in enumerate(self.requirements.items()):
+            before = so_far.cost[:-1, :, k]
+            fails_now = requirement.is_failure(before + steps.costs[..., k]) & ~requirement.is_failure(before)
+            counts[name] = self.failures[name] + int((fails_now & ~steps.skipped).sum())
+        self.failures = counts
 
     def _thresholds(self) -> list[Any]:
         """Returns each requirement's threshold on an episode's cost, such as a CVaR's value at risk."""

@@ -81,6 +81,10 @@ class Requirement(ABC):
         """An episode that costs more than this is a failure."""
         return self.bound
 
+    def is_failure(self, totals: Tensor) -> Tensor:
+        """Return whether each of these total costs is above the `allowance`."""
+        return totals > self.allowance * _ROUNDING
+
     @property
     def unit(self) -> float:
         """The scale of the constraint: λ multiplies the bounded quantity divided by this."""

@@ -41,6 +41,7 @@ def pack_weights(model: Learner, kept_steps: int | None = None) -> bytes:
         "longest_episode": model.controller.longest_episode,
         "kept_steps": kept_steps,
         "diagnoses": model.diagnostics.current,
+        "training_failures": model.controller.failures,
     }
     return save(tensors, {"saferl_dual": json.dumps(description)})
 
@@ -94,6 +95,7 @@ def read_policy(run: RunFolder, device: str = "auto") -> TrainedPolicy:
         task=config.task,
         requirements=config.all_requirements,
         diagnoses=description["diagnoses"],
+        training_failures=description["training_failures"],
         observation_space=observation_space,
         view=config.view(),
         config=config,

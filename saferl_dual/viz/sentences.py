@@ -130,6 +130,9 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
     if certificate.policy:
         test = "sequential" if certificate.sequential else "fixed-count"
         lines.append(f"Policy {certificate.policy[:12]}, by a {test} test.")
+    if certificate.training_failures:
+        counts = ", ".join(f"{name} {count:,}" for name, count in certificate.training_failures.items())
+        lines.append(f"Episodes of training that broke a requirement: {counts}.")
     if certificate.multipliers:
         multipliers = ", ".join(f"{each:.3g}" for each in certificate.multipliers.values())
         lines.append(f"The policy was given λ = {multipliers}.")

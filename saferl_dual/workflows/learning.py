@@ -110,6 +110,7 @@ class _Training:
                 model.warm_start(trained.reward_scale, trained.controller.longest_episode, multipliers={})
                 model.networks.load_state_dict(trained.networks.state_dict())
                 model.diagnostics = trained.diagnostics
+                model.controller.failures = trained.controller.failures
             checkpointer = Checkpointer(self.run, None, self.metrics, saved)
             _learn_remaining_steps(model, config, [checkpointer, *self.monitoring.callbacks])
         return model
