@@ -43,13 +43,16 @@ def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
 
 
 def train(arguments: Namespace) -> tuple[str, int]:
+    controller = given(arguments, "controller", "trust")
     with Display() as display:
         if arguments.resume:
-            run = train_run(arguments.env, resume=arguments.resume, device=arguments.device, _callback=display)
+            run = train_run(
+                arguments.env, resume=arguments.resume, device=arguments.device, _callback=display, **controller
+            )
         else:
             settings = _settings(arguments, *_REQUIREMENT_FLAGS, *_METHOD_FLAGS, *_TRAINING_FLAGS)
             warm_start = given(arguments, "init_from", "multipliers", "transfer")
-            run = train_run(settings, out=arguments.out, _callback=display, **warm_start)
+            run = train_run(settings, out=arguments.out, _callback=display, **controller, **warm_start)
     print(f"The run is in {run.path}.", file=sys.stderr)
     return judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)
 

@@ -53,6 +53,9 @@ class Policy(ABC):
     def identity(self) -> str:
         """Returns a SHA-256 of what decides its actions."""
 
+    def forget(self) -> None:  # noqa: B027
+        """Clears what the user's object remembers of earlier episodes, if it can."""
+
     def _normalizer_statistics(self) -> list[Any]:
         if not (self.normalizer and self.normalizer.norm_obs):
             return []

@@ -238,6 +238,10 @@ class FunctionPolicy(Policy):
     def identity(self) -> str:
         return digest(self.function)
 
+    def forget(self) -> None:
+        if self._reset:
+            self._reset()
+
     def _remembers(self) -> bool:
         """It has a memory if what it holds has changed, and it has a `reset` or now answers its first call otherwise.
 

@@ -81,6 +81,9 @@ class Config(Table):
     certificate: CertificateConfig = field(default_factory=CertificateConfig)
     wrapped: WrappedConfig | None = None
     env_kwargs: dict[str, Any] | None = None
+    # The name and the hash of the user's controller, which training starts from. `train` sets both.
+    controller: str | None = None
+    controller_hash: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("algorithm", self.algorithm, LEARNERS)

@@ -16,6 +16,7 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.calibration import calibrate
+from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.selection import KeepBestFeasible
 from saferl_dual.files.disk import write_atomically
 from saferl_dual.rl.callbacks import StopAtPlateau
@@ -41,6 +42,7 @@ def learn(
     monitoring: Monitoring,
     start: WarmStart | None = None,
     saved: State | None = None,
+    controller: Policy | None = None,
 ) -> None:
     """Trains, and writes the run's metrics and weights. A new run may have a warm `start`, a resumed one is `saved`."""
     kept_bytes = saved["metrics_bytes"] if saved else 0

@@ -21,6 +21,7 @@ from saferl_dual.envs.wrapped_task import unwrapped_task
 from saferl_dual.errors import InputError, check_choice
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import refuse_what_cannot_fail, warn_of_what_cannot_be_met
+from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.evaluation.usefulness import RandomPolicy
 from saferl_dual.files.disk import to_json, unused_folder
@@ -37,6 +38,7 @@ from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.learning import learn
 from saferl_dual.workflows.monitoring import Monitoring
+from saferl_dual.workflows.own_controller import OwnController, check_is_given
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.conditions import check_is_named
 from saferl_dual.workflows.specification.question import specify
@@ -64,6 +66,8 @@ def train(
     *,
     out: str | PathLike[str] | None = None,
     resume: str | PathLike[str] | None = None,
+    controller: Any = None,
+    trust: bool = False,
     init_from: str | PathLike[str] | None = None,
     multipliers: str = "keep",
     transfer: bool = False,
@@ -78,6 +82,9 @@ def train(
     :param task: whatever `LagrangianPPO` accepts as its `env`; a config, as a TOML file's path or a dict; or a ROS map.
     :param out: a new or empty folder; by default one under runs/.
     :param resume: a run that was interrupted. If it was not trained on an id, give its `task` again.
+    :param controller: the one that you have, as anything that `certify` takes. Training starts from it, and the
+        certificate sets the policy beside it. Give it again with `resume`.
+    :param trust: allow the `controller` to be the path of a saved model, whose pickles can run any code.
     :param init_from: a finished run, whose networks this one starts from. With `transfer` its task may be another.
     :param multipliers: with `init_from`, whether to "keep" its λ or to "reset" them.
     :param env_kwargs: arguments for the factory, or for `gymnasium.make`. They are part of the run's specification.
@@ -94,16 +101,24 @@ def train(
     source = None
     if not isinstance(task, str | PathLike | Mapping):
         source = task
+    if controller is not None and init_from:
+        raise InputError("Training starts from a controller or from init_from. Give only one of the two.")
+    own = None
+    if controller is not None:
+        own = OwnController.open(controller, trust, settings.get("device"))
     if resume is not None:
         if out or init_from or env_kwargs or settings.keys() - {"device"}:
             raise InputError(
-                "A resumed run keeps its own settings and folder. Give only resume, and the task or device."
+                "A resumed run keeps its own settings and folder. Give only resume, and the task, controller or device."
             )
-        return _resume(Path(resume), _task_name(task), source, settings.get("device"), progress, monitoring)
+        return _resume(Path(resume), _task_name(task), source, own, settings.get("device"), progress, monitoring)
     if task is None:
         raise InputError("Give a task to train on, or a run to resume.")
     check_choice("multipliers", multipliers, ("keep", "reset"))
     given = _as_tables(with_flags(_settings_of(task), env_kwargs=env_kwargs, **settings))
+    check_is_given(given.get("controller"), own)
+    if own:
+        given["controller"] = own.name
     start = None
     inherited = None
     if init_from:
@@ -112,6 +127,8 @@ def train(
     config = complete_config(given, inherited, source)
     engine = engine_of(config, source)
     refuse_what_cannot_fail(specification_of_config(config), engine)
+    if own:
+        config = own.recorded_in(config, engine)
     for note in engine.task.notes():
         progress.on_note(note)
     if init_from:
@@ -122,8 +139,14 @@ def train(
             refuse_fatal_faults(engine, [each.cost for each in config.all_requirements.values()])
         _warn_of_missing_ranges(config, engine)
         with _telling_how_to_resume(run, config, progress):
-            learn(run, config, engine, progress, monitoring, start=start)
+            learn(run, config, engine, progress, monitoring, start=start, controller=_policy_of(own))
             return _certify(run, config, engine, progress)
+
+
+def _policy_of(own: OwnController | None) -> Policy | None:
+    if own is None:
+        return None
+    return own.policy
 
 
 def _note_changes(start: Path, config: Config, callback: Callback) -> None:
@@ -180,7 +203,13 @@ def _as_tables(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _resume(
-    path: Path, named: str | None, source: Any, device: str | None, callback: Callback, monitoring: Monitoring
+    path: Path,
+    named: str | None,
+    source: Any,
+    own: OwnController | None,
+    device: str | None,
+    callback: Callback,
+    monitoring: Monitoring,
 ) -> Run:
     """Resume from the last checkpoint. A run that is finished already is not changed."""
     with RunFolder.reopen(path) as run:
@@ -188,6 +217,9 @@ def _resume(
         check_is_named(config.task, named)
         if named not in (None, config.task):
             raise InputError(f"This run was trained on {config.task!r}, not on {named!r}. For that, use --init-from.")
+        check_is_given(config.controller, own)
+        if own:
+            own.check_is_recorded(config)
         engine = engine_of(config, source)
         chosen_device = engine.choose_device(device or stored_device_or_auto(config.device))
         config = replace(config, device=str(chosen_device))
@@ -201,7 +233,7 @@ def _resume(
                 callback.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
             else:
                 _warn_of_missing_ranges(config, engine)
-                learn(run, config, engine, callback, monitoring, saved=saved)
+                learn(run, config, engine, callback, monitoring, saved=saved, controller=_policy_of(own))
             return _certify(run, config, engine, callback)
 
 
@@ -214,6 +246,10 @@ def _telling_how_to_resume(run: RunFolder, config: Config, callback: Callback) -
             words = ["saferl-dual", "train", "--resume", str(run.path)]
             if names_module(config.task):
                 words += ["--env", config.task]
+            if config.controller:
+                words += ["--controller", config.controller]
+                if config.controller.lower().endswith(".zip"):
+                    words.append("--trust")
             callback.on_note(f"The run is kept. To go on: {shlex.join(words)}")
         raise
 

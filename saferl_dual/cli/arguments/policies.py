@@ -26,6 +26,12 @@ def add_train(parser: Parser) -> None:
         "--unconstrained", dest="penalty", action="store_const", const=0.0, help="a baseline: --penalty 0"
     )
 
+    parser.add_argument(
+        "--controller",
+        metavar="MODULE:NAME|FILE|RUN",
+        help="start from the controller that you have, and compare with it",
+    )
+    parser.add_argument("--trust", action="store_true", help="with --controller: open a .zip, which can run any code")
     parser.add_argument("--resume", type=Path, metavar="RUN", help="go on with a run that was interrupted")
     parser.add_argument("--env", metavar="MODULE:FACTORY", help="with --resume: name the run's factory again")
     parser.add_argument("--init-from", type=Path, metavar="RUN", help="start from a finished run's networks")
@@ -36,13 +42,15 @@ def add_train(parser: Parser) -> None:
 
 def check_train(parser: Parser, given: set[str]) -> None:
     if "resume" in given:
-        extra = given - {"resume", "env", "device"}
+        extra = given - {"resume", "env", "device", "controller", "trust"}
         if extra:
             flag = as_typed(min(extra))
             parser.error(f"a resumed run keeps its own settings, so leave {flag} out, or use --init-from")
     elif "out" not in given or not {"task", "map"} & given:
         parser.error("give TASK and --out RUN, or --resume RUN")
-    parser.check_needs(given, env="resume", multipliers="init_from", transfer="init_from")
+    if {"controller", "init_from"} <= given:
+        parser.error("training starts from --controller or from --init-from, so give only one of the two")
+    parser.check_needs(given, env="resume", trust="controller", multipliers="init_from", transfer="init_from")
 
 
 def add_frontier(parser: Parser) -> None:

@@ -1,0 +1,81 @@
+"""The controller that a user gives to `train`: opening it, checking that it can act, and knowing it again."""
+
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+from typing import Any
+
+from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.factories import name_of
+from saferl_dual.envs.seeds import Purpose
+from saferl_dual.errors import InputError
+from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
+from saferl_dual.evaluation.policies import Policy
+from saferl_dual.runs.config import Config
+from saferl_dual.workflows.check import refuse_fatal_faults
+from saferl_dual.workflows.policies import open_policy
+
+
+@dataclass(frozen=True)
+class OwnController:
+    """`name` is the one that the user gave, or else the object's module:name."""
+
+    name: str
+    policy: Policy
+
+    @classmethod
+    def open(cls, given: Any, trust: bool, device: str | None) -> "OwnController":
+        policy = open_policy(given, trust, device or "auto")
+        if isinstance(given, str | PathLike):
+            return cls(fspath(given), policy)
+        return cls(name_of(given), policy)
+
+    def recorded_in(self, config: Config, engine: Engine) -> Config:
+        """Check that it can act, and return the config with its hash. One whose hash changes as it acts gets none."""
+        before = self._hash()
+        self._check_can_act(config, engine)
+        if self._hash() != before:
+            return replace(config, controller_hash=None)
+        return replace(config, controller_hash=before)
+
+    def check_is_recorded(self, config: Config) -> None:
+        """Refuse another controller than the one that the run began with."""
+        if not config.controller:
+            raise InputError("This run began with no controller. Leave it out, or train a new run.")
+        if config.controller_hash:
+            is_same = self._hash() == config.controller_hash
+        else:
+            is_same = self.name == config.controller
+        if not is_same:
+            raise InputError(
+                f"This run began with the controller {config.controller}, and {self.name} is another one, or has "
+                "changed since. Give the first one again, or train a new run."
+            )
+
+    def _hash(self) -> str:
+        self.policy.forget()
+        return self.policy.identity()
+
+    def _check_can_act(self, config: Config, engine: Engine) -> None:
+        """Run one episode."""
+        requirements = config.all_requirements
+        action_mode = config.certificate.action_mode
+        settings = EvaluationSettings.of(engine, requirements, 1, config.seed, Purpose.COMPARISON, action_mode)
+        try:
+            run_all(self.policy, settings)
+        except Exception as error:
+            if not engine.traits.is_fast:
+                # The fault may be the environment's.
+                refuse_fatal_faults(engine, list(settings.signals))
+            cause = str(error)
+            if not isinstance(error, InputError):
+                cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"The controller {self.name} cannot act in {config.task}. {cause}") from error
+
+
+def check_is_given(name: str | None, controller: OwnController | None) -> None:
+    """A config holds only the `name` of a controller, and never causes an import."""
+    if name and controller is None:
+        raise InputError(
+            f"This run has the controller {name}, and its files hold only that name. If you trust it, give it again "
+            "with --controller (in Python, controller=...)."
+        )
