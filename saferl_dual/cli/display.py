@@ -84,6 +84,9 @@ class Display(Callback):
     def on_episodes(self, finished: int, total: int, stage: str = "Certifying") -> None:
         self._show(stage, finished, total, "episodes", f"{finished:,} of {total:,} episodes")
 
+    def on_controller_episodes(self, finished: int, total: int) -> None:
+        self.on_episodes(finished, total, "Certifying your controller")
+
     def on_note(self, message: str) -> None:
         self._console.print(harmless(message))
 

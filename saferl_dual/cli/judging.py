@@ -19,7 +19,7 @@ from saferl_dual.evaluation.episodes import Source, run_episodes
 from saferl_dual.files.disk import check_new, write_new
 from saferl_dual.files.settings import parse_setting
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.viz.sentences import describe_certificate
+from saferl_dual.viz.sentences import describe_certificate, describe_choice
 from saferl_dual.workflows.certify import certify_and_save
 from saferl_dual.workflows.compare import compare_policies
 from saferl_dual.workflows.evaluate import prepare_evaluation
@@ -55,6 +55,8 @@ def judged(certificate: Certificate, as_json: bool, has_bound: bool = True) -> t
     if as_json:
         return json.dumps(certificate.to_dict(), indent=2), status
     text = describe_certificate(certificate)
+    if certificate.choice:
+        text += f"\n{describe_choice(certificate.choice, certificate)}"
     if has_bound:
         return text, status
     # The first line has a verdict on a bound that the user did not state.

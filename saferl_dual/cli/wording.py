@@ -28,6 +28,8 @@ def describe_plan(config: Config, seconds: float | None) -> str:
     if config.stop_early:
         length = f"while it gains, for up to {config.steps:,} steps"
     lines = [f"Training on {config.task} ({config.engine} engine, seed {config.seed}) {length}, {method}."]
+    if config.controller:
+        lines.append(f"It starts from your controller, {config.controller}, and will be compared with it.")
     if seconds is not None:
         lines.append(f"At the speed measured just now, expect {_duration(seconds)} in all.")
     fine_tuning = config.fine_tuning()

@@ -1,53 +1,14 @@
 """The certificate: what fresh episodes showed about a specification."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from saferl_dual.evaluation.min_return import MIN_RETURN, RETURN
+from saferl_dual.evaluation.choice import Choice
+from saferl_dual.evaluation.min_return import RETURN
+from saferl_dual.evaluation.results import Verdicts, results_from
 from saferl_dual.migrations import upgraded_certificate
-from saferl_dual.stats.verdicts import AtLeast, TestResult, Verdict, joint_verdict
-
-_FOUND = ("estimate", "lower", "upper", "bound")
-
-
-def _finite_or_none(value: float) -> float | None:
-    return None if math.isinf(value) else value
-
-
-class Verdicts:
-    """What follows from a test result for each requirement. `estimate`, `lower` and `upper` are the first one's."""
-
-    constraints: dict[str, TestResult]
-
-    @property
-    def verdict(self) -> Verdict:
-        return joint_verdict(self.constraints.values()) or "undecided"
-
-    @property
-    def estimate(self) -> float:
-        return self._first.estimate
-
-    @property
-    def lower(self) -> float:
-        return self._first.lower
-
-    @property
-    def upper(self) -> float:
-        return self._first.upper
-
-    @property
-    def _first(self) -> TestResult:
-        return next(iter(self.constraints.values()))
-
-    def _verdicts(self) -> dict[str, Any]:
-        """For JSON, which has no infinity."""
-        constraints = {}
-        for name, result in self.constraints.items():
-            numbers = {key: _finite_or_none(getattr(result, key)) for key in _FOUND}
-            constraints[name] = numbers | {"verdict": result.verdict}
-        return {"constraints": constraints, "verdict": self.verdict}
+from saferl_dual.stats.verdicts import TestResult, Verdict
 
 
 @dataclass(frozen=True)
@@ -62,7 +23,8 @@ class Certificate(Verdicts):
     For a robot on a map `course` has the robot and its maps, and `measures` the jitter and the time to arrive.
     `changes` has each value that differs from the specification that the policy was stored with.
     `env_kwargs` are the arguments that the environment's factory was given. `training_failures` counts the episodes of
-    the policy's training that broke each of its requirements, where that is known.
+    the policy's training that broke each of its requirements, where that is known. `choice` sets the policy beside
+    the controller that `train` was given, if any.
     """
 
     task: str
@@ -91,23 +53,23 @@ class Certificate(Verdicts):
     changes: dict[str, dict[str, Any]] = field(default_factory=dict)
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     training_failures: dict[str, int] | None = None
+    choice: Choice | None = None
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":
         """The inverse of `to_dict`, also for what an earlier release stored."""
         stored = upgraded_certificate(stored)
-        results = {}
-        for name, each in stored["constraints"].items():
-            lower = -math.inf if each["lower"] is None else each["lower"]
-            upper = math.inf if each["upper"] is None else each["upper"]
-            kind = AtLeast if stored["requirements"][name]["kind"] == MIN_RETURN else TestResult
-            results[name] = kind(each["estimate"], lower, upper, each["bound"])
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
-        known["constraints"] = results
+        known["constraints"] = results_from(stored["constraints"], stored["requirements"])
+        if stored.get("choice"):
+            known["choice"] = Choice.from_dict(stored["choice"], stored["requirements"])
         return cls(**known)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | self._verdicts()
+        stored = asdict(self) | self._verdicts()
+        if self.choice:
+            stored["choice"] = self.choice.to_dict()
+        return stored
 
 
 def stated_verdict(certificate: Certificate, has_bound: bool) -> Verdict | None:

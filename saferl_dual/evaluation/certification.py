@@ -56,6 +56,7 @@ class Certification:
     :param changes: where the specification differs from the policy's stored one.
     :param settings: the episodes. If the test is `sequential`, they are the most that it may take.
     :param varied: the key and the value that `--vary` has set.
+    :param fewest_episodes: a sequential test does not stop before so many.
     """
 
     policy: Policy
@@ -66,6 +67,7 @@ class Certification:
     changes: Mapping[str, Any] = field(default_factory=dict)
     baselines: bool = True
     varied: dict[str, Any] | None = None
+    fewest_episodes: int = 0
 
     def check(self) -> None:
         """Refuse what can be refused before any episode."""
@@ -74,18 +76,29 @@ class Certification:
 
     def run(self, on_progress: Progress | None = None, source: Source = run_episodes) -> tuple[Certificate, Episodes]:
         self.check()
-        table = take(source(self.policy, self.settings), self.settings, self._stopping(), on_progress)
-        doubt = doubt_about(table, self.policy, self.settings)
-        results = judge(self.specification, table, self.sequential, is_fresh=not doubt)
+        table, results, doubt = self.test(on_progress, source)
         baselines = run_baselines(self.policy, self.settings, table, self.seed) if self.baselines else Baselines()
         diagnoses = (doubt,) if doubt else self._diagnoses(table, results, baselines)
         return self._certificate(table, results, baselines, diagnoses), table
+
+    def test(
+        self, on_progress: Progress | None = None, source: Source = run_episodes
+    ) -> tuple[Episodes, dict[str, TestResult], str | None]:
+        """Returns the episodes, a result for each requirement, and any doubt that the episodes are fresh."""
+        table = take(source(self.policy, self.settings), self.settings, self._stopping(), on_progress)
+        doubt = doubt_about(table, self.policy, self.settings)
+        return table, judge(self.specification, table, self.sequential, is_fresh=not doubt), doubt
 
     def _stopping(self) -> Stopping | None:
         if not self.sequential:
             return None
         specification = self.specification
-        return Stopping(specification.requirements, specification.each_confidence, specification.min_return)
+        return Stopping(
+            specification.requirements,
+            specification.each_confidence,
+            specification.min_return,
+            fewest=self.fewest_episodes,
+        )
 
     def _certificate(
         self, table: Episodes, results: dict[str, TestResult], baselines: Baselines, diagnoses: tuple[str, ...]

@@ -98,7 +98,7 @@ class Stopping:
     """The stopping rule of a sequential test: stop once every requirement is met, or one is refuted.
 
     The episode at which it stops does not depend on how many episodes arrive at a time. With `at_targets`, it tests
-    the targets that training aims at, in place of the bounds.
+    the targets that training aims at, in place of the bounds. It never stops before the `fewest` episodes.
     """
 
     def __init__(
@@ -107,7 +107,9 @@ class Stopping:
         confidence: float,
         min_return: MinReturn | None = None,
         at_targets: bool = False,
+        fewest: int = 0,
     ) -> None:
+        self._fewest = fewest
         self._requirements = requirements
         self._min_return = min_return
         self._seen = 0
@@ -140,7 +142,7 @@ class Stopping:
             else:
                 all_settled &= counts >= _EPISODES_FOR_AN_ESTIMATE
             any_refuted |= refuted
-        decided = counts[all_settled | any_refuted]
+        decided = counts[(all_settled | any_refuted) & (counts >= self._fewest)]
         if len(decided) == 0:
             return None
         return int(decided[0])

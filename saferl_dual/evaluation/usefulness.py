@@ -36,6 +36,7 @@ _LEAST_LENGTH_LIMIT = 2000
 _ALIKE = 0.1
 # A gain over doing nothing is small if it is under this share of what actions can change.
 _SMALL_GAIN = 0.25
+_NO_BETTER = "is no better than that of"
 _ADVICE = "Train for more steps, or with another seed. To make usefulness a requirement, give --min-return."
 
 
@@ -152,12 +153,17 @@ def uselessness(
     may_lose_much = gain - margin < -small_gain
     pays_for_safety = may_lose_much and is_safe and not _keeps_bounds(idle, requirements)
 
-    no_better = f"The policy's return, {table.reward.mean():.3g}, is no better than that of"
+    no_better = f"The policy's return, {table.reward.mean():.3g}, {_NO_BETTER}"
     if gains_little and not pays_for_safety:
         return f"{no_better} doing nothing, {idle.reward.mean():.3g}. {_ADVICE}"
     if not is_safe and random.reward.mean() - table.reward.mean() > _margin(table.reward, random.reward):
         return f"{no_better} acting at random, {random.reward.mean():.3g}. {_ADVICE}"
     return _alive_bonus_diagnosis(table, idle, random)
+
+
+def says_no_better(diagnosis: str) -> bool:
+    """Whether it is the diagnosis that the policy's return is no better than a baseline's."""
+    return _NO_BETTER in diagnosis
 
 
 def _keeps_bounds(baseline: Any, requirements: Mapping[str, Requirement]) -> bool:

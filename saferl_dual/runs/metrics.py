@@ -1,4 +1,4 @@
-"""A run's metrics: one CSV row for each rollout. Only a report reads them back."""
+"""A run's metrics: one CSV row for each rollout."""
 
 import csv
 import os

@@ -1,5 +1,6 @@
 """The charts of a training, of a frontier, and of changed conditions."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -10,9 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.choice import Choice, Interval
 from saferl_dual.stats.binomial import lower_bound, upper_bound
 from saferl_dual.stats.verdicts import TestResult
-from saferl_dual.viz.figures import BLUE, GREEN, GREY, ORANGE, RED, figure, logarithmic
+from saferl_dual.viz.figures import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, figure, logarithmic
 from saferl_dual.viz.sentences import point_name, quantity
 
 _CURVE_POINTS = 120
@@ -59,12 +61,26 @@ def _over_steps(axes: Any, kept: float | None) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def learning_chart(steps: np.ndarray, during: np.ndarray, validated: np.ndarray, kept: float | None) -> Figure:
-    """Plot the return in training and in validation. `kept` is the step of the kept checkpoint, if one was chosen."""
+def _controller_level(axes: Any, level: float | None) -> None:
+    if level is not None:
+        # A risk of 0 lies on the axis, and is drawn over it.
+        axes.axhline(
+            level, color=PURPLE, linestyle="-.", label=f"your controller, {level:.3g}", clip_on=False, zorder=3
+        )
+
+
+def learning_chart(
+    steps: np.ndarray, during: np.ndarray, validated: np.ndarray, kept: float | None, controller: float | None = None
+) -> Figure:
+    """Plot the return in training and in validation, and that of the user's `controller`.
+
+    `kept` is the step of the kept checkpoint, if one was chosen.
+    """
     with figure(width=8.8, height=2.8) as (drawn, [axes]):
         _curve(axes, steps, during, "training, sampled actions")
         if np.isfinite(validated).any():
             axes.plot(steps, validated, "o", color=ORANGE, label="validation")
+        _controller_level(axes, controller)
         axes.set(ylabel="Mean return")
         _over_steps(axes, kept)
         if axes.lines:
@@ -81,19 +97,22 @@ def requirement_chart(
     bound: float,
     target: float | None,
     kept: float | None,
+    controller: float | None = None,
 ) -> Figure:
-    """Plot a requirement's measured value and its λ. `multiplier` and `target` are None if the run has none."""
+    """Plot a requirement's measured value and its λ. Whatever the run lacks is None."""
     columns = 1 if multiplier is None else 2
     with figure(columns) as (drawn, [left, *right]):
         _curve(left, steps, risk, "measured")
         left.axhline(bound, color=RED, linestyle="--", label=f"bound, {bound:g}")
         if target is not None:
             left.axhline(target, color=GREY, linestyle=":", label=f"target, {target:.3g}")
-        if bound > 0 and np.nanmax(risk, initial=0) > 5 * bound:
+        _controller_level(left, controller)
+        highest = np.nanmax(risk, initial=controller or 0)
+        if bound > 0 and highest > 5 * bound:
             # Linear up to the bound, so that a risk of 0 has its place.
             left.set_yscale("symlog", linthresh=bound)
             ticks = [bound * step for step in (0, 0.5, 1, 2, 5, 10, 20, 100, 1000, 10**4, 10**5)]
-            ticks = [tick for tick in ticks if tick <= np.nanmax(risk)]
+            ticks = [tick for tick in ticks if tick <= highest]
             left.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
         left.set(title=measured, ylim=(0, None))
         if multiplier is not None:
@@ -103,6 +122,30 @@ def requirement_chart(
             _over_steps(axes, kept)
         left.legend(frameon=True, edgecolor="none")
     return drawn
+
+
+def choice_chart(choice: Choice, requirements: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """Plot the controller beside the policy: their returns, the gain, and each requirement."""
+    names = ["your controller", "policy"]
+    candidates = [choice.controller, choice.policy]
+    rows = math.ceil((2 + len(requirements)) / 3)
+    with figure(3, width=3.1, height=2.9, rows=rows) as (drawn, [returns, gain, *cells]):
+        for name, candidate, colour in zip(names, candidates, (PURPLE, BLUE), strict=True):
+            _interval_mark(returns, name, candidate.mean_return, colour)
+        returns.set(title="Mean return", xlim=(-0.5, 1.5))
+        gain.axhline(0, color=GREY, linestyle=":")
+        _interval_mark(gain, "policy − your controller", choice.gain, BLUE)
+        gain.set(title=f"Gain in return, over {choice.pairs:,} pairs")
+        for (name, requirement), axes in zip(requirements.items(), cells, strict=False):
+            _verdict_marks(axes, names, [each.constraints[name] for each in candidates], joined=False)
+            axes.set(title=quantity(name, requirement), xlim=(-0.5, 1.5))
+        for axes in cells[len(requirements) :]:
+            axes.remove()
+    return drawn
+
+
+def _interval_mark(axes: Any, place: str, interval: Interval, colour: str) -> None:
+    axes.errorbar([place], [interval.estimate], [interval.upper - interval.estimate], fmt="o", color=colour)
 
 
 def calibration_chart(predicted: np.ndarray, observed: np.ndarray) -> Figure:
@@ -144,8 +187,9 @@ def conditions_chart(certificates: Sequence[Certificate]) -> Figure:
     return drawn
 
 
-def _verdict_marks(axes: Any, values: Sequence[Any], results: Sequence[TestResult]) -> None:
-    axes.plot(values, [each.estimate for each in results], color=GREY, linewidth=0.8)
+def _verdict_marks(axes: Any, values: Sequence[Any], results: Sequence[TestResult], joined: bool = True) -> None:
+    # The line also sets the order of named values.
+    axes.plot(values, [each.estimate for each in results], color=GREY, linewidth=0.8, visible=joined)
     axes.axhline(results[0].bound, color=RED, linestyle="--", linewidth=1, label=f"bound, {results[0].bound:g}")
     for verdict, (colour, marker) in _VERDICT_MARKS.items():
         chosen = [(value, each) for value, each in zip(values, results, strict=True) if each.verdict == verdict]

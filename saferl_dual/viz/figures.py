@@ -16,8 +16,9 @@ ORANGE = "#d9822b"
 GREEN = "#2e8b57"
 RED = "#c0392b"
 GREY = "#6b7280"
+PURPLE = "#7b4fa3"
 _STYLE: Any = {
-    "axes.prop_cycle": cycler("color", [BLUE, ORANGE, GREEN, RED, GREY, "#7b4fa3", "#1aa3a3"]),
+    "axes.prop_cycle": cycler("color", [BLUE, ORANGE, GREEN, RED, GREY, PURPLE, "#1aa3a3"]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from saferl_dual.evaluation.certificate import Certificate
+from saferl_dual.evaluation.choice import Candidate, Choice
 from saferl_dual.evaluation.min_return import MIN_RETURN
 from saferl_dual.rl.requirements import measured_name
 from saferl_dual.stats.verdicts import TestResult
@@ -139,6 +140,34 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
     if with_warnings:
         lines += [f"Warning: {each}" for each in (*certificate.diagnoses, *certificate.warnings)]
     return "\n  ".join(lines)
+
+
+def _describe_candidate(title: str, candidate: Candidate, certificate: Certificate) -> str:
+    parts = [f"mean return {candidate.mean_return.estimate:.4g}"]
+    for name, found in candidate.constraints.items():
+        what = quantity(name, certificate.requirements[name])
+        parts.append(f"{what} {found.estimate:.3g} ({found.lower:.3g} to {found.upper:.3g})")
+    verdict = candidate.verdict.replace("_", " ")
+    return f"{title}: {verdict} after {candidate.episodes:,} episodes; {'; '.join(parts)}."
+
+
+def choice_details(choice: Choice, certificate: Certificate) -> list[str]:
+    """Return the figures behind a choice's advice."""
+    gain = choice.gain
+    confidence = f"{100 * certificate.confidence:g}%"
+    episodes = "pairs of episodes on the same seeds" if choice.paired else "episodes of each"
+    return [
+        _describe_candidate("The policy", choice.policy, certificate),
+        _describe_candidate(f"Your controller, {choice.controller_name}", choice.controller, certificate),
+        f"Each is tested at {100 * choice.each_confidence:g}% confidence, so that the choice holds at {confidence}.",
+        f"Gain in return: {gain.estimate:+.3g} ({gain.lower:+.3g} to {gain.upper:+.3g}, at {confidence} by Student's "
+        f"t), from {choice.pairs:,} {episodes}.",
+    ]
+
+
+def describe_choice(choice: Choice, certificate: Certificate) -> str:
+    """Return the advice, and under it the details, indented."""
+    return "\n  ".join([choice.advice, *choice_details(choice, certificate)])
 
 
 def point_name(point: Mapping[str, Any]) -> str:

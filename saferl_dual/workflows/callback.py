@@ -25,3 +25,6 @@ class Callback:
 
     def on_episodes(self, finished: int, total: int) -> None:
         """So many episodes of the certificate have finished."""
+
+    def on_controller_episodes(self, finished: int, total: int) -> None:
+        """So many of the certificate's episodes have finished with the user's controller."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from saferl_dual.errors import InputError, check_confidence, check_count, check_probability
-from saferl_dual.evaluation.certificate import Verdicts
+from saferl_dual.evaluation.results import Verdicts
 from saferl_dual.files.logs.reading import Episodes, Layout, read_log
 from saferl_dual.rl.requirements import CONFIDENCE
 from saferl_dual.stats.binomial import lower_bound, upper_bound

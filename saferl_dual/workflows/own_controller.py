@@ -8,9 +8,14 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.factories import name_of
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.errors import InputError
+from saferl_dual.evaluation.certification import Certification
+from saferl_dual.evaluation.choosing import Choosing, pair_count
 from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.metrics import read_metrics
+from saferl_dual.runs.weights import read_weights
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.policies import open_policy
 
@@ -31,6 +36,8 @@ class OwnController:
 
     def recorded_in(self, config: Config, engine: Engine) -> Config:
         """Check that it can act, and return the config with its hash. One whose hash changes as it acts gets none."""
+        if not config.has_bound:
+            raise InputError("A controller is compared under a requirement. Give --delta or --cost-limit.")
         before = self._hash()
         self._check_can_act(config, engine)
         if self._hash() != before:
@@ -50,6 +57,15 @@ class OwnController:
                 f"This run began with the controller {config.controller}, and {self.name} is another one, or has "
                 "changed since. Give the first one again, or train a new run."
             )
+
+    def choosing(self, plan: Certification, run: RunFolder, config: Config) -> Choosing:
+        """Set it beside the trained policy of the `run`, whose certification is the `plan`."""
+        training_steps = read_metrics(run)["steps"].max(initial=0)
+        _, description = read_weights(run)
+        # The stored length counts the decisions before the last.
+        longest_episode = (description["longest_episode"] + 1) * config.policy.action_repeat
+        pairs = pair_count(plan, training_steps, longest_episode)
+        return Choosing(plan, self.policy, self.name, config.controller_hash, pairs)
 
     def _hash(self) -> str:
         self.policy.forget()

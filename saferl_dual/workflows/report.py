@@ -11,6 +11,7 @@ import tomli_w
 from saferl_dual.envs.factories import names_module
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import Certificate, stated_verdict
+from saferl_dual.evaluation.choice import Choice
 from saferl_dual.evaluation.inspection import forecasts
 from saferl_dual.files.disk import SIGNATURE, check_new, write_new
 from saferl_dual.rl.requirements import Chance
@@ -19,11 +20,11 @@ from saferl_dual.runs.folder import CERTIFICATE, CONFIG, MANIFEST, RunFolder
 from saferl_dual.runs.metrics import read_metrics, suffixes
 from saferl_dual.runs.weights import check_is_own, read_certificate, read_config, read_critic, read_weights
 from saferl_dual.stats.verdicts import worst
-from saferl_dual.viz.charts import calibration_chart, frontier_chart, learning_chart, requirement_chart
+from saferl_dual.viz.charts import calibration_chart, choice_chart, frontier_chart, learning_chart, requirement_chart
 from saferl_dual.viz.figures import to_png
 from saferl_dual.viz.page import Section, render
 from saferl_dual.viz.replays import path_picture
-from saferl_dual.viz.sentences import claim, describe_certificate, frontier_table, point_name, quantity
+from saferl_dual.viz.sentences import choice_details, claim, describe_certificate, frontier_table, point_name, quantity
 from saferl_dual.workflows.evaluate import RunEvaluation, prepare_evaluation
 from saferl_dual.workflows.frontier import FRONTIER, read_frontier
 from saferl_dual.workflows.replay import failures, moments_of, numbered
@@ -61,8 +62,9 @@ def _run_page(run: RunFolder, env: str | None) -> bytes:
     claims = "; ".join(claim(name, certificate) for name in certificate.constraints)
     sections = [
         Section("Certificate", details),
+        *_beside_controller(certificate),
         _diagnoses([*certificate.diagnoses, *certificate.warnings]),
-        Section("Training", pictures=dict(_curves(run, config))),
+        Section("Training", pictures=dict(_curves(run, config, certificate.choice))),
         _calibration(run, config, env),
         *_overview(run, config),
         _paths(run, config),
@@ -70,7 +72,19 @@ def _run_page(run: RunFolder, env: str | None) -> bytes:
         _versions(run),
     ]
     headline = f"{verdict.replace('_', ' ').capitalize()}: {claims}."
+    if certificate.choice:
+        headline += f" {certificate.choice.advice}"
     return render(f"{run.path.resolve().name}: {config.task}", verdict, headline, sections, SIGNATURE)
+
+
+def _beside_controller(certificate: Certificate) -> list[Section]:
+    choice = certificate.choice
+    if choice is None:
+        return []
+    caption = "On the certificate's episodes. The ends of a requirement's bar are one-sided bounds."
+    picture = to_png(choice_chart(choice, certificate.requirements))
+    sentences = [choice.advice, *choice_details(choice, certificate)]
+    return [Section("Beside your controller", sentences, {caption: picture})]
 
 
 def _diagnoses(findings: list[str]) -> Section:
@@ -79,7 +93,7 @@ def _diagnoses(findings: list[str]) -> Section:
     return Section("Diagnoses", findings)
 
 
-def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
+def _curves(run: RunFolder, config: Config, choice: Choice | None = None) -> Iterator[tuple[str, bytes]]:
     """Yield the caption and the PNG of each learning curve."""
     columns = read_metrics(run)
     steps = columns["steps"]
@@ -87,7 +101,12 @@ def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
     scope = ""
     if config.augmented:
         scope = ", over the whole range of λ"
-    chart = learning_chart(steps, columns["return"], columns["validation_return"], kept_steps)
+    controller_return = None
+    controller_risks = {}
+    if choice:
+        controller_return = choice.controller.mean_return.estimate
+        controller_risks = {name: each.estimate for name, each in choice.controller.constraints.items()}
+    chart = learning_chart(steps, columns["return"], columns["validation_return"], kept_steps, controller_return)
     yield f"Return{scope}", to_png(chart)
 
     for name, suffix in suffixes(config).items():
@@ -100,7 +119,9 @@ def _curves(run: RunFolder, config: Config) -> Iterator[tuple[str, bytes]]:
             target = requirement.target
         label = quantity(name, requirement.to_dict())
         risk = columns[f"risk{suffix}"]
-        chart = requirement_chart(label, name, steps, risk, multiplier, requirement.bound, target, kept_steps)
+        chart = requirement_chart(
+            label, name, steps, risk, multiplier, requirement.bound, target, kept_steps, controller_risks.get(name)
+        )
         yield f"The requirement {name}, with sampled actions{scope}", to_png(chart)
 
 

@@ -140,7 +140,7 @@ def train(
         _warn_of_missing_ranges(config, engine)
         with _telling_how_to_resume(run, config, progress):
             learn(run, config, engine, progress, monitoring, start=start, controller=_policy_of(own))
-            return _certify(run, config, engine, progress)
+            return _certify(run, config, engine, own, progress)
 
 
 def _policy_of(own: OwnController | None) -> Policy | None:
@@ -234,7 +234,7 @@ def _resume(
             else:
                 _warn_of_missing_ranges(config, engine)
                 learn(run, config, engine, callback, monitoring, saved=saved, controller=_policy_of(own))
-            return _certify(run, config, engine, callback)
+            return _certify(run, config, engine, own, callback)
 
 
 @contextmanager
@@ -254,14 +254,17 @@ def _telling_how_to_resume(run: RunFolder, config: Config, callback: Callback) -
         raise
 
 
-def _certify(run: RunFolder, config: Config, engine: Engine, callback: Callback) -> Run:
+def _certify(run: RunFolder, config: Config, engine: Engine, own: OwnController | None, callback: Callback) -> Run:
     """Certify the policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     settings = config.certificate
     policy = read_policy(run, config.device)
     question = specify(policy, Changes(same_task_on(engine, settings.engine)))
     plan = question.certification(settings.episodes, bool(settings.sequential), config.seed)
-    certificate, _ = plan.run(callback.on_episodes)
+    if own:
+        certificate = own.choosing(plan, run, config).run(callback.on_episodes, callback.on_controller_episodes)
+    else:
+        certificate, _ = plan.run(callback.on_episodes)
     if not run.has(CERTIFICATE):
         run.write(CERTIFICATE, to_json({"format": CERTIFICATE_FORMAT, **certificate.to_dict()}))
     return Run(run.path, certificate)
