@@ -39,6 +39,7 @@ def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
         settings = read_settings(arguments.task)
     settings = on_map(settings, getattr(arguments, "map", None))
     settings = with_flags(settings, **given(arguments, "fail_on", *flags))
+    settings = with_flags(settings, **{"policy.memory": getattr(arguments, "memory", None)})
     return with_flags(settings, **dict(map(parse_setting, arguments.set or [])))
 
 

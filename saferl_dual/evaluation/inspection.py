@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from saferl_dual.envs.spaces import choose_rows
 from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opened
 from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.rl.builder import CostForecast
@@ -63,8 +64,10 @@ def forecasts(
     forecast_at = torch.randint(1, int(longest_episode) + 1, (settings.episodes,), generator=generator)
     predicted = torch.full((settings.episodes,), torch.nan)
     collided = torch.zeros(settings.episodes, dtype=torch.bool)
-    memory = Network(policy.policy).memory
+    network = Network(policy.policy)
     with opened(policy, settings) as envs:
+        first_state = network.initial_state(envs.num_envs)
+        state = first_state
         for observation, _, step, episode, packed, ended in decisions(policy, envs, settings):
             totals = Totals.unpack(packed)
             counts = (episode < settings.episodes) & ~step.skipped
@@ -72,9 +75,10 @@ def forecasts(
             is_due = counts & had_no_cost & (totals.length == forecast_at[episode.masked_fill(~counts, 0)])
             if is_due.any():
                 elapsed = totals.length - 1
-                state = memory.initial_state(elapsed * policy.action_repeat)
                 context = (elapsed / longest_episode).float()[:, None]
                 predicted[episode[is_due]] = critic(observation, state, context)[is_due, 0].clamp(0, 1)
+            _, state = network.memory(network.channels_first(observation), state, None)
+            state = choose_rows(step.terminated | step.truncated | step.skipped, first_state, state)
             collided[episode[ended]] = totals.cost[ended, 0] > 0
     has_forecast = ~predicted.isnan()
     return predicted[has_forecast].numpy(), collided[has_forecast].numpy()

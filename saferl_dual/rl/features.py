@@ -63,6 +63,13 @@ class Standardize(BaseFeaturesExtractor):
         return parts
 
 
+def update_standardizers(module: nn.Module, observations: Observation) -> None:
+    """Adds a batch to the running mean and variance of every `Standardize` in the module."""
+    for each in module.modules():
+        if isinstance(each, Standardize):
+            each.update(observations)
+
+
 def suits_cnn(space: Any) -> bool:
     """Returns whether it is an image that is large enough for SB3's CNN. A smaller one is read as a flat vector."""
     return is_image_space(space) and min(space.shape[1:]) >= _MIN_CNN_SIDE

@@ -35,7 +35,7 @@ from saferl_dual.migrations import upgrade_model_attributes
 from saferl_dual.rl.controller import LagrangeController, Steps, SurrogateCosts, constraint_for
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.diagnosis import Diagnostics, Window
-from saferl_dual.rl.networks import RECURRENT_POLICIES_UNSUPPORTED, Network
+from saferl_dual.rl.networks import Network
 from saferl_dual.rl.pacing import paced_rule
 from saferl_dual.rl.requirement_sets import collision_bound, gathered
 from saferl_dual.rl.requirements import Requirement
@@ -91,8 +91,6 @@ class Learner(BaseAlgorithm):
         self.reward_scale = reward_scale
         self.diagnostics = Diagnostics()
         self._saved_controller: dict[str, Any] = {}
-        if isinstance(policy, str) and "Lstm" in policy:
-            raise InputError(RECURRENT_POLICIES_UNSUPPORTED)
 
         envs: Any = None
         if env is None:

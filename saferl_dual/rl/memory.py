@@ -1,11 +1,14 @@
 """What a policy remembers from one decision to the next. The memory's output is appended to the observation."""
 
+from operator import itemgetter
+
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
 from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.spaces import map_observation, parts_of
 
 
 class Memory(nn.Module):
@@ -24,6 +27,17 @@ class Memory(nn.Module):
     def forward(self, observations: Observation, state: Tensor, starts: Tensor | None) -> tuple[Observation, Tensor]:
         """Returns the extended observations and the next state. `starts`, [N], marks an episode's first observation."""
         return observations, state
+
+    def sequence(self, observations: Observation, state: Tensor, starts: Tensor | None) -> tuple[Observation, Tensor]:
+        """Returns what `forward` gives for T steps of N environments, as [T·N, ...], and the state after the last."""
+        if not self.size:
+            return map_observation(lambda part: part.flatten(0, 1), observations), state
+        outputs = []
+        for t in range(len(parts_of(observations)[0])):
+            step = map_observation(itemgetter(t), observations)
+            output, state = self.forward(step, state, None if starts is None else starts[t])
+            outputs.append(output)
+        return map_observation(lambda *parts: torch.cat(parts), *outputs), state
 
 
 class StepCounter(Memory):

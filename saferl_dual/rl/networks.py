@@ -1,6 +1,7 @@
 """The network interface: any SB3 policy as one function of observations, a state and episode starts."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -15,11 +16,7 @@ from saferl_dual.envs.spaces import map_observation
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import Standardize
 from saferl_dual.rl.memory import Memory
-
-RECURRENT_POLICIES_UNSUPPORTED = (
-    'A recurrent policy, such as an LSTM one, cannot be trained yet. Use "MlpPolicy", and give it the recent past by '
-    "stacking observations, as gymnasium.wrappers.FrameStackObservation does."
-)
+from saferl_dual.rl.recurrent_memory import RecurrentMemory
 
 
 class Network(nn.Module):
@@ -31,11 +28,15 @@ class Network(nn.Module):
     def __init__(self, policy: BasePolicy) -> None:
         super().__init__()
         if "episode_starts" in parameters_of(policy.forward):
-            raise InputError(RECURRENT_POLICIES_UNSUPPORTED)
+            raise InputError(
+                'The recurrent policy classes of sb3-contrib cannot be trained here. Give the name "MlpLstmPolicy", '
+                "which is this package's own recurrent policy."
+            )
         self.policy = policy
         memory = getattr(policy, "memory", None)
         self.memory = memory if isinstance(memory, Memory) else Memory()
         self.state_size = self.memory.size
+        self.is_recurrent = isinstance(memory, RecurrentMemory)
         self._action_shape = (-1, *(policy.action_space.shape or ()))
         self._action_limits = _action_limits(policy.action_space, policy.device)
         self._rounds_actions = getattr(policy, "rounds_actions", False)
@@ -72,11 +73,24 @@ class Network(nn.Module):
 
     def update_normalization(self, observations: Observation, state: Tensor, starts: Tensor) -> None:
         """Adds these observations to the running mean and variance of every `Standardize` in the policy."""
+        if isinstance(self.memory, RecurrentMemory):
+            self.memory.update_normalization(self.channels_first(observations), state, starts)
+            return
         policy = self.policy
         for module in policy.modules():
             if isinstance(module, Standardize):
                 inputs, _ = self._policy_inputs(observations, state, starts)
                 module.update(preprocess_obs(inputs, policy.observation_space, policy.normalize_images))
+
+    @torch.no_grad()
+    def update_normalization_on_sequence(self, observations: Observation, state: Tensor, starts: Tensor) -> None:
+        """Does the same for T steps of N environments, [T, N, ...], given the state before the first, [N, S]."""
+        states = []
+        for t in range(len(starts)):
+            states.append(state)
+            _, state = self._policy_inputs(map_observation(itemgetter(t), observations), state, starts[t])
+        rows = map_observation(lambda part: part.flatten(0, 1), observations)
+        self.update_normalization(rows, torch.cat(states), starts.flatten())
 
     def _policy_inputs(
         self, observations: Observation, state: Tensor, starts: Tensor | None
@@ -90,8 +104,8 @@ def load_part(module: nn.Module, name: str, weights: Mapping[str, Tensor]) -> No
 
 
 def _channels_first(space: spaces.Space, part: Tensor) -> Tensor:
-    if part.ndim == 4 and part.shape[1:] != space.shape:
-        return part.movedim(-1, 1)
+    if len(space.shape or ()) == 3 and part.shape[-3:] != space.shape:
+        return part.movedim(-1, -3)
     return part
 
 

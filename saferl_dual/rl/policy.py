@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import softshrink
 
 from saferl_dual.envs.action_limits import centres, default_spans, half_ranges, is_unlimited, limits_of
+from saferl_dual.envs.spaces import parts_of
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import extractor_for
 from saferl_dual.rl.memory import Memory
@@ -160,7 +161,7 @@ class ScaledPolicy(ActorCriticPolicy):
         self.set_training_mode(False)
         network = Network(self)
         observations, is_batch = self.obs_to_tensor(observation)
-        count = len(observations)
+        count = len(parts_of(observations)[0])
         if state is None:
             state = network.initial_state(count)
         state = torch.as_tensor(state, dtype=torch.float32, device=self.device).reshape(count, -1)

@@ -95,6 +95,8 @@ class Config(Table):
             raise InputError("worst_return goes with min_return, the mean return that you require.")
         if self.augmented and self.penalty is not None:
             raise InputError("An augmented run trains for every penalty at once. Give only one of the two.")
+        if self.augmented and self.policy.memory:
+            raise InputError("An augmented run cannot have policy.memory. Train one run for each bound.")
         if self.updates_multipliers and not self.has_bound:
             raise InputError("No delta is given. Give --delta or --cost-limit, or [requirements.NAME] in a config.")
         if self.target is not None and self.delta is None and self.cost_limit is None:

@@ -15,6 +15,7 @@ from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.features import DEFAULT_RANGE, check_range
 from saferl_dual.rl.policy import LOG_STD_FINAL, LOG_STD_INIT
+from saferl_dual.rl.recurrent_policy import MAX_MEMORY_SIZE, MEMORY_SIZE
 from saferl_dual.rl.requirements import CONFIDENCE, KINDS, Requirement
 
 MAX_STEPS = 10**12
@@ -41,6 +42,8 @@ class PolicyConfig(Table):
     log_std_final: Annotated[Number, between(-10, 5)] = LOG_STD_FINAL
     action_repeat: Annotated[Whole, between(1, MAX_ACTION_REPEAT)] = 1
     action_scale: tuple[Annotated[Number, between(1e-6, 1000)], ...] = ()
+    memory: Flag = False
+    memory_size: Annotated[Whole, between(1, MAX_MEMORY_SIZE)] = MEMORY_SIZE
 
     def __post_init__(self) -> None:
         if max(len(self.hidden), len(self.critic_hidden)) > _MAX_LAYERS:

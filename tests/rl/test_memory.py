@@ -55,7 +55,6 @@ def test_a_checkpoint_of_format_1_goes_on_counting(tmp_path, monkeypatch):
     assert [each.tolist() for each in restored] == [stored.tolist()]
 
 
-@pytest.mark.parametrize("policy", ["MlpLstmPolicy", RecurrentActorCriticPolicy])
-def test_a_recurrent_policy_is_refused_in_words(policy):
-    with pytest.raises(InputError, match="cannot be trained yet"):
-        LagrangianPPO(policy, Coin())
+def test_the_recurrent_class_of_sb3_contrib_is_refused_in_words():
+    with pytest.raises(InputError, match='Give the name "MlpLstmPolicy"'):
+        LagrangianPPO(RecurrentActorCriticPolicy, Coin())

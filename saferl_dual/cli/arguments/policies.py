@@ -94,6 +94,9 @@ def add_bench(parser: Parser) -> None:
 def _add_training_flags(parser: Parser) -> None:
     parser.add_argument("--steps", type=whole_number, help="simulator steps (default: the recipe's, or while it gains)")
     parser.add_argument("--effort", type=float, metavar="X", help="train X times as long, for more return")
+    parser.add_argument(
+        "--memory", action="store_const", const=True, help="a recurrent policy, for what one observation does not show"
+    )
     _add_settings(parser)
     add_map(parser)
     add_engine_and_device(parser)

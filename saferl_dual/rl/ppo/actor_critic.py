@@ -16,6 +16,7 @@ class ActorCritic(Network):
     """The stages of `forward`, and the critic: observations → `encode` → `features` → `distribution` or `value`.
 
     `encode` has no weights. It runs once for each observation, and the rollout keeps its result for every epoch.
+    A recurrent policy is the exception: its `encode` runs the recurrence, and its update runs `sequence` instead.
     """
 
     policy: ActorCriticPolicy
@@ -54,6 +55,21 @@ class ActorCritic(Network):
         if isinstance(features, tuple):
             return features
         return features, features
+
+    def sequence(self, observations: Observation, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Runs T steps of N environments, with gradients through time.
+
+        Returns the actor's features and the critics', each [T·N, F], and the state after the last step.
+
+        :param observations: [T, N, ...], raw.
+        :param state: [N, S], before the first step.
+        :param starts: [T, N], marks the observations that begin an episode.
+        """
+        inputs, state = self.memory.sequence(self.channels_first(observations), state, starts)
+        if self.has_fixed_features:
+            inputs = self.policy.extract_features(inputs)
+        actor_features, critic_features = self.features(inputs)
+        return actor_features, critic_features, state
 
     def distribution(self, actor_features: Tensor) -> Distribution:
         policy = self.policy

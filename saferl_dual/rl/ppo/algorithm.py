@@ -39,6 +39,7 @@ from saferl_dual.rl.ppo.cost_critic import cost_critic_for
 from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
 from saferl_dual.rl.ppo.symmetry import Mirror, make_symmetric
 from saferl_dual.rl.ppo.update import PPOUpdate, ScheduledValues, UpdateSettings
+from saferl_dual.rl.recurrent_policy import RecurrentCnnPolicy, RecurrentPolicy
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, default_rollout, flattened, training_bytes
 
@@ -81,6 +82,9 @@ class LagrangianPPO(Learner, PPO):
         "MlpPolicy": ScaledPolicy,
         "CnnPolicy": ScaledCnnPolicy,
         "MultiInputPolicy": ScaledCnnPolicy,
+        "MlpLstmPolicy": RecurrentPolicy,
+        "CnnLstmPolicy": RecurrentCnnPolicy,
+        "MultiInputLstmPolicy": RecurrentCnnPolicy,
     }
     policy: ActorCriticPolicy
     policy_network: ActorCritic

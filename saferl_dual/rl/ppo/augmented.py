@@ -63,6 +63,8 @@ class AugmentedPPO(LagrangianPPO):
                 self.policy_kwargs, self.observation_space, len(self.requirements), multiplier_range
             )
             self._setup_model()
+            if self.policy_network.is_recurrent:
+                raise InputError("An augmented policy cannot be recurrent. Train one policy for each bound.")
             if not self.policy_network.has_fixed_features:
                 raise InputError("AugmentedPPO needs one features extractor with no weights. Leave yours out.")
             self._narrow_wide_actions()

@@ -26,6 +26,7 @@ from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.ppo.augmented import AugmentedPPO
 from saferl_dual.rl.ppo.cost_critic import cost_critic_for
 from saferl_dual.rl.ppo.symmetry import Mirror
+from saferl_dual.rl.recurrent_policy import RecurrentPolicy
 from saferl_dual.soap import Soap
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class PPOBuilder(Builder):
         policy_kwargs["optimizer_class"] = optimizer_class
         policy_kwargs["optimizer_kwargs"] = optimizer_kwargs | {"betas": (ppo.beta1, ppo.beta2)}
         model = _constructor(config)(
-            ScaledPolicy,
+            _policy_class(config),
             envs,
             requirements=config.all_requirements,
             cost_shaping=config.cost.build(),
@@ -84,7 +85,7 @@ class PPOBuilder(Builder):
         if config.augmented:
             kwargs = with_multiplier_inputs(kwargs, observation_space, len(config.all_requirements), config.dual.range)
         # SB3 wants an optimiser, though this one takes no step. Torch's own are slow to import.
-        return ScaledPolicy(observation_space, action_space, lambda _: 0.0, optimizer_class=Soap, **kwargs)
+        return _policy_class(config)(observation_space, action_space, lambda _: 0.0, optimizer_class=Soap, **kwargs)
 
     def cost_forecast(self, config: "Config", policy: BasePolicy, weights: Mapping[str, Tensor]) -> CostForecast:
         assert isinstance(policy, ActorCriticPolicy)
@@ -110,6 +111,12 @@ def _constructor(config: "Config") -> Callable[..., LagrangianPPO]:
     return partial(LagrangianPPO, dual_rule=dual.build(), initial_multiplier=dual.initial, max_multiplier=dual.cap)
 
 
+def _policy_class(config: "Config") -> type[ScaledPolicy]:
+    if config.policy.memory:
+        return RecurrentPolicy
+    return ScaledPolicy
+
+
 def _policy_kwargs(config: "Config", space: spaces.Space) -> dict[str, Any]:
     settings = config.policy
     kwargs: dict[str, Any] = {
@@ -120,6 +127,8 @@ def _policy_kwargs(config: "Config", space: spaces.Space) -> dict[str, Any]:
         "action_scale": settings.action_scale,
         "memory": config.memory(),
     }
+    if settings.memory:
+        kwargs["memory_size"] = settings.memory_size
     extractor = config.features_extractor()
     if extractor:
         kwargs["features_extractor_class"], kwargs["features_extractor_kwargs"] = extractor

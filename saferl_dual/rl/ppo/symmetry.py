@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from saferl_dual.errors import InputError
 from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.ppo.cost_critic import CostCritic
+from saferl_dual.rl.recurrent_policy import RecurrentPolicy
 
 
 class Mirror(NamedTuple):
@@ -92,6 +93,8 @@ def make_symmetric(policy: ScaledPolicy, critic: CostCritic, observation: Mirror
 
     :return: the mirrors of the policy's flattened gradient and of the critic's.
     """
+    if isinstance(policy, RecurrentPolicy):
+        raise InputError("A recurrent policy cannot be made symmetric.")
     # What the policy's memory appends to the observation is its own mirror image.
     observation = _concatenated([observation, _identity(policy.memory.size)])
     features = _feature_mirror(policy.features_extractor, observation, policy.device)

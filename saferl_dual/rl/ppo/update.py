@@ -18,6 +18,7 @@ from saferl_dual.envs.spaces import map_observation
 from saferl_dual.rl.graphs import ChangedTensors, Graphed, GraphSwitch
 from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.ppo.actor_critic import ActorCritic
+from saferl_dual.rl.ppo.chunks import Chunks, shuffled_chunks
 from saferl_dual.rl.ppo.cost_critic import CostCritic
 from saferl_dual.rl.ppo.loss import Coefficients, Loss, Minibatch, Predictions, approx_kl, ppo_loss
 from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
@@ -81,7 +82,8 @@ class PPOUpdate:
 
         for optimizer in self.optimizers:
             optimizer.begin()
-        for batch in _minibatches(rollout, settings.batch_size, settings.n_epochs):
+        minibatches = _chunked_minibatches if self.network.is_recurrent else _minibatches
+        for batch in minibatches(rollout, settings.batch_size, settings.n_epochs):
             if len(batch.actions) == settings.batch_size:
                 loss = self._full_backward(*batch)
             else:
@@ -113,7 +115,7 @@ class PPOUpdate:
 
     def _predictions(self, batch: Minibatch) -> Predictions:
         with self._precision(batch.actions.device):
-            actor_features, critic_features = self.network.features(batch.inputs)
+            actor_features, critic_features = self._features(batch.inputs)
             distribution = self.network.distribution(actor_features)
             values = self.network.value(critic_features).float()
             cost_values = self.cost_critic(critic_features.detach(), batch.context).float()
@@ -126,6 +128,12 @@ class PPOUpdate:
         if isinstance(self.policy, ScaledPolicy) and self.policy.is_gaussian:
             overshoot = self.policy.overshoot(distribution)
         return Predictions(log_probs, entropy, values, cost_values, log_barrier, overshoot)
+
+    def _features(self, inputs: Observation | Chunks) -> tuple[Tensor, Tensor]:
+        if not isinstance(inputs, Chunks):
+            return self.network.features(inputs)
+        actor_features, critic_features, _ = self.network.sequence(inputs.observations, inputs.state, inputs.starts)
+        return _select(actor_features, inputs.kept), _select(critic_features, inputs.kept)
 
     def _precision(self, device: torch.device) -> AbstractContextManager[Any]:
         """Only the layers run in bfloat16. Weights, probabilities and losses stay in float32."""
@@ -155,6 +163,14 @@ def _minibatches(rollout: Rollout, size: int, epochs: int) -> Iterator[Minibatch
     for _ in range(epochs):
         for rows in _shuffled(rollout.rows).split(size):
             yield Minibatch(*(_select(column, rows) for column in columns))
+
+
+def _chunked_minibatches(rollout: Rollout, size: int, epochs: int) -> Iterator[Minibatch]:
+    """Their `inputs` are `Chunks`."""
+    columns = {name: flattened(getattr(rollout, name)) for name in Minibatch._fields if name != "inputs"}
+    for _ in range(epochs):
+        for chunks in shuffled_chunks(rollout, size):
+            yield Minibatch(inputs=chunks, **{name: _select(column, chunks.rows) for name, column in columns.items()})
 
 
 def _shuffled(rows: Tensor) -> Tensor:

@@ -86,8 +86,8 @@ class SafetyGymConfig(Config):
         if recipe is None:
             return None
         recipe["steps"] = steps_for(self, recipe["steps"], recipe.pop("growth"))
-        if "features" in given.get("policy", {}):
-            # The user's own features may have no mirror image.
+        if "features" in given.get("policy", {}) or self.policy.memory:
+            # The user's own features may have no mirror image, and a recurrence has none.
             recipe["policy"]["mirror"] = False
 
         # Fine-tuning is for policies that are certified under other physics than they learn under.
@@ -128,6 +128,8 @@ class SafetyGymConfig(Config):
             raise InputError(f"{self.task} has no named observation parts, so leave policy.features out.")
         if self.policy.mirror and not features:
             raise InputError("policy.mirror needs policy.features, and this run has none. Leave it out.")
+        if self.policy.mirror and self.policy.memory:
+            raise InputError("A policy with policy.memory cannot be mirrored. Set policy.mirror=false.")
         for name in features:
             check_choice("observation part in policy.features:", name, parts)
         if "detour" in features.values() and ("goal_lidar", "hazards_lidar") not in pairwise(parts):
