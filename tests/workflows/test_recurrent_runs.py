@@ -9,7 +9,7 @@ from saferl_dual.workflows import learning
 from tests.conftest import ROOT
 from tests.workflows.test_resume import JUDGED, contents, fail_once
 
-SMALL = ("--steps", 60_000, "--set", "certificate.episodes=20", "--set", "certificate.validation_episodes=10")
+SMALL = ("--steps", 60_000, "--set", "certificate.episodes=40", "--set", "certificate.validation_episodes=10")
 
 
 @pytest.mark.slow
@@ -30,7 +30,7 @@ def test_a_run_with_memory_goes_through_every_command(cli, quick_config, tmp_pat
     assert cli("train", quick_config, *SMALL, "--init-from", whole, "--out", tmp_path / "next")[0] in JUDGED
     assert load_policy(tmp_path / "next").policy.memory.units > 0
     assert cli("export", whole, "--onnx", tmp_path / "policy.onnx")[0] == 0
-    assert cli("certify", tmp_path / "policy.onnx", "--episodes", 10)[0] in JUDGED
+    assert cli("evaluate", tmp_path / "policy.onnx", "--episodes", 10)[0] in JUDGED
     assert cli("report", whole)[0] == 0
     assert "a calibrated critic" in (whole / "report.html").read_text()
 
