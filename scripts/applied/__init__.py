@@ -12,6 +12,6 @@ Each problem is a module, with these names:
 """
 
 # The problems on which the defaults may be tuned.
-TUNED = ("motor", "inventory", "reactor", "flight")
+TUNED = ("motor", "inventory", "reactor", "flight", "reservoir")
 # Nothing is trained on these until the defaults are fixed.
-HELD_OUT = ("anaesthesia",)
+HELD_OUT = ("anaesthesia", "building")
