@@ -122,6 +122,12 @@ class LagrangeController:
         self._set_warm_up_multipliers(reward_scale, progress)
         return surrogates
 
+    def count_last_failures(self, steps: Steps, taken: int) -> None:
+        """Counts the failures in the first `taken` steps of a rollout that was broken off. λ does not move."""
+        steps = Steps(*(rows[:taken] for rows in steps))
+        so_far = self.statistics.add(steps.rewards, steps.goals, steps.costs, steps.done, steps.skipped)
+        self._count_failures(steps, so_far)
+
     def log(self, logger: Logger) -> None:
         latest = self.latest
         if latest:

@@ -77,6 +77,7 @@ def test_a_callback_sees_and_stops_the_training_and_tensorboard_has_its_rollouts
     run = train(Coin(1.0), out=tmp_path / "run", callback=watcher, tensorboard_log=tmp_path / "logs", **SMALL)
     assert watcher.costs == [1] * 70
     assert run.certificate.verdict == "not_met"
+    assert run.certificate.training_failures == {"collision": 70}
     risks = EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("rollout/collision_probability")
     assert [(each.step, each.value) for each in risks] == [(32, 1), (64, 1)]
 

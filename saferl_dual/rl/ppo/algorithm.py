@@ -269,6 +269,7 @@ class LagrangianPPO(Learner, PPO):
                 dones = to_numpy(rollout.terminated[t] | rollout.truncated[t])
                 self._update_info_buffer(self.training_env.checked.env.infos(), dones)
             if not callback.on_step():
+                self.controller.count_last_failures(rollout.steps(), t + 1)
                 return False
         return True
 
