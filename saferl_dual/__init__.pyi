@@ -3,7 +3,6 @@ from .envs.batched import Step as Step
 from .envs.wrappers import ActionRepeat as ActionRepeat
 from .errors import InputError as InputError
 from .evaluation.calibration import OnlineDual as OnlineDual
-from .evaluation.calibration import calibrate as calibrate
 from .evaluation.certificate import Certificate as Certificate
 from .evaluation.selection import KeepBestFeasible as KeepBestFeasible
 from .rl.costs import CostShaping as CostShaping
@@ -16,6 +15,7 @@ from .runs.weights import load_policy as load_policy
 from .tasks.navigation.single import make_navigation as make_navigation
 from .tasks.safety_gym.env import NativeVecEnv as NativeVecEnv
 from .tasks.safety_gym.env import NativeVectorEnv as NativeVectorEnv
+from .workflows.calibrate import calibrate as calibrate
 from .workflows.certify import certify as certify
 from .workflows.check import check as check
 from .workflows.compare import compare as compare

@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from saferl_dual.envs.arguments import split_factory
 from saferl_dual.envs.wrappers import ActionRepeat, CostInInfo, held_steps
 from saferl_dual.errors import InputError, unknown
 
@@ -45,7 +46,10 @@ def is_instance(env: Any) -> bool:
 
 
 def name_of(source: Any) -> str:
-    """Return an id as it is, and a factory or an environment as module:name."""
+    """Return an id as it is, and a factory or an environment as module:name.
+
+    A `functools.partial` whose arguments cannot be stored has them in its name, lest it be taken for its bare function.
+    """
     if isinstance(source, str):
         return source
     if isinstance(source, partial):
@@ -56,7 +60,11 @@ def name_of(source: Any) -> str:
         named = getattr(source, "unwrapped", source)
     if not hasattr(named, "__qualname__"):
         named = type(named)
-    return f"{named.__module__}:{named.__qualname__}"
+    name = f"{named.__module__}:{named.__qualname__}"
+    unstorable = sorted(split_factory(source).unstorable)
+    if unstorable:
+        name += f"({', '.join(f'{each}=...' for each in unstorable)})"
+    return name
 
 
 def names_module(task: str) -> bool:

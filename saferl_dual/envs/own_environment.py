@@ -10,6 +10,7 @@ import torch
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from saferl_dual.envs.adapters import as_batched, as_vec_env
+from saferl_dual.envs.arguments import SET_FOR_BATCHES, WithArguments, stored_form
 from saferl_dual.envs.engine import Engine, Survey, Traits, in_this_process
 from saferl_dual.envs.factories import GivesBatch, import_named, is_batched, make_one, parameters_of, rendering
 from saferl_dual.envs.generators import reseed
@@ -64,16 +65,26 @@ class GymnasiumEngine(Engine):
         seeding = {"seed": seed % 2**31} if "seed" in takes else {}
         batch = None
         if "num_envs" in takes:
+            self._refuse_overridden(takes)
             with advising_one_instance(self.task.name):
                 batch = factory(num_envs=count, **seeding)
         if not is_batched(batch):
             if open_batch_from(self._origin) is None:
                 with suppress(GivesBatch):
                     return self._make_singles(count, action_repeat)
+            self._refuse_overridden(takes)
             with advising_one_instance(self.task.name):
                 batch = factory(**seeding)
         reseed(batch, seed)
         return remember(as_vec_env(batch), self._origin)
+
+    def _refuse_overridden(self, takes: Collection[str]) -> None:
+        for key in SET_FOR_BATCHES:
+            if key in self.arguments and key in takes:
+                raise InputError(
+                    f"{self.task.name} is batched, so each training and evaluation sets its {key}. Leave {key} out of "
+                    "the factory's arguments. A run has the config keys seed and ppo.n_envs."
+                )
 
     def _make_singles(self, count: int, action_repeat: int) -> VecEnv:
         make = partial(make_one, self._factory, self.task.name, action_repeat)
@@ -108,6 +119,10 @@ class GymnasiumEngine(Engine):
         if key not in takes and not takes_any:
             raise unknown(what, key, [*others, *takes])
         return replace(self, arguments={**self.arguments, key: value})
+
+    def has_argument(self, key: str) -> bool:
+        """Whether its factory is given an argument of this name, or spells one out."""
+        return self.instance is None and (key in self.arguments or key in self.named_arguments())
 
     def named_arguments(self) -> list[str]:
         """Those that the factory's signature spells out."""
@@ -153,7 +168,7 @@ class GymnasiumEngine(Engine):
                 f"{self.task.name} must be a function that makes a new environment, not a {type(factory).__name__}."
             )
         if self.arguments:
-            return partial(factory, **self.arguments)
+            return WithArguments(factory, self.arguments)
         return factory
 
 
@@ -164,8 +179,11 @@ def with_env_kwargs(engine: Engine, env_kwargs: Mapping[str, Any]) -> Engine:
     if not isinstance(engine, GymnasiumEngine) or engine.instance is not None:
         raise InputError("env_kwargs takes your own factory or a Gymnasium id. Give one of those, or leave it out.")
     with_arguments = engine
+    # A partial's own value stays as it was given, such as a tuple.
+    present = stored_form(engine.arguments)
     for key, value in env_kwargs.items():
-        with_arguments = with_arguments.with_argument(key, value, (), "key of env_kwargs")
+        if present.get(key) != value:
+            with_arguments = with_arguments.with_argument(key, value, (), "key of env_kwargs")
     return with_arguments
 
 

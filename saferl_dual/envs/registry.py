@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from saferl_dual.envs.arguments import split_factory
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.factories import is_instance, name_of, names_module
 from saferl_dual.envs.own_environment import GymnasiumEngine, OwnTask
@@ -42,7 +43,9 @@ def resolve(source: EnvSource, name: str | None = None, processes: bool | None =
     if is_instance(source):
         return _engine_around(source, name)
     if callable(source):
-        engine = GymnasiumEngine(OwnTask(name_of(source)), factory=source, processes=bool(processes))
+        split = split_factory(source)
+        task = OwnTask(name_of(source))
+        engine = GymnasiumEngine(task, factory=split.factory, arguments=split.storable, processes=bool(processes))
         return same_task_on(engine, name)
     if not isinstance(source, str):
         raise InputError(f"Expected an environment, its id, or a function that makes a new one, not {source!r}.")

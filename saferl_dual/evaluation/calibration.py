@@ -10,7 +10,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from saferl_dual.dual import Dual, Multiplicative, Rule
-from saferl_dual.envs.registry import EnvSource, resolve
+from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.envs.signals import checked_cost
 from saferl_dual.errors import InputError
@@ -28,19 +28,16 @@ _BISECTIONS = 5
 
 def calibrate(
     model: BaseAlgorithm | TrainedPolicy,
-    make_env: EnvSource,
+    engine: Engine,
     delta: float | None = None,
     episodes: int | None = None,
     seed: int = 0,
     *,
     requirements: Mapping[str, Requirement] | None = None,
     action_mode: str = "mean",
-    engine: str | None = None,
     _on_progress: Progress | None = None,
 ) -> TrainedPolicy:
     """Returns a copy of an augmented policy, at the least λ that is clearly under the requirement's target.
-
-    It promises nothing until `certify` has tested it, on episodes that calibration never uses.
 
     :param episodes: for each of the five λ that are tried. By default as many as `KeepBestFeasible` runs.
     """
@@ -52,10 +49,9 @@ def calibrate(
     requirements = completed(requirements)
     _check_calibratable(requirements, trained.requirements)
     [(name, requirement)] = requirements.items()
-    resolved = resolve(make_env, engine)
     if episodes is None:
-        episodes = validation_episodes(resolved, requirement.rarity)
-    settings = EvaluationSettings.of(resolved, requirements, episodes, seed, Purpose.VALIDATION, action_mode)
+        episodes = validation_episodes(engine, requirement.rarity)
+    settings = EvaluationSettings.of(engine, requirements, episodes, seed, Purpose.VALIDATION, action_mode)
 
     # Bisection on the logarithm of λ.
     too_low = low

@@ -39,6 +39,7 @@ class Policy(ABC):
     conditions: Mapping[str, Any] = {}
     own_requirements: Mapping[str, OwnRequirement] = {}  # its task's, if it has no run
     config: Any = None  # its run's
+    run_specification: str | None = None  # as JSON, if it is a model that was taken out of a run's training
     source: Any = None  # the user's object, which an adapter wraps
 
     def start(self, envs: VecEnv, sample: bool) -> Any:

@@ -118,6 +118,7 @@ class PredictPolicy(Policy):
         self.useful_actions = trained.useful_actions
         self.multipliers = trained.multipliers
         self.config = trained.config
+        self.run_specification = trained.run_specification
         # The `predict` of a TrainedPolicy normalises by itself.
         if isinstance(model, Learner):
             self.normalizer = trained.normalizer

@@ -14,7 +14,9 @@ from saferl_dual.evaluation.min_return import RETURN, MinReturn
 from saferl_dual.rl.requirements import CONFIDENCE, KINDS, Requirement
 from saferl_dual.stats.verdicts import each_confidence
 
-SPECIFICATION_FORMAT = 1
+SPECIFICATION_FORMAT = 2
+# Format 2 adds `env_kwargs`, which a reader of format 1 would drop. Without them, that reader is still right.
+_FORMAT_WITHOUT_ENV_KWARGS = 1
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Specification:
     def to_json(self) -> str:
         """For a policy's own file, so without its hash, and with no path of this machine."""
         stored = {
-            "format": SPECIFICATION_FORMAT,
+            "format": SPECIFICATION_FORMAT if self.env_kwargs else _FORMAT_WITHOUT_ENV_KWARGS,
             "task": self.task,
             "engine": self.engine,
             "wrapped_task": self.wrapped_task,

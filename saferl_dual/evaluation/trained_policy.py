@@ -51,6 +51,7 @@ class TrainedPolicy(Policy):
     diagnoses: Mapping[str, str] = field(default_factory=dict)
     config: Any = field(default=None, repr=False)
     training_failures: dict[str, int] | None = None
+    run_specification: str | None = field(default=None, repr=False)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -152,4 +153,5 @@ def trained_policy_of(model: Any) -> TrainedPolicy:
         requirements=model.requirements,
         diagnoses=model.diagnostics.current,
         training_failures=model.controller.failures,
+        run_specification=model.run_specification,
     )

@@ -54,6 +54,8 @@ class Learner(BaseAlgorithm):
 
     # The number of torch's threads while it learns. None leaves that as it is.
     threads: int | None = None
+    # If `train` has built it, the run's specification as JSON. It is saved with the model.
+    run_specification: str | None = None
     controller: LagrangeController
     policy_network: Network
     _training_env: TrainingEnv | None

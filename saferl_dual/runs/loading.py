@@ -20,7 +20,7 @@ from saferl_dual.hardware import has_bfloat16
 from saferl_dual.rl.requirement_sets import can_stop_early, collision_bound, rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.env_kwargs import as_stored
+from saferl_dual.runs.env_kwargs import as_stored, of_partial
 from saferl_dual.runs.recipes import general_recipe, resized
 from saferl_dual.runs.settings import read_settings, requirement_settings, with_flags, with_paths_from
 from saferl_dual.runs.tables import MAX_ROLLOUT, CertificateConfig
@@ -54,6 +54,8 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
     given.pop("wrapped", None)
     if given.get("env_kwargs") is not None:
         given["env_kwargs"] = as_stored(given["env_kwargs"])
+    if of_partial(source):
+        given["env_kwargs"] = of_partial(source) | (given.get("env_kwargs") or {})
     engine = engine_of(without_bound(given), source)
     wrapped = engine.survey.wrapped_task
     if wrapped:

@@ -7,10 +7,13 @@ from stable_baselines3.common.vec_env import VecEnv
 from saferl_dual.rl.builder import builder_for
 from saferl_dual.rl.learner import Learner
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.specification import specification_of_config
 
 
 def build_model(config: Config, envs: VecEnv) -> Learner:
-    return builder_for(config.algorithm).learner(config, envs)
+    model = builder_for(config.algorithm).learner(config, envs)
+    model.run_specification = specification_of_config(config).to_json()
+    return model
 
 
 def build_policy(config: Config, observation_space: Space, action_space: Space) -> BasePolicy:

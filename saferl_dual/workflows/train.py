@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -18,7 +19,7 @@ from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.envs.registry import same_task_on
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.envs.wrapped_task import unwrapped_task
-from saferl_dual.errors import InputError, check_choice
+from saferl_dual.errors import InputError, TrainingWarning, check_choice
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import refuse_what_cannot_fail, warn_of_what_cannot_be_met
 from saferl_dual.evaluation.policies import Policy
@@ -29,9 +30,11 @@ from saferl_dual.hardware import stored_device_or_auto
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.runs.checkpoint import read_checkpoint
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.env_kwargs import check_are_stored
 from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
 from saferl_dual.runs.loading import complete_config, engine_of
 from saferl_dual.runs.settings import read_settings, with_flags
+from saferl_dual.runs.specification import specification_of_config
 from saferl_dual.runs.weights import load_policy, read_config, read_policy, run_inputs
 from saferl_dual.viz.conditions import describe_changes
 from saferl_dual.workflows.callback import Callback
@@ -42,7 +45,6 @@ from saferl_dual.workflows.own_controller import OwnController, check_is_given
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.conditions import check_is_named
 from saferl_dual.workflows.specification.question import specify
-from saferl_dual.workflows.specification.stored import specification_of_config
 from saferl_dual.workflows.warm_start import WarmStart
 
 
@@ -132,7 +134,7 @@ def train(
     for note in engine.task.notes():
         progress.on_note(note)
     if init_from:
-        _note_changes(Path(init_from), config, progress)
+        _note_changes(Path(init_from), config, _callback)
     path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
     with RunFolder.create(path, config.seed, run_inputs(config, engine.task), is_warm=start is not None) as run:
         if not engine.traits.is_fast:
@@ -149,12 +151,17 @@ def _policy_of(own: OwnController | None) -> Policy | None:
     return own.policy
 
 
-def _note_changes(start: Path, config: Config, callback: Callback) -> None:
-    """A warm start takes over networks, and not a specification. Say where this run's differs."""
+def _note_changes(start: Path, config: Config, callback: Callback | None) -> None:
+    """A warm start takes over networks, and not a specification. Say where this run's differs, or else warn of it."""
     stored = specification_of_config(read_config(RunFolder.open(start)))
     changes = describe_changes(specification_of_config(config).differences(stored))
-    if changes:
-        callback.on_note("\n  ".join([f"This run's specification differs from that of {start}:", *changes]))
+    if not changes:
+        return
+    message = "\n  ".join([f"This run's specification differs from that of {start}:", *changes])
+    if callback:
+        callback.on_note(message)
+    else:
+        warnings.warn(message, TrainingWarning, stacklevel=3)
 
 
 def _task_name(task: Any) -> str | None:
@@ -217,6 +224,7 @@ def _resume(
         check_is_named(config.task, named)
         if named not in (None, config.task):
             raise InputError(f"This run was trained on {config.task!r}, not on {named!r}. For that, use --init-from.")
+        check_are_stored(source, config.env_kwargs or {})
         check_is_given(config.controller, own)
         if own:
             own.check_is_recorded(config)

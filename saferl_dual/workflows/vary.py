@@ -17,7 +17,7 @@ from saferl_dual.files.settings import parse_value
 from saferl_dual.runs.task_configs import config_type_of
 from saferl_dual.stats.verdicts import each_confidence
 from saferl_dual.workflows.specification.changes import Changes
-from saferl_dual.workflows.specification.question import DISTURBANCES, Question, specify
+from saferl_dual.workflows.specification.question import DISTURBANCES, Question, is_disturbance, specify
 
 _MAX_CONDITIONS = 100
 _PROBE_EPISODES = 8
@@ -102,7 +102,7 @@ def _blaming_the_value(question: Question, key: str, value: Any) -> Iterator[Non
     try:
         yield
     except (TypeError, ValueError, AssertionError, ArithmeticError) as error:
-        if isinstance(error, InputError) or question.engine.traits.is_built_in or key in DISTURBANCES:
+        if isinstance(error, InputError) or question.engine.traits.is_built_in or is_disturbance(question.engine, key):
             raise
         raise InputError(
             f"{question.engine.task.name} fails with {key} = {value!r}: {error}. Give a value that it takes. "
@@ -126,7 +126,7 @@ class _Tripwire:
 def _refuse_ignored(plan: Certification, key: str) -> None:
     """A factory with **kwargs takes any key, even a misspelt one. If it reads this one, a tripwire makes it fail."""
     engine = plan.settings.engine
-    if key in DISTURBANCES or not isinstance(engine, GymnasiumEngine) or key in engine.named_arguments():
+    if is_disturbance(engine, key) or not isinstance(engine, GymnasiumEngine) or key in engine.named_arguments():
         return
     settings = replace(
         plan.settings,

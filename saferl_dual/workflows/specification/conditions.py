@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from saferl_dual.envs.arguments import stored_form
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.factories import names_module
 from saferl_dual.envs.own_environment import GymnasiumEngine
@@ -57,14 +57,14 @@ def changed_engine(stored: Specification, changes: Changes, batch_size: int | No
 
 
 def judged_env_kwargs(stored: Specification, changes: Changes, engine: Engine) -> dict[str, Any]:
-    """The stored arguments go to the stored factory alone. Any that the user has named take their place."""
+    """The stored arguments go to the stored factory alone. A partial's go over them, and then the named ones."""
     named = as_stored(changes.all_settings.get("env_kwargs", {}))
-    if not isinstance(engine, GymnasiumEngine) or engine.instance is not None or engine.task.name != stored.task:
+    if not isinstance(engine, GymnasiumEngine) or engine.instance is not None:
         return named
-    env_kwargs = dict(stored.env_kwargs)
-    if isinstance(changes.env, partial):
-        env_kwargs |= {key: value for key, value in changes.env.keywords.items() if key in env_kwargs}
-    return merged(env_kwargs | dict(engine.arguments), named)
+    env_kwargs = stored_form(engine.arguments)
+    if engine.task.name == stored.task:
+        env_kwargs = dict(stored.env_kwargs) | env_kwargs
+    return merged(env_kwargs, named)
 
 
 def _check_is_stored_task(stored: Specification, name: str, transfer: bool) -> None:

@@ -99,10 +99,17 @@ def specify(policy: Policy, changes: Changes, stored: Specification | None = Non
     return Question(policy, specification, stored, engine, disturbance)
 
 
+def is_disturbance(engine: Engine, key: str) -> bool:
+    """Whether varying this key adds noise or delay. A factory's own argument of that name takes precedence."""
+    if isinstance(engine, GymnasiumEngine) and engine.has_argument(key):
+        return False
+    return key in DISTURBANCES
+
+
 def _with_variation(engine: Engine, variation: Mapping[str, Any]) -> tuple[Engine, Disturbance]:
     disturbance = Disturbance()
     for key, value in variation.items():
-        if key in DISTURBANCES:
+        if is_disturbance(engine, key):
             disturbance = replace(disturbance, **{key: value})
         elif isinstance(engine, GymnasiumEngine):
             engine = engine.with_argument(key, value, DISTURBANCES)

@@ -2,7 +2,9 @@
 
 import inspect
 import json
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from saferl_dual.errors import check_format
 from saferl_dual.evaluation.onnx_policy import OnnxPolicy
@@ -11,11 +13,11 @@ from saferl_dual.evaluation.policy_adapters import policy_of
 from saferl_dual.evaluation.specification import SPECIFICATION_FORMAT, Specification
 from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.files.disk import reading
-from saferl_dual.files.settings import value_at
 from saferl_dual.migrations import specification_of_old_graph
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.requirement_sets import with_own_requirements
-from saferl_dual.runs.config import Config
+from saferl_dual.rl.requirements import Requirement
+from saferl_dual.runs.specification import specification_of_config
 
 
 def stored_specification(policy: Policy) -> Specification | None:
@@ -28,6 +30,8 @@ def stored_specification(policy: Policy) -> Specification | None:
             return stored
         # It has been calibrated for another bound.
         return replace(stored, stated=policy.requirements, requirements=policy.requirements)
+    if policy.run_specification:
+        return _of_model(policy, policy.run_specification)
     if policy.requirements:
         return Specification(
             task=policy.task,
@@ -51,24 +55,19 @@ def _held_policies(policy: Policy) -> list[TrainedPolicy | Learner]:
     return [each for each in held if isinstance(each, TrainedPolicy | Learner)]
 
 
-def specification_of_config(config: Config) -> Specification:
-    """It imports nothing that the config names, and needs no simulator."""
-    settings = config.to_dict()
-    specification = Specification(
-        task=config.task,
-        engine=config.certificate.engine,
-        conditions=config.built_task.conditions(),
-        env_kwargs=config.env_kwargs or {},
-        stated=config.stated_requirements,
-        requirements=config.all_requirements,
-        min_return=config.return_requirement,
-        confidence=config.certificate.confidence,
-        action_mode=config.certificate.action_mode,
-        files={key: value_at(settings, key) for key in config.path_keys},
-    )
-    if config.wrapped:
-        return replace(specification, wrapped_task=config.wrapped.task, conditions=config.wrapped.conditions)
-    return specification
+def _of_model(policy: Policy, text: str) -> Specification:
+    """A model that `train` has built carries the run's specification, since a callback may save it."""
+    stored = json.loads(text)
+    check_format("This model's specification", stored["format"], SPECIFICATION_FORMAT)
+    specification = Specification.from_dict(stored)
+    if _described(policy.requirements) == _described(specification.requirements):
+        return specification
+    # It has been calibrated for another bound.
+    return replace(specification, stated=policy.requirements, requirements=policy.requirements)
+
+
+def _described(requirements: Mapping[str, Requirement]) -> dict[str, Any]:
+    return {name: each.to_dict() for name, each in requirements.items()}
 
 
 def _of_graph(policy: OnnxPolicy) -> Specification | None:
