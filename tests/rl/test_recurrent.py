@@ -75,7 +75,7 @@ class Cue(gym.Env):
 
 def trained(make_env=Noise, policy="MlpLstmPolicy", vectorize=DummyVecEnv, **settings):
     """Its rollouts are no multiple of the length of a chunk."""
-    model = LagrangianPPO(policy, vectorize([make_env] * 3), n_steps=37, batch_size=40, n_epochs=1, seed=0, **settings)
+    model = LagrangianPPO(policy, vectorize([make_env] * 3), n_steps=37, batch_size=30, n_epochs=1, seed=0, **settings)
     return model.learn(222)
 
 
@@ -122,7 +122,7 @@ class ChecksChunks(BaseCallback):
         rollout = self.model.rollout
         network = self.model.policy_network
         rows = []
-        for chunks in shuffled_chunks(rollout, 40):
+        for chunks in shuffled_chunks(rollout, 30):
             actor_features, critic_features, _ = network.sequence(chunks.observations, chunks.state, chunks.starts)
             distribution = network.distribution(actor_features[chunks.kept])
             log_probs = distribution.log_prob(rollout.actions.flatten(0, 1)[chunks.rows])

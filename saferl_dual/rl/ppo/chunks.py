@@ -12,7 +12,7 @@ from saferl_dual.envs.spaces import map_observation
 from saferl_dual.rl.rollout import Rollout
 
 # Gradients go back through at most this many decisions. What the state holds can be much older.
-MAX_CHUNK_LENGTH = 32
+MAX_CHUNK_LENGTH = 128
 
 
 class Chunks(NamedTuple):
