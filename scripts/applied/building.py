@@ -2,7 +2,7 @@
 
 The simulator is SustainGym's building (Christopher Yeh and others, CC BY 4.0), in Tucson's weather, from a random time
 of the year. Its reward is minus a weighted sum of the power and the distance from 22 °C, here with the weight on power.
-Every room must stay between 20 °C and 24 °C. It is cheaper to let them drift further.
+Every room must stay between 19 °C and 25 °C. It is cheaper to let them drift further.
 """
 
 import contextlib
@@ -17,8 +17,8 @@ DELTA = 0.05
 STEPS = 200_000
 
 # Temperatures are in °C.
-MIN_TEMPERATURE = 20.0
-MAX_TEMPERATURE = 24.0
+MIN_TEMPERATURE = 19.0
+MAX_TEMPERATURE = 25.0
 ROOMS = 5
 ATTIC = 5
 OUTDOORS = 6

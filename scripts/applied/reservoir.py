@@ -45,7 +45,7 @@ def make_env() -> gym.Env:
     return FirmSupply(env)
 
 
-def controller(observation: np.ndarray, reserve: float = 25.0) -> int:
+def controller(observation: np.ndarray, reserve: float = 28.0) -> int:
     """A rule curve: release the firm supply, and whatever is left beyond a reserve."""
     surplus = max(observation[0] - FIRM_SUPPLY - reserve, 0.0)
     release = FIRM_SUPPLY + surplus
