@@ -199,10 +199,7 @@ def _upgraded_learning_curve(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _upgraded_candidate(candidate: Mapping[str, Any]) -> dict[str, Any]:
-    timesteps, mean_return, findings = candidate["trial"]
-    # In release 0.1, a validation's result ends with whether it was approximate.
-    findings = [found[:4] for found in findings]
-    return {"timesteps": timesteps, "mean_return": mean_return, "findings": findings, "networks": candidate["networks"]}
+    return {"timesteps": candidate["trial"][0], "networks": candidate["networks"]}
 
 
 def algorithm_of_model(attributes: Mapping[str, Any]) -> str:

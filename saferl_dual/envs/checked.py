@@ -17,6 +17,7 @@ from saferl_dual.envs.normalizers import FrozenStatisticsCheck
 from saferl_dual.envs.resets import ResetWatch, resets_by_itself
 from saferl_dual.envs.signals import TERMINATED, Signal, keys_of, signal_name
 from saferl_dual.envs.spaces import batch_of, check_spaces, choose_rows, parts_of, to_tensor
+from saferl_dual.envs.step_count import add_steps
 from saferl_dual.errors import InputError, TrainingWarning, unknown
 
 MAX_EPISODE_LENGTH = 100_000
@@ -48,6 +49,8 @@ class CheckedEnv:
     """Copies an environment's observations, finds each signal's cost, and refuses values that are not finite.
 
     On a CPU, `step` raises the error. On a GPU a step never waits for the host, so `verify` raises it later.
+
+    :param is_counted: whether its steps go into any open `counting_steps`.
     """
 
     _observation: Observation
@@ -57,8 +60,9 @@ class CheckedEnv:
     _has_warned: bool
     _last_short_time: float  # when no episode was longer than _WARNING_STEPS
 
-    def __init__(self, env: Any, signals: Sequence[Signal], device: torch.device) -> None:
+    def __init__(self, env: Any, signals: Sequence[Signal], device: torch.device, is_counted: bool = True) -> None:
         self.env = as_batched(env)
+        self._is_counted = is_counted
         self.signals = signals
         self.device = device
         self.num_envs = self.env.num_envs
@@ -111,6 +115,8 @@ class CheckedEnv:
     def step(self, actions: Tensor) -> CheckedStep:
         sent = batch_of(self.env.action_space, actions, self.num_envs, torch.device(self.env.device), "action")
         self._step = self._step_env(sent)
+        if self._is_counted:
+            add_steps(self.num_envs * self.env.action_repeat)
         result = self._filled_in(self._step, actions)
         self._observation = result.observation
 

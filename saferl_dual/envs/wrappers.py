@@ -135,3 +135,12 @@ class SeedEachEpisode(gym.Wrapper):
 
 def seeded(make_env: Callable[[], gym.Env], stride: int) -> gym.Env:
     return SeedEachEpisode(make_env(), stride)
+
+
+def time_limit(env: gym.Env) -> int | None:
+    """The most steps that an episode can have, if a `TimeLimit` wrapper says so."""
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None

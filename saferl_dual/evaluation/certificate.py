@@ -24,7 +24,7 @@ class Certificate(Verdicts):
     `changes` has each value that differs from the specification that the policy was stored with.
     `env_kwargs` are the arguments that the environment's factory was given. `training_failures` counts the episodes of
     the policy's training that broke each of its requirements, where that is known. `choice` sets the policy beside
-    the controller that `train` was given, if any.
+    the controller that `train` was given, if any. `simulator_steps` are those of a whole `train`, this test included.
     """
 
     task: str
@@ -54,6 +54,7 @@ class Certificate(Verdicts):
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     training_failures: dict[str, int] | None = None
     choice: Choice | None = None
+    simulator_steps: int | None = field(default=None, compare=False)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Certificate":

@@ -6,6 +6,9 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.seeds import MAX_EPISODES
 
 _FEWEST_FAST_EPISODES = 4_000
+# Where episodes are slow, selection plans for this share of training's steps. A last episode that runs over then still
+# leaves it under a third.
+SELECTION_SHARE = 0.3
 
 
 def certificate_episodes(engine: Engine, delta: float, sequential: bool = False) -> int:
@@ -16,7 +19,7 @@ def certificate_episodes(engine: Engine, delta: float, sequential: bool = False)
 
 
 def validation_episodes(engine: Engine, delta: float, sequential: bool = False) -> int:
-    """For each checkpoint: as many as take a small share of the training's time."""
+    """The most for each checkpoint. A `sequential` validation is limited by its steps instead, and may have more."""
     return _per_delta(200 if sequential else engine.traits.validation_factor, delta)
 
 

@@ -1,87 +1,80 @@
 """Checkpoint selection under requirements. SB3's EvalCallback keeps the best return whatever the risk."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from copy import deepcopy
-from dataclasses import astuple
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.registry import EnvSource, resolve
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose
 from saferl_dual.envs.sharing import was_lent
+from saferl_dual.envs.step_count import StepCount, counting_steps
 from saferl_dual.errors import InputError, check_choice, check_count
-from saferl_dual.evaluation.counts import validation_episodes
+from saferl_dual.evaluation.counts import SELECTION_SHARE, certificate_episodes, validation_episodes
 from saferl_dual.evaluation.episodes import (
     ACTION_MODES,
     EvaluationSettings,
     Progress,
+    Tables,
     decisions,
     opened,
     run_episodes,
     take,
 )
 from saferl_dual.evaluation.policy_adapters import policy_of
-from saferl_dual.evaluation.table import Stopping
+from saferl_dual.evaluation.prospects import CertificatePlan, Evidence, TrainingValues
+from saferl_dual.evaluation.race import Allowance, Look, race
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.learner import Learner
-from saferl_dual.rl.requirement_sets import can_stop_early, rarest
-from saferl_dual.rl.requirements import CLEARLY
-from saferl_dual.stats.verdicts import TestResult, joint_verdict
+from saferl_dual.rl.pacing import LearningCurve
+from saferl_dual.rl.requirement_sets import rarest
+from saferl_dual.stats.verdicts import TestResult
 
 # Shares of training after which a checkpoint is taken; the last iterate is one too. Earlier ones are seldom best.
-_VALIDATE_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
-# Where episodes are slow, the settings are seldom tuned, and a policy that has learned early may collapse later.
-_EARLY_VALIDATE_AT = (0.15, 0.3, 0.45)
-VALIDATIONS = len(_VALIDATE_AT) + 1
+_CHECKPOINTS_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
+# Without tuned settings, or from a good start, a policy that has learned early may collapse later.
+_EARLY_CHECKPOINTS_AT = (0.15, 0.3, 0.45)
+VALIDATIONS = len(_CHECKPOINTS_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
-_RANKING_EPISODES = 500
-# Where episodes are slow, ranking takes about this many decisions, in at least this many episodes.
-_RANKING_DECISIONS = 20_000
-_MIN_RANKING_EPISODES = 32
-# A validation of short episodes goes on beyond the engine's default count, for about this many decisions.
-_VALIDATION_DECISIONS = 100_000
+_FIRST_EPISODES = 500
+# Where episodes are slow, a first look takes about this many decisions, in at least this many episodes.
+_FIRST_DECISIONS = 20_000
+_MIN_FIRST_EPISODES = 32
+# Training's values at a checkpoint are means over this last share of the rollouts so far.
+_RECENT_SHARE = 0.1
 
 
 class Validation(NamedTuple):
+    """A checkpoint's validation episodes. With none, the return is NaN and there are no findings."""
+
     timesteps: int
     mean_return: float
     findings: tuple[TestResult, ...]  # for each requirement, with its target as the bound
-
-    @property
-    def is_under_targets(self) -> bool:
-        return not any(found.estimate > found.bound for found in self.findings)
-
-    @property
-    def is_clearly_under_targets(self) -> bool:
-        return joint_verdict(self.findings) == "met"
-
-    @property
-    def rank(self) -> tuple[int, float]:
-        """Higher is better: the best return clearly under the targets; failing that, just under; then least above.
-
-        The best of several noisy estimates tends to be a lucky one, which is why "clearly" comes first.
-        """
-        if not self.is_under_targets:
-            return 0, -max(found.estimate / (found.bound or 1.0) for found in self.findings)
-        if self.is_clearly_under_targets:
-            return 2, self.mean_return
-        return 1, self.mean_return
+    episodes: int
 
 
 class Candidate(NamedTuple):
-    validation: Validation
+    timesteps: int
     weights: dict[str, Any]  # the `state_dict` of the learner's `networks`
+    training: TrainingValues | None
 
 
 class KeepBestFeasible(RolloutCallback):
-    """Validates a learner late in its training, and ends `learn` with the best feasible checkpoint in place.
+    """Takes checkpoints during training, validates them at its end, and ends `learn` with the best one in place.
 
-    Validation has seeds of its own, which no certificate uses. `best` tells which checkpoint was kept.
+    It weighs a checkpoint's return against the chance that its certificate will be `met`. Validation has seeds of its
+    own, which no certificate uses. `best` tells which checkpoint was kept, and `steps` what validation took.
 
     :param make_env: whatever `LagrangianPPO` accepts, even the very environment that it trains on.
-    :param episodes: for each validation. By default 200/δ natively, and fewer where episodes are slow.
+    :param episodes: the most for each checkpoint, by default 200/δ.
     :param action_mode: the mode that will be certified.
-    :param sequential: stop each validation as soon as its episodes decide.
+    :param sequential: stop before validation has taken a third of the steps that training did. That is the default
+        where episodes are slow, unless you give `episodes`.
+    :param keep_start: let the policy with which training begins compete too.
     """
 
     def __init__(
@@ -92,6 +85,8 @@ class KeepBestFeasible(RolloutCallback):
         engine: str | None = None,
         action_mode: str = "mean",
         sequential: bool = False,
+        keep_start: bool = False,
+        _plan: CertificatePlan | None = None,
         _on_progress: Progress | None = None,
     ) -> None:
         super().__init__()
@@ -103,95 +98,91 @@ class KeepBestFeasible(RolloutCallback):
         self._is_tried = isinstance(make_env, Engine) or self._engine.traits.is_built_in
         self._episodes = episodes
         self._action_mode = action_mode
-        self._sequential = sequential
+        self._has_step_limit = sequential or (episodes is None and not self._engine.traits.is_fast)
+        self._keep_start = keep_start
+        self._plan = _plan
         self._on_progress = _on_progress
         self.best: Validation | None = None
         self.candidates: list[Candidate] = []
+        self.steps = 0
 
     def schedule(self, first: int, last: int) -> None:
-        """Spreads the validations over a training from `first` to `last` timesteps."""
-        shares = list(_VALIDATE_AT)
-        if self._sequential:
-            shares = [*_EARLY_VALIDATE_AT, *shares]
+        """Spreads the checkpoints over a training from `first` to `last` timesteps."""
+        shares = list(_CHECKPOINTS_AT)
+        if self._has_step_limit or self._keep_start:
+            shares = [*_EARLY_CHECKPOINTS_AT, *shares]
+        self._first_timesteps = first
         self.due = [first + share * (last - first) for share in shares]
+
+    def add_candidate(self) -> None:
+        """Lets the model's weights compete as they are now. It takes no simulator steps until training ends."""
+        weights = deepcopy(self.model.networks.state_dict())
+        self.candidates.append(Candidate(self.model.num_timesteps, weights, _recent(self.model.controller.curve)))
 
     def state_dict(self) -> dict[str, Any]:
         candidates = [
-            {
-                "timesteps": validation.timesteps,
-                "mean_return": validation.mean_return,
-                "findings": list(map(astuple, validation.findings)),
-                "networks": weights,
-            }
-            for validation, weights in self.candidates
+            {"timesteps": timesteps, "networks": weights, "training": training and list(training)}
+            for timesteps, weights, training in self.candidates
         ]
-        return {"due": self.due, "candidates": candidates}
+        return {"due": self.due, "first_timesteps": self._first_timesteps, "candidates": candidates}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.due = state["due"]
+        self._first_timesteps = state.get("first_timesteps", 0)
         self.candidates = []
         for stored in state["candidates"]:
-            findings = tuple(TestResult(*found) for found in stored["findings"])
-            validation = Validation(stored["timesteps"], stored["mean_return"], findings)
-            self.candidates.append(Candidate(validation, stored["networks"]))
+            training = None
+            if stored.get("training"):
+                values, episodes = stored["training"]
+                training = TrainingValues(tuple(values), episodes)
+            self.candidates.append(Candidate(stored["timesteps"], stored["networks"], training))
 
     def _on_training_start(self) -> None:
         if not isinstance(self.model, Learner):
             raise InputError(
-                f"KeepBestFeasible selects by the targets of a model's requirements, and a {type(self.model).__name__} "
-                "has none. Train with a learner of this package, such as LagrangianPPO."
+                f"KeepBestFeasible selects by a model's requirements, and a {type(self.model).__name__} has none. "
+                "Train with a learner of this package, such as LagrangianPPO."
             )
         self.schedule(self.model.num_timesteps, self.model.planned_timesteps)
         self.candidates = []
         self.best = None
-        default_episodes = validation_episodes(self._engine, rarest(self.model.requirements), self._sequential)
-        self._max_episodes = self._episodes or default_episodes
-        # Requirements that cannot be tested sequentially are refused now, and not after the training.
-        self._stopping()
+        if self._keep_start:
+            self.add_candidate()
         if not self._is_tried:
             self._try_one_step()
-            self._restart_if_shared()
+            if self._may_share_env:
+                self.model.restart_episodes()
 
     def _on_rollout_start(self) -> None:
         if self.due and self.model.num_timesteps >= self.due[0]:
             self.due = [point for point in self.due if point > self.model.num_timesteps]
-            self._add_candidate()
-            self._restart_if_shared()
+            self.add_candidate()
 
     def _on_training_end(self) -> None:
-        self._add_candidate()
-        self.logger.dump(self.model.num_timesteps)
-        self.best, weights = self._select()
-        self.model.networks.load_state_dict(weights)
+        self.add_candidate()
+        training = [each.training for each in self.candidates]
+        favourite = None
+        if self.candidates[0].timesteps == self._first_timesteps:
+            favourite = 0
+        with counting_steps() as count:
+            outcome = race(training, self._validate, self._certificate_plan(), self._allowance(), favourite)
+        self.steps = count.steps
+
+        kept = self.candidates[outcome.choice]
+        self.model.networks.load_state_dict(kept.weights)
+        validations = {index: self._summary(index, outcome.evidence[index]) for index in sorted(outcome.evidence)}
+        self.best = validations.get(outcome.choice, Validation(kept.timesteps, np.nan, (), 0))
+        self._log(list(validations.values()))
         if self._may_share_env:
             self.model.training_env.abandon_episodes()
-
-    def _select(self) -> Candidate:
-        """Validates the candidates in full, the best return first, until one is feasible."""
-        by_return = sorted(self.candidates, key=lambda each: (-each.validation.mean_return, -each.validation.timesteps))
-        validated = []
-        for validation, weights in by_return:
-            if self._max_episodes > self._ranking_episodes():
-                self.model.networks.load_state_dict(weights)
-                validation = self._validate(validation.timesteps, self._full_episodes(), self._stopping())
-            candidate = Candidate(validation, weights)
-            # Training settles around its target, so few episodes are clear only about a policy that is too careful.
-            if validation.is_clearly_under_targets or (self._sequential and validation.is_under_targets):
-                return candidate
-            validated.append(candidate)
-        return max(validated, key=lambda each: each.validation.rank)
 
     @property
     def _may_share_env(self) -> bool:
         """Whether validation may have run in the environment that training uses."""
         return self._engine.instance is not None or was_lent(self.model.training_env.vec_env)
 
-    def _restart_if_shared(self) -> None:
-        if self._may_share_env:
-            self.model.restart_episodes()
-
     def _try_one_step(self) -> None:
-        """An environment that cannot validate is refused now, and not after most of the training."""
+        """An environment that cannot validate is refused now, and not after the training."""
         policy = policy_of(self.model)
         settings = self._settings(1)
         with opened(policy, settings) as envs:
@@ -203,34 +194,64 @@ class KeepBestFeasible(RolloutCallback):
             self._engine, self.model.requirements, episodes, seed, Purpose.VALIDATION, self._action_mode
         )
 
-    def _ranking_episodes(self) -> int:
-        if not self._sequential:
-            return _RANKING_EPISODES
-        return max(_MIN_RANKING_EPISODES, int(_RANKING_DECISIONS / self.model.controller.longest_episode))
-
-    def _full_episodes(self) -> int:
-        if not self._sequential:
-            return self._max_episodes
-        default = validation_episodes(self._engine, rarest(self.model.requirements))
-        affordable = int(_VALIDATION_DECISIONS / self.model.controller.longest_episode)
-        return min(self._max_episodes, max(default, affordable))
-
-    def _add_candidate(self) -> None:
-        validation = self._validate(self.model.num_timesteps, min(self._max_episodes, self._ranking_episodes()))
-        self.logger.record("validation/mean_return", validation.mean_return)
-        for (name, requirement), found in zip(self.model.requirements.items(), validation.findings, strict=True):
-            self.logger.record(f"validation/{requirement.log_name(name)}", found.estimate)
-        self.candidates.append(Candidate(validation, deepcopy(self.model.networks.state_dict())))
-
-    def _stopping(self) -> Stopping | None:
+    def _certificate_plan(self) -> CertificatePlan:
+        """Outside `train`, the certificate is taken to be `certify`'s default."""
         requirements = self.model.requirements
-        if self._sequential or (self._engine.traits.is_fast and can_stop_early(requirements)):
-            return Stopping(requirements, CLEARLY, at_targets=True)
-        return None
+        return self._plan or CertificatePlan(requirements, certificate_episodes(self._engine, rarest(requirements)))
 
-    def _validate(self, timesteps: int, episodes: int, stop: Stopping | None = None) -> Validation:
+    def _allowance(self) -> Allowance:
+        model = self.model
+        most = self._episodes or validation_episodes(self._engine, rarest(model.requirements), self._has_step_limit)
+        if not self._has_step_limit:
+            return Allowance(_FIRST_EPISODES, most)
+        longest = model.controller.longest_episode
+        trained_steps = (model.num_timesteps - self._first_timesteps) * model.action_repeat
+        return Allowance(
+            first_episodes=min(max(_MIN_FIRST_EPISODES, int(_FIRST_DECISIONS / longest)), _FIRST_EPISODES),
+            most_episodes=most,
+            steps=SELECTION_SHARE * trained_steps,
+            episode_steps=longest * model.action_repeat,
+            width=max(self._engine.survey.num_envs or 1, self._engine.evaluation_envs(1, model.device)),
+        )
+
+    def _validate(self, index: int, first_episode: int, episodes: int, most_steps: float) -> Look:
+        self.model.networks.load_state_dict(self.candidates[index].weights)
         settings = self._settings(episodes)
-        table = take(run_episodes(policy_of(self.model), settings), settings, stop, self._on_progress)
-        pairs = zip(self.model.requirements.values(), table.cost.T, strict=True)
+        settings = replace(settings, first_seed=settings.first_seed + first_episode)
+        with counting_steps() as count:
+            tables = _until(run_episodes(policy_of(self.model), settings), count, most_steps)
+            table = take(tables, settings, on_progress=self._on_progress)
+        return Look(table.reward, table.cost, count.steps)
+
+    def _summary(self, index: int, evidence: Evidence) -> Validation:
+        pairs = zip(self.model.requirements.values(), evidence.costs.T, strict=True)
         findings = tuple(requirement.against_target(costs) for requirement, costs in pairs)
-        return Validation(timesteps, float(table.reward.mean()), findings)
+        returns = evidence.returns
+        return Validation(self.candidates[index].timesteps, float(returns.mean()), findings, len(returns))
+
+    def _log(self, validations: list[Validation]) -> None:
+        """After what the last update has left in the logger, each validation has a row at its checkpoint's step."""
+        self.logger.dump(self.model.num_timesteps)
+        for validation in validations:
+            self.logger.record("validation/mean_return", validation.mean_return)
+            for (name, requirement), found in zip(self.model.requirements.items(), validation.findings, strict=True):
+                self.logger.record(f"validation/{requirement.log_name(name)}", found.estimate)
+            self.logger.dump(validation.timesteps)
+
+
+def _until(tables: Tables, count: StepCount, most_steps: float) -> Tables:
+    """Ends with the first table after the steps have run out."""
+    with closing(tables):
+        for table in tables:
+            yield table
+            if count.steps >= most_steps:
+                return
+
+
+def _recent(curve: LearningCurve) -> TrainingValues | None:
+    rollouts = max(round(_RECENT_SHARE * len(curve.episodes)), 1)
+    episodes = curve.episodes[-rollouts:]
+    if not sum(episodes):
+        return None
+    values = tuple(float(np.average(each[-rollouts:], weights=episodes)) for each in curve.measured.values())
+    return TrainingValues(values, sum(episodes))

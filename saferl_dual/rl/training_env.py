@@ -76,7 +76,7 @@ class TrainingEnv:
 
     def __init__(self, vec_env: VecEnv, signals: Sequence[Signal], network: Network) -> None:
         self.vec_env = vec_env
-        self.checked = CheckedEnv(vec_env, signals, network.policy.device)
+        self.checked = CheckedEnv(vec_env, signals, network.policy.device, is_counted=False)
         self.next_input: NetworkInput | None = None
         self._network = network
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from saferl_dual.envs.step_count import current_count
 from saferl_dual.errors import check_format
 from saferl_dual.evaluation.selection import KeepBestFeasible
 from saferl_dual.files.archive import pack_tree, read_tree
@@ -74,6 +75,7 @@ class Checkpointer(RolloutCallback):
             "random": _random_state(self.model.device),
             "metrics_bytes": self._metrics.sync(),
             "steps_before": self._metrics.steps_before,
+            "other_steps": current_count().steps,
             "unlogged": {name: float(value) for name, value in self.logger.name_to_value.items()},
         }
         if self._keep_best:
@@ -83,6 +85,7 @@ class Checkpointer(RolloutCallback):
     def _restore(self, state: State) -> None:
         _set_random_state(state["random"], self.model.device)
         self.model.load_state_dict(state["learner"])
+        current_count().steps = state.get("other_steps", 0)
         if self._keep_best:
             self._keep_best.load_state_dict(state["selection"])
         for name, value in state["unlogged"].items():

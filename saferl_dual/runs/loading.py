@@ -15,6 +15,7 @@ from saferl_dual.envs.registry import engine_for, resolve, same_task_on
 from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.counts import certificate_episodes, validation_episodes
+from saferl_dual.evaluation.prospects import CertificatePlan
 from saferl_dual.files.settings import merged, value_at, with_keys, without_nulls
 from saferl_dual.hardware import has_bfloat16
 from saferl_dual.rl.requirement_sets import can_stop_early, collision_bound, rarest
@@ -45,6 +46,19 @@ def engine_of(config: Config, source: Any = None) -> Engine:
     if isinstance(engine, GymnasiumEngine):
         return replace(engine, batch_size=config.ppo.n_envs)
     return engine
+
+
+def certificate_plan(config: Config) -> CertificatePlan:
+    """The test that a complete config's run will end with."""
+    settings = config.certificate
+    assert settings.episodes
+    return CertificatePlan(
+        config.all_requirements,
+        settings.episodes,
+        bool(settings.sequential),
+        settings.confidence,
+        config.return_requirement,
+    )
 
 
 def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None, source: Any = None) -> Config:
@@ -117,7 +131,7 @@ def _complete_certificate(config: Config, engine: Engine) -> CertificateConfig:
     """By default a test is sequential wherever episodes are slow, and no count is given."""
     given = config.certificate
     requirements = config.all_requirements
-    if (given.sequential or given.sequential_validation) and not all(each.limits for each in requirements.values()):
+    if given.sequential and not all(each.limits for each in requirements.values()):
         raise InputError("A sequential test is for chances and means, and not for a CVaR. Leave it out.")
     certifier = same_task_on(engine, given.engine or config.certifying_engine(engine))
     may_stop = can_stop_early(requirements)
@@ -128,7 +142,7 @@ def _complete_certificate(config: Config, engine: Engine) -> CertificateConfig:
     sequential_validation = given.sequential_validation
     if sequential_validation is None:
         has_count = given.validation_episodes or config.augmented
-        sequential_validation = may_stop and not has_count and not engine.traits.is_fast
+        sequential_validation = not has_count and not engine.traits.is_fast
 
     rarity = rarest(requirements)
     return replace(

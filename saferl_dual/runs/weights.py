@@ -30,7 +30,7 @@ from saferl_dual.runs.task_configs import build_config
 _WEIGHTS_FORMAT = 2
 
 
-def pack_weights(model: Learner, kept_steps: int | None = None) -> bytes:
+def pack_weights(model: Learner, kept_steps: int | None = None, simulator_steps: dict[str, int] | None = None) -> bytes:
     # Copies, since SB3's policy lists its features extractor under three names and safetensors refuses shared memory.
     tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in model.networks.state_dict().items()}
     description = {
@@ -40,6 +40,7 @@ def pack_weights(model: Learner, kept_steps: int | None = None) -> bytes:
         "reward_scale": model.reward_scale,
         "longest_episode": model.controller.longest_episode,
         "kept_steps": kept_steps,
+        "simulator_steps": simulator_steps,
         "diagnoses": model.diagnostics.current,
         "training_failures": model.controller.failures,
     }

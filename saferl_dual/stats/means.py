@@ -102,7 +102,7 @@ def _cvar_lower_bound(values: np.ndarray, tail: float, confidence: float, low: f
     return spans[0][0]
 
 
-def _cvar_upper_bound(values: np.ndarray, tail: float, confidence: float, limits: Range) -> float:
+def cvar_upper_bound(values: np.ndarray, tail: float, confidence: float, limits: Range) -> float:
     low, high = limits
     if math.isinf(high):
         return math.inf
@@ -120,5 +120,5 @@ def judge_cvar(values: np.ndarray, tail: float, bound: float, confidence: float,
     start = tail_start(values, tail)
     estimate = start + float(excess(values, start, tail).mean())
     lower = _cvar_lower_bound(values, tail, confidence, low)
-    upper = _cvar_upper_bound(values, tail, confidence, limits)
+    upper = cvar_upper_bound(values, tail, confidence, limits)
     return TestResult(estimate, lower, min(max(upper, estimate), high), bound)

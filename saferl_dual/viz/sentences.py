@@ -134,6 +134,8 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
     if certificate.training_failures:
         counts = ", ".join(f"{name} {count:,}" for name, count in certificate.training_failures.items())
         lines.append(f"Episodes of training that broke a requirement: {counts}.")
+    if certificate.simulator_steps:
+        lines.append(f"The run took {certificate.simulator_steps:,} simulator steps in all.")
     if certificate.multipliers:
         multipliers = ", ".join(f"{each:.3g}" for each in certificate.multipliers.values())
         lines.append(f"The policy was given λ = {multipliers}.")

@@ -14,6 +14,7 @@ from saferl_dual.envs.adapters import hidden_groups, showing_groups
 from saferl_dual.envs.adapters.groups import group_names
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.seeds import Purpose, first_seed
+from saferl_dual.envs.step_count import current_count
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.policies import Policy
@@ -25,12 +26,13 @@ from saferl_dual.rl.learner import Learner
 from saferl_dual.runs.checkpoint import Checkpointer, State
 from saferl_dual.runs.config import Config, FineTuning
 from saferl_dual.runs.folder import METRICS, WEIGHTS, RunFolder
-from saferl_dual.runs.loading import engine_of
+from saferl_dual.runs.loading import certificate_plan, engine_of
 from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.runs.models import build_model, build_policy, training_envs
 from saferl_dual.runs.weights import load_policy, pack_weights
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.monitoring import Monitoring
+from saferl_dual.workflows.step_totals import AnnounceSteps
 from saferl_dual.workflows.warm_start import WarmStart
 
 
@@ -61,7 +63,9 @@ def learn(
                 model = training.fine_tune(fine_tuning, trained=model)
                 kept_steps = None
         metrics.sync()
-    write_atomically(run.path / WEIGHTS, pack_weights(model, kept_steps))
+    training_steps = metrics.steps_before + model.num_timesteps * model.action_repeat
+    steps = {"training": training_steps, "other": current_count().steps}
+    write_atomically(run.path / WEIGHTS, pack_weights(model, kept_steps, steps))
     run.seal(METRICS, WEIGHTS)
 
 
@@ -85,6 +89,8 @@ class _Training:
             self.callback.on_start(config, seconds)
 
             callbacks: list[BaseCallback] = []
+            if not engine.traits.is_fast:
+                callbacks.append(AnnounceSteps(config, self.callback.on_note))
             if config.stop_early:
                 callbacks.append(self._early_stopping(config, selection))
             if selection:
@@ -164,6 +170,7 @@ class _Training:
             settings.validation_episodes,
             action_mode=settings.action_mode,
             sequential=bool(settings.sequential_validation),
+            _plan=certificate_plan(config),
             _on_progress=self.callback.on_validation,
         )
 

@@ -18,6 +18,7 @@ from saferl_dual.envs.factories import name_of, names_module
 from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.envs.registry import same_task_on
 from saferl_dual.envs.seeds import Purpose
+from saferl_dual.envs.step_count import counting_steps
 from saferl_dual.envs.wrapped_task import unwrapped_task
 from saferl_dual.errors import InputError, TrainingWarning, check_choice
 from saferl_dual.evaluation.certificate import Certificate
@@ -45,6 +46,7 @@ from saferl_dual.workflows.own_controller import OwnController, check_is_given
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.conditions import check_is_named
 from saferl_dual.workflows.specification.question import specify
+from saferl_dual.workflows.step_totals import with_steps_of_run
 from saferl_dual.workflows.warm_start import WarmStart
 
 
@@ -63,6 +65,7 @@ class Run:
         return str(self.path)
 
 
+@counting_steps()
 def train(
     task: Any = None,
     *,
@@ -269,10 +272,12 @@ def _certify(run: RunFolder, config: Config, engine: Engine, own: OwnController 
     policy = read_policy(run, config.device)
     question = specify(policy, Changes(same_task_on(engine, settings.engine)))
     plan = question.certification(settings.episodes, bool(settings.sequential), config.seed)
-    if own:
-        certificate = own.choosing(plan, run, config).run(callback.on_episodes, callback.on_controller_episodes)
-    else:
-        certificate, _ = plan.run(callback.on_episodes)
+    with counting_steps() as count:
+        if own:
+            certificate = own.choosing(plan, run, config).run(callback.on_episodes, callback.on_controller_episodes)
+        else:
+            certificate, _ = plan.run(callback.on_episodes)
+    certificate = with_steps_of_run(certificate, run, count.steps, callback.on_note)
     if not run.has(CERTIFICATE):
         run.write(CERTIFICATE, to_json({"format": CERTIFICATE_FORMAT, **certificate.to_dict()}))
     return Run(run.path, certificate)

@@ -62,7 +62,7 @@ def test_a_second_learner_takes_the_callback_and_is_saved_and_exported(tmp_path)
     model = TinySAC("MlpPolicy", Corridor(), delta=0.3, seed=0, policy_kwargs={"net_arch": [8]})
     keep_best = KeepBestFeasible(Corridor, episodes=4)
     model.learn(200, keep_best)
-    [kept] = [each for each in keep_best.candidates if each.validation.timesteps == keep_best.best.timesteps]
+    [kept] = [each for each in keep_best.candidates if each.timesteps == keep_best.best.timesteps]
     torch.testing.assert_close(model.networks.state_dict(), kept.weights)
     assert certify(model, Corridor, episodes=10, baselines=False).constraints["collision"].bound == 0.3
 

@@ -6,8 +6,6 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import KeepBestFeasible, LagrangianPPO, certify
-from saferl_dual.evaluation.selection import Validation
-from saferl_dual.stats.binomial import judge_probability
 from tests.toys import Corridor, Doors, Rewritten
 
 
@@ -33,13 +31,6 @@ def test_dict_observations_and_discrete_actions():
     model = LagrangianPPO("MultiInputPolicy", Doors(), seed=0).learn(6000)
     certificate = certify(model, Doors, episodes=100, seed=0)
     assert (certificate.verdict, certificate.mean_return) == ("met", 1)
-
-
-def test_a_feasible_checkpoint_beats_a_richer_unsafe_one():
-    def ranked(mean_return, events):
-        return Validation(0, mean_return, (judge_probability(events, 1000, 0.03, 0.9),)).rank
-
-    assert ranked(9, 10) > ranked(8, 0) > ranked(20, 29) > ranked(1, 40) > ranked(30, 100)
 
 
 def test_learning_ends_on_the_best_checkpoint_and_not_the_last():
