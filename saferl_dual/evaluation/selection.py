@@ -44,8 +44,8 @@ _FIRST_EPISODES = 500
 # Where episodes are slow, a first look takes about this many decisions, in at least this many episodes.
 _FIRST_DECISIONS = 20_000
 _MIN_FIRST_EPISODES = 32
-# Training's values at a checkpoint are means over this last share of the rollouts so far.
-_RECENT_SHARE = 0.1
+# Training's values at a checkpoint are means over this share of the rollouts so far.
+_NEARBY_SHARE = 0.1
 
 
 class Validation(NamedTuple):
@@ -117,7 +117,9 @@ class KeepBestFeasible(RolloutCallback):
     def add_candidate(self) -> None:
         """Lets the model's weights compete as they are now. It takes no simulator steps until training ends."""
         weights = deepcopy(self.model.networks.state_dict())
-        self.candidates.append(Candidate(self.model.num_timesteps, weights, _recent(self.model.controller.curve)))
+        curve = self.model.controller.curve
+        training = _training_values(curve, slice(-_nearby_rollouts(curve), None))
+        self.candidates.append(Candidate(self.model.num_timesteps, weights, training))
 
     def state_dict(self) -> dict[str, Any]:
         candidates = [
@@ -164,6 +166,9 @@ class KeepBestFeasible(RolloutCallback):
         favourite = None
         if self.candidates[0].timesteps == self._first_timesteps:
             favourite = 0
+            # No rollout came before the start, so the first ones speak for it.
+            curve = self.model.controller.curve
+            training[0] = training[0] or _training_values(curve, slice(_nearby_rollouts(curve)))
         with counting_steps() as count:
             outcome = race(training, self._validate, self._certificate_plan(), self._allowance(), favourite)
         self.steps = count.steps
@@ -248,10 +253,13 @@ def _until(tables: Tables, count: StepCount, most_steps: float) -> Tables:
                 return
 
 
-def _recent(curve: LearningCurve) -> TrainingValues | None:
-    rollouts = max(round(_RECENT_SHARE * len(curve.episodes)), 1)
-    episodes = curve.episodes[-rollouts:]
+def _nearby_rollouts(curve: LearningCurve) -> int:
+    return max(round(_NEARBY_SHARE * len(curve.episodes)), 1)
+
+
+def _training_values(curve: LearningCurve, rollouts: slice) -> TrainingValues | None:
+    episodes = curve.episodes[rollouts]
     if not sum(episodes):
         return None
-    values = tuple(float(np.average(each[-rollouts:], weights=episodes)) for each in curve.measured.values())
+    values = tuple(float(np.average(each[rollouts], weights=episodes)) for each in curve.measured.values())
     return TrainingValues(values, sum(episodes))

@@ -20,18 +20,16 @@ class Counted(gym.Wrapper):
         return super().step(action)
 
 
-class Notes(Callback, list):
-    on_note = list.append
-
-
 def numbers(text):
     return [int(each.replace(",", "")) for each in re.findall(r"\d[\d,]*", text)]
 
 
 def test_the_count_is_the_environments_own_and_the_forecast_is_near_it(tmp_path):
     env = Counted(gym.wrappers.TimeLimit(Corridor(danger=0.001), 10))
-    notes = Notes()
-    run = train(env, delta=0.5, steps=2048, ppo={"n_steps": 512}, out=tmp_path, _callback=notes)
+    notes = []
+    callback = Callback()
+    callback.on_note = notes.append
+    run = train(env, delta=0.5, steps=2048, ppo={"n_steps": 512}, out=tmp_path, _callback=callback)
     stored = json.loads((tmp_path / "certificate.json").read_text())
     assert stored["simulator_steps"] == run.certificate.simulator_steps == env.steps
 

@@ -64,7 +64,8 @@ def test_the_command_takes_what_a_factory_gives(cli, tmp_path, task, n_envs, rep
     assert status in (0, 3, 4), err
     config = tomllib.loads((tmp_path / "run/config.toml").read_text())
     assert (config["ppo"]["n_envs"], config["policy"]["action_repeat"]) == (n_envs, repeat)
-    assert cli("evaluate", tmp_path / "run", "--env", task, "--json")[1] == out
+    again = json.loads(cli("evaluate", tmp_path / "run", "--env", task, "--json")[1])
+    assert again == json.loads(out) | {"simulator_steps": None}
 
 
 @pytest.mark.slow
