@@ -50,7 +50,8 @@ def test_named_requirements_from_a_config(cli, tmp_path):
     assert all(words in err for words in ("δ 0.5", "limit 8", "limit 15"))
     assert "multiplier_worst" in (tmp_path / "run/metrics.csv").read_text()
     again = json.loads(cli("evaluate", tmp_path / "run", "--env", "tests.toys:Engine", "--json")[1])
-    assert {"format": 2, **again} == json.loads((tmp_path / "run/certificate.json").read_text())
+    stored = json.loads((tmp_path / "run/certificate.json").read_text())
+    assert {"format": 2, **again} == stored | {"simulator_steps": None}
 
 
 def test_a_cost_limit_on_the_suite_has_a_valid_bound(cli, tmp_path):

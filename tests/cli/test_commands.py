@@ -25,7 +25,7 @@ def test_equal_seeds_give_equal_runs(cli, quick_config, run, tmp_path):
 def test_evaluate_repeats_the_certificate_and_changes_nothing(cli, run):
     before = contents(run)
     result = json.loads(cli("evaluate", run, "--json")[1])
-    assert {"format": 2, **result} == json.loads(before["certificate.json"])
+    assert {"format": 2, **result} == json.loads(before["certificate.json"]) | {"simulator_steps": None}
     assert set(result["constraints"]["collision"]) == {"estimate", "lower", "upper", "bound", "verdict"}
     assert contents(run) == before
 

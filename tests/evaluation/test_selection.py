@@ -135,7 +135,7 @@ def test_a_start_that_training_only_harms_is_kept():
 
     model = LagrangianPPO("MlpPolicy", DummyVecEnv([lambda: Backwards(danger=0)] * 8), seed=0, n_steps=32)
     model.policy.action_net.bias.data.fill_(0.5)
-    selection = KeepBestFeasible(lambda: Corridor(danger=0), keep_start=True)
+    selection = KeepBestFeasible(DummyVecEnv([lambda: Corridor(danger=0)] * 4), keep_start=True)
     model.learn(1024, selection)
     assert selection.best.timesteps == 0
     assert 0 < selection.steps <= model.num_timesteps / 3

@@ -43,7 +43,7 @@ def test_it_learns_to_arrive_and_the_run_repeats_its_certificate(trained, cli):
     assert 0 < run.certificate.measures["turn_jitter"] < 0.4
     assert json.loads(cli("evaluate", run.path, "--json")[1]) | {"format": 2} == json.loads(
         contents(run.path)["certificate.json"]
-    )
+    ) | {"simulator_steps": None}
 
 
 def test_a_policy_is_certified_on_another_map_and_under_other_conditions(trained, cli, tmp_path):
