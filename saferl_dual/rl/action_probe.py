@@ -2,7 +2,8 @@
 
 Limits of ±100 may stand for "none", around a useful range of ±1, or they may be meant, as ±500 N is. So the environment
 is run with ever larger random actions, on the same seeds. A range is narrowed only if a tenth of it is already too
-much: it does harm, or the environment clips the actions there.
+much: it does harm, or the environment clips the actions there. The actions stop growing at the first harm, and at the
+first size beyond that tenth.
 """
 
 from collections.abc import Sequence
@@ -22,8 +23,9 @@ from saferl_dual.envs.action_limits import (
     may_be_unlimited,
 )
 from saferl_dual.envs.adapters.sb3 import frozen_normalizer, innermost_vec_env
+from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import CheckedEnv
-from saferl_dual.envs.spaces import to_numpy
+from saferl_dual.envs.spaces import parts_of, to_numpy
 from saferl_dual.rl.requirements import Requirement
 
 _SPANS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0, 10_000.0)
@@ -42,8 +44,11 @@ _HARMFUL_FACTOR = 2
 _FEWEST_ENDS = 8
 # Failures are harm only if they are this share of the steps.
 _HARMFUL_FAILURES = 0.25
-# Clipping makes no difference if it changes the rewards by less than this share of what the actions do.
+# Clipping makes no difference if it changes an outcome by less than this share of what the actions do.
 _NO_DIFFERENCE = 0.05
+# Observations are compared in at most this many environments, and on this many entries of each part.
+_WATCHED_ENVS = 32
+_WATCHED_ENTRIES = 256
 
 
 class _Trial(NamedTuple):
@@ -51,12 +56,18 @@ class _Trial(NamedTuple):
 
     span: float
     rewards: np.ndarray  # [T, N]
+    observations: np.ndarray  # [T, watched environments, watched entries]
     ends: int
     failure_share: float  # of the steps, those that break a requirement by themselves
 
 
-def useful_spans(vec_env: VecEnv, requirements: Sequence[Requirement], device: torch.device, seed: int) -> np.ndarray:
-    """Returns half the width of each action's range of use. Actions that have the same limits are measured together.
+class Measurement(NamedTuple):
+    spans: np.ndarray  # half the width of each action's range of use
+    failures: list[int]  # for each requirement, the episodes that broke it
+
+
+def useful_spans(vec_env: VecEnv, requirements: Sequence[Requirement], device: torch.device, seed: int) -> Measurement:
+    """Actions that have the same limits are measured together.
 
     It steps the environments only if a limit may stand for "none". They must then be reset.
     """
@@ -65,7 +76,7 @@ def useful_spans(vec_env: VecEnv, requirements: Sequence[Requirement], device: t
     spans = default_spans(space)
     is_doubtful = may_be_unlimited(space)
     if not is_doubtful.any():
-        return spans
+        return Measurement(spans, [0] * len(requirements))
 
     base = innermost_vec_env(vec_env)
     pending_seeds = list(base._seeds)
@@ -79,16 +90,18 @@ def useful_spans(vec_env: VecEnv, requirements: Sequence[Requirement], device: t
             if span is not None:
                 spans[group] = span
     base._seeds = pending_seeds
-    return spans
+    return Measurement(spans, probe.failures.tolist())
 
 
-class _Probe(NamedTuple):
+class _Probe:
     """A `group` is a mask of the actions that are tried. The others stay at their centres."""
 
-    env: CheckedEnv
-    space: spaces.Box
-    requirements: Sequence[Requirement]
-    seed: int
+    def __init__(self, env: CheckedEnv, space: spaces.Box, requirements: Sequence[Requirement], seed: int) -> None:
+        self.env = env
+        self.space = space
+        self.requirements = requirements
+        self.seed = seed
+        self.failures = np.zeros(len(requirements), int)
 
     def narrower_span(self, group: np.ndarray, idle: _Trial) -> float | None:
         """Returns the span that is of use, or None if the default is to stay."""
@@ -96,11 +109,8 @@ class _Probe(NamedTuple):
         has_limits = not is_unlimited(self.space)[group][0]
         trials = [idle]
         for span in _SPANS:
-            if span > half_range:
-                break
             trials.append(self.trial(group, span))
-            if not has_limits and _first_harmful(trials):
-                # Still larger actions might break the simulator.
+            if span > _SMALL_SHARE * half_range or _first_harmful(trials):
                 break
         small_spans = [trial.span for trial in trials[1:] if trial.span <= _SMALL_SHARE * half_range]
         harmful = _first_harmful(trials)
@@ -113,13 +123,12 @@ class _Probe(NamedTuple):
 
     def _clipped_at(self, group: np.ndarray, spans: Sequence[float], idle: _Trial, widest: _Trial) -> float | None:
         """Returns the least of the spans at which the actions of the `widest` trial can be clipped to no effect."""
-        effect = np.abs(widest.rewards - idle.rewards).mean()
         least = None
         for span in reversed(spans):
             if span == widest.span:
                 continue
             clipped = self.trial(group, widest.span, clip=span)
-            if np.abs(clipped.rewards - widest.rewards).mean() >= _NO_DIFFERENCE * effect:
+            if not _loses_nothing(clipped, widest, idle):
                 break
             least = span
         return least
@@ -136,17 +145,47 @@ class _Probe(NamedTuple):
             actions = actions.round()
 
         allows_no_cost = np.array([each.allowance == 0 for each in self.requirements])
-        rewards = []
-        ends = 0
-        failures = 0
+        steps = []
+        observations = []
         self.env.reset(self.seed)
         for batch in torch.from_numpy(actions.reshape(decisions, count, *self.space.shape)):
             step = self.env.step(batch)
-            rewards.append(to_numpy(step.reward))
-            ends += int((step.terminated | step.truncated).sum())
-            failures += int((to_numpy(step.cost)[:, allows_no_cost] > 0).any(1).sum())
+            # Copies, since the next step may overwrite the tensors.
+            steps.append([to_numpy(each).copy() for each in (step.reward, step.cost, step.terminated | step.truncated)])
+            observations.append(_watched(step.observation))
         self.env.verify()
-        return _Trial(span, np.array(rewards, float), ends, failures / (decisions * count))
+        rewards, costs, done = map(np.array, zip(*steps, strict=True))
+        self._count_failures(costs, done)
+        failure_share = (costs[..., allows_no_cost] > 0).any(-1).mean()
+        return _Trial(span, rewards.astype(float), np.array(observations), int(done.sum()), failure_share)
+
+    def _count_failures(self, costs: np.ndarray, done: np.ndarray) -> None:
+        """As in training, an episode counts on the step at which it fails. `costs` is [T, N, K], and `done` [T, N]."""
+        for k, requirement in enumerate(self.requirements):
+            totals = torch.zeros(self.env.num_envs, dtype=torch.float64)
+            for cost, has_ended in zip(torch.from_numpy(costs[..., k]), torch.from_numpy(done), strict=True):
+                fails_now = requirement.is_failure(totals + cost) & ~requirement.is_failure(totals)
+                self.failures[k] += int(fails_now.sum())
+                totals = (totals + cost).masked_fill(has_ended, 0)
+
+
+def _watched(observation: Observation) -> np.ndarray:
+    parts = [part.reshape(len(part), -1)[:_WATCHED_ENVS, :_WATCHED_ENTRIES] for part in parts_of(observation)]
+    return np.concatenate([to_numpy(part) for part in parts], 1, dtype=float)
+
+
+def _loses_nothing(clipped: _Trial, widest: _Trial, idle: _Trial) -> bool:
+    """Whether clipping leaves the rewards as they are, or else the observations, at no loss of reward.
+
+    An environment that clips its actions may still charge for their full size.
+    """
+    reward_tolerance = _NO_DIFFERENCE * np.abs(widest.rewards - idle.rewards).mean()
+    if np.abs(clipped.rewards - widest.rewards).mean() < reward_tolerance:
+        return True
+    effects = np.abs(widest.observations - idle.observations).mean((0, 1))
+    changes = np.abs(clipped.observations - widest.observations).mean((0, 1))
+    moves_alike = effects.any() and (changes <= _NO_DIFFERENCE * effects).all()
+    return bool(moves_alike and clipped.rewards.mean() >= widest.rewards.mean() - reward_tolerance)
 
 
 def _first_harmful(trials: Sequence[_Trial]) -> int | None:

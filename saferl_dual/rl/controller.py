@@ -4,7 +4,7 @@ The policy maximises L = return − Σ λ·(measured − target), and each Lagra
 is above its target. Any learner, on-policy or off-policy, holds one `LagrangeController`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -104,6 +104,12 @@ class LagrangeController:
 
     def end_warm_up(self) -> None:
         self.curve.warming_up = []
+
+    def add_failures(self, counts: Sequence[int]) -> None:
+        """Counts failures outside the rollouts, in the order of the requirements."""
+        if self.failures is not None:
+            for name, count in zip(self.requirements, counts, strict=True):
+                self.failures[name] += count
 
     def update(self, steps: Steps, reward_scale: float, progress: float) -> SurrogateCosts:
         """Takes the dual step, and returns the surrogate costs of these steps.

@@ -35,6 +35,7 @@ from saferl_dual.migrations import upgrade_model_attributes
 from saferl_dual.rl.controller import LagrangeController, Steps, SurrogateCosts, constraint_for
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.diagnosis import Diagnostics, Window
+from saferl_dual.rl.foreign_weights import START_FROM_IT
 from saferl_dual.rl.networks import Network
 from saferl_dual.rl.pacing import paced_rule
 from saferl_dual.rl.requirement_sets import collision_bound, gathered
@@ -265,6 +266,15 @@ class Learner(BaseAlgorithm):
                 env = showing_groups(env, group_names(stored.get("observation_space")))
         return super().load(path, env, *args, **kwargs)
 
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
+        """`load` calls this too."""
+        parameters = load_path_or_dict
+        if not isinstance(parameters, dict):
+            parameters = load_from_zip_file(load_path_or_dict, device=device, load_data=False)[1]
+        if exact_match and "dual" not in parameters:
+            raise InputError(f"These are not a {type(self).__name__}'s parameters: they have no λ. {START_FROM_IT}")
+        super().set_parameters(parameters, exact_match, device)
+
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         # SB3 saves the attributes of the model, and λ among the networks.
         self._saved_controller = self.controller.state_dict(with_episodes=False)
@@ -307,6 +317,8 @@ class Learner(BaseAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         """Takes the place of SB3's, which would reset the environments behind the back of `training_env`."""
+        if self.policy is not self.policy_network.policy:
+            raise InputError(f"The model's policy was replaced, and training would not use it. {START_FROM_IT}")
         if reset_num_timesteps or self._training_env is None or self._training_env.next_input is None:
             self._start_episodes()
         if reset_num_timesteps:

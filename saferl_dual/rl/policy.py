@@ -18,6 +18,7 @@ from saferl_dual.envs.action_limits import centres, default_spans, half_ranges, 
 from saferl_dual.envs.spaces import parts_of
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import extractor_for
+from saferl_dual.rl.foreign_weights import guard_against_foreign_weights
 from saferl_dual.rl.memory import Memory
 from saferl_dual.rl.networks import Network
 
@@ -124,6 +125,9 @@ class ScaledPolicy(ActorCriticPolicy):
                 self.narrow_actions(default_spans(action_space))
         elif action_scale:
             raise InputError("action_scale is for continuous actions. Leave it out.")
+        # Until this is set, by `narrow_actions` or by loading weights, training may measure the range of use first.
+        self.knows_action_range = bool(action_scale)
+        guard_against_foreign_weights(self, [self.mlp_extractor, self.action_net])
 
     @property
     def rounds_actions(self) -> bool:
@@ -138,6 +142,11 @@ class ScaledPolicy(ActorCriticPolicy):
         for index in np.flatnonzero(spans < half_ranges(space)):
             self.action_centre[index] = middle[index]
             self.action_unit[index] = units[index]
+        self.knows_action_range = True
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        self.knows_action_range |= f"{prefix}action_unit" in state_dict
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         return self.features_extractor_class(self._extractor_space, **self.features_extractor_kwargs)

@@ -9,6 +9,8 @@ from gymnasium.spaces import Box
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import LagrangianPPO, certify, export, train
+from saferl_dual.envs.step_count import counting_steps
+from tests.toys import Rewritten
 
 pytestmark = pytest.mark.filterwarnings("ignore::saferl_dual.errors.TrainingWarning")
 
@@ -75,6 +77,35 @@ class Mass(gym.Env):
         return np.float32(self.state), reward, has_left, self.clock == 50, {"cost": 0.0}
 
 
+def wide_mountain_car():
+    """It clips the force at ±1, and charges for the action as it was given."""
+    env = gym.make("MountainCarContinuous-v0")
+    env.action_space = Box(-100, 100, (1,))
+    return Rewritten(env, lambda *step: (*step[:4], {"cost": 0.0}))
+
+
+class Fragile(Dial):
+    """An action beyond ±3 is a failure. It keeps count of what is done to it."""
+
+    def __init__(self):
+        super().__init__(Box(-1000, 1000, (1,)))
+        self.largest = 0
+        self.failures = 0
+        self.steps = 0
+
+    def reset(self, **arguments):
+        self.has_failed = False
+        return super().reset(**arguments)
+
+    def step(self, action):
+        fails = abs(action[0]) > 3
+        self.failures += fails and not self.has_failed
+        self.has_failed |= fails
+        self.largest = max(self.largest, abs(action[0]))
+        self.steps += 1
+        return *super().step(action)[:4], {"cost": float(fails)}
+
+
 def model_of(make_env, **options):
     return LagrangianPPO("MlpPolicy", DummyVecEnv([make_env] * 16), seed=0, **options)
 
@@ -89,6 +120,7 @@ def slow(*values):
         (partial(Dial, Box(-100, 100, (1,))), 1, 3),
         slow(partial(Dial, Box(-np.inf, np.inf, (1,)), 50, pay=parabola), 10, 100),
         (partial(Mass, 500, 500), 500, 500),
+        (wide_mountain_car, 1, 1),
         slow(partial(Dial, Box(-100, 100, (1,)), pay=parabola), 1, 3),
         slow(partial(Dial, Box(-500, 500, (1,)), 500), 500, 500),
         slow(partial(Dial, Box(-500, 500, (1,)), 500, pay=parabola), 500, 500),
@@ -101,9 +133,32 @@ def slow(*values):
     ],
 )
 def test_a_new_policy_explores_the_range_that_is_of_use(make_env, least, most):
-    unit = model_of(make_env).policy.action_unit.numpy()
+    unit = model_of(make_env).learn(0).policy.action_unit.numpy()
     assert (least <= unit).all()
     assert (unit <= most).all()
+
+
+def test_the_measurement_stops_at_the_first_harm_and_counts_its_failures_and_steps():
+    model = model_of(Fragile)
+    with counting_steps() as count:
+        model.learn(0)
+    envs = [env.unwrapped for env in model.env.envs]
+    assert max(env.largest for env in envs) < 30
+    assert model.controller.failures["collision"] == sum(env.failures for env in envs) > 0
+    assert count.steps == sum(env.steps for env in envs)
+
+
+@pytest.mark.parametrize("origin", ["loaded", "resumed", "narrowed"])
+def test_weights_from_elsewhere_need_no_measurement(origin):
+    model = model_of(Fragile)
+    if origin == "loaded":
+        model.policy.load_state_dict(model_of(Fragile).policy.state_dict())
+    elif origin == "resumed":
+        model.num_timesteps = 2048
+    else:
+        model.policy.narrow_actions(np.array([2.0]))
+    model.learn(0, reset_num_timesteps=False)
+    assert not any(env.unwrapped.steps for env in model.env.envs)
 
 
 def test_a_range_that_is_meant_trains_as_if_it_had_not_been_measured():
@@ -116,7 +171,7 @@ def test_a_range_that_is_meant_trains_as_if_it_had_not_been_measured():
 
 def test_a_model_with_no_limits_is_loaded_as_it_was(tmp_path):
     env = Dial(Box(-np.inf, np.inf, (1,)), 5)
-    model = model_of(lambda: Dial(env.action_space, 5))
+    model = model_of(lambda: Dial(env.action_space, 5)).learn(0)
     model.save(tmp_path / "model")
     loaded = LagrangianPPO.load(tmp_path / "model", env)
     assert loaded.action_space == env.action_space

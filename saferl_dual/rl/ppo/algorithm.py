@@ -158,7 +158,6 @@ class LagrangianPPO(Learner, PPO):
         if _init_setup_model:
             self._warn_of_missing_ranges()
             self._setup_model()
-            self._narrow_wide_actions()
 
     @property
     def rollout(self) -> Rollout:
@@ -246,15 +245,17 @@ class LagrangianPPO(Learner, PPO):
         self.policy_network.update_normalization(*self.rollout.network_inputs())
 
     def _narrow_wide_actions(self) -> None:
-        """Fits a new policy to the part of its action range that is of use. Weights that are loaded replace that."""
+        """Fits an untrained policy to the part of its action range that is of use."""
         policy = self.policy
-        if self.env is None or not isinstance(policy, ScaledPolicy) or not policy.is_gaussian:
+        if not isinstance(policy, ScaledPolicy) or not policy.is_gaussian or policy.knows_action_range:
             return
         is_built_in = self.task and folder_of(self.task)
-        if is_built_in or policy.action_scale:
+        if is_built_in or self.num_timesteps:
             return
         seed = first_seed(self.seed or 0, Purpose.TRAINING)
-        policy.narrow_actions(useful_spans(self._vec_env, list(self.requirements.values()), self.device, seed))
+        spans, failures = useful_spans(self._vec_env, list(self.requirements.values()), self.device, seed)
+        policy.narrow_actions(spans)
+        self.controller.add_failures(failures)
 
     def _collect(self, callback: BaseCallback) -> bool:
         """Fills the rollout, with SB3's bookkeeping after each step. Returns False if a callback stops it."""
@@ -357,6 +358,7 @@ class LagrangianPPO(Learner, PPO):
 
     def _start_episodes(self) -> None:
         self._update = None
+        self._narrow_wide_actions()
         super()._start_episodes()
 
     def _on_episodes_replaced(self) -> None:
