@@ -20,6 +20,7 @@ from saferl_dual.envs.spaces import choose_rows, to_numpy, to_tensor
 from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opened
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes
+from saferl_dual.rl.diagnosis import FROM_A_CONTROLLER
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import SCALARS, Totals
 
@@ -37,7 +38,10 @@ _ALIKE = 0.1
 # A gain over doing nothing is small if it is under this share of what actions can change.
 _SMALL_GAIN = 0.25
 _NO_BETTER = "is no better than that of"
-_ADVICE = "Train for more steps, or with another seed. To make usefulness a requirement, give --min-return."
+_ADVICE = (
+    f"Train for more steps, or with another seed. {FROM_A_CONTROLLER} To make usefulness a requirement, give "
+    "--min-return and --worst-return."
+)
 
 
 class Baselines(NamedTuple):

@@ -49,12 +49,19 @@ def context_size(requirements: Mapping[str, Requirement]) -> int:
     return 1 + sum(bool(requirement.cost_so_far_unit) for requirement in requirements.values())
 
 
-def constraint_for(requirement: Requirement, rule: Rule, initial: float, cap: float | None) -> Constraint:
+def default_cap_of(requirement: Requirement) -> float:
+    return requirement.default_cap(_scaled_target(requirement))
+
+
+def _scaled_target(requirement: Requirement) -> float:
     assert requirement.target is not None
-    target = max(requirement.target / requirement.unit, _MIN_TARGET)
+    return max(requirement.target / requirement.unit, _MIN_TARGET)
+
+
+def constraint_for(requirement: Requirement, rule: Rule, initial: float, cap: float | None) -> Constraint:
     if not cap:
-        cap = max(initial, requirement.default_cap(target))
-    return Constraint(target, rule, initial=min(initial, cap), cap=cap, shared=False)
+        cap = max(initial, default_cap_of(requirement))
+    return Constraint(_scaled_target(requirement), rule, initial=min(initial, cap), cap=cap, shared=False)
 
 
 class LagrangeController:

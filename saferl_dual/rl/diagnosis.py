@@ -11,16 +11,17 @@ from torch import Tensor
 from saferl_dual.dual import Fixed
 from saferl_dual.envs.action_limits import half_ranges, may_be_unlimited
 from saferl_dual.migrations import moved_names
-from saferl_dual.rl.controller import LagrangeController
+from saferl_dual.rl.controller import LagrangeController, default_cap_of
 from saferl_dual.rl.requirements import Chance, Requirement, measured_name
 from saferl_dual.stats.binomial import trials_to_decide
 from saferl_dual.stats.verdicts import AtLeast, TestResult
 
-# The topics of diagnoses that a certificate can overrule. All but the first are followed by a requirement's name.
+# The topics of diagnoses that a certificate can overrule. One that ends in a space takes a requirement's name.
 STILL = "still"
 UNREACHABLE = "unreachable "  # training ended above the bound, with the measured value still falling
 OVER_BOUND = "over bound "  # training stayed above the bound, and the measured value has stopped falling
 AT_CAP = "cap "
+FEW_EPISODES = "few episodes"
 # The topic of a return that was still rising at the end. It is no fault, so training does not warn of it.
 RISING = "rising"
 
@@ -40,7 +41,11 @@ _WINDOW = 20
 _FALLEN_TO = 0.1
 # A window's mean is still falling if it is under this share of the least before it.
 _FALLING = 0.7
-_TO_MOVE_AGAIN = "Train longer, leave the first λ out (dual.initial), or loosen the requirement."
+
+FROM_A_CONTROLLER = "If you have a controller that does the task, start from it (--controller)."
+_TRAIN_LONGER = "train longer (--steps)"
+_LOWER_FIRST_MULTIPLIER = "If you gave a first λ (dual.initial), lower it or leave it out."
+_TO_MOVE_AGAIN = f"Loosen the requirement, or {_TRAIN_LONGER}. {_LOWER_FIRST_MULTIPLIER} {FROM_A_CONTROLLER}"
 
 
 def _quantity(name: str, requirement: Requirement) -> str:
@@ -141,20 +146,21 @@ class Diagnostics:
             if not window.is_falling and (is_finished or is_stuck_at_cap):
                 self.current[OVER_BOUND + name] = (
                     f"With sampled actions, the least {quantity} seen in training was {least:.3g}, above the bound of "
-                    f"{requirement.bound:g}. If the certificate's estimate is above it too, loosen the bound, train "
-                    "longer, or look for a cost that no policy can avoid with `saferl-dual check`."
+                    f"{requirement.bound:g}. If the certificate's estimate is above it too, look for a cost that no "
+                    f"policy can avoid (`saferl-dual check`), {_TRAIN_LONGER}, or loosen the bound. {FROM_A_CONTROLLER}"
                 )
             elif is_finished:
                 self.current[UNREACHABLE + name] = (
                     f"With sampled actions, the {quantity} was still falling late in training, at {least:.3g}. If the "
-                    "certificate is not `met`, train longer."
+                    f"certificate is not `met`, {_TRAIN_LONGER}."
                 )
 
         needed = round(_WINDOW / requirement.rarity)
         if is_finished and self.episodes < needed:
-            self.current["few episodes"] = (
+            self.current[FEW_EPISODES] = (
                 f"Training finished only {self.episodes:,} episodes, too few for λ to learn from: {name} takes "
-                f"{needed:,} at the least, and ten times that is better. Train for more steps, or shorten the episodes."
+                f"{needed:,} at the least, and ten times that is better. If the certificate is not `met`, "
+                f"{_TRAIN_LONGER}."
             )
 
     def _check_rise(self, rise: tuple[float, float] | None) -> None:
@@ -162,7 +168,7 @@ class Diagnostics:
             before, latest = rise
             self.current[RISING] = (
                 f"The return was still rising when training ended: from {before:.4g} in its third quarter to "
-                f"{latest:.4g} in its last, with sampled actions. More steps may earn more."
+                f"{latest:.4g} in its last, with sampled actions. Training longer (--steps) may earn more."
             )
 
     def _check_motion(self, mean_goals: float | None, multiplier: float, acting: Callable[[], float]) -> None:
@@ -189,6 +195,8 @@ def confirmed(
     Training measures sampled actions, so only a certificate can say that a bound looks unreachable.
     """
     kept = dict(diagnoses)
+    if all(name in results and results[name].verdict == "met" for name in trained_for):
+        kept.pop(FEW_EPISODES, None)
     for name, requirement in trained_for.items():
         result = results.get(name)
         if result is None or result.estimate <= max(result.bound, requirement.bound):
@@ -203,10 +211,15 @@ def _at_cap_message(name: str, requirement: Requirement, latest: float | None, c
     if isinstance(requirement, Chance) and latest is not None and latest > _NEARLY_ALWAYS:
         advice = (
             "With sampled actions nearly every episode still fails, and a higher cap would not help: the task has to "
-            "be learned first. Train longer, and leave the first λ out (dual.initial)."
+            f"be learned first. So {_TRAIN_LONGER}. {_LOWER_FIRST_MULTIPLIER} {FROM_A_CONTROLLER}"
         )
+    elif cap < _NEAR_CAP * default_cap_of(requirement):
+        advice = "If the certificate is not `met`, raise the cap (dual.cap) or leave it out."
     else:
-        advice = "If the certificate is not `met`, train longer, raise the cap (dual.cap), or loosen the bound."
+        advice = (
+            "The penalty already outweighs the return, so a higher cap would not help. If the certificate is not "
+            f"`met`, {_TRAIN_LONGER} or loosen the bound. {FROM_A_CONTROLLER}"
+        )
     return f"λ is at its cap, {cap:.3g}, for {name}, so it can press no harder. {advice}"
 
 
@@ -252,17 +265,25 @@ def too_few_episodes(
 ) -> str:
     """Return the diagnosis of an undecided result, with the number of episodes that would decide it."""
     if isinstance(found, AtLeast) and found.estimate < found.bound:
-        return f"The mean return, {found.estimate:.4g}, is under the minimum. More episodes would not make it `met`."
+        return (
+            f"The mean return, {found.estimate:.4g}, is under the minimum. More episodes would not make it `met`: "
+            f"lower --min-return, or {_TRAIN_LONGER}."
+        )
     needed = _episodes_to_decide(requirement, found, episodes, confidence)
     start = f"{episodes:,} episodes are too few to decide on {name}"
+    to_improve = f"Train again with a lower target (--target, or requirements.{name}.target)."
+    if isinstance(found, AtLeast):
+        to_improve = f"Lower --min-return, or {_TRAIN_LONGER}."
     if needed is None:
-        return f"{start}, and its estimate is so near the bound that no number would. Train again with a lower target."
+        return f"{start}, and its estimate is so near the bound that no number would. {to_improve}"
+    if not isinstance(found, AtLeast) and found.estimate > found.bound:
+        return f"{start}. Its estimate is above the bound, so more would most likely give `not_met`. {to_improve}"
     if needed <= episodes:
         # The count is for a test of fixed size, and a sequential test needs more.
         needed = 2 * episodes
     return (
-        f"{start}. At this estimate it takes about {needed:,}. Fix a count above that beforehand, "
-        "and test once on a new seed."
+        f"{start}. At this estimate it takes about {needed:,}. Fix a count above that beforehand (--episodes), "
+        "and test once on a new seed (--seed)."
     )
 
 

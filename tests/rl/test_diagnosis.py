@@ -1,14 +1,21 @@
 import re
+from dataclasses import fields
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import Chance, InputError, LagrangianPPO, MeanCost, certify
+from saferl_dual.cli.main import main
 from saferl_dual.errors import TrainingWarning
-from saferl_dual.rl.diagnosis import Diagnostics, Window
+from saferl_dual.evaluation import usefulness
+from saferl_dual.rl import diagnosis
+from saferl_dual.rl.diagnosis import FEW_EPISODES, Diagnostics, Window, confirmed, too_few_episodes
 from saferl_dual.rl.pacing import LearningCurve
+from saferl_dual.runs.tables import DualConfig
+from saferl_dual.stats.binomial import judge_probability
 from tests.toys import Coin, Corridor, Engine, Rewritten, with_nan
 
 
@@ -73,8 +80,46 @@ def test_a_risk_that_still_falls_is_not_called_unreachable(risks, words):
     for risk in risks:
         window.add(risk, 400, 400)
     diagnostics._check_one("collision", Chance(0.05), window, None, 1.0)
-    [diagnosis] = diagnostics.current.values()
-    assert words in diagnosis
+    [message] = diagnostics.current.values()
+    assert words in message
+
+
+def test_every_option_in_a_diagnosis_exists(capsys):
+    text = "".join(Path(module.__file__).read_text(encoding="utf-8") for module in (diagnosis, usefulness))
+    for command in ("train", "evaluate"):
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
+    helps = capsys.readouterr().out
+    flags = set(re.findall(r"--[a-z][a-z-]+", text))
+    assert "--controller" in flags
+    assert flags <= set(re.findall(r"--[a-z][a-z-]+", helps))
+    assert set(re.findall(r"\(dual\.(\w+)\)", text)) <= {each.name for each in fields(DualConfig)}
+
+
+@pytest.mark.parametrize(
+    ("risk", "cap", "advises_cap"), [(0.2, 2, True), (0.2, 10 / 0.03, False), (0.95, 2, False)], ids=str
+)
+def test_a_higher_cap_is_advised_only_where_it_can_help(risk, cap, advises_cap):
+    diagnostics = Diagnostics()
+    diagnostics._check_one("collision", Chance(0.05, target=0.03), Window(latest=risk), cap, 0.3)
+    [message] = diagnostics.current.values()
+    assert ("raise the cap" in message) == advises_cap
+    assert ("--controller" in message) != advises_cap
+
+
+def test_more_episodes_are_not_advised_for_an_estimate_above_the_bound():
+    def advice(failures):
+        return too_few_episodes("collision", Chance(0.05), judge_probability(failures, 200, 0.05, 0.95), 200, 0.95)
+
+    assert "--episodes" in advice(7)
+    assert "--episodes" not in advice(13)
+    assert "--target" in advice(13)
+
+
+@pytest.mark.parametrize(("failures", "is_kept"), [(0, False), (9, True)])
+def test_a_met_certificate_does_not_say_that_training_was_too_short(failures, is_kept):
+    results = {"collision": judge_probability(failures, 200, 0.05, 0.95)}
+    assert bool(confirmed({FEW_EPISODES: "Too few."}, {"collision": Chance(0.05)}, results)) == is_kept
 
 
 def test_a_sound_run_gets_no_diagnosis():
@@ -100,10 +145,10 @@ def test_a_policy_that_is_safe_by_standing_still_is_flagged():
     ],
 )
 def test_standing_still_is_seen_without_any_training(change, sign):
-    [diagnosis] = certify(
+    [message] = certify(
         LagrangianPPO("MlpPolicy", Corridor()), lambda: Rewritten(Corridor(danger=0), change), 0.5, 10
     ).diagnoses
-    assert sign in diagnosis
+    assert sign in message
 
 
 @pytest.mark.parametrize(
