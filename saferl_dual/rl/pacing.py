@@ -50,11 +50,18 @@ _SIGNIFICANT_RISE = 3.0
 # Early stopping waits for this many rollouts, and for this multiple of the warm-up's length.
 _MIN_ROLLOUTS_TO_STOP = 80
 _MIN_WARM_UPS_TO_STOP = 1.5
-# It also waits for this many episodes, times 1/δ. A constraint that binds takes more, since its λ has to converge.
+# It also waits for this many episodes, times 1/δ. A constraint that binds takes more, since its λ has to converge,
+# unless the return has stayed the same for three quarters of the training.
 _MIN_EPISODES_IF_SLACK = 20
+_MIN_EPISODES_IF_STEADY = 200
 _MIN_EPISODES_IF_BINDING = 1000
 # A constraint binds if its measured value is above this share of its bound.
 _BINDING_SHARE = 0.3
+# The task is solved if, over this many rollouts and this many episodes times 1/δ, no constraint binds and the return
+# varies by under this share of its gain, noise included.
+_SOLVED_ROLLOUTS = 20
+_SOLVED_EPISODES = 2
+_SOLVED_GAIN_SHARE = 0.002
 
 
 def paced_rule(rollouts: float) -> Paced:
@@ -159,6 +166,26 @@ class LearningCurve:
                 return False
         return self._is_on_plateau()
 
+    def is_solved(self, bounds: Mapping[str, float], rarity: float) -> bool:
+        """Whether the return has risen to a ceiling that every episode reaches, far within these bounds.
+
+        That shows in far fewer episodes than a plateau does, which matters where a good episode is a long one.
+        """
+        if len(self.returns) < _MIN_ROLLOUTS_TO_STOP or not self._has_learned():
+            return False
+        episodes_from_end = np.cumsum(self.episodes[::-1])
+        enough = int(np.searchsorted(episodes_from_end, _SOLVED_EPISODES / rarity)) + 1
+        rollouts = max(enough, _SOLVED_ROLLOUTS)
+        if rollouts > len(self.returns):
+            return False
+        for name, bound in bounds.items():
+            if np.mean(self.measured[name][-rollouts:]) > _BINDING_SHARE * bound:
+                return False
+        returns = self.returns[-rollouts:]
+        standard_error = np.sqrt(np.mean(self.variances[-rollouts:]) / episodes_from_end[rollouts - 1])
+        variation = np.ptp(returns) + 2 * standard_error
+        return bool(variation < _SOLVED_GAIN_SHARE * (np.mean(returns) - self._lowest_return()))
+
     def late_rise(self) -> tuple[float, float] | None:
         """If the return still rises, returns its mean over the third quarter of the rollouts and over the last."""
         if len(self.returns) < _MIN_ROLLOUTS_TO_RISE:
@@ -175,10 +202,17 @@ class LearningCurve:
         """Whether the second half of the rollouts had enough episodes for early stopping."""
         half = len(self.returns) // 2
         episodes = sum(self.episodes[half:])
-        for name, bound in bounds.items():
-            if np.mean(self.measured[name][half:]) > _BINDING_SHARE * bound:
-                return episodes >= _MIN_EPISODES_IF_BINDING / rarity
-        return episodes >= _MIN_EPISODES_IF_SLACK / rarity
+        binds = any(np.mean(self.measured[name][half:]) > _BINDING_SHARE * bound for name, bound in bounds.items())
+        if not binds:
+            return episodes >= _MIN_EPISODES_IF_SLACK / rarity
+        if self._is_steady():
+            return episodes >= _MIN_EPISODES_IF_STEADY / rarity
+        return episodes >= _MIN_EPISODES_IF_BINDING / rarity
+
+    def _is_steady(self) -> bool:
+        """Whether the return has neither risen nor fallen over the last three quarters of the rollouts."""
+        quarters = [self._quarter_return(back) for back in range(3)]
+        return bool(np.ptp(quarters) < _PLATEAU_GAIN_SHARE * (quarters[0] - self._lowest_return()))
 
     def _starts_over_target(self, name: str, target: float, can_skip: bool) -> bool:
         """Whether the first episodes both allow skipping the warm-up and need a λ."""

@@ -130,11 +130,47 @@ def test_training_goes_on_while_it_gains_or_breaks_the_bound(slope, risk, has_se
 
 
 @pytest.mark.parametrize(
-    ("rollouts", "risk", "has_settled"), [(79, 0.0, False), (80, 0.0, True), (390, 0.03, False), (410, 0.03, True)]
+    ("rollouts", "risk", "fall", "has_settled"),
+    [
+        (79, 0.0, 0, False),
+        (80, 0.0, 0, True),
+        (80, 0.03, 0, True),
+        (390, 0.03, 0.003, False),
+        (410, 0.03, 0.003, True),
+    ],
 )
-def test_early_stopping_waits_for_80_rollouts_and_for_more_episodes_if_the_bound_binds(rollouts, risk, has_settled):
-    curve, _ = curve_of(np.minimum(np.arange(rollouts), 10), [risk] * rollouts)
+def test_early_stopping_waits_for_80_rollouts_and_for_more_while_lambda_moves_the_return(
+    rollouts, risk, fall, has_settled
+):
+    returns = np.minimum(np.arange(rollouts), 10) - fall * np.arange(rollouts)
+    curve, _ = curve_of(returns, [risk] * rollouts)
     assert curve.has_settled({"collision": 0.05}, 0.05) == has_settled
+
+
+@pytest.mark.parametrize(
+    ("last", "variance", "risk", "is_solved"),
+    [
+        ([9300] * 20, 1, 0, True),
+        ([9300] * 15, 1, 0, False),
+        (np.linspace(9300, 9350, 20), 1, 0, False),
+        ([9300] * 20, 300**2, 0, False),
+        ([9300] * 20, 1, 0.025, False),
+    ],
+    ids=["ceiling", "too short", "still rising", "noisy", "still failing"],
+)
+def test_few_long_episodes_show_a_solved_task(last, variance, risk, is_solved):
+    curve = LearningCurve(warming_up=["collision"])
+    for mean in np.linspace(0, 9000, 80):
+        curve.add(mean, 1000**2, 2, {"collision": 0.5}, [0.5])
+    for mean in last:
+        curve.add(mean, variance, 2, {"collision": risk}, [risk])
+    assert curve.is_solved({"collision": 0.05}, 0.05) == is_solved
+    assert not curve.has_settled({"collision": 0.05}, 0.05)
+
+
+def test_a_return_that_never_rose_is_not_solved():
+    curve, _ = curve_of([0.0] * 200, [0.0] * 200)
+    assert not curve.is_solved({"collision": 0.05}, 0.05)
 
 
 def test_a_paced_multiplier_falls_about_as_fast_as_it_rose():
