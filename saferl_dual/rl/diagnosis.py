@@ -192,7 +192,8 @@ def confirmed(
 ) -> dict[str, str]:
     """Return training's diagnoses without those on a bound that a certificate's `results` do not bear out.
 
-    Training measures sampled actions, so only a certificate can say that a bound looks unreachable.
+    Training measures sampled actions, so only a certificate can say that a bound looks unreachable. After too short
+    a training, nothing can.
     """
     kept = dict(diagnoses)
     if all(name in results and results[name].verdict == "met" for name in trained_for):
@@ -202,7 +203,7 @@ def confirmed(
         if result is None or result.estimate <= max(result.bound, requirement.bound):
             for topic in (UNREACHABLE, OVER_BOUND, AT_CAP):
                 kept.pop(topic + name, None)
-        elif result.lower > requirement.bound and OVER_BOUND + name in kept:
+        elif result.lower > requirement.bound and OVER_BOUND + name in kept and FEW_EPISODES not in kept:
             kept[OVER_BOUND + name] = f"The bound on {name} looks unreachable. {kept[OVER_BOUND + name]}"
     return kept
 

@@ -67,6 +67,8 @@ def describe_forecast(config: Config, length: int | None) -> str:
         episodes += selection_episodes
         parts.append(f"up to {selection_episodes:,} episodes for selection")
     parts.append(f"about {certificate_episodes:,} episodes for the certificate")
+    if settings.sequential:
+        parts[-1] += " (far fewer if its verdict is clear)"
 
     if length is None:
         return f"Simulator steps to expect: {', '.join(parts)}."

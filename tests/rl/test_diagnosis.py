@@ -122,6 +122,12 @@ def test_a_met_certificate_does_not_say_that_training_was_too_short(failures, is
     assert bool(confirmed({FEW_EPISODES: "Too few."}, {"collision": Chance(0.05)}, results)) == is_kept
 
 
+def test_too_short_a_training_does_not_show_a_bound_to_be_unreachable():
+    diagnoses = {diagnosis.OVER_BOUND + "collision": "Above the bound.", FEW_EPISODES: "Too few."}
+    results = {"collision": judge_probability(100, 200, 0.05, 0.95)}
+    assert confirmed(diagnoses, {"collision": Chance(0.05)}, results) == diagnoses
+
+
 def test_a_sound_run_gets_no_diagnosis():
     model = LagrangianPPO("MlpPolicy", DummyVecEnv([partial(Corridor, danger=0)] * 16), seed=0).learn(8000)
     assert certify(model, partial(Corridor, danger=0), episodes=100, seed=0).diagnoses == ()
