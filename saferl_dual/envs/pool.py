@@ -11,8 +11,9 @@ import signal
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any
 
@@ -42,6 +43,7 @@ class _Worker:
 
     def __init__(self, share: slice) -> None:
         self.share = share
+        self._is_busy = False
         self._timeout = _timeout()
         variables = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         # It gets a process group of its own, so that whatever its environments start can be ended with it.
@@ -67,6 +69,7 @@ class _Worker:
                 "needs when it is called, or build the environments yourself and pass a VecEnv."
             ) from error
         self._command = command
+        self._is_busy = True
         # `receive` reports a dead worker.
         with suppress(OSError, ValueError):
             pickle.dump(request, self._requests)
@@ -86,13 +89,25 @@ class _Worker:
                 f"is just slow, set the variable {_TIMEOUT_VARIABLE} to more seconds."
             )
         try:
-            return pickle.load(self._replies)
+            reply = pickle.load(self._replies)
         except (EOFError, ValueError, pickle.UnpicklingError):
             self.close()
             return WorkerError(
                 f"{who} crashed in {self._command}: it ended with status {self._exit_status()}. Step one instance of "
                 "the environment by itself to find the fault, and see whether memory ran out."
             )
+        self._is_busy = False
+        return reply
+
+    def release(self) -> None:
+        """Close its environments. Within `reusing_workers`, the process then waits for new ones."""
+        idle = _IDLE_WORKERS.get()
+        if idle is not None and self.close.alive and not self._is_busy:
+            self.send("build", [])
+            if not isinstance(self.receive(), Exception):
+                idle.append(self)
+                return
+        self.close()
 
     def _is_silent_for(self, seconds: float) -> bool:
         # On Windows, `select` does not work on pipes.
@@ -106,6 +121,31 @@ class _Worker:
         if status < 0:
             return f"{status} ({signal.strsignal(-status)})"
         return str(status)
+
+
+_IDLE_WORKERS: ContextVar[list[_Worker] | None] = ContextVar("idle_workers", default=None)
+
+
+@contextmanager
+def reusing_workers() -> Iterator[None]:
+    """Within the block, a new pool takes over the processes of closed ones. A simulator may take seconds to import."""
+    idle: list[_Worker] = []
+    token = _IDLE_WORKERS.set(idle)
+    try:
+        yield
+    finally:
+        _IDLE_WORKERS.reset(token)
+        for worker in idle:
+            worker.close()
+
+
+def _worker_for(share: slice) -> _Worker:
+    idle = _IDLE_WORKERS.get()
+    if not idle:
+        return _Worker(share)
+    worker = idle.pop()
+    worker.share = share
+    return worker
 
 
 def _start_guard(worker: subprocess.Popen) -> subprocess.Popen | None:
@@ -153,7 +193,7 @@ class EnvPool(VecEnv):
         self.num_envs = len(factories)
         workers = min(workers or usable_cores(), self.num_envs)
         bounds = [index * self.num_envs // workers for index in range(workers + 1)]
-        self._workers = [_Worker(slice(start, stop)) for start, stop in pairwise(bounds)]
+        self._workers = [_worker_for(slice(start, stop)) for start, stop in pairwise(bounds)]
         try:
             observation_space, action_space = self._ask("build", factories)[0]
             super().__init__(self.num_envs, observation_space, action_space)
@@ -179,8 +219,8 @@ class EnvPool(VecEnv):
         )
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.close()
+        while self._workers:
+            self._workers.pop().release()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         return self.apply(lambda env: env.get_wrapper_attr(attr_name), indices)
@@ -210,6 +250,8 @@ class EnvPool(VecEnv):
         return self._receive()
 
     def _send(self, command: str, arguments: Sequence[Any] | np.ndarray) -> None:
+        if not self._workers:
+            raise WorkerError("These environments are closed. Make new ones.")
         for worker in self._workers:
             worker.send(command, arguments)
 

@@ -16,17 +16,23 @@ from saferl_dual.errors import InputError
 
 
 class Group:
-    """The commands that a worker answers. Each returns one entry for each environment."""
+    """The commands that a worker answers. Each but `close` returns one entry for each environment."""
 
     def __init__(self) -> None:
         self.envs: list[gym.Env] = []
 
     def build(self, factories: Sequence[Callable[[], gym.Env]]) -> list[Any]:
+        self.close()
         self.envs = [make_env() for make_env in factories]
         distinct = {id(env.unwrapped) for env in self.envs}
         if len(distinct) < len(self.envs):
             raise InputError("The factory returns the same environment each time. Let each call make a new one.")
         return [(env.observation_space, env.action_space) for env in self.envs]
+
+    def close(self) -> None:
+        while self.envs:
+            with suppress(Exception):
+                self.envs.pop().close()
 
     def reset(self, seeds: Sequence[int | None]) -> list[Any]:
         return [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)]
@@ -93,9 +99,7 @@ def serve() -> None:
             replies.write(_packed(reply))
             replies.flush()
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-        for env in group.envs:
-            with suppress(Exception):
-                env.close()
+        group.close()
         os._exit(0)
 
 
