@@ -42,7 +42,7 @@ PAGES = ["README.md", "CHANGELOG.md", *relative_names(ROOT.glob("docs/**/*.md"))
 RESULT_PAGES = relative_names(RESULTS.glob("**/*.md"))
 # What must be true of a page's variables once its Python has run.
 OUTCOMES = {
-    "README": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > Corridor().optimum(0.01),
+    "README": lambda v: v.run.certificate.choice.conclusion == "better",
     "architecture": lambda v: v.constraint.multiplier == approx(0.1),
     "dual": lambda v: [v.x.item(), v.dual.size.price.multiplier, *v.line.tolist()] == approx([1, 4, 0, 1], abs=0.03),
     "navigation": lambda v: v.certificate.constraints["arrival"].verdict == "not_met",
@@ -99,7 +99,7 @@ def clone(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_the_python_examples(page, clone):
-    variables = {"__name__": "example", "make_env": Corridor}
+    variables = {"__name__": "example", "make_env": Corridor, "my_pid": lambda _: np.float32([0.1])}
     exec("".join(blocks(page, "python")), variables)
     assert OUTCOMES[Path(page).stem](SimpleNamespace(**variables))
 

@@ -93,6 +93,15 @@ def batch_of(space: spaces.Space, values: Any, count: int, device: torch.device,
         raise InputError(f"The {what}s do not fit the {what}_space, {space}: {error}.") from error
 
 
+def choices_of(space: Any) -> Any:
+    """Return how many values each entry of a discrete action can take."""
+    if isinstance(space, spaces.MultiBinary):
+        return 2
+    if isinstance(space, spaces.Discrete):
+        return space.n
+    return space.nvec
+
+
 def is_channels_last(space: Any) -> bool:
     return is_image_space(space) and not is_image_space_channels_first(space)
 

@@ -17,10 +17,14 @@ _OPEN_COUNTS: ContextVar[tuple[StepCount, ...]] = ContextVar("open_counts", defa
 
 
 @contextmanager
-def counting_steps() -> Iterator[StepCount]:
-    """Counts the steps of every check and evaluation within the block. Blocks may be nested."""
+def counting_steps(is_separate: bool = False) -> Iterator[StepCount]:
+    """Counts the steps of every check and evaluation within the block. Blocks may be nested.
+
+    :param is_separate: keep these steps out of the counts of the blocks around it.
+    """
     count = StepCount()
-    token = _OPEN_COUNTS.set((*_OPEN_COUNTS.get(), count))
+    outer = () if is_separate else _OPEN_COUNTS.get()
+    token = _OPEN_COUNTS.set((*outer, count))
     try:
         yield count
     finally:

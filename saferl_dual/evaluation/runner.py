@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import Tensor
 
 from saferl_dual.envs.batched import Observation
-from saferl_dual.envs.spaces import batch_of, choose_rows, map_observation, parts_of, to_numpy, to_tensor
+from saferl_dual.envs.spaces import batch_of, choices_of, choose_rows, map_observation, parts_of, to_numpy, to_tensor
 from saferl_dual.errors import InputError, check_amount, check_count
 from saferl_dual.evaluation.policies import Policy
 
@@ -63,7 +63,7 @@ class Disturbance:
         if isinstance(space, spaces.Box):
             half_range = to_tensor((space.high - space.low) / 2).to(actions.device)
             return _noisy(space, actions, self.action_noise * half_range)
-        random_actions = np.random.randint(_choices(space), size=actions.shape) + getattr(space, "start", 0)
+        random_actions = np.random.randint(choices_of(space), size=actions.shape) + getattr(space, "start", 0)
         is_replaced = torch.rand(len(actions), device=actions.device) < self.action_noise
         return choose_rows(is_replaced, to_tensor(random_actions).to(actions), actions)
 
@@ -93,7 +93,9 @@ class PolicyRunner:
         self._envs = envs
         self._disturbance = disturbance
         self._repeat = policy_repeat // env_repeat
-        self._normalizer = None if unwrap_vec_normalize(envs) else policy.normalizer
+        self._normalizer = policy.normalizer
+        if getattr(unwrap_vec_normalize(envs), "norm_obs", False):
+            self._normalizer = None
         self._state = policy.start(envs, sample)
         self._last_actions: Tensor | None = None
         self._delayed_observations: list[Observation] = []
@@ -156,15 +158,6 @@ class PolicyRunner:
 
 def _check_discrete(space: spaces.Space, actions: np.ndarray) -> None:
     indices = actions - getattr(space, "start", 0)
-    is_outside = (indices < 0) | (indices >= _choices(space)) | (indices % 1 != 0)
+    is_outside = (indices < 0) | (indices >= choices_of(space)) | (indices % 1 != 0)
     if is_outside.any():
         raise InputError(f"The policy gave the action {actions[is_outside][0]}, which is not in {space}.")
-
-
-def _choices(space: Any) -> Any:
-    """Return how many values each entry of a discrete action can take."""
-    if isinstance(space, spaces.MultiBinary):
-        return 2
-    if isinstance(space, spaces.Discrete):
-        return space.n
-    return space.nvec

@@ -42,6 +42,8 @@ class SurrogateCosts(NamedTuple):
     costs: Tensor  # [T, N, K]
     settled: Tensor  # [T + 1, N, K], whether the episode's outcome is decided, so that no cost is still to come
     context: Tensor  # [T + 1, N, context_size], what a cost critic needs beside the observation
+    fails: Tensor  # [T, N, K], whether the step's own cost is enough to break the requirement
+    elapsed: Tensor  # [T, N], the episode's decisions before the step
 
 
 def context_size(requirements: Mapping[str, Requirement]) -> int:
@@ -77,7 +79,7 @@ class LagrangeController:
     """
 
     statistics: EpisodeStatistics
-    latest: Totals | None
+    latest: Totals | None = None
     measured: dict[str, float]
 
     def __init__(
@@ -215,13 +217,21 @@ class LagrangeController:
         self._check_clearances(steps)
         costs = []
         settled = []
+        fails = []
         for k, requirement in enumerate(self.requirements.values()):
             own_steps = CostSteps(
                 steps.costs[..., k], so_far.cost[:-1, :, k], so_far.in_collision[:-1, :, k], steps.clearances[..., k]
             )
             costs.append(requirement.gradient_cost(own_steps, thresholds[k], self.shaping))
             settled.append(requirement.is_settled(so_far.cost[..., k], self.shaping))
-        return SurrogateCosts(torch.stack(costs, -1), torch.stack(settled, -1), self._context(so_far))
+            fails.append(requirement.is_failure(steps.costs[..., k]))
+        return SurrogateCosts(
+            costs=torch.stack(costs, -1),
+            settled=torch.stack(settled, -1),
+            context=self._context(so_far),
+            fails=torch.stack(fails, -1),
+            elapsed=so_far.elapsed[:-1].float(),
+        )
 
     def _check_clearances(self, steps: Steps) -> None:
         """A cost signal may have no clearance at all, so long as another has one."""
@@ -247,7 +257,8 @@ class LagrangeController:
     def _extend_curve(self, steps: Steps, surrogates: SurrogateCosts) -> None:
         if self.latest:
             variance, mean = torch.var_mean(self.latest.reward, correction=0)
-            mean_costs = self.latest.cost.mean(0).tolist()
+            # For each step, since an episode's total also grows when the policy learns to survive.
+            mean_costs = (self.latest.cost.sum(0) / self.latest.length.sum()).tolist()
             self.curve.add(float(mean), float(variance), self.statistics.fresh, self.measured, mean_costs)
         if self.curve.warming_up:
             totals = surrogates.costs.sum((0, 1)).tolist()

@@ -19,6 +19,7 @@ from saferl_dual.migrations import moved_names
 DEFAULT_RANGE = (0.3, 100.0)
 # The least side, in pixels, that the strides of SB3's CNN allow.
 _MIN_CNN_SIDE = 36
+_FROZEN_COUNT = 1e30
 
 
 class Standardize(BaseFeaturesExtractor):
@@ -53,6 +54,10 @@ class Standardize(BaseFeaturesExtractor):
         share = len(rows) / self.count
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share * self.is_continuous)
         self.mean.lerp_(mean, share * self.is_continuous)
+
+    def freeze(self) -> None:
+        """Gives the statistics so far such a weight that no later batch moves them."""
+        self.count.fill_(_FROZEN_COUNT)
 
     def _flat(self, observation: Observation) -> Tensor:
         parts = map_observation(

@@ -7,10 +7,11 @@ import time
 import warnings
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -34,6 +35,7 @@ from saferl_dual.hardware import choose_device, torch_threads
 from saferl_dual.migrations import upgrade_model_attributes
 from saferl_dual.rl.controller import LagrangeController, Steps, SurrogateCosts, constraint_for
 from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.demonstrations import Demonstration
 from saferl_dual.rl.diagnosis import Diagnostics, Window
 from saferl_dual.rl.foreign_weights import START_FROM_IT
 from saferl_dual.rl.networks import Network
@@ -186,6 +188,13 @@ class Learner(BaseAlgorithm):
         self.controller.longest_episode = longest_episode
         self.controller.dual = self._build_dual(multipliers)
         self.controller.end_warm_up()
+
+    def imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray, is_first: bool) -> None:
+        """Fits the policy to a controller's actions. The first call also sets its scales and its exploration.
+
+        :param noise: a standard deviation for each continuous action, or the one chance of a random discrete action.
+        """
+        raise InputError(f"{type(self).__name__} cannot start from a controller. Leave the controller out.")
 
     def state_dict(self) -> dict[str, Any]:
         """Returns all the state of a training between two rollouts, as tensors, arrays and what JSON can hold."""

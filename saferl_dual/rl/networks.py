@@ -1,7 +1,6 @@
 """The network interface: any SB3 policy as one function of observations, a state and episode starts."""
 
 from collections.abc import Mapping
-from operator import itemgetter
 
 import numpy as np
 import torch
@@ -81,16 +80,6 @@ class Network(nn.Module):
             if isinstance(module, Standardize):
                 inputs, _ = self._policy_inputs(observations, state, starts)
                 module.update(preprocess_obs(inputs, policy.observation_space, policy.normalize_images))
-
-    @torch.no_grad()
-    def update_normalization_on_sequence(self, observations: Observation, state: Tensor, starts: Tensor) -> None:
-        """Does the same for T steps of N environments, [T, N, ...], given the state before the first, [N, S]."""
-        states = []
-        for t in range(len(starts)):
-            states.append(state)
-            _, state = self._policy_inputs(map_observation(itemgetter(t), observations), state, starts[t])
-        rows = map_observation(lambda part: part.flatten(0, 1), observations)
-        self.update_normalization(rows, torch.cat(states), starts.flatten())
 
     def _policy_inputs(
         self, observations: Observation, state: Tensor, starts: Tensor | None

@@ -31,7 +31,7 @@ _SMOOTHING_ROLLOUTS = 5
 
 # The warm-up ends at this share of the training, at the latest.
 _MAX_WARM_UP_PROGRESS = 0.4
-# It also ends when learning has multiplied the measured value, or an episode's mean cost, by these factors.
+# It also ends when learning has multiplied the measured value, or a step's mean cost, by these factors.
 _MAX_MEASURED_GROWTH = 1.5
 _MAX_COST_GROWTH = 2.0
 
@@ -103,7 +103,7 @@ class LearningCurve:
     variances: list[float] = field(default_factory=list)  # the variance of the return
     episodes: list[int] = field(default_factory=list)  # how many episodes the rollout finished
     measured: dict[str, list[float]] = field(default_factory=dict)  # the value that the requirement bounds
-    costs: dict[str, list[float]] = field(default_factory=dict)  # the mean total cost of an episode
+    costs: dict[str, list[float]] = field(default_factory=dict)  # the mean cost of a step
     # Moving sums over the rollouts of the warm-up. Their ratio is the surrogate cost of an episode.
     surrogate_sums: dict[str, float] = field(default_factory=dict)
     episode_sum: float = 0.0

@@ -11,7 +11,7 @@ from stable_baselines3.common.distributions import DiagGaussianDistribution, Dis
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import softshrink
 
 from saferl_dual.envs.action_limits import centres, default_spans, half_ranges, is_unlimited, limits_of
@@ -84,6 +84,7 @@ class ScaledPolicy(ActorCriticPolicy):
     action_centre: Tensor
     action_reach: Tensor
     action_unit: Tensor
+    action_net: nn.Linear
 
     def __init__(
         self,
@@ -142,6 +143,19 @@ class ScaledPolicy(ActorCriticPolicy):
         for index in np.flatnonzero(spans < half_ranges(space)):
             self.action_centre[index] = middle[index]
             self.action_unit[index] = units[index]
+        self.knows_action_range = True
+
+    @torch.no_grad()
+    def set_action_scale(self, middle: Tensor, unit: Tensor, log_std: float) -> None:
+        """Makes the untrained network act around `middle`, with its outputs and its noise in this `unit`.
+
+        `log_std` is also the ceiling on the noise, for the whole training.
+        """
+        self.action_unit.copy_(unit)
+        self.action_net.bias.copy_((middle - self.action_centre) / unit)
+        self.log_std.fill_(log_std)
+        self.log_std_init = log_std
+        self.log_std_final = log_std
         self.knows_action_range = True
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:

@@ -77,6 +77,7 @@ class TrainingEnv:
     def __init__(self, vec_env: VecEnv, signals: Sequence[Signal], network: Network) -> None:
         self.vec_env = vec_env
         self.checked = CheckedEnv(vec_env, signals, network.policy.device, is_counted=False)
+        self.seed_group = 1
         self.next_input: NetworkInput | None = None
         self._network = network
 
@@ -100,6 +101,13 @@ class TrainingEnv:
             state = self._network.memory.initial_state(elapsed)
         self.next_input = NetworkInput(observations, state, torch.zeros_like(shortened))
         return shortened
+
+    def share_seeds(self, group: int) -> bool:
+        """From the next `reset` on, each `group` environments have the same seeds. Returns whether that is a change."""
+        if group == self.seed_group or self.checked.num_envs % group or not self.checked.env.share_seeds(group):
+            return False
+        self.seed_group = group
+        return True
 
     def abandon_episodes(self) -> None:
         self.next_input = None

@@ -22,7 +22,7 @@ from saferl_dual.rl.requirement_sets import can_stop_early, collision_bound, rar
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.env_kwargs import as_stored, of_partial
-from saferl_dual.runs.recipes import general_recipe, resized
+from saferl_dual.runs.recipes import general_recipe, resized, with_controller
 from saferl_dual.runs.settings import read_settings, requirement_settings, with_flags, with_paths_from
 from saferl_dual.runs.tables import MAX_ROLLOUT, CertificateConfig
 from saferl_dual.runs.task_configs import build_config, without_bound
@@ -82,6 +82,8 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
         recipe = general_recipe(engine, given)
     elif engine.traits.is_fast:
         recipe = resized(recipe, given, device)
+    if plain.controller:
+        recipe = with_controller(recipe)
     config = build_config(merged({**recipe, **(inherited or {})}, given, depth=2))
     config = _with_every_choice_made(config, engine, device)
     _check_together(config, engine)

@@ -12,6 +12,7 @@ from saferl_dual.hardware import busy_width, memory_of
 from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.rl.requirements import DEFAULT_DELTA
 from saferl_dual.rl.rollout import default_rollout
+from saferl_dual.rl.small_noise import GAE_LAMBDA, MAX_KL, NOISE_RATE, SEED_GROUP
 from saferl_dual.runs.config import Config
 
 # About three times what an environment takes in training, which leaves most of a GPU to others.
@@ -30,7 +31,7 @@ def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
     n_envs = value_at(given, "ppo.n_envs") or survey.num_envs or engine.training_envs()
     recipe: dict[str, Any] = {
         "policy": {"action_repeat": survey.action_repeat},
-        "ppo": {"n_envs": n_envs},
+        "ppo": {"n_envs": n_envs, "max_kl": MAX_KL, "noise_rate": NOISE_RATE},
         "stop_early": "steps" not in given,
     }
     if survey.is_batched or engine.instance is not None:
@@ -38,6 +39,13 @@ def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
         recipe["ppo"] |= {"n_steps": n_steps, "batch_size": batch_size}
         recipe["steps"] = max(_DEFAULT_STEPS, _DEFAULT_ROLLOUTS * n_envs * n_steps)
     return recipe
+
+
+def with_controller(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe for a start from the user's controller, where the noise is small and the luck of an episode is not."""
+    return merged(
+        recipe, {"ppo": {"max_kl": MAX_KL, "noise_rate": 1.0, "gae_lambda": GAE_LAMBDA, "seed_group": SEED_GROUP}}
+    )
 
 
 def steps_for(config: Config, steps: float, growth: float) -> int:

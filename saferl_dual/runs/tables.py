@@ -63,6 +63,9 @@ class PPOConfig(Table):
     gamma: Annotated[Number, between(0, 1)] = 0.995
     gae_lambda: Annotated[Number, between(0, 1)] | None = None
     clip_range: Annotated[Number, between(1e-3, 1)] | None = None
+    max_kl: Annotated[Number, between(0, 10)] = 0.0
+    noise_rate: Annotated[Number, between(0, 1000)] = 1.0
+    seed_group: Annotated[Whole, between(1, MAX_ENVS)] | None = None
     max_grad_norm: Annotated[Number, between(1e-6, 10**6)] = 5.0
     ent_coef: Annotated[Number, between(0, 100)] | None = None
     reward_scale: Annotated[Number, between(1e-12, 10**12)] | None = None

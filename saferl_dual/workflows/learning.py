@@ -31,6 +31,7 @@ from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.runs.models import build_model, build_policy, training_envs
 from saferl_dual.runs.weights import load_policy, pack_weights
 from saferl_dual.workflows.callback import Callback
+from saferl_dual.workflows.cloning import start_from
 from saferl_dual.workflows.monitoring import Monitoring
 from saferl_dual.workflows.step_totals import AnnounceSteps
 from saferl_dual.workflows.warm_start import WarmStart
@@ -57,7 +58,7 @@ def learn(
             metrics.steps_before = saved["steps_before"]
             model = training.fine_tune(fine_tuning, saved=saved)
         else:
-            model, kept_steps = training.train(config, engine.for_view(config.view()), start, saved)
+            model, kept_steps = training.train(config, engine, start, saved, controller)
             if fine_tuning:
                 metrics.steps_before = model.num_timesteps * model.action_repeat
                 model = training.fine_tune(fine_tuning, trained=model)
@@ -79,12 +80,21 @@ class _Training:
     metrics: MetricsWriter
 
     def train(
-        self, config: Config, engine: Engine, start: WarmStart | None, saved: State | None
+        self, config: Config, engine: Engine, start: WarmStart | None, saved: State | None, controller: Policy | None
     ) -> tuple[Learner, int | None]:
         """Returns the model, and after how many steps its checkpoint was taken, if one was selected."""
+        # The controller may read parts of the observation that the policy does not.
+        engine_of_whole = engine
+        engine = engine.for_view(config.view())
         with self._learner(config, engine, saved, start) as (model, seconds):
             if start:
                 self.callback.on_note(start.apply(model, config))
+            if controller and not saved:
+                self.callback.on_note("Running your controller, to clone it.")
+                self.callback.on_note(start_from(controller, model, config, engine_of_whole))
+                # Cloning may have used the very environments of training, and so the seed that they were given.
+                assert model.env
+                model.env.seed(_training_seed(config.seed, 0))
             selection = self._selection(config, engine)
             self.callback.on_start(config, seconds)
 
@@ -170,6 +180,7 @@ class _Training:
             settings.validation_episodes,
             action_mode=settings.action_mode,
             sequential=bool(settings.sequential_validation),
+            keep_start=bool(config.controller),
             _plan=certificate_plan(config),
             _on_progress=self.callback.on_validation,
         )

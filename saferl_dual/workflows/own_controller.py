@@ -11,6 +11,7 @@ from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.choosing import Choosing, pair_count
 from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
+from saferl_dual.evaluation.memory_check import has_memory
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import RunFolder
@@ -44,6 +45,15 @@ class OwnController:
             return replace(config, controller_hash=None)
         return replace(config, controller_hash=before)
 
+    def policy_settings(self, config: Config, engine: Engine) -> dict[str, Any]:
+        """Return the keys of `[policy]` that a clone of it needs."""
+        settings: dict[str, Any] = {}
+        if has_memory(self.policy, self._one_episode(config, engine)) and not config.augmented:
+            settings["memory"] = True
+        if self.policy.action_repeat:
+            settings["action_repeat"] = self.policy.action_repeat
+        return settings
+
     def check_is_recorded(self, config: Config) -> None:
         """Refuse another controller than the one that the run began with."""
         if not config.controller:
@@ -71,11 +81,12 @@ class OwnController:
         self.policy.forget()
         return self.policy.identity()
 
-    def _check_can_act(self, config: Config, engine: Engine) -> None:
-        """Run one episode."""
-        requirements = config.all_requirements
+    def _one_episode(self, config: Config, engine: Engine) -> EvaluationSettings:
         action_mode = config.certificate.action_mode
-        settings = EvaluationSettings.of(engine, requirements, 1, config.seed, Purpose.COMPARISON, action_mode)
+        return EvaluationSettings.of(engine, config.all_requirements, 1, config.seed, Purpose.COMPARISON, action_mode)
+
+    def _check_can_act(self, config: Config, engine: Engine) -> None:
+        settings = self._one_episode(config, engine)
         try:
             run_all(self.policy, settings)
         except Exception as error:

@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.factories import name_of, names_module
 from saferl_dual.envs.own_environment import GymnasiumEngine
+from saferl_dual.envs.pool import reusing_workers
 from saferl_dual.envs.registry import same_task_on
 from saferl_dual.envs.seeds import Purpose
 from saferl_dual.envs.step_count import counting_steps
@@ -66,6 +67,7 @@ class Run:
 
 
 @counting_steps()
+@reusing_workers()
 def train(
     task: Any = None,
     *,
@@ -134,6 +136,10 @@ def train(
     refuse_what_cannot_fail(specification_of_config(config), engine)
     if own:
         config = own.recorded_in(config, engine)
+        needed = own.policy_settings(config, engine)
+        # The user's own keys take precedence.
+        unset = {key: value for key, value in needed.items() if key not in given.get("policy", {})}
+        config = replace(config, policy=replace(config.policy, **unset))
     for note in engine.task.notes():
         progress.on_note(note)
     if init_from:
@@ -265,6 +271,7 @@ def _telling_how_to_resume(run: RunFolder, config: Config, callback: Callback) -
         raise
 
 
+@reusing_workers()
 def _certify(run: RunFolder, config: Config, engine: Engine, own: OwnController | None, callback: Callback) -> Run:
     """Certify the policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)

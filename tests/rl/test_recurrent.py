@@ -176,7 +176,10 @@ def test_the_statistics_of_a_sequence_are_those_of_its_observations_and_their_ch
     observations = torch.rand(20, 3, 2).cumsum(0)
     starts = torch.zeros(20, 3, dtype=torch.bool)
     starts[7, 1] = True
-    network.update_normalization_on_sequence(observations, network.initial_state(3), starts)
+    states = [network.initial_state(3)]
+    for t in range(19):
+        states.append(network.encode(observations[t], states[t], starts[t])[1])
+    network.update_normalization(observations.flatten(0, 1), torch.cat(states), starts.flatten())
     changes = observations.diff(dim=0, prepend=observations[:1])
     changes[7, 1] = 0
     torch.testing.assert_close(network.policy.features_extractor.mean, observations.mean((0, 1)))

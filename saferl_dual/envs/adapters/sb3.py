@@ -82,12 +82,15 @@ class VecEnvAdapter(Adapter):
         self.seeds_each_episode = bool(self._env_attribute("seeds_each_episode", default=False))
         self._normalizer = unwrap_vec_normalize(source)
         self._infos: list[dict[str, Any]] = []
+        self._seed_group = 1
         # The wrappers that `_rewrapped` inserts.
         self._first_env: _NotedCostInInfo | None = None
         self._raw_keeper: _KeepRawObservations | None = None
 
     def reset(self, seed: int) -> Observation:
         self.source.seed(seed)
+        if self._seed_group > 1:
+            innermost_vec_env(self.source)._seeds = [seed + i // self._seed_group for i in range(self.num_envs)]
         observation = self.source.reset()
         if self._normalizer is not None:
             self.raw = (self._normalizer.get_original_obs(), None)
@@ -112,6 +115,12 @@ class VecEnvAdapter(Adapter):
 
     def infos(self) -> list[dict[str, Any]]:
         return self._infos
+
+    def share_seeds(self, group: int) -> bool:
+        if not self.seeds_each_episode or isinstance(innermost_vec_env(self.source), BatchedVecEnv):
+            return False
+        self._seed_group = group
+        return True
 
     def _env_attribute(self, name: str, default: Any) -> Any:
         if not self.source.has_attr(name):

@@ -10,6 +10,8 @@ from saferl_dual.envs.spaces import map_observation, parts_of
 from saferl_dual.rl.controller import SurrogateCosts
 from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.cost_critic import CostCritic
+from saferl_dual.rl.ppo.escape import costs_without_escape, rewards_without_escape
+from saferl_dual.rl.ppo.seed_groups import without_shared_luck
 from saferl_dual.rl.rollout import Rollout, flattened
 
 # The critics take the rollout in chunks of at least this many rows, which keep a GPU busy and fit in a CPU's cache.
@@ -26,13 +28,17 @@ class AdvantageEstimator(NamedTuple):
     cost_gamma: float
     gae_lambda: float
     batch_size: int
+    seed_group: int = 1  # how many neighbouring environments have the same seeds
 
     @torch.no_grad()
     def fill(self, rollout: Rollout, surrogates: SurrogateCosts, reward_scale: float, multipliers: Tensor) -> None:
         """Sets the rollout's advantages and the critics' targets. `multipliers` is [K], or [N, K]."""
         features = self._critic_features(rollout)
-        reward_advantages = self._reward_advantages(rollout, features, reward_scale)
+        reward_advantages = self._reward_advantages(rollout, features, surrogates, reward_scale)
         cost_advantages = self._cost_advantages(rollout, features, surrogates)
+        if self.seed_group > 1:
+            reward_advantages = without_shared_luck(reward_advantages, self.seed_group)
+            cost_advantages = without_shared_luck(cost_advantages, self.seed_group)
         rollout.advantages = reward_advantages - (cost_advantages * multipliers).sum(-1)
 
     def _critic_features(self, rollout: Rollout) -> list[Tensor]:
@@ -45,12 +51,15 @@ class AdvantageEstimator(NamedTuple):
             chunks.append(self.network.features(chunk)[1])
         return chunks
 
-    def _reward_advantages(self, rollout: Rollout, features: Sequence[Tensor], reward_scale: float) -> Tensor:
+    def _reward_advantages(
+        self, rollout: Rollout, features: Sequence[Tensor], surrogates: SurrogateCosts, reward_scale: float
+    ) -> Tensor:
         values = torch.cat([self.network.value(chunk) for chunk in features]).view(*rollout.starts.shape, 1)
         rewards = rollout.rewards / reward_scale
         timed_out = rollout.truncated & ~rollout.terminated
         if timed_out.any():
             rewards[timed_out] += self.gamma * self._final_values(rollout, timed_out)
+        rewards = rewards_without_escape(rollout, rewards, surrogates, self.gamma)
         advantages = rollout.gae(rewards[..., None], values, self.gamma, self.gae_lambda)[..., 0]
         rollout.values = values[:-1, :, 0]
         rollout.returns = advantages + rollout.values
@@ -70,7 +79,8 @@ class AdvantageEstimator(NamedTuple):
         # Once an event has happened, its value is 0 and no action changes it.
         values *= ~surrogates.settled
         # The event is "within the horizon", so unlike the reward it does not bootstrap past a time limit.
-        advantages = rollout.gae(surrogates.costs, values, self.cost_gamma, self.gae_lambda)
+        costs = costs_without_escape(rollout, surrogates, values[1:], self.cost_gamma)
+        advantages = rollout.gae(costs, values, self.cost_gamma, self.gae_lambda)
         rollout.context = surrogates.context[:-1]
         rollout.cost_weights = (~surrogates.settled[:-1]).float()
         rollout.cost_returns = advantages + values[:-1]

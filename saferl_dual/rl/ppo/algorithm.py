@@ -1,7 +1,7 @@
 """Lagrangian PPO: maximise the return, subject to requirements on each episode's costs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -28,20 +28,25 @@ from saferl_dual.rl.action_probe import useful_spans
 from saferl_dual.rl.callbacks import reads_steps
 from saferl_dual.rl.controller import SurrogateCosts
 from saferl_dual.rl.costs import CostShaping
+from saferl_dual.rl.demonstrations import Demonstration
 from saferl_dual.rl.diagnosis import is_acting
 from saferl_dual.rl.graphs import GraphSwitch
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.policy import ScaledCnnPolicy, ScaledPolicy
 from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.advantages import MIN_CHUNK, AdvantageEstimator, normalize_advantages
+from saferl_dual.rl.ppo.cloning import fit_actor, fit_scales
 from saferl_dual.rl.ppo.collection import Collector
 from saferl_dual.rl.ppo.cost_critic import cost_critic_for
 from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
+from saferl_dual.rl.ppo.seed_groups import is_out_of_step
+from saferl_dual.rl.ppo.step_sizes import first_actor_rate, next_actor_rate, parameter_groups
 from saferl_dual.rl.ppo.symmetry import Mirror, make_symmetric
 from saferl_dual.rl.ppo.update import PPOUpdate, ScheduledValues, UpdateSettings
 from saferl_dual.rl.recurrent_policy import RecurrentCnnPolicy, RecurrentPolicy
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, default_rollout, flattened, training_bytes
+from saferl_dual.rl.small_noise import GAE_LAMBDA, MAX_KL, NOISE_RATE, SEED_GROUP, SMALL_LOG_STD, TINY_LOG_STD
 
 # The default entropy bonus for discrete actions, and the last share of the training over which it falls to 0.
 _ENTROPY_BONUS = 0.01
@@ -74,6 +79,12 @@ class LagrangianPPO(Learner, PPO):
     :param clip_range: by default 0.2, and wider for a large advantage, such as that of a rare collision.
     :param ent_coef: by default 0 for continuous actions, and otherwise 0.01, which fades at the end.
     :param normalize_advantage: True scales each minibatch by its own spread, as PPO does; False by a running one.
+    :param max_kl: for continuous actions, the actor's learning rate is lowered while its updates have a larger KL
+        divergence than this, times the share of the training that is left. 0 turns that off. By default it is
+        0.02, or 0 with a `clip_range`.
+    :param noise_rate: with `max_kl`, the noise learns this many times as fast as the other weights.
+    :param seed_group: this many environments share each seed, which takes their luck out of the advantages. By
+        default none do, until with `max_kl` the noise has become small. Then they are in pairs.
     :param bfloat16: run the layers of the update in bfloat16, which is faster where the hardware has it.
     :param device: "auto" is a GPU where there is one. A `NativeVecEnv` moves to the device too.
     """
@@ -91,6 +102,12 @@ class LagrangianPPO(Learner, PPO):
     # One for each of the `optimizers`.
     _gradient_mirrors: tuple[Mirror | None, ...] = (None, None)
     _update: PPOUpdate | None = None
+    # A model that was stored without these has one learning rate for all its weights.
+    max_kl = 0.0
+    noise_rate = 1.0
+    lowers_gae_lambda = False
+    seed_group: int | None = None
+    actor_rate: float | None = None
 
     def __init__(
         self,
@@ -116,6 +133,9 @@ class LagrangianPPO(Learner, PPO):
         ent_coef: float | None = None,
         normalize_advantage: bool = False,
         max_grad_norm: float = 5.0,
+        max_kl: float | None = None,
+        noise_rate: float = NOISE_RATE,
+        seed_group: int | None = None,
         bfloat16: bool = False,
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
@@ -149,6 +169,14 @@ class LagrangianPPO(Learner, PPO):
         )
         self.cost_gamma = self.gamma if cost_gamma is None else cost_gamma
         self.bfloat16 = bfloat16
+        self.seed_group = seed_group
+        if max_kl is None:
+            max_kl = MAX_KL if clip_range is None else 0.0
+        # `load` brings the stored values, if there are any.
+        if _init_setup_model and max_kl:
+            self.max_kl = max_kl
+            self.noise_rate = noise_rate
+            self.lowers_gae_lambda = gae_lambda is None
         self.widens_clip = clip_range is None
         self.fades_entropy = ent_coef is None
         self.advantage_variance = 0.0
@@ -185,12 +213,23 @@ class LagrangianPPO(Learner, PPO):
         assert isinstance(self.policy, ScaledPolicy)
         self._gradient_mirrors = make_symmetric(self.policy, self.cost_critic, observation, action)
 
+    def imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray, is_first: bool) -> None:
+        if is_first:
+            fit_scales(self.policy_network, episodes, noise)
+        fit_actor(self.policy_network, episodes, noise)
+
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"advantage_variance": self.advantage_variance}
+        state = super().state_dict() | {"advantage_variance": self.advantage_variance, "actor_rate": self.actor_rate}
+        if isinstance(self.policy, ScaledPolicy):
+            state["noise_ceilings"] = [self.policy.log_std_init, self.policy.log_std_final]
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.advantage_variance = state["advantage_variance"]
+        self.actor_rate = state.get("actor_rate")
+        if "noise_ceilings" in state and isinstance(self.policy, ScaledPolicy):
+            self.policy.log_std_init, self.policy.log_std_final = state["noise_ceilings"]
 
     def learn(
         self,
@@ -211,6 +250,8 @@ class LagrangianPPO(Learner, PPO):
             return False
         self.policy.set_training_mode(False)
         callback.on_rollout_start()
+        if self._begins_sharing_seeds() or is_out_of_step(self.controller, self.training_env.seed_group):
+            self.restart_episodes()
         if not self._collect(callback):
             return False
         self.training_env.checked.verify()
@@ -227,7 +268,10 @@ class LagrangianPPO(Learner, PPO):
         self._update_learning_rate(self.optimizers)
         if not len(self.rollout.rows):
             return
-        statistics = self._current_update()(self.rollout, self._scheduled_values())
+        if self._has_own_rates:
+            statistics = self._update_at_own_rates()
+        else:
+            statistics = self._current_update()(self.rollout, self._scheduled_values())
         for name, tensor in statistics.items():
             value = tensor.item()
             self.logger.record(f"train/{name}", value)
@@ -257,6 +301,37 @@ class LagrangianPPO(Learner, PPO):
         policy.narrow_actions(spans)
         self.controller.add_failures(failures)
 
+    @property
+    def _has_own_rates(self) -> bool:
+        """Whether the actor and its noise have learning rates of their own."""
+        return self.max_kl > 0 and isinstance(self.policy, ScaledPolicy) and self.policy.is_gaussian
+
+    def _update_at_own_rates(self) -> dict[str, Tensor]:
+        policy = self.policy
+        assert isinstance(policy, ScaledPolicy)
+        if self.actor_rate is None:
+            self.actor_rate = first_actor_rate(policy, self.lr_schedule(1))
+        actor, noise, _ = policy.optimizer.param_groups
+        actor["lr"] *= self.actor_rate
+        if policy.log_std.min() > TINY_LOG_STD:
+            noise["lr"] *= self.noise_rate
+        log_std = policy.log_std.detach().clone()
+
+        statistics = self._current_update()(self.rollout, self._scheduled_values())
+
+        # Changing log σ by d has a KL divergence of about d², which is not the actor's doing.
+        kl = statistics["approx_kl"] - (policy.log_std.detach() - log_std).square().sum()
+        self.actor_rate = next_actor_rate(self.actor_rate, kl.item(), self.max_kl * self._current_progress_remaining)
+        self.logger.record("train/actor_rate", self.actor_rate)
+        return statistics
+
+    def _begins_sharing_seeds(self) -> bool:
+        """Sets up the seed groups, if they are due now. By default that is once the noise has become small."""
+        group = self.seed_group
+        if group is None and self._has_own_rates and self.policy.log_std.max() < SMALL_LOG_STD:
+            group = SEED_GROUP
+        return group is not None and self.training_env.share_seeds(group)
+
     def _collect(self, callback: BaseCallback) -> bool:
         """Fills the rollout, with SB3's bookkeeping after each step. Returns False if a callback stops it."""
         needs_locals = reads_steps(callback)
@@ -276,11 +351,22 @@ class LagrangianPPO(Learner, PPO):
 
     def _estimate_advantages(self, surrogates: SurrogateCosts) -> None:
         estimator = AdvantageEstimator(
-            self.policy_network, self.cost_critic, self.gamma, self.cost_gamma, self.gae_lambda, self.batch_size
+            self.policy_network,
+            self.cost_critic,
+            self.gamma,
+            self.cost_gamma,
+            self._current_gae_lambda(),
+            self.batch_size,
+            self.training_env.seed_group,
         )
         estimator.fill(self.rollout, surrogates, self.reward_scale or 1.0, self._multipliers())
         if not self.normalize_advantage and len(self.rollout.rows):
             self.advantage_variance = normalize_advantages(self.rollout, self.advantage_variance)
+
+    def _current_gae_lambda(self) -> float:
+        if self.lowers_gae_lambda and self.training_env.seed_group > 1:
+            return min(self.gae_lambda, GAE_LAMBDA)
+        return self.gae_lambda
 
     def _multipliers(self) -> Tensor:
         """Returns λ, [K], or [N, K] if each environment has its own."""
@@ -349,6 +435,11 @@ class LagrangianPPO(Learner, PPO):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        if self._has_own_rates:
+            policy = self.policy
+            assert isinstance(policy, ScaledPolicy)
+            options = {"lr": self.lr_schedule(1), **policy.optimizer_kwargs}
+            policy.optimizer = policy.optimizer_class(parameter_groups(policy), **options)
         self._graphs = GraphSwitch(self.device)
         # On a side stream of random numbers, so that the policy draws what stock PPO draws.
         with torch.random.fork_rng(devices=[]):

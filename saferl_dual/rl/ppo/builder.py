@@ -66,6 +66,9 @@ class PPOBuilder(Builder):
             clip_range=ppo.clip_range,
             max_grad_norm=ppo.max_grad_norm,
             ent_coef=ppo.ent_coef,
+            max_kl=ppo.max_kl,
+            noise_rate=ppo.noise_rate,
+            seed_group=ppo.seed_group,
             bfloat16=ppo.precision == "bfloat16",
             policy_kwargs=policy_kwargs,
             seed=config.seed,
@@ -74,7 +77,8 @@ class PPOBuilder(Builder):
         if engine_for(config.built_task, config.engine).traits.is_fast:
             model.threads = min(torch.get_num_threads(), math.ceil(ppo.batch_size / _ROWS_PER_THREAD))
         images = config.mirror_images()
-        if images:
+        # A controller need not be symmetric, and its clone would not survive being made so.
+        if images and not config.controller:
             observation_image, action_image = images
             model.make_symmetric(Mirror.of(observation_image), Mirror.of(action_image))
         return model
