@@ -78,5 +78,7 @@ nav:
       - Every task: results/every_task.md
       - Maps: results/navigation/README.md
       - Third-party environments: results/suite/README.md
+      - Applied problems: results/applied/README.md
+      - Hidden velocities: results/memory/README.md
       - Pacing: results/pacing.md
       - Supervised: results/supervised/README.md
