@@ -64,10 +64,6 @@ class BatchedEnv(ABC):
         """Return each environment's info for the last step. Only cost functions and SB3 callbacks need it."""
         return [{} for _ in range(self.num_envs)]
 
-    def share_seeds(self, group: int) -> bool:
-        """From the next `reset` on, give each `group` neighbouring environments the same seeds. Return if it can."""
-        return False
-
     def stagger(self) -> Tensor | None:
         """Shorten the first episodes of training so that they end at different times. Return which, [N]."""
         return None

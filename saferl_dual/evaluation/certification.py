@@ -14,7 +14,7 @@ from saferl_dual.evaluation.specification import Specification
 from saferl_dual.evaluation.table import Episodes, Stopping
 from saferl_dual.evaluation.usefulness import Baselines, run_baselines, uselessness
 from saferl_dual.evaluation.verdict import judge
-from saferl_dual.rl.diagnosis import STILL, confirmed, standing_still, too_few_episodes
+from saferl_dual.rl.diagnosis import FROM_A_CONTROLLER, STILL, confirmed, standing_still, too_few_episodes
 from saferl_dual.stats.verdicts import TestResult
 
 _MEASURED_EPISODES = 500
@@ -167,4 +167,7 @@ class Certification:
             for name, result in results.items():
                 if result.verdict == "undecided" and name not in cannot_be_met(self.specification):
                     diagnoses.append(too_few_episodes(name, requirements.get(name), result, len(table), confidence))
+        if self.policy.config and self.policy.config.controller:
+            # The run has taken that advice already.
+            return tuple(each.replace(f" {FROM_A_CONTROLLER}", "") for each in diagnoses)
         return tuple(diagnoses)

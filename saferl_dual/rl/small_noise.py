@@ -10,5 +10,3 @@ TINY_LOG_STD = -5.3
 SEED_GROUP = 2
 # They do so once the noise is under about a twelfth of half the action's range.
 SMALL_LOG_STD = -2.5
-# With the luck gone, what is left of an advantage's noise is that of later actions, so fewer of them count.
-GAE_LAMBDA = 0.8

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from torch import Tensor
 
 from saferl_dual.envs.adapters import as_vec_env
-from saferl_dual.envs.adapters.sb3 import innermost_vec_env
+from saferl_dual.envs.adapters.sb3 import VecEnvAdapter, innermost_vec_env
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import CheckedEnv, CheckedStep
 from saferl_dual.envs.factories import is_batched, is_instance
@@ -104,7 +104,10 @@ class TrainingEnv:
 
     def share_seeds(self, group: int) -> bool:
         """From the next `reset` on, each `group` environments have the same seeds. Returns whether that is a change."""
-        if group == self.seed_group or self.checked.num_envs % group or not self.checked.env.share_seeds(group):
+        env = self.checked.env
+        if group == self.seed_group or env.num_envs % group:
+            return False
+        if not (isinstance(env, VecEnvAdapter) and env.share_seeds(group)):
             return False
         self.seed_group = group
         return True

@@ -12,7 +12,7 @@ from saferl_dual.hardware import busy_width, memory_of
 from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.rl.requirements import DEFAULT_DELTA
 from saferl_dual.rl.rollout import default_rollout
-from saferl_dual.rl.small_noise import GAE_LAMBDA, MAX_KL, NOISE_RATE, SEED_GROUP
+from saferl_dual.rl.small_noise import MAX_KL, NOISE_RATE, SEED_GROUP
 from saferl_dual.runs.config import Config
 
 # About three times what an environment takes in training, which leaves most of a GPU to others.
@@ -42,10 +42,9 @@ def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_controller(recipe: Mapping[str, Any]) -> dict[str, Any]:
-    """The recipe for a start from the user's controller, where the noise is small and the luck of an episode is not."""
-    return merged(
-        recipe, {"ppo": {"max_kl": MAX_KL, "noise_rate": 1.0, "gae_lambda": GAE_LAMBDA, "seed_group": SEED_GROUP}}
-    )
+    """The recipe for a start from the user's controller, where the noise is small from the first step."""
+    ppo = {"max_kl": MAX_KL, "noise_rate": 1.0, "gae_lambda": 0.8, "seed_group": SEED_GROUP}
+    return merged(recipe, {"ppo": ppo})
 
 
 def steps_for(config: Config, steps: float, growth: float) -> int:

@@ -80,21 +80,20 @@ class _Training:
     metrics: MetricsWriter
 
     def train(
-        self, config: Config, engine: Engine, start: WarmStart | None, saved: State | None, controller: Policy | None
+        self,
+        config: Config,
+        whole_engine: Engine,
+        start: WarmStart | None,
+        saved: State | None,
+        controller: Policy | None,
     ) -> tuple[Learner, int | None]:
         """Returns the model, and after how many steps its checkpoint was taken, if one was selected."""
-        # The controller may read parts of the observation that the policy does not.
-        engine_of_whole = engine
-        engine = engine.for_view(config.view())
+        engine = whole_engine.for_view(config.view())
         with self._learner(config, engine, saved, start) as (model, seconds):
             if start:
                 self.callback.on_note(start.apply(model, config))
             if controller and not saved:
-                self.callback.on_note("Running your controller, to clone it.")
-                self.callback.on_note(start_from(controller, model, config, engine_of_whole))
-                # Cloning may have used the very environments of training, and so the seed that they were given.
-                assert model.env
-                model.env.seed(_training_seed(config.seed, 0))
+                self._clone(controller, model, config, whole_engine)
             selection = self._selection(config, engine)
             self.callback.on_start(config, seconds)
 
@@ -169,6 +168,14 @@ class _Training:
                 self.callback.on_note(f"Resuming after {run_timesteps * repeat:,} steps.")
                 model.num_timesteps = stage_timesteps
             yield model, seconds
+
+    def _clone(self, controller: Policy, model: Learner, config: Config, whole_engine: Engine) -> None:
+        """The engine shows the whole observation, since the controller may read parts that the policy does not."""
+        self.callback.on_note("Running your controller, to clone it.")
+        self.callback.on_note(start_from(controller, model, config, whole_engine))
+        # Cloning may have used the very environments of training, and so the seed that they were given.
+        assert model.env
+        model.env.seed(_training_seed(config.seed, 0))
 
     def _selection(self, config: Config, engine: Engine) -> KeepBestFeasible | None:
         if not config.updates_multipliers:

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -9,10 +10,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from saferl_dual.envs.pool import EnvPool
+from saferl_dual.envs.pool import EnvPool, reusing_workers
 from saferl_dual.envs.registry import resolve
 from saferl_dual.errors import WorkerError
-from tests.toys import Coin, Rewritten, with_child, without_cost
+from tests.toys import Coin, Corridor, Rewritten, with_child, without_cost
 
 
 def test_attributes_reach_each_environment():
@@ -62,7 +63,7 @@ def test_a_hung_worker_is_reported_and_ended_with_what_it_started(monkeypatch):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
 def test_neither_a_hung_worker_nor_its_child_outlives_the_parent(number):
     code = (
-        "import signal, time; from saferl_dual.envs.pool import EnvPool; from tests.toys import with_child\n"
+        "import signal, time; from saferl_dual.envs.pool import EnvPool, reusing_workers; from tests.toys import with_child\n"
         "signal.signal(signal.SIGHUP, signal.SIG_DFL); pool = EnvPool([with_child]); pool.reset()\n"
         "pids = pool._workers[0].process.pid, *pool.get_attr('child'); pool.step_async([[0]]); time.sleep(0.2)\n"
         "print(*pids, flush=True); time.sleep(100)"
@@ -84,3 +85,18 @@ def test_an_id_that_this_process_registered_runs_in_workers_with_six_values():
         pool.reset()
         _, _, done, infos = pool.step(np.zeros((2, 1)))
         assert (type(pool), done.all(), infos[0]["cost"]) == (EnvPool, True, 2)
+
+
+def test_workers_are_reused_within_a_block_with_new_environments_and_ended_after_it():
+    def process_and_clock():
+        with closing(EnvPool([Corridor], workers=1)) as pool:
+            had_begun = pool.apply(lambda env: hasattr(env, "clock"))[0]
+            pool.reset()
+            return pool.apply(lambda _: os.getpid())[0], had_begun
+
+    with reusing_workers():
+        first = process_and_clock()
+        second = process_and_clock()
+    assert first == second == (first[0], False)
+    with pytest.raises(ProcessLookupError):
+        os.kill(first[0], 0)

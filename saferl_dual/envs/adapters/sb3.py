@@ -117,6 +117,7 @@ class VecEnvAdapter(Adapter):
         return self._infos
 
     def share_seeds(self, group: int) -> bool:
+        """From this adapter's next `reset` on, give each `group` environments the same seeds. Return if it can."""
         if not self.seeds_each_episode or isinstance(innermost_vec_env(self.source), BatchedVecEnv):
             return False
         self._seed_group = group

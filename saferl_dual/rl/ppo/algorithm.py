@@ -46,7 +46,7 @@ from saferl_dual.rl.ppo.update import PPOUpdate, ScheduledValues, UpdateSettings
 from saferl_dual.rl.recurrent_policy import RecurrentCnnPolicy, RecurrentPolicy
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.rollout import Rollout, default_rollout, flattened, training_bytes
-from saferl_dual.rl.small_noise import GAE_LAMBDA, MAX_KL, NOISE_RATE, SEED_GROUP, SMALL_LOG_STD, TINY_LOG_STD
+from saferl_dual.rl.small_noise import MAX_KL, NOISE_RATE, SEED_GROUP, SMALL_LOG_STD, TINY_LOG_STD
 
 # The default entropy bonus for discrete actions, and the last share of the training over which it falls to 0.
 _ENTROPY_BONUS = 0.01
@@ -105,7 +105,6 @@ class LagrangianPPO(Learner, PPO):
     # A model that was stored without these has one learning rate for all its weights.
     max_kl = 0.0
     noise_rate = 1.0
-    lowers_gae_lambda = False
     seed_group: int | None = None
     actor_rate: float | None = None
 
@@ -176,7 +175,6 @@ class LagrangianPPO(Learner, PPO):
         if _init_setup_model and max_kl:
             self.max_kl = max_kl
             self.noise_rate = noise_rate
-            self.lowers_gae_lambda = gae_lambda is None
         self.widens_clip = clip_range is None
         self.fades_entropy = ent_coef is None
         self.advantage_variance = 0.0
@@ -355,18 +353,13 @@ class LagrangianPPO(Learner, PPO):
             self.cost_critic,
             self.gamma,
             self.cost_gamma,
-            self._current_gae_lambda(),
+            self.gae_lambda,
             self.batch_size,
             self.training_env.seed_group,
         )
         estimator.fill(self.rollout, surrogates, self.reward_scale or 1.0, self._multipliers())
         if not self.normalize_advantage and len(self.rollout.rows):
             self.advantage_variance = normalize_advantages(self.rollout, self.advantage_variance)
-
-    def _current_gae_lambda(self) -> float:
-        if self.lowers_gae_lambda and self.training_env.seed_group > 1:
-            return min(self.gae_lambda, GAE_LAMBDA)
-        return self.gae_lambda
 
     def _multipliers(self) -> Tensor:
         """Returns λ, [K], or [N, K] if each environment has its own."""
