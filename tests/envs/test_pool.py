@@ -63,7 +63,7 @@ def test_a_hung_worker_is_reported_and_ended_with_what_it_started(monkeypatch):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
 def test_neither_a_hung_worker_nor_its_child_outlives_the_parent(number):
     code = (
-        "import signal, time; from saferl_dual.envs.pool import EnvPool, reusing_workers; from tests.toys import with_child\n"
+        "import signal, time; from saferl_dual.envs.pool import EnvPool; from tests.toys import with_child\n"
         "signal.signal(signal.SIGHUP, signal.SIG_DFL); pool = EnvPool([with_child]); pool.reset()\n"
         "pids = pool._workers[0].process.pid, *pool.get_attr('child'); pool.step_async([[0]]); time.sleep(0.2)\n"
         "print(*pids, flush=True); time.sleep(100)"

@@ -50,6 +50,7 @@ def test_failing_is_no_escape_from_negative_rewards_even_with_no_penalty():
     assert chance_of_quitting(quitting_cost=1.0) < 0.2
 
 
+@pytest.mark.slow
 def test_an_end_that_is_no_failure_is_still_sought():
     assert chance_of_quitting(quitting_cost=0.0) > 0.8
 

@@ -107,7 +107,7 @@ def test_one_copy_and_many_give_the_same_episodes(mode):
     def fuel(envs):
         requirements = {"fuel": MeanCost(1, cost="fuel")}
         model = untrained(
-            envs, requirements=requirements, n_steps=10, batch_size=10, policy_kwargs={"log_std_init": -20}
+            envs, requirements=requirements, n_steps=10, batch_size=10, max_kl=0, policy_kwargs={"log_std_init": -20}
         )
         costs = model.learn(1).rollout.costs[:, 0]
         model.env.close()

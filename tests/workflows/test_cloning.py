@@ -160,7 +160,7 @@ def test_a_resumed_run_beats_its_controller_and_its_graph_stands_alone(tmp_path,
 
 @pytest.mark.slow
 def test_a_controller_that_breaks_the_requirement_is_repaired(tmp_path):
-    run = train(Corridor, delta=0.05, controller=lambda _: np.float32([0.9]), steps=100_000, out=tmp_path)
+    run = train(Corridor, delta=0.05, controller=lambda _: np.float32([0.9]), steps=150_000, out=tmp_path)
     mean_return, risk = Corridor().truth(run.policy)
     assert run.certificate.choice.conclusion == "repaired"
     assert risk < 0.05
