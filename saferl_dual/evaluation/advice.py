@@ -33,8 +33,13 @@ def advise(own: Verdict, policy: Verdict, controller: Verdict, gain: Interval, i
         )
     if conclusion == "too_close":
         return (
-            f"It is too close to call. The policy meets the requirements, {_NARROWLY}, and your controller "
-            f"{_NOT_SHOWN[controller]} them. Evaluate the policy once more, with more episodes and a new seed."
+            f"It is too close to call. The policy meets the requirements, {_NARROWLY}, {_price(gain)}. "
+            f"Your controller {_NOT_SHOWN[controller]} them. {_what_to_evaluate(controller, gain)}"
+        )
+    if _may_need_no_repair(controller, gain):
+        return (
+            f"The policy meets the requirements, which your controller {_NOT_SHOWN[controller]}, {_price(gain)}. "
+            "Before you pay that, evaluate your controller once more, with more episodes and a new seed."
         )
     if conclusion == "better":
         found = f"Both meet the requirements, and the policy returns {gain.estimate:.3g} more than your controller."
@@ -43,6 +48,15 @@ def advise(own: Verdict, policy: Verdict, controller: Verdict, gain: Interval, i
     if is_useless:
         return f"{found} But the policy is no better than doing nothing, so train again before you use it."
     return f"Use the policy. {found}"
+
+
+def _may_need_no_repair(controller: Verdict, gain: Interval) -> bool:
+    return controller == "undecided" and gain.upper < 0
+
+
+def _what_to_evaluate(controller: Verdict, gain: Interval) -> str:
+    candidate = "your controller" if _may_need_no_repair(controller, gain) else "the policy"
+    return f"Evaluate {candidate} once more, with more episodes and a new seed."
 
 
 def _shortfall(own: Verdict, gain: Interval) -> str:

@@ -66,10 +66,16 @@ def race(
     """
     entrants = _entrants(len(training), allowance, favourite)
     first_episodes = min(allowance.first_episodes, allowance.affordable(_FIRST_SHARE * allowance.steps / len(entrants)))
-    if first_episodes < min(_LEAST_EPISODES, allowance.most_episodes):
-        return Outcome(len(training) - 1, {})
-
     steps_left = allowance.steps
+    least_episodes = min(_LEAST_EPISODES, allowance.most_episodes)
+    if first_episodes < least_episodes:
+        if favourite is None:
+            return Outcome(len(training) - 1, {})
+        # The last candidate must not take the favourite's place unseen, so the two get one look whatever it costs.
+        first_episodes = min(max(_FEW_EPISODES, allowance.width), allowance.most_episodes)
+        allowance = allowance._replace(most_episodes=first_episodes)
+        steps_left = math.inf
+
     evidence = {}
     episode_steps = {}
     for index in entrants:

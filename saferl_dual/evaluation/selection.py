@@ -111,7 +111,6 @@ class KeepBestFeasible(RolloutCallback):
         shares = list(_CHECKPOINTS_AT)
         if self._has_step_limit or self._keep_start:
             shares = [*_EARLY_CHECKPOINTS_AT, *shares]
-        self._first_timesteps = first
         self.due = [first + share * (last - first) for share in shares]
 
     def add_candidate(self) -> None:
@@ -145,7 +144,8 @@ class KeepBestFeasible(RolloutCallback):
                 f"KeepBestFeasible selects by a model's requirements, and a {type(self.model).__name__} has none. "
                 "Train with a learner of this package, such as LagrangianPPO."
             )
-        self.schedule(self.model.num_timesteps, self.model.planned_timesteps)
+        self._first_timesteps = self.model.num_timesteps
+        self.schedule(self._first_timesteps, self.model.planned_timesteps)
         self.candidates = []
         self.best = None
         if self._keep_start:

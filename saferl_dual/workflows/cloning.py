@@ -83,7 +83,15 @@ def _clone(controller: Policy, model: Learner, config: Config, engine: Engine, c
         noise = cloning.find_noise()
         error = cloning.fit(noise)
     model.controller.add_failures(demonstrator.failures)
-    return _describe(model.action_space, noise, error, count.steps)
+    sentences = [_describe(model.action_space, noise, error, count.steps)]
+    if cloning.is_search_cut_short:
+        sentences.append("The steps were too few to try more noise, so training may gain little. Give more --steps.")
+    if model.action_repeat != (controller.action_repeat or 1):
+        sentences.append(
+            f"The clone holds each action for {model.action_repeat} steps, and your controller does not. If it needs "
+            f"to act more often, set policy.action_repeat={controller.action_repeat or 1}."
+        )
+    return " ".join(sentences)
 
 
 @dataclass
@@ -95,6 +103,7 @@ class _Cloning:
     def __post_init__(self) -> None:
         self.model = self.demonstrator.model
         self.demonstrations: list[Demonstration] = []
+        self.is_search_cut_short = False
 
     @property
     def has_steps_left(self) -> bool:
@@ -115,7 +124,10 @@ class _Cloning:
             least = _LEAST_INTEGER_NOISE
 
         share = max(_LEAST_NOISE, least / units.max())
-        while share <= _MOST_NOISE and self.has_steps_left:
+        while share <= _MOST_NOISE:
+            if not self.has_steps_left:
+                self.is_search_cut_short = True
+                break
             noisy = self._trial(0, _TRIAL_EPISODES, np.maximum(share * units, least))
             loss = quiet.returns.mean() - noisy.returns.mean()
             if loss > allowed_loss or noisy.has_failed.sum() > allowed_failures:

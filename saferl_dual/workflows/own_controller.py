@@ -39,6 +39,8 @@ class OwnController:
         """Check that it can act, and return the config with its hash. One whose hash changes as it acts gets none."""
         if not config.has_bound:
             raise InputError("A controller is compared under a requirement. Give --delta or --cost-limit.")
+        if config.augmented:
+            raise InputError("An augmented run cannot start from a controller. Train one run for each bound.")
         before = self._hash()
         self._check_can_act(config, engine)
         if self._hash() != before:
@@ -48,7 +50,7 @@ class OwnController:
     def policy_settings(self, config: Config, engine: Engine) -> dict[str, Any]:
         """Return the keys of `[policy]` that a clone of it needs."""
         settings: dict[str, Any] = {}
-        if has_memory(self.policy, self._one_episode(config, engine)) and not config.augmented:
+        if has_memory(self.policy, self._one_episode(config, engine)):
             settings["memory"] = True
         if self.policy.action_repeat:
             settings["action_repeat"] = self.policy.action_repeat

@@ -9,7 +9,7 @@ from pytest import approx
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from saferl_dual import export, train
+from saferl_dual import KeepBestFeasible, LagrangianPPO, export, train
 from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.memory_check import has_memory
 from saferl_dual.evaluation.policy_adapters import policy_of
@@ -130,6 +130,31 @@ def test_a_memory_is_found_by_experiment(controller, expected):
     config = complete_config({"task": "toy:env", "delta": 0.1}, None, Servo())
     settings = EvaluationSettings(engine_of(config, Servo()), ["cost"], 1, 0, "mean")
     assert has_memory(policy_of(controller), settings) == expected
+
+
+class Wreck(BaseCallback):
+    """Ruins the policy after every update, and reschedules the checkpoints as early stopping does."""
+
+    def __init__(self, selection):
+        super().__init__()
+        self.selection = selection
+
+    def _on_rollout_start(self):
+        self.model.policy.action_net.bias.data.fill_(1.0)
+        self.selection.schedule(0, self.model.planned_timesteps)
+
+    def _on_step(self):
+        return True
+
+
+@pytest.mark.parametrize("steps", [64, 2048])
+def test_a_training_that_goes_wrong_ends_with_its_start_however_short_it_is(steps):
+    model = LagrangianPPO("MlpPolicy", DummyVecEnv([Servo] * 4), n_steps=16, batch_size=64, n_epochs=1, seed=0)
+    model.num_timesteps = 1000
+    selection = KeepBestFeasible(Servo(), keep_start=True)
+    model.learn(steps, [selection, Wreck(selection)], reset_num_timesteps=False)
+    assert selection.best.timesteps == 1000
+    assert abs(model.policy.action_net.bias.item()) < 0.1
 
 
 class Interrupt(BaseCallback):

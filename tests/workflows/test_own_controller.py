@@ -111,6 +111,14 @@ def test_a_narrow_met_or_a_useless_policy_is_not_recommended():
     assert "Use the policy" not in advise("met", "met", "met", gain, is_useless=True)
 
 
+@pytest.mark.parametrize("policy", ["met", "undecided"])
+def test_a_worse_policy_is_not_urged_on_a_controller_that_is_only_undecided(policy):
+    advice = advise("met", policy, "undecided", Interval(-8, -9, -7), is_useless=False)
+    assert "Use the policy" not in advice
+    assert "your controller once more" in advice
+    assert " 8 " in advice
+
+
 def test_a_bound_that_the_controller_meets_is_not_called_unreachable():
     plan = plan_for(at(0.9))
     plan.policy.requirements = plan.specification.requirements
@@ -133,6 +141,7 @@ def test_a_controller_that_fails_late_leaves_the_policy_its_certificate():
         ({"controller": lambda observation: observation[7]}, "cannot act in .*IndexError"),
         ({"controller": 3}, "no policy"),
         ({"controller": "missing.onnx"}, "no file"),
+        ({"controller": slow, "augmented": True}, "augmented run cannot start"),
         ({"controller": slow, "init_from": "runs/old"}, "only one of the two"),
         ({"controller": slow, "delta": None, "penalty": 0, "certificate": {}}, "under a requirement"),
     ],
