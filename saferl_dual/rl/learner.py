@@ -189,12 +189,17 @@ class Learner(BaseAlgorithm):
         self.controller.dual = self._build_dual(multipliers)
         self.controller.end_warm_up()
 
-    def imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray, is_first: bool) -> None:
-        """Fits the policy to a controller's actions. The first call also sets its scales and its exploration.
+    def prepare_to_imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray, final_share: float) -> None:
+        """Sets the untrained policy's scales from a controller's first episodes, and its exploration.
 
         :param noise: a standard deviation for each continuous action, or the one chance of a random discrete action.
+        :param final_share: the share of a standard deviation that may be left at the end of training.
         """
         raise InputError(f"{type(self).__name__} cannot start from a controller. Leave the controller out.")
+
+    def imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray) -> None:
+        """Fits the policy to the controller's actions. It follows `prepare_to_imitate`, and may be repeated."""
+        raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
         """Returns all the state of a training between two rollouts, as tensors, arrays and what JSON can hold."""

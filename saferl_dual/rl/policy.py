@@ -146,17 +146,17 @@ class ScaledPolicy(ActorCriticPolicy):
         self.knows_action_range = True
 
     @torch.no_grad()
-    def set_action_scale(self, middle: Tensor, unit: Tensor, log_std: float) -> None:
-        """Makes the untrained network act around `middle`, with its outputs and its noise in this `unit`.
-
-        `log_std` is also the ceiling on the noise, for the whole training.
-        """
+    def set_action_scale(self, middle: Tensor, unit: Tensor) -> None:
+        """Makes the untrained network act around `middle`, with its outputs and its noise in this `unit`."""
         self.action_unit.copy_(unit)
         self.action_net.bias.copy_((middle - self.action_centre) / unit)
-        self.log_std.fill_(log_std)
-        self.log_std_init = log_std
-        self.log_std_final = log_std
         self.knows_action_range = True
+
+    def set_noise(self, log_std_init: float, log_std_final: float) -> None:
+        """Sets the noise to `log_std_init`, and its ceiling to fall from there to `log_std_final`."""
+        self.log_std.data.fill_(log_std_init)
+        self.log_std_init = log_std_init
+        self.log_std_final = log_std_final
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *args)

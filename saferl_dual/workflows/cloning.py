@@ -41,6 +41,9 @@ _SLIGHT_LOSS = 0.1
 # With noise, this many times as many episodes may fail, and one more, but at most half of those that did not. A
 # controller that fails is repaired by learning from failures, and noise that pushes it over shows which way is safe.
 _FAILURE_FACTOR = 3
+# Noise makes the policy keep a margin from the limits. A controller that fails needs one, and from any other the noise
+# falls to this share.
+_FINAL_NOISE_SHARE = 0.25
 
 _MOST_ROUNDS = 4
 # Shares of the run's steps: for one round of DAgger, and the total after which no more trials begin.
@@ -104,6 +107,7 @@ class _Cloning:
         self.model = self.demonstrator.model
         self.demonstrations: list[Demonstration] = []
         self.is_search_cut_short = False
+        self.has_controller_failed = False
 
     @property
     def has_steps_left(self) -> bool:
@@ -117,6 +121,7 @@ class _Cloning:
         if self._breaks_a_requirement(quiet):
             allowed_loss *= _REPAIR_LOSS_FACTOR
         failures = quiet.has_failed.sum()
+        self.has_controller_failed = bool(failures)
         allowed_failures = min(1 + _FAILURE_FACTOR * failures, (failures + _TRIAL_EPISODES) / 2)
         units = _noise_units(space, quiet)
         least = 0.0
@@ -138,11 +143,13 @@ class _Cloning:
 
     def fit(self, noise: np.ndarray) -> float:
         """Clones the controller. Returns the clone's last error on states of its own, as a share of the noise."""
-        self.model.imitate(self.demonstrations, noise, is_first=True)
+        final_share = 1.0 if self.has_controller_failed else _FINAL_NOISE_SHARE
+        self.model.prepare_to_imitate(self.demonstrations, noise, final_share)
+        self.model.imitate(self.demonstrations, noise)
         for _ in range(_MOST_ROUNDS):
             trial = self._fresh_trial(noise, model_acts=True)
             error = _error(self.model.action_space, trial, noise)
-            self.model.imitate(self.demonstrations, noise, is_first=False)
+            self.model.imitate(self.demonstrations, noise)
             if error <= _AGREEMENT or not self.has_steps_left:
                 break
         return error

@@ -211,9 +211,10 @@ class LagrangianPPO(Learner, PPO):
         assert isinstance(self.policy, ScaledPolicy)
         self._gradient_mirrors = make_symmetric(self.policy, self.cost_critic, observation, action)
 
-    def imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray, is_first: bool) -> None:
-        if is_first:
-            fit_scales(self.policy_network, episodes, noise)
+    def prepare_to_imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray, final_share: float) -> None:
+        fit_scales(self.policy_network, episodes, noise, final_share)
+
+    def imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray) -> None:
         fit_actor(self.policy_network, episodes, noise)
 
     def state_dict(self) -> dict[str, Any]:

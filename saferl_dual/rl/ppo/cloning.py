@@ -29,7 +29,7 @@ _LEAST_UNIT = 2.0
 
 
 @torch.no_grad()
-def fit_scales(network: ActorCritic, episodes: Sequence[Demonstration], noise: np.ndarray) -> None:
+def fit_scales(network: ActorCritic, episodes: Sequence[Demonstration], noise: np.ndarray, final_share: float) -> None:
     """Sets the scales of an untrained policy's observations, actions and noise from the first demonstrations.
 
     The observation statistics are then frozen. If they went on moving, so would the cloned actions.
@@ -48,7 +48,8 @@ def fit_scales(network: ActorCritic, episodes: Sequence[Demonstration], noise: n
     deviations = torch.as_tensor(noise).to(actions)
     # One ratio for all actions, so that an error of one standard deviation of the noise weighs the same in each.
     ratio = max((actions.std(0, correction=0) / deviations).max().item(), _LEAST_UNIT)
-    policy.set_action_scale(actions.mean(0), ratio * deviations, log_std=-math.log(ratio))
+    policy.set_action_scale(actions.mean(0), ratio * deviations)
+    policy.set_noise(math.log(1 / ratio), math.log(final_share / ratio))
 
 
 def fit_actor(network: ActorCritic, episodes: Sequence[Demonstration], noise: np.ndarray) -> None:
