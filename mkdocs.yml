@@ -39,6 +39,7 @@ nav:
   - Guides:
       - My environment: docs/own_environment.md
       - My map: docs/navigation.md
+      - My ROS robot: docs/robot.md
       - My controller: docs/own_controller.md
       - My log: docs/logs.md
       - My PyTorch loop: docs/dual.md
