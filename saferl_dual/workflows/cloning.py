@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from gymnasium import spaces
+from torch import Tensor
 
 from saferl_dual.envs.action_limits import half_ranges, may_be_unlimited
 from saferl_dual.envs.engine import Engine
@@ -21,6 +22,7 @@ from saferl_dual.evaluation.groups import with_groups_for
 from saferl_dual.evaluation.policies import HasMemory, Policy
 from saferl_dual.rl.demonstrations import Demonstration
 from saferl_dual.rl.learner import Learner
+from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.runs.config import Config
 
 _TRIAL_EPISODES = 16
@@ -44,6 +46,10 @@ _FAILURE_FACTOR = 3
 # Noise makes the policy keep a margin from the limits. A controller that fails needs one, and from any other the noise
 # falls to this share.
 _FINAL_NOISE_SHARE = 0.25
+
+# The controller's risk is measured on episodes enough for this many failures at δ, or in this share of the steps.
+_FAILURES_AT_BOUND = 5
+_QUIET_SHARE = 0.06
 
 _MOST_ROUNDS = 4
 # Shares of the run's steps: for one round of DAgger, and the total after which no more trials begin.
@@ -113,15 +119,20 @@ class _Cloning:
     def has_steps_left(self) -> bool:
         return self.count.steps < _CLONING_SHARE * self.run_steps
 
+    @property
+    def _episode_steps(self) -> float:
+        return float(np.mean([len(each.actions) for each in self.demonstrations])) * self.model.action_repeat
+
     def find_noise(self) -> np.ndarray:
         """Returns the most noise that does no harm. The trials have the same seeds, so that few episodes tell."""
         space = self.model.action_space
         quiet = self._trial(0, _TRIAL_EPISODES, _no_noise(space))
         allowed_loss = max(_LOSS_OF_DEVIATION * quiet.returns.std(), _LOSS_OF_MEAN * abs(quiet.returns.mean()))
-        if self._breaks_a_requirement(quiet):
+        costs = self._quiet_costs(quiet)
+        if self._breaks_a_requirement(costs):
             allowed_loss *= _REPAIR_LOSS_FACTOR
         failures = quiet.has_failed.sum()
-        self.has_controller_failed = bool(failures)
+        self.has_controller_failed = self._has_failures(costs)
         allowed_failures = min(1 + _FAILURE_FACTOR * failures, (failures + _TRIAL_EPISODES) / 2)
         units = _noise_units(space, quiet)
         least = 0.0
@@ -154,12 +165,22 @@ class _Cloning:
                 break
         return error
 
-    def _breaks_a_requirement(self, quiet: Trial) -> bool:
-        """By the estimates, which take more episodes if any of the first has failed."""
-        if not quiet.has_failed.any():
-            return False
-        more = self._fresh_trial(_no_noise(self.model.action_space))
-        all_costs = torch.cat([quiet.costs, more.costs])
+    def _quiet_costs(self, quiet: Trial) -> Tensor:
+        """Returns the costs of more episodes with no noise, since the first few often miss a risk of twice δ."""
+        wanted = _FAILURES_AT_BOUND / rarest(self.model.requirements)
+        affordable = min(_QUIET_SHARE * self.run_steps, _MOST_ROUND_STEPS) / self._episode_steps
+        episodes = _TRIAL_EPISODES * math.floor(min(wanted, affordable) / _TRIAL_EPISODES)
+        if not episodes:
+            return quiet.costs
+        more = self._trial(len(self.demonstrations), episodes, _no_noise(self.model.action_space))
+        return torch.cat([quiet.costs, more.costs])
+
+    def _has_failures(self, all_costs: Tensor) -> bool:
+        pairs = zip(self.model.requirements.values(), all_costs.T, strict=True)
+        return any(requirement.is_failure(costs).any() for requirement, costs in pairs)
+
+    def _breaks_a_requirement(self, all_costs: Tensor) -> bool:
+        """By the estimates."""
         for requirement, costs in zip(self.model.requirements.values(), all_costs.T, strict=True):
             if requirement.measure(costs, requirement.threshold(costs)) > requirement.bound:
                 return True
@@ -167,9 +188,8 @@ class _Cloning:
 
     def _fresh_trial(self, noise: np.ndarray, model_acts: bool = False) -> Trial:
         """A trial on seeds that no other has had."""
-        episode_steps = np.mean([len(each.actions) for each in self.demonstrations]) * self.model.action_repeat
         steps = min(_ROUND_SHARE * self.run_steps, _MOST_ROUND_STEPS)
-        episodes = _TRIAL_EPISODES * math.ceil(steps / episode_steps / _TRIAL_EPISODES)
+        episodes = _TRIAL_EPISODES * math.ceil(steps / self._episode_steps / _TRIAL_EPISODES)
         return self._trial(len(self.demonstrations), episodes, noise, model_acts)
 
     def _trial(self, first_episode: int, episodes: int, noise: np.ndarray, model_acts: bool = False) -> Trial:

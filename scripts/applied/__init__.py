@@ -15,7 +15,7 @@ Each problem is a module, with these names:
 TUNED = ("motor", "inventory", "reactor", "flight", "reservoir")
 # Nothing is trained on these until the defaults are fixed.
 HELD_OUT = ("anaesthesia", "building")
-# The defaults were tuned on seeds below 40.
-SEEDS = (41, 42)
+# The defaults were tuned on seeds below 50.
+SEEDS = (51, 52)
 # The problems that are also trained with no controller, and for how many steps.
 SCRATCH_STEPS = {"motor": 500_000, "inventory": 1_000_000}
