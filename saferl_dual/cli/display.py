@@ -78,6 +78,9 @@ class Display(Callback):
         self._end = end
         self.on_note(f"The return has settled after {steps:,} steps. Training winds down until {end:,}.")
 
+    def on_plan(self, end: int) -> None:
+        self._end = end
+
     def on_validation(self, finished: int, total: int) -> None:
         self.on_episodes(finished, total, "Validating")
 

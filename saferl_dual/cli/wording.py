@@ -25,6 +25,8 @@ def describe_plan(config: Config, seconds: float | None) -> str:
     elif config.penalty is not None:
         method = f"with λ held at {config.penalty:g}"
     length = f"for {config.steps:,} steps"
+    if config.fill_budget:
+        length = f"for about {config.steps:,} steps"
     if config.stop_early:
         length = f"while it gains, for up to {config.steps:,} steps"
     lines = [f"Training on {config.task} ({config.engine} engine, seed {config.seed}) {length}, {method}."]

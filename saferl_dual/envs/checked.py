@@ -17,7 +17,7 @@ from saferl_dual.envs.normalizers import FrozenStatisticsCheck
 from saferl_dual.envs.resets import ResetWatch, resets_by_itself
 from saferl_dual.envs.signals import TERMINATED, Signal, keys_of, signal_name
 from saferl_dual.envs.spaces import batch_of, check_spaces, choose_rows, parts_of, to_tensor
-from saferl_dual.envs.step_count import add_steps
+from saferl_dual.envs.step_count import take_steps
 from saferl_dual.errors import InputError, TrainingWarning, unknown
 
 MAX_EPISODE_LENGTH = 100_000
@@ -50,7 +50,7 @@ class CheckedEnv:
 
     On a CPU, `step` raises the error. On a GPU a step never waits for the host, so `verify` raises it later.
 
-    :param is_counted: whether its steps go into any open `counting_steps`.
+    :param is_counted: whether its steps go into any open `counting_steps`, and are taken from any budget.
     """
 
     _observation: Observation
@@ -114,9 +114,9 @@ class CheckedEnv:
 
     def step(self, actions: Tensor) -> CheckedStep:
         sent = batch_of(self.env.action_space, actions, self.num_envs, torch.device(self.env.device), "action")
-        self._step = self._step_env(sent)
         if self._is_counted:
-            add_steps(self.num_envs * self.env.action_repeat)
+            take_steps(self.num_envs * self.env.action_repeat)
+        self._step = self._step_env(sent)
         result = self._filled_in(self._step, actions)
         self._observation = result.observation
 

@@ -18,11 +18,24 @@ from saferl_dual.envs.factories import is_batched, make_one
 from saferl_dual.envs.normalizers import raw_rewards
 from saferl_dual.envs.scenes import Moment
 from saferl_dual.envs.spaces import check_spaces
+from saferl_dual.envs.step_count import current_budget
 from saferl_dual.envs.task import Task
 from saferl_dual.envs.views import View
 from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.envs.wrappers import seeded
 from saferl_dual.hardware import busy_width, choose_device
+
+# Under a budget, an environment runs at least this many episodes of an evaluation, so that few steps go to waiting.
+_EPISODES_EACH = 32
+# From this many episodes on there are still two environments, which can be checked for repeating each other.
+_EPISODES_FOR_TWO = 20
+
+
+def envs_under_budget(episodes: int) -> int:
+    """The most environments in which an evaluation runs, if its steps are taken from a budget."""
+    if episodes < _EPISODES_FOR_TWO:
+        return 1
+    return max(episodes // _EPISODES_EACH, 2)
 
 
 class Traits(NamedTuple):
@@ -41,12 +54,16 @@ class Traits(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """What opening an environment shows. `num_envs` is the size of a batch, if that is given or preferred."""
+    """What opening an environment shows. `num_envs` is the size of a batch, if that is given or preferred.
+
+    `time_limit` is the most simulator steps that an episode can have, if that is known.
+    """
 
     is_batched: bool
     num_envs: int | None
     action_repeat: int
     wrapped_task: WrappedTask | None = None
+    time_limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -114,12 +131,14 @@ class Engine(ABC):
     def evaluation_envs(self, episodes: int, device: torch.device) -> int:
         """As many as serve, and such that each runs about equally many episodes."""
         most = self.traits.evaluation_envs or busy_width(device)
+        if current_budget():
+            most = min(most, envs_under_budget(episodes))
         rounds = math.ceil(episodes / most)
         return math.ceil(episodes / rounds)
 
     @property
     def survey(self) -> Survey:
-        return Survey(self.traits.is_fast, None, 1)
+        return Survey(self.traits.is_fast, None, 1, time_limit=self.task.time_limit())
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ from saferl_dual.envs.running_statistics import (
     write_statistics,
 )
 from saferl_dual.envs.spaces import to_numpy
+from saferl_dual.envs.step_count import take_steps
 from saferl_dual.errors import InputError
 
 _ADVICE = (
@@ -204,6 +205,7 @@ class FrozenStatisticsCheck:
         self._batched.reset(self._seed)
         changed = self._changed_since(at_reset)
         if not changed:
+            take_steps(self._batched.num_envs * self._batched.action_repeat)
             return self._batched.step(actions)
         for envs, statistics in self._original:
             envs.write(statistics)

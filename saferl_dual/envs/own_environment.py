@@ -19,7 +19,7 @@ from saferl_dual.envs.scenes import Moment, picture_of, replayed
 from saferl_dual.envs.sharing import advising_one_instance, built_or_lent, open_batch_from, remember
 from saferl_dual.envs.task import Task
 from saferl_dual.envs.wrapped_task import TASK_ATTRIBUTE, WrappedTask, find_task
-from saferl_dual.envs.wrappers import seeded
+from saferl_dual.envs.wrappers import seeded, time_limit
 from saferl_dual.errors import InputError, unknown
 
 
@@ -158,7 +158,7 @@ class GymnasiumEngine(Engine):
                 num_envs = self.training_envs()
             elif is_single and self.instance is None:
                 num_envs = None
-            return Survey(not is_single, num_envs, batched.action_repeat, wrapped_task_in(envs))
+            return Survey(not is_single, num_envs, batched.action_repeat, wrapped_task_in(envs), _time_limit_in(envs))
 
     @property
     def _factory(self) -> Callable[..., Any]:
@@ -185,6 +185,15 @@ def with_env_kwargs(engine: Engine, env_kwargs: Mapping[str, Any]) -> Engine:
         if present.get(key) != value:
             with_arguments = with_arguments.with_argument(key, value, (), "key of env_kwargs")
     return with_arguments
+
+
+def _time_limit_in(envs: VecEnv) -> int | None:
+    base = envs.unwrapped
+    if isinstance(base, EnvPool):
+        return base.apply(time_limit, 0)[0]
+    if isinstance(base, DummyVecEnv):
+        return time_limit(base.envs[0])
+    return None
 
 
 def wrapped_task_in(envs: VecEnv) -> WrappedTask | None:

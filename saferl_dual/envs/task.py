@@ -67,6 +67,10 @@ class Task(ABC):
         """The most that an episode can cost on this signal, where the task knows that."""
         return None
 
+    def time_limit(self) -> int | None:
+        """The most simulator steps that an episode can have, where the task knows that."""
+        return None
+
     def stored_files(self) -> Mapping[str, StoredFile]:
         """By dotted config key."""
         return {}

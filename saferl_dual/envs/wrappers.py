@@ -141,6 +141,6 @@ def time_limit(env: gym.Env) -> int | None:
     """The most steps that an episode can have, if a `TimeLimit` wrapper says so."""
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
-            return env._max_episode_steps
+            return env._max_episode_steps * held_steps(env.env)
         env = env.env
     return None

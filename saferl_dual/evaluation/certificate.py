@@ -25,6 +25,7 @@ class Certificate(Verdicts):
     `env_kwargs` are the arguments that the environment's factory was given. `training_failures` counts the episodes of
     the policy's training that broke each of its requirements, where that is known. `choice` sets the policy beside
     the controller that `train` was given, if any. `simulator_steps` are those of a whole `train`, this test included.
+    `unfinished_episodes` were cut off by its budget. The bounds count them as failures, and `episodes` leaves them out.
     """
 
     task: str
@@ -54,6 +55,7 @@ class Certificate(Verdicts):
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     training_failures: dict[str, int] | None = None
     choice: Choice | None = None
+    unfinished_episodes: int = 0
     simulator_steps: int | None = field(default=None, compare=False)
 
     @classmethod

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.step_count import OutOfSteps
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import advice_on_ranges, cannot_be_met, refuse_what_cannot_fail
 from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_all, run_episodes, take
@@ -26,8 +27,11 @@ def doubt_about(table: Episodes, policy: Policy, settings: EvaluationSettings) -
         return None
     starts, traces = table.fingerprints
     cause = repetition(starts, traces, table.num_envs, table.randomness)
-    if not cause and _ignores_its_seed(table, policy, settings):
-        cause = "it gives the same episodes whatever its seed"
+    try:
+        if not cause and _ignores_its_seed(table, policy, settings):
+            cause = "it gives the same episodes whatever its seed"
+    except OutOfSteps:
+        return "Nothing can be met: the budget ran out before the episodes were checked for repeats."
     if not cause:
         return None
     return f"The episodes are not fresh, so nothing can be met: {cause}. {REMEDY}"
@@ -87,7 +91,14 @@ class Certification:
         """Returns the episodes, a result for each requirement, and any doubt that the episodes are fresh."""
         table = take(source(self.policy, self.settings), self.settings, self._stopping(), on_progress)
         doubt = doubt_about(table, self.policy, self.settings)
-        return table, judge(self.specification, table, self.sequential, is_fresh=not doubt), doubt
+        results = judge(self.specification, table, self.sequential, not doubt, self.unfinished(table))
+        return table, results, doubt
+
+    def unfinished(self, table: Episodes) -> int:
+        """How many episodes of a fixed count a budget has cut off."""
+        if self.sequential:
+            return 0
+        return self.settings.episodes - len(table)
 
     def _stopping(self) -> Stopping | None:
         if not self.sequential:
@@ -122,6 +133,7 @@ class Certification:
             action_repeat=table.action_repeat,
             multipliers=self.policy.multipliers,
             episodes=len(table),
+            unfinished_episodes=self.unfinished(table),
             seed=self.seed,
             sequential=self.sequential,
             constraints=results,
@@ -143,7 +155,10 @@ class Certification:
         settings = replace(
             self.settings, signals=engine.task.measured_costs, episodes=min(episodes, _MEASURED_EPISODES)
         )
-        table = run_all(self.policy, settings)
+        try:
+            table = run_all(self.policy, settings)
+        except OutOfSteps:
+            return {}
         return dict(engine.task.measures(table.length, table.goals, table.cost))
 
     def _diagnoses(self, table: Episodes, results: Mapping[str, TestResult], baselines: Baselines) -> tuple[str, ...]:
@@ -161,6 +176,11 @@ class Certification:
             diagnoses.append(useless)
         if is_safe:
             diagnoses += advice_on_ranges(self.specification, table)
+        if self.unfinished(table):
+            diagnoses.append(
+                f"The budget ran out after {len(table):,} of the certificate's {self.settings.episodes:,} episodes, "
+                "so the others count as failures. For a whole test, give the run to `saferl-dual evaluate`, once."
+            )
         # A sequential test ends at the first requirement that is not met, whatever the others still need.
         if len(table) == self.settings.episodes:
             confidence = self.specification.each_confidence

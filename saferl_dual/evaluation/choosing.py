@@ -14,7 +14,7 @@ from saferl_dual.evaluation.advice import advise, conclude
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.choice import Candidate, Choice, Interval
-from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, Tables
+from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, Tables, run_episodes
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes
 from saferl_dual.evaluation.usefulness import says_no_better
@@ -50,6 +50,7 @@ class Choosing:
     controller_name: str
     controller_hash: str | None
     pairs: int
+    source: Source = run_episodes
 
     def run(self, on_policy: Progress | None = None, on_controller: Progress | None = None) -> Certificate:
         """Each episode is run once. A controller that raises an error does not cost the policy its certificate."""
@@ -65,7 +66,8 @@ class Choosing:
         # The stricter test never stops before the policy's own, so the table is long enough for that too.
         own_plan = replace(self.plan, policy=_knowing_what_is_reachable(self.plan.policy, controller.constraints))
         certificate, _ = own_plan.run(source=_recorded(policy_table))
-        gain = self._interval(policy_table.reward[: self.pairs] - controller_table.reward[: self.pairs])
+        pairs = min(self.pairs, len(policy_table), len(controller_table))
+        gain = self._interval(policy_table.reward[:pairs] - controller_table.reward[:pairs])
         verdicts = (certificate.verdict, policy.verdict, controller.verdict)
         choice = Choice(
             conclusion=conclude(*verdicts, gain),
@@ -73,7 +75,7 @@ class Choosing:
             controller_name=self.controller_name,
             controller_hash=self.controller_hash,
             each_confidence=self._each_confidence,
-            pairs=self.pairs,
+            pairs=pairs,
             paired=policy_table.first_seed is not None,
             gain=gain,
             policy=policy,
@@ -82,6 +84,9 @@ class Choosing:
         warnings = certificate.warnings
         if doubt and doubt not in certificate.diagnoses:
             warnings = (*warnings, f"With your controller: {doubt}")
+        unfinished = self.plan.unfinished(controller_table)
+        if unfinished:
+            warnings = (*warnings, f"The budget cut off {unfinished:,} of your controller's episodes, as failures.")
         return replace(certificate, choice=choice, warnings=warnings)
 
     @property
@@ -92,7 +97,7 @@ class Choosing:
         """Test a candidate at the stricter confidence. Also returns any doubt that its episodes are fresh."""
         specification = replace(self.plan.specification, confidence=self._each_confidence)
         plan = replace(self.plan, policy=policy, specification=specification, fewest_episodes=self.pairs)
-        table, results, doubt = plan.test(on_progress)
+        table, results, doubt = plan.test(on_progress, self.source)
         return Candidate(len(table), self._interval(table.reward[: self.pairs]), results), table, doubt
 
     def _interval(self, values: np.ndarray) -> Interval:

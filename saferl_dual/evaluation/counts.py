@@ -15,7 +15,14 @@ def certificate_episodes(engine: Engine, delta: float, sequential: bool = False)
     """A sequential test needs more where the risk is near δ, and seldom comes to them."""
     if engine.traits.is_fast:
         return max(_FEWEST_FAST_EPISODES, _per_delta(100, delta))
-    return _per_delta(100 if sequential else 50, delta)
+    if sequential:
+        return _per_delta(100, delta)
+    return fixed_episodes(delta)
+
+
+def fixed_episodes(delta: float) -> int:
+    """For a test of a fixed count, where episodes are slow."""
+    return _per_delta(50, delta)
 
 
 def validation_episodes(engine: Engine, delta: float, sequential: bool = False) -> int:

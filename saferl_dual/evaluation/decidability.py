@@ -16,7 +16,7 @@ from saferl_dual.evaluation.table import Episodes
 from saferl_dual.rl.requirements import MeanCost
 
 # Enough to suggest a range.
-_PROBE_EPISODES = 4
+PROBE_EPISODES = 4
 
 
 def refuse_what_cannot_fail(specification: Specification, engine: Engine) -> None:
@@ -75,7 +75,7 @@ def warn_of_what_cannot_be_met(
     """Before any long work. The suggested values come from a few episodes, on seeds that no certificate uses."""
     if not cannot_be_met(specification):
         return
-    probe = replace(settings, episodes=_PROBE_EPISODES, first_seed=first_seed(seed, Purpose.COMPARISON))
+    probe = replace(settings, episodes=PROBE_EPISODES, first_seed=first_seed(seed, Purpose.COMPARISON))
     for advice in advice_on_ranges(specification, run_all(policy, probe)):
         warnings.warn(advice, RangeWarning, stacklevel=1)
 

@@ -100,6 +100,8 @@ def race(
             break
         index = indices[doubtful]
         look = validate(index, len(evidence[index].returns), counts[doubtful], steps_left)
+        if not len(look.returns):
+            break
         steps_left -= look.steps
         evidence[index] = _extended(evidence[index], look)
         standings.update(doubtful, evidence[index])

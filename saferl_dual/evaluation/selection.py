@@ -1,6 +1,6 @@
 """Checkpoint selection under requirements. SB3's EvalCallback keeps the best return whatever the risk."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
@@ -12,7 +12,7 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.registry import EnvSource, resolve
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose
 from saferl_dual.envs.sharing import was_lent
-from saferl_dual.envs.step_count import StepCount, counting_steps
+from saferl_dual.envs.step_count import OutOfSteps, StepCount, counting_steps, current_budget
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.evaluation.counts import SELECTION_SHARE, certificate_episodes, validation_episodes
 from saferl_dual.evaluation.episodes import (
@@ -27,7 +27,7 @@ from saferl_dual.evaluation.episodes import (
 )
 from saferl_dual.evaluation.policy_adapters import policy_of
 from saferl_dual.evaluation.prospects import CertificatePlan, Evidence, TrainingValues
-from saferl_dual.evaluation.race import Allowance, Look, race
+from saferl_dual.evaluation.race import Allowance, Look, Outcome, race
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.pacing import LearningCurve
@@ -88,6 +88,7 @@ class KeepBestFeasible(RolloutCallback):
         keep_start: bool = False,
         _plan: CertificatePlan | None = None,
         _on_progress: Progress | None = None,
+        _needed_later: Callable[[], int] | None = None,
     ) -> None:
         super().__init__()
         if episodes is not None:
@@ -102,6 +103,7 @@ class KeepBestFeasible(RolloutCallback):
         self._keep_start = keep_start
         self._plan = _plan
         self._on_progress = _on_progress
+        self._needed_later = _needed_later
         self.best: Validation | None = None
         self.candidates: list[Candidate] = []
         self.steps = 0
@@ -112,6 +114,12 @@ class KeepBestFeasible(RolloutCallback):
         if self._has_step_limit or self._keep_start:
             shares = [*_EARLY_CHECKPOINTS_AT, *shares]
         self.due = [first + share * (last - first) for share in shares]
+
+    def reschedule(self, last: int) -> None:
+        """Moves the checkpoints that are still to come, for a training that will now end at `last` timesteps."""
+        self.schedule(self._first_timesteps, last)
+        if self.candidates:
+            self.due = [point for point in self.due if point > self.candidates[-1].timesteps]
 
     def add_candidate(self) -> None:
         """Lets the model's weights compete as they are now. It takes no simulator steps until training ends."""
@@ -170,7 +178,7 @@ class KeepBestFeasible(RolloutCallback):
             curve = self.model.controller.curve
             training[0] = training[0] or _training_values(curve, slice(_nearby_rollouts(curve)))
         with counting_steps() as count:
-            outcome = race(training, self._validate, self._certificate_plan(), self._allowance(), favourite)
+            outcome = self._race(training, favourite)
         self.steps = count.steps
 
         kept = self.candidates[outcome.choice]
@@ -180,6 +188,21 @@ class KeepBestFeasible(RolloutCallback):
         self._log(list(validations.values()))
         if self._may_share_env:
             self.model.training_env.abandon_episodes()
+
+    def _race(self, training: list[TrainingValues | None], favourite: int | None) -> Outcome:
+        """Under a run's budget, validation takes only the steps that are not needed later."""
+        allowance = self._allowance()
+        budget = current_budget()
+        if not (budget and self._needed_later):
+            return race(training, self._validate, self._certificate_plan(), allowance, favourite)
+        with budget.keeping(self._needed_later()):
+            allowance = allowance._replace(steps=min(allowance.steps, budget.left))
+            try:
+                return race(training, self._validate, self._certificate_plan(), allowance, favourite)
+            except OutOfSteps:
+                if favourite is None:
+                    return Outcome(len(training) - 1, {})
+                return Outcome(favourite, {})
 
     @property
     def _may_share_env(self) -> bool:
@@ -225,7 +248,13 @@ class KeepBestFeasible(RolloutCallback):
         settings = replace(settings, first_seed=settings.first_seed + first_episode)
         with counting_steps() as count:
             tables = _until(run_episodes(policy_of(self.model), settings), count, most_steps)
-            table = take(tables, settings, on_progress=self._on_progress)
+            try:
+                table = take(tables, settings, on_progress=self._on_progress)
+            except OutOfSteps:
+                if not first_episode:
+                    raise
+                # The choice is made on the earlier looks.
+                return Look(np.empty(0), np.empty((0, len(settings.signals))), count.steps)
         return Look(table.reward, table.cost, count.steps)
 
     def _summary(self, index: int, evidence: Evidence) -> Validation:

@@ -17,6 +17,7 @@ from saferl_dual.envs.action_limits import for_random_actions
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.envs.spaces import choose_rows, to_numpy, to_tensor
+from saferl_dual.envs.step_count import current_budget
 from saferl_dual.evaluation.episodes import EvaluationSettings, decisions, opened
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes
@@ -29,6 +30,8 @@ _DECISIONS = 4000
 _FEWEST_EPISODES = 16
 _MOST_EPISODES = 4000
 _EPISODES_ON_FAST_ENGINE = 400
+# They are left out if the rest of a budget pays for fewer episodes than this.
+FEWEST_UNDER_BUDGET = 8
 # Doing nothing may never end an episode. It is stopped at this multiple of the policy's longest episode, but not before
 # this many steps.
 _LENGTH_FACTOR = 3
@@ -95,6 +98,13 @@ class _IdleOrRandom(RandomPolicy):
 def run_baselines(policy: Policy, settings: EvaluationSettings, table: Episodes, seed: int) -> Baselines:
     """Run both baselines under the settings that gave the policy's `table`, but on other episodes."""
     count = _baseline_episodes(settings, table)
+    budget = current_budget()
+    if budget:
+        count = min(count, int(budget.left / (table.length.max() * table.action_repeat)))
+        if count < FEWEST_UNDER_BUDGET:
+            return Baselines()
+        # Two environments then have equally many.
+        count -= count % 2
     settings = replace(settings, episodes=count, first_seed=first_seed(seed, Purpose.COMPARISON))
     length_limit = max(_LENGTH_FACTOR * table.length.max(), _LEAST_LENGTH_LIMIT)
     rows = np.full((count, SCALARS + len(settings.signals)), np.nan)

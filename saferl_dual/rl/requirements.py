@@ -13,7 +13,7 @@ from saferl_dual.envs.signals import Signal, signal_name
 from saferl_dual.errors import InputError, check_amount, check_probability
 from saferl_dual.rl.costs import CostShaping, deepened
 from saferl_dual.stats.binomial import certifiable_probability, judge_probability
-from saferl_dual.stats.means import Range, excess, judge_cvar, judge_mean, tail_start
+from saferl_dual.stats.means import Range, excess, judge_cvar, judge_mean, stakes_for_few, tail_start
 from saferl_dual.stats.planning import student_margin
 from saferl_dual.stats.verdicts import TestResult
 
@@ -316,7 +316,8 @@ class MeanCost(Requirement):
         return deepened(steps.cost, steps.clearance, shaping.depth) / self.unit
 
     def judge(self, totals: np.ndarray, confidence: float) -> TestResult:
-        return judge_mean(self.values(totals), float(self.bound), confidence, self._range)
+        stakes = stakes_for_few(len(totals), self.bound, confidence, self._range)
+        return judge_mean(self.values(totals), float(self.bound), confidence, self._range, stakes)
 
     @property
     def _range(self) -> Range:

@@ -61,6 +61,11 @@ class Config(Table):
     format: Annotated[Whole, between(1, CONFIG_FORMAT)] = CONFIG_FORMAT
     seed: Annotated[Whole, between(0, MAX_SEED)] = 0
     steps: Annotated[Whole, between(1, MAX_STEPS)] = 1_000_000
+    # The most simulator steps of the whole run, and the episode length by which they are divided at its start.
+    budget: Annotated[Whole, between(1, MAX_STEPS)] | None = None
+    episode_length: Annotated[Whole, between(1, MAX_STEPS)] | None = None
+    # Whether training takes all that the budget leaves. `steps` is then only the first plan.
+    fill_budget: Flag | None = None
     effort: Annotated[Number, between(0.01, 1000)] | None = None
     stop_early: Flag = False
     worst_cost: Annotated[Number, between(1e-12, 1e30)] | None = None
@@ -97,12 +102,27 @@ class Config(Table):
             raise InputError("An augmented run trains for every penalty at once. Give only one of the two.")
         if self.augmented and self.policy.memory:
             raise InputError("An augmented run cannot have policy.memory. Train one run for each bound.")
+        self._check_budget()
         if self.updates_multipliers and not self.has_bound:
             raise InputError("No delta is given. Give --delta or --cost-limit, or [requirements.NAME] in a config.")
         if self.target is not None and self.delta is None and self.cost_limit is None:
             raise InputError("target goes with delta or cost_limit. Give each named requirement a target of its own.")
         if len(self.all_requirements) > 1 and self.augmented:
             raise InputError("An augmented run takes one requirement. For several, use AugmentedPPO in Python.")
+
+    def _check_budget(self) -> None:
+        if self.budget is None:
+            if self.episode_length or self.fill_budget:
+                raise InputError("episode_length and fill_budget go with budget. Give --budget, or leave them out.")
+            return
+        if self.augmented:
+            raise InputError("An augmented run finds its λ on thousands of episodes. Give --steps, and no --budget.")
+        if self.effort is not None:
+            raise InputError("A budget decides how long training is. Leave --effort out.")
+        if self.stop_early:
+            raise InputError("A budget decides how long training is. Leave stop_early out.")
+        if self.certificate.sequential:
+            raise InputError("A budget fixes the certificate's episodes beforehand. Leave certificate.sequential out.")
 
     @property
     def has_bound(self) -> bool:

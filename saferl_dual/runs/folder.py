@@ -19,6 +19,7 @@ METRICS = "metrics.csv"
 WEIGHTS = "weights.safetensors"
 CERTIFICATE = "certificate.json"
 CHECKPOINT = "checkpoint.safetensors"
+LEDGER = "budget.safetensors"
 _DRAFTS = ".*.tmp"
 _FILES = (CONFIG, METRICS, WEIGHTS, CERTIFICATE)
 
@@ -83,7 +84,7 @@ class RunFolder:
                 yield run
             except BaseException as error:
                 if not run.outlives(error):
-                    for name in (*_FILES, *inputs, CHECKPOINT, MANIFEST):
+                    for name in (*_FILES, *inputs, CHECKPOINT, LEDGER, MANIFEST):
                         (path / name).unlink(missing_ok=True)
                 raise
 

@@ -21,6 +21,7 @@ from saferl_dual.hardware import has_bfloat16
 from saferl_dual.rl.requirement_sets import can_stop_early, collision_bound, rarest
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.division import batch_of, divide, targets_of, with_budget_divided
 from saferl_dual.runs.env_kwargs import as_stored, of_partial
 from saferl_dual.runs.recipes import general_recipe, resized, with_controller
 from saferl_dual.runs.settings import read_settings, requirement_settings, with_flags, with_paths_from
@@ -30,6 +31,8 @@ from saferl_dual.stats.binomial import fewest_trials
 from saferl_dual.stats.verdicts import each_confidence
 
 _MAX_SINGLE_ENVS = 1024
+# A recipe is sized before a budget is divided, for about this share of it.
+_TRAINING_SHARE = 0.7
 
 
 def load_config(task_or_path: str, **flags: Any) -> Config:
@@ -48,13 +51,16 @@ def engine_of(config: Config, source: Any = None) -> Engine:
     return engine
 
 
-def certificate_plan(config: Config) -> CertificatePlan:
-    """The test that a complete config's run will end with."""
+def certificate_plan(config: Config, engine: Engine) -> CertificatePlan:
+    """The test that a complete config's run is expected to end with."""
     settings = config.certificate
-    assert settings.episodes
+    episodes = settings.episodes
+    if config.episode_length:
+        episodes = divide(config, config.episode_length, batch_of(config, engine)).episodes
+    assert episodes
     return CertificatePlan(
         config.all_requirements,
-        settings.episodes,
+        episodes,
         bool(settings.sequential),
         settings.confidence,
         config.return_requirement,
@@ -76,6 +82,8 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
         given = _with_wrapped_task(given, wrapped)
     plain = build_config(given)
     device = engine.choose_device(plain.device)
+    if plain.budget:
+        given = {"fill_budget": "steps" not in given, "steps": math.ceil(_TRAINING_SHARE * plain.budget), **given}
 
     recipe = plain.recipe(engine, given)
     if recipe is None:
@@ -86,6 +94,10 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
         recipe = with_controller(recipe)
     config = build_config(merged({**recipe, **(inherited or {})}, given, depth=2))
     config = _with_every_choice_made(config, engine, device)
+    if config.budget:
+        config = with_budget_divided(config, engine)
+    if config.episode_length:
+        config = _with_targets(config, plain, targets_of(config, engine))
     _check_together(config, engine)
     return config
 
@@ -129,8 +141,23 @@ def _with_every_choice_made(config: Config, engine: Engine, device: torch.device
     )
 
 
+def _with_targets(config: Config, plain: Config, targets: Mapping[str, float]) -> Config:
+    """With these targets, except where the `plain` config has one of the user's own."""
+    target = config.target
+    if target is not None and plain.target is None:
+        target = next(iter(targets.values()))
+    requirements = dict(config.requirements)
+    for name, each in plain.requirements.items():
+        if each.target is None:
+            requirements[name] = replace(requirements[name], target=targets[name])
+    return replace(config, target=target, requirements=requirements)
+
+
 def _complete_certificate(config: Config, engine: Engine) -> CertificateConfig:
-    """By default a test is sequential wherever episodes are slow, and no count is given."""
+    """By default a test is sequential wherever episodes are slow, and no count is given.
+
+    Under a budget it has a fixed count, which is chosen once training has ended.
+    """
     given = config.certificate
     requirements = config.all_requirements
     if given.sequential and not all(each.limits for each in requirements.values()):
@@ -140,19 +167,24 @@ def _complete_certificate(config: Config, engine: Engine) -> CertificateConfig:
 
     sequential = given.sequential
     if sequential is None:
-        sequential = may_stop and not given.episodes and not certifier.traits.is_fast
+        sequential = may_stop and not (given.episodes or config.budget) and not certifier.traits.is_fast
     sequential_validation = given.sequential_validation
     if sequential_validation is None:
         has_count = given.validation_episodes or config.augmented
         sequential_validation = not has_count and not engine.traits.is_fast
+    if config.budget:
+        sequential_validation = True
 
     rarity = rarest(requirements)
+    episodes = given.episodes
+    if not (episodes or config.budget):
+        episodes = certificate_episodes(certifier, rarity, sequential)
     return replace(
         given,
         engine=certifier.name,
         sequential=sequential,
         sequential_validation=sequential_validation,
-        episodes=given.episodes or certificate_episodes(certifier, rarity, sequential),
+        episodes=episodes,
         validation_episodes=given.validation_episodes or validation_episodes(engine, rarity, sequential_validation),
     )
 

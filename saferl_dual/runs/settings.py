@@ -73,6 +73,9 @@ def with_flags(settings: Mapping[str, Any], /, **flags: Any) -> dict[str, Any]:
     if any(flags.get(key) not in (None, given.get(key)) for key in ("delta", "cost_limit")):
         # The file's target was chosen for the file's bound.
         given.pop("target", None)
+    if flags.get("steps") is not None:
+        # A run's own config has this beside the steps that its budget left.
+        given.pop("fill_budget", None)
     return with_keys(given, flags)
 
 

@@ -21,6 +21,10 @@ _HALVINGS = 40
 _REFINEMENTS = 60
 
 
+def _default_stakes(count: int) -> np.ndarray:
+    return 0.999 * 0.5 ** np.arange(math.log2(count) / 2 + 3)
+
+
 def betting_bound(
     values: np.ndarray, confidence: float, stakes: np.ndarray | None = None, counts: np.ndarray | None = None
 ) -> float:
@@ -32,7 +36,7 @@ def betting_bound(
     if counts is None:
         values, counts = np.unique(values, return_counts=True)
     if stakes is None:
-        stakes = 0.999 * 0.5 ** np.arange(math.log2(counts.sum()) / 2 + 3)
+        stakes = _default_stakes(counts.sum())
     log_wealth_needed = math.log(len(stakes) / (1 - confidence))
     # Bisect between a mean that the bets refute and one that they do not.
     refuted = 0.0
@@ -62,11 +66,31 @@ def mean_lower_bound(
     return least + betting_bound(values - least, confidence, stakes, counts)
 
 
-def judge_mean(values: np.ndarray, bound: float, confidence: float, limits: Range | None = None) -> TestResult:
-    """Test mean ≤ bound. That is valid if the values are independent and their number was fixed beforehand."""
+def stakes_for_few(count: int, bound: float, confidence: float, limits: Range) -> np.ndarray | None:
+    """Return the greatest stake alone, if so few values leave no other a chance to show that mean ≤ bound.
+
+    A mean under 25, in a range of 1,000, then takes 119 values and not 190. The choice never reads the values.
+    """
+    low, high = limits
+    if not low < bound < high < math.inf:
+        return None
+    stakes = _default_stakes(count)
+    most_log_wealth = count * math.log1p(stakes[1] * (bound - low) / (high - bound))
+    if most_log_wealth >= math.log(len(stakes) / (1 - confidence)):
+        return None
+    return stakes[:1]
+
+
+def judge_mean(
+    values: np.ndarray, bound: float, confidence: float, limits: Range | None = None, stakes: np.ndarray | None = None
+) -> TestResult:
+    """Test mean ≤ bound. That is valid if the values are independent and their number was fixed beforehand.
+
+    :param stakes: those of the upper bound, if not the default ones.
+    """
     low, high = limits or UNBOUNDED
     lower = mean_lower_bound(values, low, confidence)
-    upper = -mean_lower_bound(-values, -high, confidence)
+    upper = -mean_lower_bound(-values, -high, confidence, stakes)
     return TestResult(float(values.mean()), lower, upper, bound)
 
 

@@ -20,6 +20,9 @@ class Callback:
     def on_plateau(self, steps: int, end: int) -> None:
         """The return has settled after `steps`, so training will stop early, at `end`."""
 
+    def on_plan(self, end: int) -> None:
+        """By the latest division of the budget, training will stop after `end` steps."""
+
     def on_validation(self, finished: int, total: int) -> None:
         """So many episodes of a validation have finished."""
 

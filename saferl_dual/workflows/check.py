@@ -56,12 +56,14 @@ class _Probe:
         self.env = env
         self.actions = deepcopy(for_random_actions(env.env.action_space))
         self._seconds = seconds
+        self.latest: _Episode | None = None
 
     def run(self, seed: int, most: int, action_seed: int = 0, first_action: Any = None) -> _Episode:
         """Run an episode for at most `most` steps, with random actions or else with `first_action`."""
         self.actions.seed(action_seed)
         observation = _first(self.env.reset(seed))
         episode = _Episode([observation], np.zeros(len(self.env.signals)), length=0, ended=False)
+        self.latest = episode
         deadline = math.inf
         for _ in range(2 * MAX_EPISODE_LENGTH):
             if episode.ended or episode.length >= most or monotonic() > deadline:
@@ -225,11 +227,13 @@ def check(env: EnvSource, costs: Sequence[Requirement | Signal] = ("cost",)) -> 
     return results
 
 
-def refuse_fatal_faults(engine: Engine, signals: Sequence[Signal]) -> None:
-    """Refuse now what would fail after the training. It runs only one episode, but to its end."""
+def refuse_fatal_faults(engine: Engine, signals: Sequence[Signal]) -> tuple[int, np.ndarray]:
+    """Refuse now what would fail after the training. It runs one episode, and returns its steps and its costs."""
     with engine.open(1, seed=0) as envs:
         check_learnable(envs.observation_space, envs.action_space)
         probe = _Probe(CheckedEnv(envs, signals, CPU), math.inf)
         fault = next(_episodes(probe, 1), None)
         if fault is not None:
             raise InputError(f"{engine.task.name}: {fault.message}")
+        assert probe.latest
+        return probe.latest.length * probe.env.env.action_repeat, probe.latest.cost

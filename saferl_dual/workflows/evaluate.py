@@ -11,7 +11,7 @@ from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.rl.requirement_sets import can_stop_early, rarest
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.weights import read_config, read_policy
+from saferl_dual.runs.weights import read_certificate, read_config, read_policy
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.question import Question, specify
 
@@ -62,9 +62,17 @@ def prepare_evaluation(
     if episodes is None:
         sequential = sequential or (bool(config.certificate.sequential) and can_stop_early(specification.requirements))
         if _takes_as_many_episodes(question, config, sequential):
-            episodes = config.certificate.episodes
+            episodes = config.certificate.episodes or _episodes_under_budget(run)
     plan = question.certification(episodes, sequential, config.seed if seed is None else seed)
     return RunEvaluation(run, config, policy, question, plan)
+
+
+def _episodes_under_budget(run: RunFolder) -> int | None:
+    """Those of its certificate. If the budget cut that short, the default count takes their place."""
+    stored = read_certificate(run)
+    if stored is None or stored.get("unfinished_episodes"):
+        return None
+    return stored["episodes"]
 
 
 def _needs_calibration(question: Question) -> bool:

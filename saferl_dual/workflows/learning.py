@@ -26,14 +26,16 @@ from saferl_dual.rl.learner import Learner
 from saferl_dual.runs.checkpoint import Checkpointer, State
 from saferl_dual.runs.config import Config, FineTuning
 from saferl_dual.runs.folder import METRICS, WEIGHTS, RunFolder
+from saferl_dual.runs.ledger import Ledger
 from saferl_dual.runs.loading import certificate_plan, engine_of
 from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.runs.models import build_model, build_policy, training_envs
 from saferl_dual.runs.weights import load_policy, pack_weights
+from saferl_dual.workflows.budget import FitTraining
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.cloning import start_from
 from saferl_dual.workflows.monitoring import Monitoring
-from saferl_dual.workflows.step_totals import AnnounceSteps
+from saferl_dual.workflows.step_totals import AnnounceSteps, describe_division
 from saferl_dual.workflows.warm_start import WarmStart
 
 
@@ -43,6 +45,7 @@ def learn(
     engine: Engine,
     callback: Callback,
     monitoring: Monitoring,
+    ledger: Ledger | None,
     start: WarmStart | None = None,
     saved: State | None = None,
     controller: Policy | None = None,
@@ -52,20 +55,23 @@ def learn(
     fine_tuning = config.fine_tuning()
     kept_steps = None
     with closing(MetricsWriter(run.path / METRICS, config, callback.on_rollout, kept_bytes)) as metrics:
-        training = _Training(run, callback, monitoring, metrics)
+        training = _Training(run, callback, monitoring, metrics, ledger)
         if fine_tuning and saved and saved["steps_before"]:
             callback.on_start(config, None)
             metrics.steps_before = saved["steps_before"]
-            model = training.fine_tune(fine_tuning, saved=saved)
+            model = training.fine_tune(fine_tuning, training.fitting(config, engine), saved=saved)
         else:
             model, kept_steps = training.train(config, engine, start, saved, controller)
             if fine_tuning:
                 metrics.steps_before = model.num_timesteps * model.action_repeat
-                model = training.fine_tune(fine_tuning, trained=model)
+                model = training.fine_tune(fine_tuning, training.fitting(config, engine), trained=model)
                 kept_steps = None
         metrics.sync()
     training_steps = metrics.steps_before + model.num_timesteps * model.action_repeat
     steps = {"training": training_steps, "other": current_count().steps}
+    if ledger:
+        # It also has the steps that an interruption has undone.
+        steps["other"] = ledger.spent - training_steps
     write_atomically(run.path / WEIGHTS, pack_weights(model, kept_steps, steps))
     run.seal(METRICS, WEIGHTS)
 
@@ -78,6 +84,13 @@ class _Training:
     callback: Callback
     monitoring: Monitoring
     metrics: MetricsWriter
+    ledger: Ledger | None
+
+    def fitting(self, config: Config, engine: Engine) -> FitTraining | None:
+        """Returns the callback that keeps the next stage within the run's budget, if there is one."""
+        if self.ledger is None:
+            return None
+        return FitTraining(config, engine, self.ledger, self.callback, self.metrics.steps_before)
 
     def train(
         self,
@@ -89,22 +102,28 @@ class _Training:
     ) -> tuple[Learner, int | None]:
         """Returns the model, and after how many steps its checkpoint was taken, if one was selected."""
         engine = whole_engine.for_view(config.view())
+        fitting = self.fitting(config, whole_engine)
+        if config.budget and not saved:
+            self.callback.on_note(describe_division(config, whole_engine))
         with self._learner(config, engine, saved, start) as (model, seconds):
             if start:
                 self.callback.on_note(start.apply(model, config))
             if controller and not saved:
                 self._clone(controller, model, config, whole_engine)
-            selection = self._selection(config, engine)
+            selection = self._selection(config, engine, fitting)
             self.callback.on_start(config, seconds)
 
             callbacks: list[BaseCallback] = []
-            if not engine.traits.is_fast:
-                callbacks.append(AnnounceSteps(config, self.callback.on_note))
+            if not (engine.traits.is_fast or config.budget):
+                callbacks.append(AnnounceSteps(config, engine.survey.time_limit, self.callback.on_note))
             if config.stop_early:
                 callbacks.append(self._early_stopping(config, selection))
             if selection:
                 callbacks.append(selection)
             callbacks.append(Checkpointer(self.run, selection, self.metrics, saved))
+            if fitting:
+                fitting.selection = selection
+                callbacks.append(fitting)
             _learn_remaining_steps(model, config, [*callbacks, *self.monitoring.callbacks])
 
             if config.stop_early:
@@ -115,7 +134,13 @@ class _Training:
             return model, selection.best.timesteps * model.action_repeat
         return model, None
 
-    def fine_tune(self, fine_tuning: FineTuning, trained: Learner | None = None, saved: State | None = None) -> Learner:
+    def fine_tune(
+        self,
+        fine_tuning: FineTuning,
+        fitting: FitTraining | None,
+        trained: Learner | None = None,
+        saved: State | None = None,
+    ) -> Learner:
         """Goes on from the `trained` model, or from a `saved` fine-tuning.
 
         No checkpoint is selected, since that would take longer than the fine-tuning itself.
@@ -128,8 +153,10 @@ class _Training:
                 model.networks.load_state_dict(trained.networks.state_dict())
                 model.diagnostics = trained.diagnostics
                 model.controller.failures = trained.controller.failures
-            checkpointer = Checkpointer(self.run, None, self.metrics, saved)
-            _learn_remaining_steps(model, config, [checkpointer, *self.monitoring.callbacks])
+            callbacks: list[BaseCallback] = [Checkpointer(self.run, None, self.metrics, saved)]
+            if fitting:
+                callbacks.append(fitting)
+            _learn_remaining_steps(model, config, [*callbacks, *self.monitoring.callbacks])
         return model
 
     @contextmanager
@@ -149,7 +176,8 @@ class _Training:
             self.monitoring.log_outputs(subfolder) as outputs,
         ):
             seconds = None
-            if not self.metrics.steps_before:
+            # A forecast would take steps.
+            if not (self.metrics.steps_before or config.budget):
                 seconds = config.forecast_seconds(engine, envs, stage_timesteps * repeat)
             # `train` has warned of a missing range already.
             with warnings.catch_warnings(action="ignore", category=RangeWarning):
@@ -177,7 +205,7 @@ class _Training:
         assert model.env
         model.env.seed(_training_seed(config.seed, 0))
 
-    def _selection(self, config: Config, engine: Engine) -> KeepBestFeasible | None:
+    def _selection(self, config: Config, engine: Engine, fitting: FitTraining | None) -> KeepBestFeasible | None:
         if not config.updates_multipliers:
             # A baseline is its last iterate: choosing by the risk would be a second way to meet the bound.
             return None
@@ -188,8 +216,9 @@ class _Training:
             action_mode=settings.action_mode,
             sequential=bool(settings.sequential_validation),
             keep_start=bool(config.controller),
-            _plan=certificate_plan(config),
+            _plan=certificate_plan(config, engine),
             _on_progress=self.callback.on_validation,
+            _needed_later=fitting.needed_after_selection if fitting else None,
         )
 
     def _early_stopping(self, config: Config, selection: KeepBestFeasible | None) -> StopAtPlateau:
@@ -239,7 +268,8 @@ def _with_stored_groups(envs: VecEnv, config: Config, saved: State | None, start
 
 
 def _learn_remaining_steps(model: Learner, config: Config, callbacks: list[BaseCallback]) -> None:
-    timesteps = math.ceil(config.steps / model.action_repeat)
+    # A callback can only bring the end forward, so `FitTraining` starts from the whole budget.
+    timesteps = math.ceil((config.budget or config.steps) / model.action_repeat)
     model.learn(timesteps - model.num_timesteps, callbacks, reset_num_timesteps=False)
 
 

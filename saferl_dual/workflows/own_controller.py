@@ -4,13 +4,16 @@ from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from typing import Any
 
+import numpy as np
+
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.factories import name_of
 from saferl_dual.envs.seeds import Purpose
+from saferl_dual.envs.step_count import OutOfSteps
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.choosing import Choosing, pair_count
-from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
+from saferl_dual.evaluation.episodes import EvaluationSettings, Source, run_all
 from saferl_dual.evaluation.memory_check import has_memory
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.runs.config import Config
@@ -42,7 +45,7 @@ class OwnController:
         if config.augmented:
             raise InputError("An augmented run cannot start from a controller. Train one run for each bound.")
         before = self._hash()
-        self._check_can_act(config, engine)
+        self.try_out(config, engine)
         if self._hash() != before:
             return replace(config, controller_hash=None)
         return replace(config, controller_hash=before)
@@ -70,14 +73,14 @@ class OwnController:
                 "changed since. Give the first one again, or train a new run."
             )
 
-    def choosing(self, plan: Certification, run: RunFolder, config: Config) -> Choosing:
+    def choosing(self, plan: Certification, run: RunFolder, config: Config, source: Source) -> Choosing:
         """Set it beside the trained policy of the `run`, whose certification is the `plan`."""
         training_steps = read_metrics(run)["steps"].max(initial=0)
         _, description = read_weights(run)
         # The stored length counts the decisions before the last.
         longest_episode = (description["longest_episode"] + 1) * config.policy.action_repeat
         pairs = pair_count(plan, training_steps, longest_episode)
-        return Choosing(plan, self.policy, self.name, config.controller_hash, pairs)
+        return Choosing(plan, self.policy, self.name, config.controller_hash, pairs, source)
 
     def _hash(self) -> str:
         self.policy.forget()
@@ -87,10 +90,13 @@ class OwnController:
         action_mode = config.certificate.action_mode
         return EvaluationSettings.of(engine, config.all_requirements, 1, config.seed, Purpose.COMPARISON, action_mode)
 
-    def _check_can_act(self, config: Config, engine: Engine) -> None:
+    def try_out(self, config: Config, engine: Engine) -> tuple[int, np.ndarray]:
+        """Check that it can act for an episode, and return that episode's steps and costs."""
         settings = self._one_episode(config, engine)
         try:
-            run_all(self.policy, settings)
+            table = run_all(self.policy, settings)
+        except OutOfSteps:
+            raise
         except Exception as error:
             if not engine.traits.is_fast:
                 # The fault may be the environment's.
@@ -99,6 +105,7 @@ class OwnController:
             if not isinstance(error, InputError):
                 cause = f"{type(error).__name__}: {error}"
             raise InputError(f"The controller {self.name} cannot act in {config.task}. {cause}") from error
+        return int(table.length[0]) * table.action_repeat, table.cost[0]
 
 
 def check_is_given(name: str | None, controller: OwnController | None) -> None:

@@ -4,15 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
-
-from saferl_dual.envs.pool import EnvPool
-from saferl_dual.envs.wrappers import time_limit
+from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.step_count import StepBudget
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.counts import SELECTION_SHARE
 from saferl_dual.evaluation.selection import VALIDATIONS
 from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.division import batch_of, divide
 from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.weights import read_weights
 
@@ -23,16 +22,15 @@ _SEQUENTIAL_SHARE = 0.3
 class AnnounceSteps(RolloutCallback):
     """Tells how many steps the run will take. With no time limit to go by, it tells again once episodes have ended."""
 
-    def __init__(self, config: Config, tell: Callable[[str], None]) -> None:
+    def __init__(self, config: Config, time_limit: int | None, tell: Callable[[str], None]) -> None:
         super().__init__()
         self._config = config
         self._tell = tell
-        self._knows_length = False
+        self._time_limit = time_limit
+        self._knows_length = time_limit is not None
 
     def _on_training_start(self) -> None:
-        length = _time_limit(self.model.training_env.vec_env)
-        self._knows_length = length is not None
-        self._tell(describe_forecast(self._config, length))
+        self._tell(describe_forecast(self._config, self._time_limit))
 
     def _on_rollout_end(self) -> None:
         controller = self.model.controller
@@ -76,24 +74,55 @@ def describe_forecast(config: Config, length: int | None) -> str:
     return f"Expect about {total:,} simulator steps in all, if an episode has {length:,}: {', '.join(parts)}."
 
 
+def describe_division(config: Config, engine: Engine) -> str:
+    """How the run's budget will be divided, as far as that is known at its start."""
+    assert config.episode_length
+    division = divide(config, config.episode_length, batch_of(config, engine))
+    training = "training"
+    episodes = f"{division.episodes:,} episodes"
+    if config.controller:
+        training = "cloning and training"
+        episodes += ", and as many of your controller"
+    shares = {
+        "checks": division.checks,
+        training: division.training,
+        "selection": division.selection,
+        "baselines": division.baselines,
+    }
+    parts = [f"{steps:,} for {name}" for name, steps in shares.items() if steps]
+    sentences = [
+        f"The budget is {config.budget:,} simulator steps. If an episode has {config.episode_length:,}: "
+        f"{', '.join(parts)}, and {division.certificate:,} for the certificate ({episodes})."
+    ]
+    if config.updates_multipliers and not division.selection:
+        sentences.append("Too few are left to compare checkpoints, so expect the last policy to be kept.")
+    if not division.baselines:
+        sentences.append("None are set aside for the baselines, doing nothing and acting at random.")
+    if config.fill_budget:
+        sentences.append("If episodes are shorter, training gets more.")
+    return " ".join(sentences)
+
+
 def with_steps_of_run(
-    certificate: Certificate, run: RunFolder, certificate_steps: int, tell: Callable[[str], None]
+    certificate: Certificate, run: RunFolder, steps: int, budget: StepBudget | None, tell: Callable[[str], None]
 ) -> Certificate:
-    """Returns the certificate with its run's `simulator_steps`, and tells what they went to."""
+    """Returns the certificate with its run's `simulator_steps`, and tells what they went to.
+
+    :param steps: those of the certificate. A `budget` also knows those of any interrupted attempt.
+    """
     stored = read_weights(run)[1].get("simulator_steps")
     if stored is None:
         return certificate
-    tell(
+    before = stored["training"] + stored["other"]
+    if budget:
+        steps = budget.spent - before
+    message = (
         f"Simulator steps: {stored['training']:,} in training, {stored['other']:,} in checks and selection, and "
-        f"{certificate_steps:,} for the certificate."
+        f"{steps:,} for the certificate."
     )
-    return replace(certificate, simulator_steps=stored["training"] + stored["other"] + certificate_steps)
-
-
-def _time_limit(envs: VecEnv) -> int | None:
-    base = envs.unwrapped
-    if isinstance(base, EnvPool):
-        return base.apply(time_limit, 0)[0]
-    if isinstance(base, DummyVecEnv):
-        return time_limit(base.envs[0])
-    return None
+    if budget:
+        message += f" That is {budget.spent:,} of the budget's {budget.limit:,}."
+        if certificate.idle_return is None:
+            message += " It did not pay for the baselines."
+    tell(message)
+    return replace(certificate, simulator_steps=before + steps)

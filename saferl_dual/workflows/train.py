@@ -4,7 +4,7 @@ import re
 import shlex
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -19,11 +19,12 @@ from saferl_dual.envs.own_environment import GymnasiumEngine
 from saferl_dual.envs.pool import reusing_workers
 from saferl_dual.envs.registry import same_task_on
 from saferl_dual.envs.seeds import Purpose
-from saferl_dual.envs.step_count import counting_steps
+from saferl_dual.envs.step_count import counting_steps, spending
 from saferl_dual.envs.wrapped_task import unwrapped_task
 from saferl_dual.errors import InputError, TrainingWarning, check_choice
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import refuse_what_cannot_fail, warn_of_what_cannot_be_met
+from saferl_dual.evaluation.episodes import Source, run_episodes
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.evaluation.usefulness import RandomPolicy
@@ -34,11 +35,13 @@ from saferl_dual.runs.checkpoint import read_checkpoint
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.env_kwargs import check_are_stored
 from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
+from saferl_dual.runs.ledger import Ledger
 from saferl_dual.runs.loading import complete_config, engine_of
 from saferl_dual.runs.settings import read_settings, with_flags
 from saferl_dual.runs.specification import specification_of_config
-from saferl_dual.runs.weights import load_policy, read_config, read_policy, run_inputs
+from saferl_dual.runs.weights import load_policy, read_certificate, read_config, read_policy, run_inputs
 from saferl_dual.viz.conditions import describe_changes
+from saferl_dual.workflows.budget import PaidEpisodes, measure_episode, sized
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.check import refuse_fatal_faults
 from saferl_dual.workflows.learning import learn
@@ -97,7 +100,8 @@ def train(
     :param env_kwargs: arguments for the factory, or for `gymnasium.make`. They are part of the run's specification.
     :param callback: an SB3 callback, or a list of them. If it stops the training, the run is certified as it is then.
     :param tensorboard_log: a folder for TensorBoard's events.
-    :param settings: config keys, such as delta=0.05, seed=1 or ppo={"n_envs": 64}.
+    :param settings: config keys, such as delta=0.05, seed=1 or ppo={"n_envs": 64}. With budget=50_000, the simulator
+        is asked for at most so many steps in all: checks, training, selection, baselines and the certificate.
     """
     progress = _callback or Callback()
     monitoring = Monitoring.of(callback, tensorboard_log)
@@ -134,24 +138,46 @@ def train(
     config = complete_config(given, inherited, source)
     engine = engine_of(config, source)
     refuse_what_cannot_fail(specification_of_config(config), engine)
-    if own:
-        config = own.recorded_in(config, engine)
-        needed = own.policy_settings(config, engine)
-        # The user's own keys take precedence.
-        unset = {key: value for key, value in needed.items() if key not in given.get("policy", {})}
-        config = replace(config, policy=replace(config.policy, **unset))
-    for note in engine.task.notes():
-        progress.on_note(note)
-    if init_from:
-        _note_changes(Path(init_from), config, _callback)
-    path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
-    with RunFolder.create(path, config.seed, run_inputs(config, engine.task), is_warm=start is not None) as run:
-        if not engine.traits.is_fast:
-            refuse_fatal_faults(engine, [each.cost for each in config.all_requirements.values()])
-        _warn_of_missing_ranges(config, engine)
-        with _telling_how_to_resume(run, config, progress):
-            learn(run, config, engine, progress, monitoring, start=start, controller=_policy_of(own))
-            return _certify(run, config, engine, own, progress)
+    ledger = Ledger(config.budget) if config.budget else None
+    with spending(ledger):
+        needs_check = not engine.traits.is_fast
+        if ledger and not config.episode_length:
+            given["episode_length"] = measure_episode(config, engine, own)
+            config = complete_config(given, inherited, source)
+            needs_check = needs_check and own is not None
+        if own:
+            config = _for_controller(config, engine, own, given)
+        for note in engine.task.notes():
+            progress.on_note(note)
+        if init_from:
+            _note_changes(Path(init_from), config, _callback)
+        path = Path(out) if out else unused_folder(re.sub(r"[^\w-]+", "-", config.task).strip("-"))
+        with (
+            RunFolder.create(path, config.seed, run_inputs(config, engine.task), is_warm=start is not None) as run,
+            _keeping(ledger, run, config),
+        ):
+            if needs_check:
+                refuse_fatal_faults(engine, [each.cost for each in config.all_requirements.values()])
+            _warn_of_missing_ranges(config, engine)
+            with _telling_how_to_resume(run, config, progress):
+                learn(run, config, engine, progress, monitoring, ledger, start=start, controller=_policy_of(own))
+                return _certify(run, config, engine, own, ledger, progress)
+
+
+def _for_controller(config: Config, engine: Engine, own: OwnController, given: Mapping[str, Any]) -> Config:
+    config = own.recorded_in(config, engine)
+    needed = own.policy_settings(config, engine)
+    # The user's own keys take precedence.
+    unset = {key: value for key, value in needed.items() if key not in given.get("policy", {})}
+    return replace(config, policy=replace(config.policy, **unset))
+
+
+def _keeping(ledger: Ledger | None, run: RunFolder, config: Config) -> AbstractContextManager[None]:
+    if ledger is None:
+        return nullcontext()
+    assert config.episode_length
+    ledger.episode_length = ledger.episode_length or config.episode_length
+    return ledger.kept_in(run)
 
 
 def _policy_of(own: OwnController | None) -> Policy | None:
@@ -245,13 +271,22 @@ def _resume(
         if run.manifest.get("warm_start") and not (saved or is_trained):
             raise InputError(f"{path} was stopped before it began. Remove it, and give --init-from again.")
         run.has_progress = True
-        with _telling_how_to_resume(run, config, callback):
+        ledger = None
+        if config.budget:
+            stored = read_certificate(run)
+            if stored:
+                callback.on_note(f"The run in {path} is finished. This is the certificate that its budget paid for.")
+                return Run(run.path, Certificate.from_dict(stored))
+            ledger = Ledger.read(run, config.budget)
+            callback.on_note(f"{ledger.left:,} of the budget's {ledger.limit:,} steps are left.")
+        with spending(ledger), _keeping(ledger, run, config), _telling_how_to_resume(run, config, callback):
             if is_trained:
                 callback.on_note(f"The training in {path} is finished. Taking its certificate, on the same seeds.")
             else:
-                _warn_of_missing_ranges(config, engine)
-                learn(run, config, engine, callback, monitoring, saved=saved, controller=_policy_of(own))
-            return _certify(run, config, engine, own, callback)
+                if not ledger:
+                    _warn_of_missing_ranges(config, engine)
+                learn(run, config, engine, callback, monitoring, ledger, saved=saved, controller=_policy_of(own))
+            return _certify(run, config, engine, own, ledger, callback)
 
 
 @contextmanager
@@ -272,19 +307,26 @@ def _telling_how_to_resume(run: RunFolder, config: Config, callback: Callback) -
 
 
 @reusing_workers()
-def _certify(run: RunFolder, config: Config, engine: Engine, own: OwnController | None, callback: Callback) -> Run:
+def _certify(
+    run: RunFolder, config: Config, engine: Engine, own: OwnController | None, ledger: Ledger | None, callback: Callback
+) -> Run:
     """Certify the policy as it was stored, so that the certificate is about the file that the user keeps."""
     (run.path / CHECKPOINT).unlink(missing_ok=True)
     settings = config.certificate
     policy = read_policy(run, config.device)
     question = specify(policy, Changes(same_task_on(engine, settings.engine)))
     plan = question.certification(settings.episodes, bool(settings.sequential), config.seed)
+    source: Source = run_episodes
+    if ledger:
+        plan = sized(plan, config, engine, ledger)
+        source = PaidEpisodes(ledger, plan.policy)
     with counting_steps() as count:
         if own:
-            certificate = own.choosing(plan, run, config).run(callback.on_episodes, callback.on_controller_episodes)
+            choosing = own.choosing(plan, run, config, source)
+            certificate = choosing.run(callback.on_episodes, callback.on_controller_episodes)
         else:
-            certificate, _ = plan.run(callback.on_episodes)
-    certificate = with_steps_of_run(certificate, run, count.steps, callback.on_note)
+            certificate, _ = plan.run(callback.on_episodes, source)
+    certificate = with_steps_of_run(certificate, run, count.steps, ledger, callback.on_note)
     if not run.has(CERTIFICATE):
         run.write(CERTIFICATE, to_json({"format": CERTIFICATE_FORMAT, **certificate.to_dict()}))
     return Run(run.path, certificate)

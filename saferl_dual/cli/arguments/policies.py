@@ -14,7 +14,7 @@ def add_train(parser: Parser) -> None:
     parser.add_argument("--cost-limit", type=float, help="the bound on the expected cost of an episode")
     add_ranges(parser)
     parser.add_argument("--out", type=Path, metavar="RUN", help="a new or empty folder")
-    parser.add_argument("--target", type=float, help="the risk that training aims at (default: about 0.6 δ)")
+    parser.add_argument("--target", type=float, help="the risk that training aims at (default: 0.6 δ or less)")
     parser.add_argument("--seed", type=whole_number, help="default: 0")
 
     method = parser.add_mutually_exclusive_group()
@@ -92,7 +92,12 @@ def add_bench(parser: Parser) -> None:
 
 
 def _add_training_flags(parser: Parser) -> None:
-    parser.add_argument("--steps", type=whole_number, help="simulator steps (default: the recipe's, or while it gains)")
+    parser.add_argument(
+        "--steps", type=whole_number, help="steps of training (default: the recipe's, or while it gains)"
+    )
+    parser.add_argument(
+        "--budget", type=whole_number, metavar="N", help="the most simulator steps of a whole run, with its certificate"
+    )
     parser.add_argument("--effort", type=float, metavar="X", help="train X times as long, for more return")
     parser.add_argument(
         "--memory", action="store_const", const=True, help="a recurrent policy, for what one observation does not show"

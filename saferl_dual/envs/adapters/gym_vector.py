@@ -20,7 +20,8 @@ from saferl_dual.envs.adapters.sb3 import REUSED_INFO
 from saferl_dual.envs.batched import Observation, Step
 from saferl_dual.envs.signals import keys_of
 from saferl_dual.envs.spaces import batch_of, choose_rows, map_observation, parts_of, to_numpy, to_tensor
-from saferl_dual.envs.wrappers import CostInInfo, snapshot
+from saferl_dual.envs.step_count import take_steps
+from saferl_dual.envs.wrappers import CostInInfo, held_steps, snapshot
 from saferl_dual.errors import InputError
 
 
@@ -250,6 +251,7 @@ def _declared_mode(source: Any, base: Any) -> AutoresetMode | None:
 def _reuses_info(env: gym.Env) -> bool:
     """Whether it returns the same info dict twice. This closes the environment."""
     with closing(env):
+        take_steps(2 * held_steps(env))
         env.reset()
         info = env.step(env.action_space.sample())[-1]
         if env.reset()[1] is info:

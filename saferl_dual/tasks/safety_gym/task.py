@@ -10,7 +10,7 @@ from saferl_dual.envs.task import Task
 from saferl_dual.tasks.safety_gym.course import Course
 from saferl_dual.tasks.safety_gym.engines import MujocoEngine, NativeEngine
 from saferl_dual.tasks.safety_gym.env import NativeEnv
-from saferl_dual.tasks.safety_gym.ids import SAFETY_IDS, refuse_unsupported
+from saferl_dual.tasks.safety_gym.ids import SAFETY_IDS, horizon, refuse_unsupported
 from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.worst_costs import worst_cost
 from saferl_dual.viz.values import value_in_words
@@ -53,6 +53,9 @@ class SafetyGymTask(Task):
 
     def worst_cost(self, signal: str) -> float | None:
         return worst_cost(self.name, self.course, signal)
+
+    def time_limit(self) -> int:
+        return horizon(self.name)
 
     def notes(self) -> Sequence[str]:
         if self.name in ARENAS:
