@@ -29,7 +29,7 @@ from saferl_dual.workflows.train import train as train_run
 # The flags that set the config key of the same name.
 _REQUIREMENT_FLAGS = ("delta", "cost_limit", "worst_cost", "min_return", "worst_return")
 _METHOD_FLAGS = ("target", "penalty", "augmented")
-_TRAINING_FLAGS = ("seed", "steps", "budget", "effort", "engine", "device")
+_TRAINING_FLAGS = ("seed", "steps", "effort", "engine", "device")
 
 
 def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def train(arguments: Namespace) -> tuple[str, int]:
                 arguments.env, resume=arguments.resume, device=arguments.device, _callback=display, **controller
             )
         else:
-            settings = _settings(arguments, *_REQUIREMENT_FLAGS, *_METHOD_FLAGS, *_TRAINING_FLAGS)
+            settings = _settings(arguments, *_REQUIREMENT_FLAGS, *_METHOD_FLAGS, *_TRAINING_FLAGS, "budget")
             warm_start = given(arguments, "init_from", "multipliers", "transfer")
             run = train_run(settings, out=arguments.out, _callback=display, **controller, **warm_start)
     print(f"The run is in {run.path}.", file=sys.stderr)

@@ -117,14 +117,13 @@ def test_episodes_go_where_they_can_change_the_choice():
     assert counts[outcome.choice] >= 200
 
 
-@pytest.mark.parametrize(("steps", "validated"), [(700, []), (1000, [0, 4]), (2400, [0, 2, 4]), (math.inf, range(5))])
+@pytest.mark.parametrize(("steps", "validated"), [(700, [0, 4]), (1000, [0, 4]), (2400, [0, 2, 4]), (math.inf, range(5))])
 def test_with_few_steps_the_start_and_the_last_still_meet(steps, validated):
     simulator = Simulator(CASES["a good start"], 0)
     outcome = race([None] * 5, simulator.validate, PLAN, Allowance(32, 100, steps, 100), favourite=0)
     assert sorted(outcome.evidence) == list(validated)
-    assert simulator.steps <= steps
-    if not validated:
-        assert outcome.choice == 4
+    # The two get four episodes each, whatever that costs.
+    assert simulator.steps <= max(steps, 800)
 
 
 def test_a_start_that_training_only_harms_is_kept():

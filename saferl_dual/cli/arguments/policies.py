@@ -16,6 +16,9 @@ def add_train(parser: Parser) -> None:
     parser.add_argument("--out", type=Path, metavar="RUN", help="a new or empty folder")
     parser.add_argument("--target", type=float, help="the risk that training aims at (default: 0.6 δ or less)")
     parser.add_argument("--seed", type=whole_number, help="default: 0")
+    parser.add_argument(
+        "--budget", type=whole_number, metavar="N", help="the most simulator steps of a whole run, with its certificate"
+    )
 
     method = parser.add_mutually_exclusive_group()
     method.add_argument(
@@ -94,9 +97,6 @@ def add_bench(parser: Parser) -> None:
 def _add_training_flags(parser: Parser) -> None:
     parser.add_argument(
         "--steps", type=whole_number, help="steps of training (default: the recipe's, or while it gains)"
-    )
-    parser.add_argument(
-        "--budget", type=whole_number, metavar="N", help="the most simulator steps of a whole run, with its certificate"
     )
     parser.add_argument("--effort", type=float, metavar="X", help="train X times as long, for more return")
     parser.add_argument(
