@@ -117,7 +117,9 @@ def test_episodes_go_where_they_can_change_the_choice():
     assert counts[outcome.choice] >= 200
 
 
-@pytest.mark.parametrize(("steps", "validated"), [(700, [0, 4]), (1000, [0, 4]), (2400, [0, 2, 4]), (math.inf, range(5))])
+@pytest.mark.parametrize(
+    ("steps", "validated"), [(700, [0, 4]), (1000, [0, 4]), (2400, [0, 2, 4]), (math.inf, range(5))]
+)
 def test_with_few_steps_the_start_and_the_last_still_meet(steps, validated):
     simulator = Simulator(CASES["a good start"], 0)
     outcome = race([None] * 5, simulator.validate, PLAN, Allowance(32, 100, steps, 100), favourite=0)
