@@ -15,6 +15,7 @@ from .runs.weights import load_policy as load_policy
 from .tasks.navigation.single import make_navigation as make_navigation
 from .tasks.safety_gym.env import NativeVecEnv as NativeVecEnv
 from .tasks.safety_gym.env import NativeVectorEnv as NativeVectorEnv
+from .workflows.bag_replay import replay_bag as replay_bag
 from .workflows.calibrate import calibrate as calibrate
 from .workflows.certify import certify as certify
 from .workflows.check import check as check

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from saferl_dual.cli.display import Display
-from saferl_dual.cli.shared import STATUS, given
+from saferl_dual.cli.shared import STATUS, given, print_note
 from saferl_dual.cli.wording import describe_comparison, describe_varied
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.certificate import Certificate, stated_verdict
@@ -18,8 +18,10 @@ from saferl_dual.evaluation.decidability import warn_of_what_cannot_be_met
 from saferl_dual.evaluation.episodes import Source, run_episodes
 from saferl_dual.files.disk import check_new, write_new
 from saferl_dual.files.settings import parse_setting
+from saferl_dual.runs.settings import with_robot_files
 from saferl_dual.stats.verdicts import worst
 from saferl_dual.viz.sentences import describe_certificate, describe_choice
+from saferl_dual.workflows.bag_replay import replay_bag
 from saferl_dual.workflows.certify import certify_and_save
 from saferl_dual.workflows.compare import compare_policies
 from saferl_dual.workflows.evaluate import prepare_evaluation
@@ -72,6 +74,8 @@ def _changes(arguments: Namespace) -> Changes:
     settings = dict(map(parse_setting, arguments.set or []))
     for key in settings:
         check_is_specified(key)
+    if arguments.robot is not None or arguments.bag is not None:
+        settings = with_robot_files({}, arguments.robot, arguments.bag, settings, print_note)
     return named_changes(arguments.env, maps=arguments.map, **flags).with_settings(**settings)
 
 
@@ -160,9 +164,20 @@ def compare(arguments: Namespace) -> tuple[str, int]:
     return describe_comparison(comparison), 0
 
 
+def _replay_bag(arguments: Namespace) -> tuple[str, int]:
+    target = arguments.out
+    if not target:
+        folder = arguments.run if is_run(arguments.run) else arguments.run.parent
+        target = folder / "replay.gif"
+    replayed = replay_bag(arguments.run, arguments.bag, target)
+    return f"{replayed}\nWrote {target}.", 0
+
+
 def replay(arguments: Namespace) -> tuple[str, int]:
     from saferl_dual.workflows.replay import replay
 
+    if arguments.bag is not None:
+        return _replay_bag(arguments)
     evaluation = prepare_evaluation(arguments.run, _changes(arguments), **given(arguments, "seed", "device"))
     target = arguments.out or arguments.run / "replay.gif"
     shown = replay(evaluation, target, arguments.numbers or [0], arguments.failures)

@@ -8,14 +8,14 @@ from typing import Any
 
 from saferl_dual.cli.display import Display
 from saferl_dual.cli.judging import judged
-from saferl_dual.cli.shared import STATUS, aligned, given
+from saferl_dual.cli.shared import STATUS, aligned, given, print_note
 from saferl_dual.cli.wording import describe_check
 from saferl_dual.envs.signals import Signal
 from saferl_dual.files.settings import parse_setting
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.runs.folder import RunFolder
 from saferl_dual.runs.loading import engine_of
-from saferl_dual.runs.settings import on_map, read_settings, with_flags
+from saferl_dual.runs.settings import on_map, read_settings, with_flags, with_robot_files
 from saferl_dual.runs.task_configs import without_bound
 from saferl_dual.runs.weights import read_config
 from saferl_dual.stats.verdicts import worst
@@ -40,7 +40,8 @@ def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
     settings = on_map(settings, getattr(arguments, "map", None))
     settings = with_flags(settings, **given(arguments, "fail_on", *flags))
     settings = with_flags(settings, **{"policy.memory": getattr(arguments, "memory", None)})
-    return with_flags(settings, **dict(map(parse_setting, arguments.set or [])))
+    named = dict(map(parse_setting, arguments.set or []))
+    return with_robot_files(settings, arguments.robot, arguments.bag, named, print_note)
 
 
 def train(arguments: Namespace) -> tuple[str, int]:
@@ -117,10 +118,9 @@ def report(arguments: Namespace) -> tuple[str, int]:
 def export(arguments: Namespace) -> tuple[str, int]:
     options = (arguments.delta, arguments.cost_limit, arguments.env)
     with Display() as display:
-        path, action_repeat, new_certificate = export_run(
-            arguments.run, arguments.onnx, *options, display.on_episodes, display.on_note
+        text, action_repeat, new_certificate = export_run(
+            arguments.run, arguments.onnx, *options, display.on_episodes, display.on_note, arguments.ros
         )
-    text = f"Wrote {path}."
     if action_repeat > 1:
         text += f" Hold each action for {action_repeat} steps."
     if new_certificate:

@@ -1,6 +1,7 @@
 """What every command shares."""
 
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -26,6 +27,10 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     return "\n".join(lines)
+
+
+def print_note(note: str) -> None:
+    print(harmless(note), file=sys.stderr)
 
 
 def harmless(text: str) -> str:

@@ -29,7 +29,7 @@ _EXPECTED = {
 }
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_config_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -41,8 +41,13 @@ def read_toml(path: Path) -> dict[str, Any]:
     text = from_bytes(content, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
     if text is None:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return str(text)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_config_text(path)
     try:
-        return tomllib.loads(str(text))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 

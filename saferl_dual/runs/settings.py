@@ -1,19 +1,21 @@
 """A user's settings, before they are a config: from a task's name, a TOML file or a map, and from flags."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from glob import escape
-from os import PathLike
+from importlib import import_module
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from saferl_dual.envs.registry import task_types
-from saferl_dual.errors import check_format
+from saferl_dual.errors import InputError, check_format
 from saferl_dual.files.schema import read_toml
 from saferl_dual.files.settings import value_at, with_keys
 from saferl_dual.runs.config import CONFIG_FORMAT
 from saferl_dual.runs.tables import Bounds
 from saferl_dual.runs.task_configs import config_types
+from saferl_dual.tasks import ROS_ROBOT_FILES
 
 REQUIREMENT_KEYS = tuple(entry.name for entry in fields(Bounds))
 
@@ -77,6 +79,33 @@ def with_flags(settings: Mapping[str, Any], /, **flags: Any) -> dict[str, Any]:
         # A run's own config has this beside the steps that its budget left.
         given.pop("fill_budget", None)
     return with_keys(given, flags)
+
+
+def with_robot_files(
+    settings: Mapping[str, Any],
+    robot: str | PathLike[str] | None,
+    bag: str | PathLike[str] | None,
+    flags: Mapping[str, Any],
+    on_note: Callable[[str], None] = lambda _: None,
+) -> dict[str, Any]:
+    """With the values of Nav2's parameter file and of a bag, where those are given, and then with the flags."""
+    if robot is not None or bag is not None:
+        if "" in (robot, bag):
+            raise InputError("The path of the robot's file or of its bag is empty.")
+        paths = [each and fspath(each) for each in (robot, bag)]
+        settings = import_module(ROS_ROBOT_FILES).with_robot_files(settings, *paths, with_keys({}, flags), on_note)
+    return with_flags(settings, **flags)
+
+
+def with_keywords(settings: Mapping[str, Any], /, **keywords: Any) -> dict[str, Any]:
+    """As `with_flags`, but `robot` may be the path of Nav2's parameter file, and `bag` is the path of a bag."""
+    robot = None
+    if isinstance(keywords.get("robot"), str | PathLike):
+        robot = keywords.pop("robot")
+    bag = keywords.pop("bag", None)
+    if not isinstance(bag, str | PathLike | None):
+        raise InputError(f"bag must be a path, not {bag!r}.")
+    return with_robot_files(settings, robot, bag, keywords)
 
 
 def requirement_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

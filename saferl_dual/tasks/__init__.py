@@ -12,3 +12,7 @@ FOLDERS = (
 SIMULATOR_PACKAGES = ("mujoco", "safety-gymnasium")
 # The module of the command `bench`.
 BENCHMARK = "saferl_dual.tasks.safety_gym.bench"
+# The modules that read a ROS robot's files, write its package, and run a policy over its bag.
+ROS_ROBOT_FILES = "saferl_dual.tasks.navigation.ros.robot_files"
+ROS_PACKAGE = "saferl_dual.tasks.navigation.ros.package"
+ROS_REPLAY = "saferl_dual.tasks.navigation.ros.replay_files"

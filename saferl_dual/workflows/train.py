@@ -37,7 +37,7 @@ from saferl_dual.runs.env_kwargs import check_are_stored
 from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
 from saferl_dual.runs.ledger import Ledger
 from saferl_dual.runs.loading import complete_config, engine_of
-from saferl_dual.runs.settings import read_settings, with_flags
+from saferl_dual.runs.settings import read_settings, with_keywords
 from saferl_dual.runs.specification import specification_of_config
 from saferl_dual.runs.weights import load_policy, read_certificate, read_config, read_policy, run_inputs
 from saferl_dual.viz.conditions import describe_changes
@@ -102,6 +102,7 @@ def train(
     :param tensorboard_log: a folder for TensorBoard's events.
     :param settings: config keys, such as delta=0.05, seed=1 or ppo={"n_envs": 64}. With budget=50_000, the simulator
         is asked for at most so many steps in all: checks, training, selection, baselines and the certificate.
+        `robot` may be the path of Nav2's parameter file, and `bag` that of a ROS bag, from which to read the robot.
     """
     progress = _callback or Callback()
     monitoring = Monitoring.of(callback, tensorboard_log)
@@ -126,7 +127,7 @@ def train(
     if task is None:
         raise InputError("Give a task to train on, or a run to resume.")
     check_choice("multipliers", multipliers, ("keep", "reset"))
-    given = _as_tables(with_flags(_settings_of(task), env_kwargs=env_kwargs, **settings))
+    given = _as_tables(with_keywords(_settings_of(task), env_kwargs=env_kwargs, **settings))
     check_is_given(given.get("controller"), own)
     if own:
         given["controller"] = own.name

@@ -42,9 +42,19 @@ _COMMANDS = {
     "compare": _Command(
         "judging", judging.add_compare, "Run two policies on the same episode seeds, and bound their differences."
     ),
-    "replay": _Command("judging", judging.add_replay, "Write episodes of a run's certificate as a GIF."),
+    "replay": _Command(
+        "judging",
+        judging.add_replay,
+        "Write episodes of a run's certificate as a GIF, or run its policy over a ROS bag.",
+        judging.check_replay,
+    ),
     "report": _Command("policies", policies.add_report, "Write one HTML page about a run or a frontier."),
-    "export": _Command("policies", policies.add_export, "Write a run's policy as an ONNX graph."),
+    "export": _Command(
+        "policies",
+        policies.add_export,
+        "Write a run's policy as an ONNX graph, or as a ROS 2 package.",
+        policies.check_export,
+    ),
     "check": _Command(
         "policies",
         policies.add_check,

@@ -18,6 +18,11 @@ def add_map(parser: Parser) -> None:
     parser.add_argument("--map", nargs="+", action="extend", metavar="MAP.yaml", help="ROS maps, for navigation")
 
 
+def add_robot(parser: Parser) -> None:
+    parser.add_argument("--robot", metavar="NAV2.yaml", help="Nav2's parameters, for the footprint and the limits")
+    parser.add_argument("--bag", metavar="BAG", help="a ROS bag, from which to measure the lidar and the delay")
+
+
 def add_ranges(parser: Parser) -> None:
     parser.add_argument("--worst-cost", type=float, metavar="C", help="the most that one episode can cost")
     parser.add_argument("--min-return", type=float, metavar="R", help="also require this mean return")

@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-from saferl_dual.cli.arguments.common import add_engine_and_device, add_json, add_map, add_ranges, add_workers
+from saferl_dual.cli.arguments.common import (
+    add_engine_and_device,
+    add_json,
+    add_map,
+    add_ranges,
+    add_robot,
+    add_workers,
+)
 from saferl_dual.cli.arguments.parser import Parser, as_typed, whole_number, whole_numbers
 
 _POLICIES = "a run folder, FILE.onnx, FILE.zip or module:function"
@@ -22,6 +29,7 @@ def add_evaluate(parser: Parser) -> None:
     _add_test_flags(parser)
     _add_bounds(parser)
     _add_conditions(parser)
+    add_robot(parser)
 
 
 def check_evaluate(parser: Parser, given: set[str]) -> None:
@@ -42,6 +50,7 @@ def add_compare(parser: Parser) -> None:
     parser.add_argument("b", metavar="B", help="likewise")
     _add_test_flags(parser)
     _add_conditions(parser)
+    add_robot(parser)
 
 
 def add_replay(parser: Parser) -> None:
@@ -52,10 +61,21 @@ def add_replay(parser: Parser) -> None:
     which.add_argument(
         "--failures", type=whole_number, nargs="?", const=3, metavar="N", help="the first that fail (default: 3)"
     )
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: RUN/replay.gif")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="default: RUN/replay.gif; with --bag, it may be a .csv"
+    )
     parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("--bag", metavar="BAG", help="run the policy, or FILE.onnx, over a ROS bag instead")
+    parser.add_argument("--robot", metavar="NAV2.yaml", help="Nav2's parameters, for the footprint and the limits")
     _add_bounds(parser)
     _add_conditions(parser)
+
+
+def check_replay(parser: Parser, given: set[str]) -> None:
+    extra = given - {"run", "bag", "out"}
+    if "bag" in given and extra:
+        flag = as_typed(min(extra)).replace("--numbers", "--episodes")
+        parser.error(f"a replay over a bag simulates nothing, so leave {flag} out")
 
 
 def _add_log_flags(parser: Parser) -> None:

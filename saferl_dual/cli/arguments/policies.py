@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-from saferl_dual.cli.arguments.common import add_engine_and_device, add_json, add_map, add_ranges, add_workers
+from saferl_dual.cli.arguments.common import (
+    add_engine_and_device,
+    add_json,
+    add_map,
+    add_ranges,
+    add_robot,
+    add_workers,
+)
 from saferl_dual.cli.arguments.parser import Parser, as_typed, numbers, whole_number
 
 _TASKS = "a Safety-Gymnasium or Gymnasium id, module:factory, navigation, or CONFIG.toml"
@@ -49,7 +56,7 @@ def check_train(parser: Parser, given: set[str]) -> None:
         if extra:
             flag = as_typed(min(extra))
             parser.error(f"a resumed run keeps its own settings, so leave {flag} out, or use --init-from")
-    elif "out" not in given or not {"task", "map"} & given:
+    elif "out" not in given or not {"task", "map", "robot", "bag"} & given:
         parser.error("give TASK and --out RUN, or --resume RUN")
     if {"controller", "init_from"} <= given:
         parser.error("training starts from --controller or from --init-from, so give only one of the two")
@@ -75,10 +82,16 @@ def add_report(parser: Parser) -> None:
 
 def add_export(parser: Parser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN")
-    parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="a file that does not exist yet")
+    parser.add_argument("--onnx", type=Path, metavar="FILE", help="a file that does not exist yet")
+    parser.add_argument("--ros", type=Path, metavar="DIR", help="a new or empty folder, for a ROS 2 package")
     parser.add_argument("--delta", type=float, help="fix an augmented policy's λ for this bound, and certify it")
     parser.add_argument("--cost-limit", type=float, metavar="C", help="likewise, if it was trained with one")
     _add_factory(parser)
+
+
+def check_export(parser: Parser, given: set[str]) -> None:
+    if not {"onnx", "ros"} & given:
+        parser.error("give --onnx FILE, or --ros DIR")
 
 
 def add_check(parser: Parser) -> None:
@@ -110,6 +123,7 @@ def _add_training_flags(parser: Parser) -> None:
 
 def _add_settings(parser: Parser) -> None:
     parser.add_choice("--fail-on", "terminated", help='a termination is the collision, and not info["cost"]')
+    add_robot(parser)
     parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="any config key, such as ppo.gamma=0.995")
 
 

@@ -165,13 +165,20 @@ class Pilot:
         course = (certificate or {}).get("course") or {}
         if "lidar" not in course:
             raise ValueError(f"{path} describes no robot. Export a navigation run: saferl-dual export RUN --onnx FILE")
+        self.course = course
         self.period = course["robot"]["period"]
         self.tolerance = course["world"]["goal_tolerance"]
         self.time_limit = course["world"]["time_limit"]
         self.reader = ScanReader(course["robot"], course["lidar"])
 
     def command(
-        self, scan: Any, age: float, plan: ArrayLike, velocity: ArrayLike, mount: np.ndarray | None = None
+        self,
+        scan: Any,
+        age: float,
+        plan: ArrayLike,
+        velocity: ArrayLike,
+        mount: np.ndarray | None = None,
+        heading: float | None = None,
     ) -> tuple[float, ...]:
         """Return the speed and the turn rate, which are STOP unless every input can be trusted.
 
@@ -179,12 +186,18 @@ class Pilot:
         [4, 4], takes points from the lidar's frame to the robot's. Without it, the lidar is mounted as in training.
         """
         try:
-            return self.decide(scan, age, plan, velocity, mount)
+            return self.decide(scan, age, plan, velocity, mount, heading)
         except Halt:
             return STOP
 
     def decide(
-        self, scan: Any, age: float, plan: ArrayLike, velocity: ArrayLike, mount: np.ndarray | None = None
+        self,
+        scan: Any,
+        age: float,
+        plan: ArrayLike,
+        velocity: ArrayLike,
+        mount: np.ndarray | None = None,
+        heading: float | None = None,
     ) -> tuple[float, ...]:
         """As `command`, but it raises Halt with the reason for a stop."""
         plan = np.array(plan, float).reshape(-1, 2)
@@ -209,7 +222,10 @@ class Pilot:
             raise Halt("something behind is too near for the lidar")
         return speed, turn
 
-    def has_arrived(self, plan: np.ndarray) -> bool:
+    def reset(self) -> None:
+        """Call it when a drive begins or ends."""
+
+    def has_arrived(self, plan: np.ndarray, velocity: ArrayLike = STOP, heading: float | None = None) -> bool:
         return math.hypot(*plan[-1]) <= self.tolerance
 
     def waypoint(self, plan: np.ndarray) -> np.ndarray:

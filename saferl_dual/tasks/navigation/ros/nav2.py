@@ -1,0 +1,166 @@
+"""A robot's footprint, limits and goal tolerance, from the parameters of its Nav2 stack."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from saferl_dual.errors import InputError
+from saferl_dual.tasks.navigation.ros.findings import Findings, split_choice
+from saferl_dual.tasks.navigation.ros.parameters import Parameter, Parameters, UnreadableValue
+
+_NODES = ("controller_server", "velocity_smoother", "local_costmap", "global_costmap")
+# What the controllers call each limit. In order: DWB and TEB, MPPI, regulated pure pursuit, and the graceful one.
+_CONTROLLER_LIMITS = {
+    "robot.max_speed": ("max_vel_x", "max_speed_xy", "vx_max", "desired_linear_vel", "max_linear_vel", "v_linear_max"),
+    "robot.max_turn": ("max_vel_theta", "wz_max", "max_angular_vel", "v_angular_max"),
+    "robot.max_accel": ("acc_lim_x", "decel_lim_x", "ax_max", "ax_min", "max_linear_accel", "max_linear_decel"),
+    "robot.max_turn_accel": ("acc_lim_theta", "decel_lim_theta", "az_max", "max_angular_accel", "max_angular_decel"),
+}
+# The velocity smoother's lists, and the place in them: x is first and yaw is last.
+_SMOOTHER_LIMITS = {
+    "robot.max_speed": (("max_velocity",), 0),
+    "robot.max_turn": (("max_velocity", "min_velocity"), -1),
+    "robot.max_accel": (("max_accel", "max_decel"), 0),
+    "robot.max_turn_accel": (("max_accel", "max_decel"), -1),
+}
+_TOLERANCES = {"world.goal_tolerance": "xy_goal_tolerance", "world.heading_tolerance": "yaw_goal_tolerance"}
+
+Table = Mapping[str, Parameter]
+# A value, and the parameter that it is from.
+Candidates = Iterator[tuple[float, Parameter]]
+
+
+def read_nav2(given: str) -> Findings:
+    """Read FILE, or FILE:NAMESPACE. Where the file has several limits for one thing, the tightest counts."""
+    path, namespace = split_choice(given)
+    parameters = Parameters(path, _NODES, namespace)
+    server = parameters.of("controller_server")
+    controller = _plugin(server, "controller", "FollowPath")
+    # Newer rotation shims keep the real controller's parameters in a table of their own.
+    controller |= _below(controller, "primary_controller")
+    smoother = parameters.of("velocity_smoother")
+    checker = controller | _plugin(server, "goal_checker", "goal_checker")
+
+    findings = Findings(path)
+    _check_drive(findings, controller)
+    _read_shape(findings, parameters.of("local_costmap"), parameters.of("global_costmap"))
+    no_limit = "neither the controller nor the velocity_smoother has it"
+    for key in _CONTROLLER_LIMITS:
+        _add_least(findings, key, _limits(key, controller, smoother), no_limit)
+    if "robot.max_turn" in findings.missing:
+        # It is no limit, but the base is known to turn this fast.
+        _add_least(findings, "robot.max_turn", _sizes(controller, "rotate_to_heading_angular_vel"), no_limit)
+    _add_least(findings, "robot.max_reverse", _reverse_limits(controller, smoother), no_limit)
+    for key, name in _TOLERANCES.items():
+        _add_least(findings, key, _sizes(checker, name), f"the goal checker has no {name}")
+    if findings.values.get("world.heading_tolerance", 0) > math.pi:
+        findings.values["world.heading_tolerance"] = 3.1415
+
+    if not (findings.values or findings.faults):
+        raise InputError(
+            f"{path} has no footprint and no limits: none of {', '.join(_NODES)} gives any. Give the file that Nav2 "
+            "is launched with, such as nav2_params.yaml."
+        )
+    return findings
+
+
+def _below(table: Table, prefix: str) -> dict[str, Parameter]:
+    return {name.removeprefix(f"{prefix}."): each for name, each in table.items() if name.startswith(f"{prefix}.")}
+
+
+def _plugin(server: Table, kind: str, default: str) -> dict[str, Parameter]:
+    """Return the parameters of the plugin with Nav2's default name if it is in use, or else of the first in use."""
+    listed = server.get(f"{kind}_plugins") or server.get(f"{kind}_plugin")
+    if listed and listed.texts and default not in listed.texts:
+        return _below(server, listed.text)
+    return _below(server, default)
+
+
+def _check_drive(findings: Findings, controller: Table) -> None:
+    model = controller.get("motion_model")
+    if model:
+        # Newer releases name a table here, whose plugin is the model.
+        model = controller.get(f"{model.text}.plugin", model)
+    radius = controller.get("min_turning_radius")
+    sideways = controller.get("max_vel_y")
+    if model and "ackermann" in model.text.lower():
+        findings.faults["robot.drive"] = f"{model} is that of a car"
+    elif radius and _is_positive(radius):
+        findings.faults["robot.drive"] = f"{radius} is that of a car"
+    elif (model and "omni" in model.text.lower()) or (sideways and _is_positive(sideways)):
+        findings.warnings.append(f"The base in {findings.path} can move sideways, which the policy never does.")
+
+
+def _is_positive(parameter: Parameter) -> bool:
+    try:
+        return parameter.number() > 0
+    except UnreadableValue:
+        return False
+
+
+def _shape(costmap: Table) -> tuple[str, object, Parameter] | None:
+    """Return the config key, its value, and the parameter. As in Nav2, a footprint overrides a radius."""
+    footprint = costmap.get("footprint")
+    radius = costmap.get("robot_radius")
+    if footprint and footprint.points():
+        return "robot.footprint", footprint.points(), footprint
+    if radius:
+        return "robot.radius", radius.number(), radius
+    return None
+
+
+def _read_shape(findings: Findings, local_costmap: Table, global_costmap: Table) -> None:
+    """The local costmap's shape is the one that Nav2's own controller keeps clear of obstacles."""
+    try:
+        shapes = [shape for shape in (_shape(local_costmap), _shape(global_costmap)) if shape]
+    except UnreadableValue as fault:
+        findings.faults["robot.footprint"] = str(fault)
+        return
+    if not shapes:
+        findings.missing["robot.footprint"] = "no costmap has a footprint or a robot_radius"
+        return
+    key, value, parameter = shapes[0]
+    findings.add(key, value, str(parameter))
+    _, other_value, other = shapes[-1]
+    if other_value != value:
+        findings.warnings.append(f"The costmaps in {findings.path} disagree: {parameter} is used, and not {other}.")
+
+
+def _sizes(table: Table, *names: str, index: int | None = None) -> Candidates:
+    """Yield the magnitudes of those that are given. Nav2's files write 0 for a limit that is not in use."""
+    for name in names:
+        if name in table and 0 < abs(table[name].number(index)) < math.inf:
+            yield abs(table[name].number(index)), table[name]
+
+
+def _limits(key: str, controller: Table, smoother: Table) -> Candidates:
+    for size, parameter in _sizes(controller, *_CONTROLLER_LIMITS[key]):
+        # DWB turns this limit off with a negative value.
+        if not parameter.name.endswith("max_speed_xy") or parameter.number() > 0:
+            yield size, parameter
+    names, index = _SMOOTHER_LIMITS[key]
+    yield from _sizes(smoother, *names, index=index)
+
+
+def _reverse_limits(controller: Table, smoother: Table) -> Candidates:
+    for name in ("min_vel_x", "vx_min", "min_linear_vel"):
+        if name in controller:
+            yield max(0.0, -controller[name].number()), controller[name]
+    for name in ("allow_reversing", "allow_backward"):
+        if name in controller and not controller[name].flag():
+            yield 0.0, controller[name]
+    yield from _sizes(controller, "max_vel_x_backwards")
+    if "min_velocity" in smoother:
+        yield max(0.0, -smoother["min_velocity"].number(0)), smoother["min_velocity"]
+
+
+def _add_least(findings: Findings, key: str, candidates: Candidates, why_missing: str) -> None:
+    findings.missing.pop(key, None)
+    try:
+        least = min(candidates, key=lambda each: each[0], default=None)
+    except UnreadableValue as fault:
+        findings.faults[key] = str(fault)
+        return
+    if least is None:
+        findings.missing[key] = why_missing
+    else:
+        findings.add(key, least[0], str(least[1]))
