@@ -82,9 +82,10 @@ class MadeUpRobot:
     def messages(self):
         """Yield the time of arrival, the topic and the message."""
         if self.mount:
-            for time in [0] if self.mount_topic == "tf_static" else np.arange(0, self.seconds, 0.1):
-                yield time, self.mount_topic, self.tf(time, "base_link", "plate", 0.02, 0, 0, 0, 0)
-                yield time, self.mount_topic, self.tf(time, "plate", "laser", *self.mount)
+            # A static transform may have been sent long before the drive.
+            for time in [-3600] if self.mount_topic == "tf_static" else np.arange(0, self.seconds, 0.1):
+                yield time, self.mount_topic, self.tf(max(time, 0), "base_link", "plate", 0.02, 0, 0, 0, 0)
+                yield time, self.mount_topic, self.tf(max(time, 0), "plate", "laser", *self.mount)
         if self.plan:
             poses = [self.make("geometry_msgs/PoseStamped", self.header("odom", 1), self.pose(x, 0)) for x in self.plan]
             yield 1, "plan", self.make("nav_msgs/Path", self.header("odom", 1), poses)

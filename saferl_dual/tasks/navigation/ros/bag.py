@@ -56,16 +56,13 @@ class Bag:
     def topic_of(self, kind: str) -> str | None:
         return next((topic for topic in self.kinds if self.kinds[topic] == kind), None)
 
-    def messages(self, kinds: Collection[str], seconds: float | None = None) -> Iterator[Received]:
-        """Yield the messages of these kinds in the order of their arrival, at most for the bag's first `seconds`."""
+    def messages(self, kinds: Collection[str]) -> Iterator[Received]:
+        """Yield the messages of these kinds in the order of their arrival."""
         with self._reader() as reader:
             connections = [each for each in reader.connections if self.kinds.get(each.topic) in kinds]
             if not connections:
                 return
-            stop = None
-            if seconds:
-                stop = reader.start_time + int(seconds * 1e9)
-            for connection, nanoseconds, raw in reader.messages(connections, stop=stop):
+            for connection, nanoseconds, raw in reader.messages(connections):
                 kind = self.kinds[connection.topic]
                 message = reader.deserialize(raw, connection.msgtype)
                 if kind == "command":

@@ -1,5 +1,6 @@
-"""The first minutes of a bag, in memory."""
+"""The minutes of a bag that follow its first scan, in memory."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,22 +37,18 @@ class Recording:
     @classmethod
     def of(cls, bag: Bag) -> "Recording":
         recording = cls()
-        for kind, time, message in bag.messages(("scan", "odom", "command", "tf", "tf_static"), MEASURED_SECONDS):
+        first_scan_at = math.inf
+        for kind, time, message in bag.messages(("scan", "odom", "command", "tf", "tf_static")):
             if kind == "scan":
-                recording.scans.append(message)
-                recording.ages.append(time - seconds(message.header.stamp))
-                if len(recording.scans) % _MOUNT_STRIDE == 0:
-                    recording._look_up_mount()
-            elif kind == "odom":
-                twist = message.twist.twist
-                recording.velocities.append((seconds(message.header.stamp), twist.linear.x, twist.angular.z))
-                recording.odom_base = frame_name(message.child_frame_id)
-            elif kind == "command":
-                recording.commands.append((time, message.linear.x, message.angular.z))
-            else:
+                first_scan_at = min(first_scan_at, time)
+            if time > first_scan_at + MEASURED_SECONDS:
+                break
+            if kind in ("tf", "tf_static"):
                 recording.frames.add(message, is_static=kind == "tf_static")
+            elif time >= first_scan_at:
+                recording._add(kind, time, message)
         if not recording.scans:
-            raise InputError(f"{bag.path} has no scan in its first {MEASURED_SECONDS} s. Cut that part off.")
+            raise InputError(f"{bag.path} lists the topic {bag.scan_topic}, and has no message of it. Record again.")
         recording._look_up_mount()
         return recording
 
@@ -71,6 +68,19 @@ class Recording:
     def has_one_clock(self) -> bool:
         least, most = np.percentile(self.ages, [5, 95])
         return bool(least >= _LEAST_AGE and most <= _MOST_AGE)
+
+    def _add(self, kind: str, time: float, message: Any) -> None:
+        if kind == "scan":
+            self.scans.append(message)
+            self.ages.append(time - seconds(message.header.stamp))
+            if len(self.scans) % _MOUNT_STRIDE == 0:
+                self._look_up_mount()
+        elif kind == "odom":
+            twist = message.twist.twist
+            self.velocities.append((seconds(message.header.stamp), twist.linear.x, twist.angular.z))
+            self.odom_base = frame_name(message.child_frame_id)
+        else:
+            self.commands.append((time, message.linear.x, message.angular.z))
 
     def _look_up_mount(self) -> None:
         try:
