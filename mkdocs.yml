@@ -44,6 +44,7 @@ nav:
       - My log: docs/logs.md
       - My PyTorch loop: docs/dual.md
       - The price of safety: docs/price_of_safety.md
+      - Several seeds: docs/seeds.md
       - From SB3 or OmniSafe: docs/from_other_libraries.md
       - Supervised learning:
           - docs/supervised/README.md

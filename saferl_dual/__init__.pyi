@@ -22,6 +22,7 @@ from .workflows.check import check as check
 from .workflows.compare import compare as compare
 from .workflows.export import export as export
 from .workflows.log import certify_log as certify_log
+from .workflows.seeds import train_seeds as train_seeds
 from .workflows.train import train as train
 
 __version__: str

@@ -28,6 +28,8 @@ class TinySAC(Learner, SAC):
 
     @torch.no_grad()
     def collect_rollouts(self, env, callback, **_):
+        if self.num_timesteps >= self.planned_timesteps:
+            return RolloutReturn(0, 0, continue_training=False)
         callback.on_rollout_start()
         seen, sent, steps = [], [], []
         for _ in range(self.dual_interval):
@@ -48,6 +50,7 @@ class TinySAC(Learner, SAC):
         for t, step in enumerate(steps):
             transition = (seen[t], step.observation, sent[t], rewards[t], done[t])
             self.replay_buffer.add(*map(to_numpy, transition), infos=[{}] * self.n_envs)
+        callback.on_rollout_end()
         self.logger.dump(self.num_timesteps)
         return RolloutReturn(self.dual_interval * self.n_envs, int(done.sum()), continue_training=True)
 

@@ -47,6 +47,8 @@ class Display(Callback):
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._exits = ExitStack()
         self._stage = ""
+        # What to raise for a longer training.
+        self._length_flag = "--steps"
         self._seen_stages: set[str] = set()
         self._stage_began = monotonic()
         self._done_at_first = 0
@@ -65,6 +67,8 @@ class Display(Callback):
 
     def on_start(self, config: Config, seconds: float | None) -> None:
         self._config = config
+        if config.fill_budget:
+            self._length_flag = "--budget"
         self._end = config.steps
         fine_tuning = config.fine_tuning()
         if fine_tuning:
@@ -94,7 +98,7 @@ class Display(Callback):
         self._console.print(harmless(message))
 
     def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        self.on_note(f"Warning: {message}")
+        self.on_note(f"Warning: {message}".replace("(--steps)", f"({self._length_flag})"))
 
     def _show(self, stage: str, done: int, total: int, unit: str, detail: str) -> None:
         now = monotonic()

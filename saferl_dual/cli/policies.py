@@ -13,7 +13,7 @@ from saferl_dual.cli.wording import describe_check
 from saferl_dual.envs.signals import Signal
 from saferl_dual.files.settings import parse_setting
 from saferl_dual.rl.requirements import Requirement
-from saferl_dual.runs.folder import RunFolder
+from saferl_dual.runs.folder import SEEDS, RunFolder
 from saferl_dual.runs.loading import engine_of
 from saferl_dual.runs.settings import on_map, read_settings, with_flags, with_robot_files
 from saferl_dual.runs.task_configs import without_bound
@@ -30,6 +30,7 @@ from saferl_dual.workflows.train import train as train_run
 _REQUIREMENT_FLAGS = ("delta", "cost_limit", "worst_cost", "min_return", "worst_return")
 _METHOD_FLAGS = ("target", "penalty", "augmented")
 _TRAINING_FLAGS = ("seed", "steps", "effort", "engine", "device")
+_WARM_START_FLAGS = ("init_from", "multipliers", "transfer")
 
 
 def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
@@ -45,6 +46,8 @@ def _settings(arguments: Namespace, *flags: str) -> dict[str, Any]:
 
 
 def train(arguments: Namespace) -> tuple[str, int]:
+    if arguments.seeds is not None:
+        return _train_seeds(arguments)
     controller = given(arguments, "controller", "trust")
     with Display() as display:
         if arguments.resume:
@@ -52,15 +55,37 @@ def train(arguments: Namespace) -> tuple[str, int]:
                 arguments.env, resume=arguments.resume, device=arguments.device, _callback=display, **controller
             )
         else:
-            settings = _settings(arguments, *_REQUIREMENT_FLAGS, *_METHOD_FLAGS, *_TRAINING_FLAGS, "budget")
-            warm_start = given(arguments, "init_from", "multipliers", "transfer")
-            run = train_run(settings, out=arguments.out, _callback=display, **controller, **warm_start)
+            warm_start = given(arguments, *_WARM_START_FLAGS)
+            run = train_run(
+                _train_settings(arguments), out=arguments.out, _callback=display, **controller, **warm_start
+            )
     print(f"The run is in {run.path}.", file=sys.stderr)
     return judged(run.certificate, arguments.json, read_config(RunFolder.open(run.path)).has_bound)
 
 
+def _train_settings(arguments: Namespace) -> dict[str, Any]:
+    return _settings(arguments, *_REQUIREMENT_FLAGS, *_METHOD_FLAGS, *_TRAINING_FLAGS, "budget")
+
+
+def _train_seeds(arguments: Namespace) -> tuple[str, int]:
+    # Workflows that draw are imported late, so that a single run does not wait for matplotlib.
+    from saferl_dual.cli.seeds import describe_seeds
+    from saferl_dual.workflows.seed_summary import CURVES, PICTURE
+    from saferl_dual.workflows.seeds import train_seeds
+
+    options = given(arguments, "jobs", "controller", "trust", *_WARM_START_FLAGS)
+    with Display() as display:
+        seeds = train_seeds(
+            _train_settings(arguments), arguments.seeds, out=arguments.out, _callback=display, **options
+        )
+    print(f"The runs are in {seeds.path}, with {SEEDS}, {CURVES} and {PICTURE}.", file=sys.stderr)
+    status = STATUS[seeds.summary["verdict"]]
+    if arguments.json:
+        return json.dumps(seeds.summary, indent=2), status
+    return describe_seeds(seeds), status
+
+
 def frontier(arguments: Namespace) -> tuple[str, int]:
-    # Workflows that draw are imported late, so that `train` does not wait for matplotlib.
     from saferl_dual.workflows.frontier import PICTURE, Point, frontier
 
     display = Display()

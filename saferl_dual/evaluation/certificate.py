@@ -6,6 +6,7 @@ from typing import Any
 
 from saferl_dual.evaluation.choice import Choice
 from saferl_dual.evaluation.min_return import RETURN
+from saferl_dual.evaluation.picked import IfPicked
 from saferl_dual.evaluation.results import Verdicts, results_from
 from saferl_dual.migrations import upgraded_certificate
 from saferl_dual.stats.verdicts import TestResult, Verdict
@@ -26,6 +27,7 @@ class Certificate(Verdicts):
     the policy's training that broke each of its requirements, where that is known. `choice` sets the policy beside
     the controller that `train` was given, if any. `simulator_steps` are those of a whole `train`, this test included.
     `unfinished_episodes` were cut off by its budget. The bounds count them as failures, and `episodes` leaves them out.
+    `if_picked` has the verdict that still holds if the run is picked from several seeds.
     """
 
     task: str
@@ -55,6 +57,7 @@ class Certificate(Verdicts):
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     training_failures: dict[str, int] | None = None
     choice: Choice | None = None
+    if_picked: IfPicked | None = None
     unfinished_episodes: int = 0
     simulator_steps: int | None = field(default=None, compare=False)
 
@@ -66,12 +69,16 @@ class Certificate(Verdicts):
         known["constraints"] = results_from(stored["constraints"], stored["requirements"])
         if stored.get("choice"):
             known["choice"] = Choice.from_dict(stored["choice"], stored["requirements"])
+        if stored.get("if_picked"):
+            known["if_picked"] = IfPicked.from_dict(stored["if_picked"], stored["requirements"])
         return cls(**known)
 
     def to_dict(self) -> dict[str, Any]:
         stored = asdict(self) | self._verdicts()
         if self.choice:
             stored["choice"] = self.choice.to_dict()
+        if self.if_picked:
+            stored["if_picked"] = self.if_picked.to_dict()
         return stored
 
 

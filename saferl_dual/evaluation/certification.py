@@ -8,15 +8,16 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.step_count import OutOfSteps
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import advice_on_ranges, cannot_be_met, refuse_what_cannot_fail
-from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, run_all, run_episodes, take
+from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, recorded, run_all, run_episodes, take
 from saferl_dual.evaluation.freshness import REMEDY, is_replay, is_varied, repetition
+from saferl_dual.evaluation.picked import IfPicked
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.evaluation.table import Episodes, Stopping
 from saferl_dual.evaluation.usefulness import Baselines, run_baselines, uselessness
 from saferl_dual.evaluation.verdict import judge
 from saferl_dual.rl.diagnosis import FROM_A_CONTROLLER, STILL, confirmed, standing_still, too_few_episodes
-from saferl_dual.stats.verdicts import TestResult
+from saferl_dual.stats.verdicts import TestResult, each_confidence
 
 _MEASURED_EPISODES = 500
 
@@ -61,6 +62,7 @@ class Certification:
     :param settings: the episodes. If the test is `sequential`, they are the most that it may take.
     :param varied: the key and the value that `--vary` has set.
     :param fewest_episodes: a sequential test does not stop before so many.
+    :param candidates: the number of policies from which this one may be picked afterwards.
     """
 
     policy: Policy
@@ -72,6 +74,7 @@ class Certification:
     baselines: bool = True
     varied: dict[str, Any] | None = None
     fewest_episodes: int = 0
+    candidates: int = 1
 
     def check(self) -> None:
         """Refuse what can be refused before any episode."""
@@ -80,10 +83,18 @@ class Certification:
 
     def run(self, on_progress: Progress | None = None, source: Source = run_episodes) -> tuple[Certificate, Episodes]:
         self.check()
-        table, results, doubt = self.test(on_progress, source)
+        confidence = each_confidence(self.specification.confidence, self.candidates)
+        strictest = replace(self, specification=replace(self.specification, confidence=confidence))
+        table, results, doubt = strictest.test(on_progress, source)
+        if_picked = None
+        if self.candidates > 1:
+            if_picked = IfPicked(self.candidates, confidence, len(table), results)
+            # The stricter test never stops before the policy's own, so the table is long enough for that too.
+            table = take(recorded(table)(self.policy, self.settings), self.settings, self._stopping())
+            results = self._judge(table, doubt)
         baselines = run_baselines(self.policy, self.settings, table, self.seed) if self.baselines else Baselines()
         diagnoses = (doubt,) if doubt else self._diagnoses(table, results, baselines)
-        return self._certificate(table, results, baselines, diagnoses), table
+        return replace(self._certificate(table, results, baselines, diagnoses), if_picked=if_picked), table
 
     def test(
         self, on_progress: Progress | None = None, source: Source = run_episodes
@@ -91,8 +102,10 @@ class Certification:
         """Returns the episodes, a result for each requirement, and any doubt that the episodes are fresh."""
         table = take(source(self.policy, self.settings), self.settings, self._stopping(), on_progress)
         doubt = doubt_about(table, self.policy, self.settings)
-        results = judge(self.specification, table, self.sequential, not doubt, self.unfinished(table))
-        return table, results, doubt
+        return table, self._judge(table, doubt), doubt
+
+    def _judge(self, table: Episodes, doubt: str | None) -> dict[str, TestResult]:
+        return judge(self.specification, table, self.sequential, not doubt, self.unfinished(table))
 
     def unfinished(self, table: Episodes) -> int:
         """How many episodes of a fixed count a budget has cut off."""
@@ -179,7 +192,7 @@ class Certification:
         if self.unfinished(table):
             diagnoses.append(
                 f"The budget ran out after {len(table):,} of the certificate's {self.settings.episodes:,} episodes, "
-                "so the others count as failures. For a whole test, give the run to `saferl-dual evaluate`, once."
+                "so the others count as failures. For a whole test, evaluate the run once, with a new --seed."
             )
         # A sequential test ends at the first requirement that is not met, whatever the others still need.
         if len(table) == self.settings.episodes:
@@ -187,6 +200,8 @@ class Certification:
             for name, result in results.items():
                 if result.verdict == "undecided" and name not in cannot_be_met(self.specification):
                     diagnoses.append(too_few_episodes(name, requirements.get(name), result, len(table), confidence))
+        if self.policy.config and self.policy.config.fill_budget:
+            diagnoses = [each.replace("(--steps)", "(--budget)") for each in diagnoses]
         if self.policy.config and self.policy.config.controller:
             # The run has taken that advice already.
             return tuple(each.replace(f" {FROM_A_CONTROLLER}", "") for each in diagnoses)

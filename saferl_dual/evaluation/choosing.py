@@ -1,7 +1,8 @@
 """A certificate that sets the policy beside the user's controller, on the certificate's own episodes.
 
 Whoever uses the one that is `met` has looked twice, and either look can be wrong. So the choice tests each at half the
-chance of error (Bonferroni). The policy's own verdict keeps its own confidence, and its own episodes.
+chance of error (Bonferroni). The policy's own verdict keeps its own confidence, and its own episodes. Where the
+run is one of several seeds, that chance is divided by their number too.
 """
 
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from saferl_dual.evaluation.advice import advise, conclude
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.certification import Certification
 from saferl_dual.evaluation.choice import Candidate, Choice, Interval
-from saferl_dual.evaluation.episodes import EvaluationSettings, Progress, Source, Tables, run_episodes
+from saferl_dual.evaluation.episodes import Progress, Source, recorded, run_episodes
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.table import Episodes
 from saferl_dual.evaluation.usefulness import says_no_better
@@ -59,13 +60,13 @@ class Choosing:
         try:
             controller, controller_table, doubt = self._test(self.controller, on_controller)
         except Exception as error:
-            certificate, _ = self.plan.run(source=_recorded(policy_table))
+            certificate, _ = self.plan.run(source=recorded(policy_table))
             failure = f"Your controller is not compared, since its episodes failed. {type(error).__name__}: {error}"
             return replace(certificate, warnings=(*certificate.warnings, failure))
 
         # The stricter test never stops before the policy's own, so the table is long enough for that too.
         own_plan = replace(self.plan, policy=_knowing_what_is_reachable(self.plan.policy, controller.constraints))
-        certificate, _ = own_plan.run(source=_recorded(policy_table))
+        certificate, _ = own_plan.run(source=recorded(policy_table))
         pairs = min(self.pairs, len(policy_table), len(controller_table))
         gain = self._interval(policy_table.reward[:pairs] - controller_table.reward[:pairs])
         verdicts = (certificate.verdict, policy.verdict, controller.verdict)
@@ -91,7 +92,7 @@ class Choosing:
 
     @property
     def _each_confidence(self) -> float:
-        return each_confidence(self.plan.specification.confidence, 2)
+        return each_confidence(self.plan.specification.confidence, 2 * self.plan.candidates)
 
     def _test(self, policy: Policy, on_progress: Progress | None) -> tuple[Candidate, Episodes, str | None]:
         """Test a candidate at the stricter confidence. Also returns any doubt that its episodes are fresh."""
@@ -104,15 +105,6 @@ class Choosing:
         mean = float(values.mean())
         margin = student_margin(values, (1 + self.plan.specification.confidence) / 2)
         return Interval(mean, mean - margin, mean + margin)
-
-
-def _recorded(table: Episodes) -> Source:
-    """A source of episodes that have been run already."""
-
-    def source(policy: Policy, settings: EvaluationSettings) -> Tables:
-        yield table
-
-    return source
 
 
 def _knowing_what_is_reachable(policy: Policy, controller: Mapping[str, TestResult]) -> Policy:

@@ -100,6 +100,15 @@ def run_episodes(policy: Policy, settings: EvaluationSettings) -> Tables:
         yield from _growing_table(policy, settings)
 
 
+def recorded(table: Episodes) -> Source:
+    """A source of episodes that have been run already."""
+
+    def source(policy: Policy, settings: EvaluationSettings) -> Tables:
+        yield table
+
+    return source
+
+
 def take(
     tables: Tables, settings: EvaluationSettings, stop: Stopping | None = None, on_progress: Progress | None = None
 ) -> Episodes:

@@ -27,10 +27,14 @@ _TARGET_STEP = 0.05
 
 @dataclass(frozen=True)
 class Sizes:
-    """Numbers of episodes for a test of these requirements, each at the `confidence`."""
+    """Numbers of episodes for a test of these requirements, each at the `confidence`.
+
+    The same episodes also give the policy's own verdict, at `own_confidence`, which may be lower.
+    """
 
     requirements: Mapping[str, Requirement]
     confidence: float
+    own_confidence: float
 
     @property
     def fewest(self) -> int:
@@ -57,11 +61,7 @@ class Sizes:
             return self.fewest
         if len(chances) < len(self.requirements):
             return most
-        bound = min(chances)
-        passing_counts = bisect_right(range(most), bound, key=lambda count: upper_bound(count, most, self.confidence))
-        return _least(
-            lambda episodes: upper_bound(passing_counts - 1, episodes, self.confidence) <= bound, passing_counts
-        )
+        return max(_without_spare(most, min(chances), each) for each in (self.confidence, self.own_confidence))
 
     def target(self, name: str, episodes: int) -> float:
         """What training should aim at for so many episodes, at most the requirement's own target."""
@@ -77,6 +77,13 @@ class Sizes:
         passing_shares = [share for share in shares if _passes(requirement, share, episodes, self.confidence)]
         share = max(_SHARE_OF_PASSING * max(passing_shares, default=0), _TARGET_STEP)
         return min(round(_cost_at(requirement, share), 9), requirement.target)
+
+
+def _without_spare(most: int, bound: float, confidence: float) -> int:
+    """The least count that allows as many failures as `most` episodes do."""
+    passing_counts = bisect_right(range(most), bound, key=lambda failures: upper_bound(failures, most, confidence))
+    allowed = passing_counts - 1
+    return _least(lambda episodes: upper_bound(allowed, episodes, confidence) <= bound, allowed + 1)
 
 
 def _can_be_met(requirement: Requirement) -> bool:

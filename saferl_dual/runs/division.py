@@ -93,11 +93,14 @@ def batch_of(config: Config, engine: Engine) -> int | None:
 
 
 def sizes_of(config: Config) -> Sizes:
-    """They are for the strictest test of the run. A choice between the policy and a controller looks twice."""
-    tests = len(config.all_requirements) + (config.min_return is not None)
+    """The run's strictest test pays for a pick among seeds, and for a choice between the policy and a controller."""
+    settings = config.certificate
+    verdicts = len(config.all_requirements) + (config.min_return is not None)
+    looks = settings.candidates or 1
     if config.controller:
-        tests *= 2
-    return Sizes(config.all_requirements, each_confidence(config.certificate.confidence, tests))
+        looks *= 2
+    strictest = each_confidence(settings.confidence, verdicts * looks)
+    return Sizes(config.all_requirements, strictest, each_confidence(settings.confidence, verdicts))
 
 
 def divide(config: Config, episode_length: int, batch: int | None = None, checks: int | None = None) -> Division:
@@ -173,6 +176,8 @@ def too_small(config: Config, length: int, batch: int | None) -> InputError:
     certificate = f"A certificate that is `met` takes {episodes:,} episodes of {length:,} steps"
     if config.certificate.episodes:
         certificate = f"The certificate takes {episodes:,} episodes (certificate.episodes) of {length:,} steps"
+    if config.certificate.candidates and not config.certificate.episodes:
+        certificate += f", for a seed that is picked from {config.certificate.candidates}"
     if config.controller:
         certificate += ", and as many of your controller"
     if batch:

@@ -20,6 +20,8 @@ WEIGHTS = "weights.safetensors"
 CERTIFICATE = "certificate.json"
 CHECKPOINT = "checkpoint.safetensors"
 LEDGER = "budget.safetensors"
+# It marks a folder that has a run for each of several seeds.
+SEEDS = "seeds.json"
 _DRAFTS = ".*.tmp"
 _FILES = (CONFIG, METRICS, WEIGHTS, CERTIFICATE)
 
@@ -39,16 +41,23 @@ def _remove_if_empty(path: Path) -> None:
         path.rmdir()
 
 
+def has_begun(path: Path) -> bool:
+    """Whether it holds a run. One whose start was killed before it had a config does not count."""
+    if not (path / MANIFEST).exists():
+        return False
+    with suppress(ValueError, KeyError, TypeError):
+        return json.loads((path / MANIFEST).read_bytes())["files"] != {}
+    return True
+
+
 def _check_holds_no_run(path: Path) -> None:
-    """Refuse a folder that is in use. One whose start was killed before it had a config may be used again."""
-    if (path / MANIFEST).exists():
-        with suppress(ValueError, KeyError, TypeError):
-            if json.loads((path / MANIFEST).read_bytes())["files"] == {}:
-                return
+    """Refuse a folder that is in use."""
+    if has_begun(path):
         raise InputError(
             f"{path} already holds a run. Choose another --out, or go on with it: saferl-dual train --resume {path}"
         )
-    check_unused(path, MANIFEST)
+    if not (path / MANIFEST).exists():
+        check_unused(path, MANIFEST)
 
 
 class RunFolder:
@@ -92,16 +101,16 @@ class RunFolder:
     @contextmanager
     def reopen(cls, path: Path) -> Iterator["RunFolder"]:
         """Lock an existing run, to go on writing it."""
-        cls._read(path)
+        cls.read(path)
         with sole_writer(path):
             for draft in path.glob(_DRAFTS):
                 draft.unlink()
-            yield cls._read(path)
+            yield cls.read(path)
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
         """Open a trained run."""
-        run = cls._read(path)
+        run = cls.read(path)
         if not run.has(WEIGHTS):
             raise InputError(
                 f"{path} has no {WEIGHTS} yet. If its training is not still running, go on with it: "
@@ -110,8 +119,13 @@ class RunFolder:
         return run
 
     @classmethod
-    def _read(cls, path: Path) -> "RunFolder":
-        """Read the manifest, and check every file that it lists against its checksum."""
+    def read(cls, path: Path) -> "RunFolder":
+        """Read the manifest, and check every file that it lists against its checksum. The run may be unfinished."""
+        if (path / SEEDS).is_file():
+            raise InputError(
+                f"{path} has a run for each seed, in {path / 'runs'}. Give one of those, or to go on with all, give "
+                "their `train --seeds` command again."
+            )
         if not (path / MANIFEST).is_file():
             cause = f"has no {MANIFEST}" if path.is_dir() else "is not a folder"
             raise InputError(f"{path} is not a run: it {cause}. Give the folder that `train --out` wrote.")

@@ -198,6 +198,7 @@ def _check_together(config: Config, engine: Engine) -> None:
 
     episodes = config.certificate.episodes
     verdicts = len(config.all_requirements) + (config.min_return is not None)
+    verdicts *= config.certificate.candidates or 1
     confidence = each_confidence(config.certificate.confidence, verdicts)
     for name, each in config.all_requirements.items():
         needed = fewest_trials(each.bound, confidence) if isinstance(each, Chance) else 2

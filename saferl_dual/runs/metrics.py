@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.logger import KVWriter
 
+from saferl_dual.rl.callbacks import RolloutCallback
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.folder import METRICS, RunFolder
 
@@ -27,11 +28,13 @@ def _columns(config: Config) -> dict[str, str]:
     """Returns the logger's key for each column."""
     training = {"return": "rollout/ep_rew_mean"}
     validated = {"validation_return": "validation/mean_return"}
+    failures = {}
     for name, suffix in suffixes(config).items():
         logged = config.all_requirements[name].log_name(name)
         training |= {f"risk{suffix}": f"rollout/{logged}", f"multiplier{suffix}": f"dual/{name}_multiplier"}
         validated[f"validation_risk{suffix}"] = f"validation/{logged}"
-    return training | _EPISODE_COLUMNS | validated | _UPDATE_COLUMNS
+        failures[f"failures{suffix}"] = f"failures/{name}"
+    return training | _EPISODE_COLUMNS | validated | _UPDATE_COLUMNS | failures
 
 
 def read_metrics(run: RunFolder) -> dict[str, np.ndarray]:
@@ -44,6 +47,20 @@ def read_metrics(run: RunFolder) -> dict[str, np.ndarray]:
 
 def _numbers(cells: list[str]) -> list[float]:
     return [float(cell or "nan") for cell in cells]
+
+
+def _cell(value: float) -> str:
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.5g}"
+
+
+class LogFailures(RolloutCallback):
+    """Logs how many episodes have broken each requirement so far."""
+
+    def _on_rollout_end(self) -> None:
+        for name, count in (self.model.controller.failures or {}).items():
+            self.logger.record(f"failures/{name}", count)
 
 
 class MetricsWriter(KVWriter):
@@ -63,14 +80,17 @@ class MetricsWriter(KVWriter):
         self._file = path.open("a", newline="", buffering=1, encoding="utf-8")
         whole_rows_end = path.read_bytes().rfind(b"\n", 0, kept_bytes) + 1
         self._file.truncate(whole_rows_end)
-        self._writer = csv.DictWriter(self._file, ["steps", *self._columns], lineterminator="\n")
+        # A run that an earlier release began keeps its columns.
+        stored_names = next(csv.reader(path.read_text(encoding="utf-8").splitlines()), None)
+        names = stored_names or ["steps", *self._columns]
+        self._writer = csv.DictWriter(self._file, names, extrasaction="ignore", lineterminator="\n")
         if whole_rows_end == 0:
             self._writer.writeheader()
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         row = {column: key_values[key] for column, key in self._columns.items() if key in key_values}
         steps = {"steps": self.steps_before + step * self._action_repeat}
-        self._writer.writerow(steps | {column: f"{value:.5g}" for column, value in row.items()})
+        self._writer.writerow(steps | {column: _cell(value) for column, value in row.items()})
         # The last validation has a row of its own, which belongs to no rollout.
         if any(column.startswith("multiplier") for column in row):
             self._on_row(steps | row)

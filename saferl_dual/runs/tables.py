@@ -20,6 +20,7 @@ from saferl_dual.rl.requirements import CONFIDENCE, KINDS, Requirement
 
 MAX_STEPS = 10**12
 MAX_ROLLOUT = 2**30
+MAX_CANDIDATES = 1000
 _MAX_LAYERS = 8
 _DEFAULT_RATE = 0.15
 _RULES: dict[str, Callable[[float, float], Rule]] = {
@@ -125,6 +126,8 @@ class CertificateConfig(Table):
     action_mode: Annotated[str, one_of(ACTION_MODES)] = "mean"
     sequential: Flag | None = None
     sequential_validation: Flag | None = None
+    # The number of runs from which this one may be picked afterwards.
+    candidates: Annotated[Whole, between(2, MAX_CANDIDATES)] | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -121,6 +121,41 @@ def requirement_chart(
         for axes in (left, *right):
             _over_steps(axes, kept)
         left.legend(frameon=True, edgecolor="none")
+    return drawn
+
+
+class Panel(NamedTuple):
+    """One quantity of several seeds, at P points."""
+
+    title: str
+    steps: np.ndarray  # [P]
+    seeds: np.ndarray  # [P, seeds]
+    aggregates: np.ndarray  # [P, 3]: the interquartile mean, and the ends of its interval
+    bound: float | None = None
+
+
+def seeds_chart(task: str, panels: Sequence[Panel], confidence: float) -> Figure:
+    """Plot each seed's curve, and their interquartile mean with its interval. The first panel is the return."""
+    rows = math.ceil(len(panels) / 3)
+    with figure(3, width=3.7, height=3.5, rows=rows) as (drawn, cells):
+        for panel, axes in zip(panels, cells, strict=False):
+            iqm, lower, upper = panel.aggregates.T
+            marker = "." if len(panel.steps) < 10 else None
+            axes.plot(panel.steps, iqm, color=BLUE, marker=marker, zorder=3, label="interquartile mean")
+            label = f"{100 * confidence:g}% bootstrap interval"
+            axes.fill_between(panel.steps, lower, upper, color=BLUE, alpha=0.2, linewidth=0, label=label)
+            first, *_ = axes.plot(panel.steps, panel.seeds, color=GREY, linewidth=0.6, alpha=0.6)
+            first.set_label("each seed")
+            if panel.bound is not None:
+                axes.axhline(panel.bound, color=RED, linestyle="--", label="bound")
+            _over_steps(axes, None)
+            axes.set(title=panel.title, xlabel="Simulator steps of training")
+        for axes in cells[1:]:
+            axes.set_ylim(bottom=0)
+        for axes in cells[len(panels) :]:
+            axes.remove()
+        drawn.suptitle(f"{task}, {panels[0].seeds.shape[1]} seeds, sampled actions")
+        drawn.legend(*cells[1].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return drawn
 
 

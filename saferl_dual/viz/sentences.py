@@ -131,6 +131,9 @@ def describe_certificate(certificate: Certificate, with_warnings: bool = True) -
     if certificate.policy:
         test = "sequential" if certificate.sequential else "fixed-count"
         lines.append(f"Policy {certificate.policy[:12]}, by a {test} test.")
+    if certificate.if_picked:
+        verdict = certificate.if_picked.verdict.replace("_", " ")
+        lines.append(f"If it is picked from {certificate.if_picked.candidates:,} seeds, the verdict is: {verdict}.")
     if certificate.training_failures:
         counts = ", ".join(f"{name} {count:,}" for name, count in certificate.training_failures.items())
         lines.append(f"Episodes of training that broke a requirement: {counts}.")

@@ -102,7 +102,7 @@ class FitTraining(RolloutCallback):
         self._plan()
 
     def _on_rollout_start(self) -> None:
-        self._pay_up_to(min(self.model.num_timesteps + self._rollout, self.model.planned_timesteps))
+        self._pay_up_to(self.model.num_timesteps + self._rollout)
 
     def _on_rollout_end(self) -> None:
         self._pay_up_to(self.model.num_timesteps)

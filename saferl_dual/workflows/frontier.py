@@ -118,6 +118,8 @@ def _plan(
         raise InputError("Give --deltas, such as 0.2,0.05,0.01, or --penalties, or both.")
     if (len(deltas) + len(penalties)) * len(seeds) > _MAX_RUNS:
         raise InputError(f"A frontier takes at most {_MAX_RUNS:,} runs. Give fewer values or seeds.")
+    if "budget" in settings:
+        raise InputError("A frontier trains equally long for each δ, and a budget would not. Give --steps instead.")
     if settings.get("augmented") or "penalty" in settings:
         raise InputError("A frontier trains a policy for each value. Take `augmented` and `penalty` out of its config.")
     variants = {f"delta{delta!r}": _at_delta(settings, delta) for delta in sorted(deltas)}

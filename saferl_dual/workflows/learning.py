@@ -28,7 +28,7 @@ from saferl_dual.runs.config import Config, FineTuning
 from saferl_dual.runs.folder import METRICS, WEIGHTS, RunFolder
 from saferl_dual.runs.ledger import Ledger
 from saferl_dual.runs.loading import certificate_plan, engine_of
-from saferl_dual.runs.metrics import MetricsWriter
+from saferl_dual.runs.metrics import LogFailures, MetricsWriter
 from saferl_dual.runs.models import build_model, build_policy, training_envs
 from saferl_dual.runs.weights import load_policy, pack_weights
 from saferl_dual.workflows.budget import FitTraining
@@ -70,8 +70,9 @@ def learn(
     training_steps = metrics.steps_before + model.num_timesteps * model.action_repeat
     steps = {"training": training_steps, "other": current_count().steps}
     if ledger:
-        # It also has the steps that an interruption has undone.
-        steps["other"] = ledger.spent - training_steps
+        # An interruption undoes the steps since the last checkpoint.
+        steps["lost"] = max(ledger.spent - sum(steps.values()), 0)
+        steps["other"] = ledger.spent - training_steps - steps["lost"]
     write_atomically(run.path / WEIGHTS, pack_weights(model, kept_steps, steps))
     run.seal(METRICS, WEIGHTS)
 
@@ -113,7 +114,7 @@ class _Training:
             selection = self._selection(config, engine, fitting)
             self.callback.on_start(config, seconds)
 
-            callbacks: list[BaseCallback] = []
+            callbacks: list[BaseCallback] = [LogFailures()]
             if not (engine.traits.is_fast or config.budget):
                 callbacks.append(AnnounceSteps(config, engine.survey.time_limit, self.callback.on_note))
             if config.stop_early:
@@ -153,7 +154,7 @@ class _Training:
                 model.networks.load_state_dict(trained.networks.state_dict())
                 model.diagnostics = trained.diagnostics
                 model.controller.failures = trained.controller.failures
-            callbacks: list[BaseCallback] = [Checkpointer(self.run, None, self.metrics, saved)]
+            callbacks: list[BaseCallback] = [LogFailures(), Checkpointer(self.run, None, self.metrics, saved)]
             if fitting:
                 callbacks.append(fitting)
             _learn_remaining_steps(model, config, [*callbacks, *self.monitoring.callbacks])

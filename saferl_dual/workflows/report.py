@@ -16,7 +16,7 @@ from saferl_dual.evaluation.inspection import forecasts
 from saferl_dual.files.disk import SIGNATURE, check_new, write_new
 from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import Config
-from saferl_dual.runs.folder import CERTIFICATE, CONFIG, MANIFEST, RunFolder
+from saferl_dual.runs.folder import CERTIFICATE, CONFIG, MANIFEST, SEEDS, RunFolder
 from saferl_dual.runs.metrics import read_metrics, suffixes
 from saferl_dual.runs.weights import check_is_own, read_certificate, read_config, read_critic, read_weights
 from saferl_dual.stats.verdicts import worst
@@ -39,7 +39,8 @@ _MOST_FORECASTS = 4000
 def report(path: Path, target: Path, env: str | None = None) -> None:
     check_new(target, b"<!doctype")
     is_frontier = (path / FRONTIER).exists()
-    if (path / "runs").is_dir() and not is_frontier and not (path / MANIFEST).exists():
+    is_known = is_frontier or (path / MANIFEST).exists() or (path / SEEDS).exists()
+    if (path / "runs").is_dir() and not is_known:
         raise InputError(f"{path} has neither a {FRONTIER} nor a {MANIFEST}. Give a frontier's folder, or a run's.")
     if is_frontier:
         page = _frontier_page(path)

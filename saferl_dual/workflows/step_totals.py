@@ -113,13 +113,15 @@ def with_steps_of_run(
     stored = read_weights(run)[1].get("simulator_steps")
     if stored is None:
         return certificate
-    before = stored["training"] + stored["other"]
+    before = sum(stored.values())
     if budget:
         steps = budget.spent - before
     message = (
         f"Simulator steps: {stored['training']:,} in training, {stored['other']:,} in checks and selection, and "
         f"{steps:,} for the certificate."
     )
+    if stored.get("lost"):
+        message += f" Another {stored['lost']:,} were lost to an interruption."
     if budget:
         message += f" That is {budget.spent:,} of the budget's {budget.limit:,}."
         if certificate.idle_return is None:

@@ -127,7 +127,9 @@ def train(
     if task is None:
         raise InputError("Give a task to train on, or a run to resume.")
     check_choice("multipliers", multipliers, ("keep", "reset"))
-    given = _as_tables(with_keywords(_settings_of(task), env_kwargs=env_kwargs, **settings))
+    if "seeds" in settings:
+        raise InputError("`train` takes one seed. For several, call train_seeds(task, seeds=N, ...).")
+    given = given_settings(task, {"env_kwargs": env_kwargs, **settings})
     check_is_given(given.get("controller"), own)
     if own:
         given["controller"] = own.name
@@ -209,8 +211,15 @@ def _task_name(task: Any) -> str | None:
     return name_of(task)
 
 
+def given_settings(task: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the config keys that the `task` argument of `train` stands for, with these `settings` over them."""
+    return _as_tables(with_keywords(_settings_of(task), **settings))
+
+
 def _settings_of(task: Any) -> Mapping[str, Any]:
-    """Return the config keys that the `task` argument of `train` stands for."""
+    wrapped = unwrapped_task(task)
+    if wrapped:
+        return wrapped.settings
     if isinstance(task, Mapping):
         return task
     if isinstance(task, str | PathLike):
@@ -317,6 +326,7 @@ def _certify(
     policy = read_policy(run, config.device)
     question = specify(policy, Changes(same_task_on(engine, settings.engine)))
     plan = question.certification(settings.episodes, bool(settings.sequential), config.seed)
+    plan = replace(plan, candidates=settings.candidates or 1)
     source: Source = run_episodes
     if ledger:
         plan = sized(plan, config, engine, ledger)

@@ -20,6 +20,7 @@ from saferl_dual.workflows.policies import open_policy
 from tests import second_learner
 from tests.second_learner import TinySAC
 from tests.toys import Corridor
+from tests.workflows.counted import counted, limited
 
 OBSERVATIONS = np.linspace(0, 1, 7, dtype=np.float32)[:, None]
 SETTINGS = {"delta": 0.5, "algorithm": "tiny", "steps": 400, "certificate": {"episodes": 20, "validation_episodes": 4}}
@@ -55,6 +56,14 @@ def test_a_second_learner_is_resumed_selected_stored_and_certified(tmp_path, mon
     assert torch.equal(run.policy.policy.actor.mu.weight, tensors["policy.actor.mu.weight"])
     assert run.certificate.policy == load_policy(tmp_path).identity()
     assert (run.certificate.episodes, list(run.certificate.constraints)) == (20, ["collision"])
+
+
+@pytest.mark.slow
+def test_a_second_learner_keeps_to_a_budget(tmp_path):
+    tally = tmp_path / "tally"
+    settings = {"delta": 0.5, "algorithm": "tiny", "ppo": {"n_envs": 1, "n_steps": 20}}
+    run = train(lambda: limited(tally), budget=400, out=tmp_path / "run", **settings)
+    assert 340 < counted(tally) == run.certificate.simulator_steps <= 400
 
 
 @pytest.mark.slow

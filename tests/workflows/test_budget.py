@@ -133,7 +133,7 @@ def test_even_the_first_episode_stays_within_the_budget(tally, tmp_path):
 
 
 @pytest.mark.parametrize("after", [300, 900], ids=["in training", "in the certificate"])
-@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize("is_killed", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_resumed_run_knows_the_steps_that_were_lost(after, is_killed, tally, tmp_path):
     class Interrupted(gym.Wrapper):
         def step(self, action):

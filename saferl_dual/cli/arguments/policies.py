@@ -22,10 +22,14 @@ def add_train(parser: Parser) -> None:
     add_ranges(parser)
     parser.add_argument("--out", type=Path, metavar="RUN", help="a new or empty folder")
     parser.add_argument("--target", type=float, help="the risk that training aims at (default: 0.6 δ or less)")
-    parser.add_argument("--seed", type=whole_number, help="default: 0")
+    parser.add_argument("--seed", type=whole_number, help="default: 0; with --seeds, the first")
     parser.add_argument(
         "--budget", type=whole_number, metavar="N", help="the most simulator steps of a whole run, with its certificate"
     )
+    parser.add_argument(
+        "--seeds", type=whole_number, metavar="N", help="a run for each of N seeds, each with the whole --budget"
+    )
+    parser.add_argument("--jobs", type=whole_number, metavar="N", help="with --seeds: how many at once (default: 1)")
 
     method = parser.add_mutually_exclusive_group()
     method.add_argument(
@@ -51,6 +55,8 @@ def add_train(parser: Parser) -> None:
 
 
 def check_train(parser: Parser, given: set[str]) -> None:
+    if {"resume", "seeds"} <= given:
+        parser.error("to go on with several seeds, give their first command again, with no --resume")
     if "resume" in given:
         extra = given - {"resume", "env", "device", "controller", "trust"}
         if extra:
@@ -61,6 +67,7 @@ def check_train(parser: Parser, given: set[str]) -> None:
     if {"controller", "init_from"} <= given:
         parser.error("training starts from --controller or from --init-from, so give only one of the two")
     parser.check_needs(given, env="resume", trust="controller", multipliers="init_from", transfer="init_from")
+    parser.check_needs(given, jobs="seeds")
 
 
 def add_frontier(parser: Parser) -> None:
