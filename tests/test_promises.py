@@ -40,6 +40,7 @@ def test_a_stored_checkpoint_is_resumed(cli, stored):
     assert (status in (0, 3, 4), "Resuming after" in err) == (True, True)
     finished = (stored / "unfinished/metrics.csv").read_text().splitlines()
     assert (finished[: len(rows) - 1], len(finished) > len(rows)) == (rows[:-1], True)
+    assert {row.count(",") for row in finished} == {rows[0].count(",")}
 
 
 @pytest.mark.parametrize(
