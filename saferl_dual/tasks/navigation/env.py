@@ -18,15 +18,25 @@ from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.hardware import CPU, check_memory
 from saferl_dual.migrations import upgraded_robot_worlds
+from saferl_dual.tasks.navigation.layout import Layout
 from saferl_dual.tasks.navigation.settings import NO_ARRIVAL
 from saferl_dual.tasks.navigation.sim import records
 from saferl_dual.tasks.navigation.sim.cpu import Simulator
 from saferl_dual.tasks.navigation.sim.drives import Drive, drive_of
-from saferl_dual.tasks.navigation.sim.records import GOAL_WIDTH, WORLD
+from saferl_dual.tasks.navigation.sim.records import WORLD, observation_parts
 from saferl_dual.tasks.navigation.site import Site
 
 # The outcome's column with the distance to danger, for the costs that have one.
 _CLEARANCE_COLUMNS = {"cost": records.CLEARANCE, "keepout": records.KEEPOUT_CLEARANCE}
+# Facts about an episode's end. A batch gives each as a cost of its last step, so that evaluation collects them.
+ENDINGS = {
+    "end_map": records.END_MAP,
+    "end_x": records.END_X,
+    "end_y": records.END_Y,
+    "end_passage": records.END_PASSAGE,
+    "plan_length": records.PLAN_LENGTH,
+    "plan_left": records.PLAN_LEFT,
+}
 
 
 def _command_space(drive: Drive) -> spaces.Box:
@@ -35,21 +45,25 @@ def _command_space(drive: Drive) -> spaces.Box:
     return spaces.Box(least, most)
 
 
-def _observation_space(site: Site, beams: int) -> spaces.Dict:
+def _observation_space(site: Site, parts: Mapping[str, int]) -> spaces.Dict:
+    drive = drive_of(site.robot)
+    boxes = {name: spaces.Box(-math.inf, math.inf, (width,)) for name, width in parts.items()}
+    boxes["scan"] = spaces.Box(0, site.lidar.range_max, (parts["scan"],))
+    boxes["velocity"] = _command_space(drive)
+    if "commands" in parts:
+        boxes["commands"] = _command_space(drive * records.SEEN_COMMANDS)
     # Given as pairs, since Gymnasium would sort the keys of a dict.
-    return spaces.Dict(
-        [
-            ("scan", spaces.Box(0, site.lidar.range_max, (beams,))),
-            ("goal", spaces.Box(-math.inf, math.inf, (GOAL_WIDTH,))),
-            ("velocity", _command_space(drive_of(site.robot))),
-        ]
-    )
+    return spaces.Dict(list(boxes.items()))
 
 
-def _split(rows: Any, beams: int) -> dict[str, Any]:
+def _split(rows: Any, parts: Mapping[str, int]) -> dict[str, Any]:
     """Return the simulator's flat observations as a dict of views."""
-    goal_end = beams + GOAL_WIDTH
-    return {"scan": rows[..., :beams], "goal": rows[..., beams:goal_end], "velocity": rows[..., goal_end:]}
+    views = {}
+    first = 0
+    for name, width in parts.items():
+        views[name] = rows[..., first : first + width]
+        first += width
+    return views
 
 
 def _cost_columns(drive: Drive) -> dict[str, int]:
@@ -83,12 +97,12 @@ class NavigationBatch(BatchedEnv):
         drive = drive_of(site.robot)
         self.num_envs = num_envs
         self.atlas = site.atlas(used, is_varied)
-        self._beams = self.atlas.beams.shape[1]
+        self._parts = observation_parts(self.atlas)
         self._cost_columns = _cost_columns(drive)
-        self.observation_space = _observation_space(site, self._beams)
+        self.observation_space = _observation_space(site, self._parts)
         self.action_space = _command_space(drive)
         # Each beam has two float32 readings, the latest and the final one, and a column of float64 scratch space.
-        self.bytes_each = WORLD.itemsize + self._beams * (8 + 8 * records.SCRATCH_ROWS)
+        self.bytes_each = WORLD.itemsize + self._parts["scan"] * (8 + 8 * records.SCRATCH_ROWS)
         check_memory(num_envs, self.bytes_each, CPU)
         self.simulator: Any = Simulator(self.atlas, num_envs)
 
@@ -97,7 +111,8 @@ class NavigationBatch(BatchedEnv):
         if not self.cost_names:
             self.cost_names = ["cost"]
         for name in self.cost_names:
-            check_choice("cost of navigation:", name, tuple(self._cost_columns))
+            if name not in ENDINGS:
+                check_choice("cost of navigation:", name, tuple(self._cost_columns))
         if gpu_fault(device):
             device = CPU
         if device == self.device:
@@ -122,7 +137,8 @@ class NavigationBatch(BatchedEnv):
     def step(self, actions: Tensor) -> Step:
         self.simulator.step(actions)
         columns = torch.as_tensor(self.simulator.outcomes).unbind(1)
-        costs = [columns[self._cost_columns[name]] for name in self.cost_names]
+        indices = self._cost_columns | ENDINGS
+        costs = [columns[indices[name]] for name in self.cost_names]
         clearances = []
         for name, cost in zip(self.cost_names, costs, strict=True):
             if name in _CLEARANCE_COLUMNS:
@@ -152,20 +168,21 @@ class NavigationBatch(BatchedEnv):
     def load_state_dict(self, state: dict[str, Any]) -> dict[str, Tensor]:
         state = upgraded_robot_worlds(state)
         worlds = np.zeros(self.num_envs, WORLD)
-        for name in WORLD.names or ():
+        # A checkpoint from before plans has none of their fields, and its run needs none.
+        for name in state.keys() & set(WORLD.names or ()):
             worlds[name] = state[name]
         self.simulator.load(worlds, state["observations"])
         return self._as_observation(self.simulator.observations)
 
     def _as_observation(self, rows: Any) -> dict[str, Tensor]:
-        return _split(torch.as_tensor(rows), self._beams)
+        return _split(torch.as_tensor(rows), self._parts)
 
 
 class NavigationEnv(gym.Env):
-    """One robot on a site. The observation has `scan`, `goal` and `velocity`, and the action is its drive's command.
+    """One robot on a site. The action is its drive's command, and `records.part_widths` lists what it observes.
 
-    A beam with no return reads `range_max`, and one that is too near reads 0. `info` has each cost, and the `pose` in
-    the map's frame.
+    A beam with no return reads `range_max`, and one that is too near reads 0. `info` has each cost, the `pose` and the
+    `estimated_pose`. After a reset it has the whole `plan` and the goal's `heading`. All are in the map's frame.
     """
 
     saferl_dual_task: WrappedTask  # set by `make_navigation`
@@ -176,7 +193,8 @@ class NavigationEnv(gym.Env):
         self._drive = drive_of(site.robot)
         self._cost_columns = _cost_columns(self._drive)
         self._is_over = True
-        self.observation_space = _observation_space(site, site.lidar.beams)
+        self._parts = observation_parts(self.simulator.atlas)
+        self.observation_space = _observation_space(site, self._parts)
         self.action_space = _command_space(self._drive)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -185,7 +203,7 @@ class NavigationEnv(gym.Env):
             seed = int(self.np_random.integers(2**62))
         self.simulator.reset(seed)
         self._is_over = False
-        return self._observation(), self._map_and_pose()
+        return self._observation(), self._map_and_pose() | self._plan_and_heading()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._is_over:
@@ -202,11 +220,36 @@ class NavigationEnv(gym.Env):
         return self._observation(), float(outcome[records.REWARD]), terminated, truncated, info
 
     def _observation(self) -> dict[str, np.ndarray]:
-        return _split(self.simulator.observations[0].copy(), self.site.lidar.beams)
+        return _split(self.simulator.observations[0].copy(), self._parts)
 
     def _map_and_pose(self) -> dict[str, Any]:
         world = self.simulator.worlds[0]
         layout = self.site.layouts[world["map"]]
-        place = layout.in_frame(complex(world["x"], world["y"]))
-        yaw = math.remainder(world["yaw"] + layout.map.origin[2], math.tau)
-        return {"map": layout.map.name, "pose": np.array([place.real, place.imag, yaw])}
+        pose = np.array([world["x"], world["y"], world["yaw"]])
+        return {
+            "map": layout.map.name,
+            "pose": _in_frame(layout, *pose),
+            "estimated_pose": _in_frame(layout, *(pose + world["pose_error"])),
+        }
+
+    def _plan_and_heading(self) -> dict[str, Any]:
+        if not self.site.world.plan:
+            return {}
+        world = self.simulator.worlds[0]
+        layout = self.site.layouts[world["map"]]
+        points = layout.in_frame(plan_of(world))
+        heading = None
+        if world["has_heading"]:
+            heading = float(_in_frame(layout, 0, 0, world["goal_yaw"])[2])
+        return {"plan": np.stack([points.real, points.imag], 1), "heading": heading}
+
+
+def plan_of(world: np.void) -> np.ndarray:
+    """Return the points of a world's plan, as x + iy on its layout's grid."""
+    points = world["plan"][: world["plan_size"]].astype(float)
+    return points[:, records.PLAN_X] + 1j * points[:, records.PLAN_Y]
+
+
+def _in_frame(layout: Layout, x: float, y: float, yaw: float) -> np.ndarray:
+    place = layout.in_frame(complex(x, y))
+    return np.array([place.real, place.imag, math.remainder(yaw + layout.map.origin[2], math.tau)])

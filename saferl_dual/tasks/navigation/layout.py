@@ -1,6 +1,7 @@
 """One map, prepared for one robot: where it fits, and the shortest paths that routes are drawn from."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import find_objects, label
@@ -8,7 +9,7 @@ from scipy.ndimage import find_objects, label
 from saferl_dual.errors import InputError
 from saferl_dual.tasks.navigation.keepout import can_touch
 from saferl_dual.tasks.navigation.maps import MAX_CELLS, Map
-from saferl_dual.tasks.navigation.settings import Robot, World
+from saferl_dual.tasks.navigation.settings import LONGEST_ROUTE, Robot, World
 from saferl_dual.tasks.navigation.sim.records import PLACE, STRAIGHT, UNREACHED
 from saferl_dual.tasks.navigation.sim.tables import Window, field_around, roadmap_of
 
@@ -20,6 +21,15 @@ _BLOCK = 0.6
 _HUB_SPACING = 1 / 8
 # A field reaches this many times the longest route, for a robot that sets off the wrong way.
 _FIELD_REACH = 1.25
+# A plan may end anywhere on its way to a hub, so it needs fewer. Its field must reach further, for the tolls.
+_PLAN_HUB_SPACING = 1 / 4
+_PLAN_FIELD_REACH = 1.6
+# As in an inflated costmap, a plan's step counts up to this much more where the robot just fits. The toll falls by a
+# factor of e for each `_TOLL_FALL` of the robot's radius that is to spare.
+_MOST_TOLL = 4.0
+_TOLL_FALL = 0.8
+# By default the longest route is at most this share of the map's longest, and the shortest is half of that.
+_LONGEST_SHARE = 0.8
 
 
 class Layout:
@@ -27,7 +37,7 @@ class Layout:
 
     The grids have a solid border, whose corner is the origin. `barred` is what is solid or in a keep-out zone.
     `places` has the roadmap's `count` places, and then any fixed start and goal, which `start` and `goal` index.
-    Those are −1 for none.
+    Those are −1 for none. `lengths` has the least and the most length of a route.
     """
 
     def __init__(self, floor: Map, mask: Map | None, robot: Robot, world: World) -> None:
@@ -48,6 +58,10 @@ class Layout:
         self.block_size = block * self.resolution
         self.roadmap = roadmap_of(self.barred, block, self.radius / self.resolution)
         self._find_places()
+        self._tolls = np.ones(self.roadmap.links.shape)
+        if world.plan:
+            spare = self.roadmap.spare.clip(0) * self.resolution
+            self._tolls += _MOST_TOLL * np.exp(-spare / (_TOLL_FALL * self.radius))
 
         self.start = -1
         self.goal = -1
@@ -56,26 +70,54 @@ class Layout:
             self.start = self._add_place("start", world.start, robot.reach + 0.002)
         if world.goal:
             self.goal = self._add_place("goal", world.goal, 0.0)
+        self.lengths = world.goal_distance or self._default_lengths()
+        if world.goal:
             self._make_the_goal_a_hub()
+        elif world.plan:
+            self._spread_hubs(_PLAN_HUB_SPACING, _PLAN_FIELD_REACH)
         else:
-            self._spread_hubs(world.goal_distance[1])
+            self._spread_hubs(_HUB_SPACING, _FIELD_REACH)
         if mask is not None and mask.solid.any():
-            self._check_mask(mask, robot, world)
+            self._check_mask(mask, robot)
 
     def on_grid(self, place: complex) -> complex:
         """Convert x + iy from the map's frame to metres from the corner of the padded grid."""
         return self.map.from_corner(place) + self.resolution * (1 + 1j)
 
-    def in_frame(self, place: complex) -> complex:
+    def in_frame(self, place: Any) -> Any:
         """Convert the other way, to the map's frame."""
         return self.map.in_frame(place - self.resolution * (1 + 1j))
 
     @property
     def largest_region(self) -> float:
         """The share of all places that are in the largest connected region."""
+        return len(self._largest_region()) / self.count
+
+    def _largest_region(self) -> np.ndarray:
+        """Return the row and the column of each of its blocks."""
         regions, _ = label(self.place_of_block >= 0, np.ones((3, 3)))
         sizes = np.bincount(regions.ravel())[1:]
-        return sizes.max() / self.count
+        return np.argwhere(regions == 1 + sizes.argmax())
+
+    def _farthest_from(self, row: int, column: int) -> tuple[int, int, float]:
+        """Return the row and the column of the block with the longest path to this one, and that path's metres."""
+        _, field = field_around(self.roadmap.links, np.ones_like(self._tolls), row, column, UNREACHED)
+        field[field == UNREACHED] = 0
+        far_row, far_column = divmod(int(field.argmax()), field.shape[1])
+        return far_row, far_column, float(field.max()) * self.block_size / STRAIGHT
+
+    def _default_lengths(self) -> tuple[float, float]:
+        fixed = max(self.start, self.goal)
+        if fixed >= 0:
+            row = int(self.places[fixed]["row"])
+            column = int(self.places[fixed]["column"])
+        else:
+            # The block that is farthest from any other is one end of a nearly longest path.
+            region = self._largest_region()
+            row, column, _ = self._farthest_from(*region[len(region) // 2].tolist())
+        _, _, longest = self._farthest_from(row, column)
+        most = round(min(_LONGEST_SHARE * longest, LONGEST_ROUTE), 1)
+        return most / 2, most
 
     def _resampled(self, mask: Map) -> np.ndarray:
         """Return the mask on this grid: a free cell is kept out if the mask covers its centre."""
@@ -89,7 +131,7 @@ class Layout:
         columns = (np.floor(on_mask.real) + 1).clip(0, padded.shape[1] - 1).astype(int)
         return padded[rows, columns] & ~self.solid
 
-    def _check_mask(self, mask: Map, robot: Robot, world: World) -> None:
+    def _check_mask(self, mask: Map, robot: Robot) -> None:
         assert self.keepout is not None
         refusal = f"The requirement keepout could not fail on the map {self.map.name}: the mask {mask.name} marks"
         if not self.keepout.any():
@@ -97,7 +139,7 @@ class Layout:
                 f"{refusal} none of its free cells. Its zones lie on walls, in unknown space or outside the map, or "
                 "are thinner than the map's cells. Check the mask's origin and resolution."
             )
-        blocks = self._blocks_on_routes(world.goal_distance[0])
+        blocks = self._blocks_on_routes(self.lengths[0])
         starts = np.array([(self.roadmap.y[block], self.roadmap.x[block]) for block in blocks])
         # A map with no route at all is refused later, for that reason.
         if blocks and not can_touch(self.keepout, self.solid, starts, robot, self.resolution):
@@ -133,6 +175,7 @@ class Layout:
         self.place_of_block = np.where(fits, fits.cumsum().reshape(fits.shape) - 1, -1).astype(np.int32)
         self.places = np.zeros(self.count, PLACE)
         self.places["row"], self.places["column"] = np.nonzero(fits)
+        self.places["links"] = roadmap.links[fits]
         self.places["x"] = roadmap.x[fits] * self.resolution
         self.places["y"] = roadmap.y[fits] * self.resolution
         self.places["slack"] = np.minimum(roadmap.spare[fits] * self.resolution / math.sqrt(2), self.block_size / 2)
@@ -179,7 +222,7 @@ class Layout:
     def _make_the_goal_a_hub(self) -> None:
         """Give the fixed goal a field over the whole map, and check that it reaches a fixed start."""
         goal = self.places[self.goal]
-        window, field = field_around(self.roadmap.links, int(goal["row"]), int(goal["column"]), UNREACHED)
+        window, field = field_around(self.roadmap.links, self._tolls, int(goal["row"]), int(goal["column"]), UNREACHED)
         self.fields.append((window, field))
         if self.start < 0:
             return
@@ -193,10 +236,14 @@ class Layout:
             cause = "walls part them"
         raise InputError(f"There is no route from world.start to world.goal on the map {self.map.name}: {cause}.")
 
-    def _spread_hubs(self, farthest: float) -> None:
-        """Visit the places in a random order, and make a hub of each that is not near one yet."""
-        spacing = max(_HUB_SPACING * farthest / self.block_size, 2) * STRAIGHT
-        reach = math.ceil(_FIELD_REACH * farthest / self.block_size) + 3
+    def _spread_hubs(self, spacing_share: float, reach_share: float) -> None:
+        """Visit the places in a random order, and make a hub of each that is not near one yet.
+
+        The hubs' spacing and the reach of their fields are given as shares of the longest route.
+        """
+        longest = self.lengths[1] / self.block_size
+        spacing = max(spacing_share * longest, 2) * STRAIGHT
+        reach = math.ceil(reach_share * longest) + 3
         to_nearest_hub = np.full(self.place_of_block.shape, UNREACHED, np.uint16)
         nearest_hub = np.zeros_like(self.place_of_block)
         rows = self.places["row"]
@@ -204,7 +251,7 @@ class Layout:
         order = np.random.default_rng(0).permutation(self.count)
         for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
             if to_nearest_hub[row, column] > spacing:
-                window, field = field_around(self.roadmap.links, row, column, reach)
+                window, field = field_around(self.roadmap.links, self._tolls, row, column, reach)
                 nearest_hub[window][field < to_nearest_hub[window]] = len(self.fields)
                 np.minimum(to_nearest_hub[window], field, out=to_nearest_hub[window])
                 self.fields.append(_cropped(window, field))

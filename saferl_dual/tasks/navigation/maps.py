@@ -21,11 +21,14 @@ from safetensors.numpy import save
 
 from saferl_dual.errors import InputError, check_choice, check_format
 from saferl_dual.tasks.navigation.greys import is_floor
+from saferl_dual.tasks.navigation.tidying import tidied
 
 MAX_CELLS = 25_000_000
 MAX_CELLS_IN_ALL = 100_000_000
 _ARCHIVE_FORMAT = 1
 _MAX_YAML_BYTES = 100_000
+# Savers write unknown space as 0.196.
+_MOST_UNSEEN_OCCUPANCY = 0.22
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,7 @@ class Map:
     """An occupancy grid, in which unknown cells are solid.
 
     Row 0 of `solid` is the image's bottom row, and `origin` is the pose of its corner. Only a map that a run has
-    stored can have a yaw.
+    stored can have a yaw. `specks` and `fan_area` say what was tidied when its image was read.
     """
 
     name: str
@@ -41,6 +44,8 @@ class Map:
     resolution: float
     origin: tuple[float, ...] = (0.0, 0.0, 0.0)
     unknown_share: float = 0.0
+    specks: int = 0
+    fan_area: float = 0.0
 
     @cached_property
     def digest(self) -> str:
@@ -62,12 +67,15 @@ class Map:
         return place * cmath.exp(1j * self.origin[2]) + complex(*self.origin[:2])
 
 
-def read_maps(patterns: Sequence[str], is_mask: bool = False) -> tuple[Map, ...]:
-    """Read the maps at these paths or glob patterns. In a keep-out mask, only the occupied cells are solid."""
+def read_maps(patterns: Sequence[str], is_mask: bool = False, tidy: bool = False) -> tuple[Map, ...]:
+    """Read the maps at these paths or glob patterns. In a keep-out mask, only the occupied cells are solid.
+
+    With `tidy`, a ROS map loses its specks and ray fans. A run's maps stay as they were stored.
+    """
     maps = []
     cells = 0
     for path in _paths(patterns):
-        for each in _maps_in(path, is_mask):
+        for each in _maps_in(path, is_mask, tidy):
             cells += each.solid.size
             if cells > MAX_CELLS_IN_ALL:
                 raise InputError(f"The maps have over {MAX_CELLS_IN_ALL:,} cells in all. Use fewer, or coarser ones.")
@@ -86,14 +94,14 @@ def _paths(patterns: Sequence[str]) -> Iterator[Path]:
         yield from map(Path, found)
 
 
-def _maps_in(path: Path, is_mask: bool) -> Iterator[Map]:
+def _maps_in(path: Path, is_mask: bool, tidy: bool) -> Iterator[Map]:
     if path.suffix == ".safetensors":
         yield from _unpacked(path)
     else:
-        yield _read_ros(path, is_mask)
+        yield _read_ros(path, is_mask, tidy)
 
 
-def _read_ros(path: Path, is_mask: bool) -> Map:
+def _read_ros(path: Path, is_mask: bool, tidy: bool) -> Map:
     keys = _read_keys(path)
     resolution = _number(path, "resolution", keys["resolution"], 0.001, 10)
     origin = _origin(path, keys["origin"])
@@ -125,7 +133,13 @@ def _read_ros(path: Path, is_mask: bool) -> Map:
         free &= is_floor(np.where(is_known, grey, 0).round().astype(np.uint8))
     solid = occupied if is_mask else ~free
     unknown = ~free & ~occupied
-    return Map(path.stem, solid[::-1], resolution, origin, float(unknown.mean()))
+    specks = 0
+    fan_area = 0.0
+    if tidy:
+        # A darker grey is a blend with a wall, or with something that was seen there.
+        is_unseen = unknown & (~is_known | (occupancy <= _MOST_UNSEEN_OCCUPANCY))
+        solid, specks, fan_area = tidied(solid, is_unseen, resolution)
+    return Map(path.stem, solid[::-1], resolution, origin, float(unknown.mean()), specks, fan_area)
 
 
 def _number(path: Path, key: str, value: Any, least: float, most: float) -> float:

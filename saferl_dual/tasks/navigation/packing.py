@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from saferl_dual.tasks.navigation.layout import Layout
-from saferl_dual.tasks.navigation.settings import Lidar, Robot, World
+from saferl_dual.tasks.navigation.settings import Lidar, Robot, World, seconds_for
 from saferl_dual.tasks.navigation.sim.drives import drive_of
 from saferl_dual.tasks.navigation.sim.records import HUB, MAP, TASK, Atlas
 from saferl_dual.tasks.navigation.sim.tables import coarse_shape, free_squares, walls_of
@@ -60,6 +60,8 @@ class AtlasBuilder:
             "first_keepout_bucket": -1,
             "start": -1,
             "goal": -1,
+            "nearest": layout.lengths[0],
+            "farthest": layout.lengths[1],
         }
         if layout.keepout is not None:
             values["first_keepout"] = self._append("keepout", layout.keepout.ravel())
@@ -69,6 +71,9 @@ class AtlasBuilder:
             values["start_yaw"] = self._world.start[2] - layout.map.origin[2]
         if self._world.goal:
             values["goal"] = first_place + layout.goal
+        if len(self._world.goal) == 3:
+            values["has_goal_yaw"] = True
+            values["goal_yaw"] = self._world.goal[2] - layout.map.origin[2]
         self._append("maps", _record(MAP, values))
 
     def _append(self, name: str, part: np.ndarray) -> int:
@@ -134,8 +139,11 @@ def _task_record(robot: Robot, lidar: Lidar, world: World) -> np.ndarray:
         "range_max": lidar.range_max,
         "noise": lidar.noise,
         "dropout": lidar.dropout,
-        "nearest": world.goal_distance[0],
-        "farthest": world.goal_distance[1],
+        "pose_error": [robot.pose_error[0], *robot.pose_error],
+        "has_plan": world.plan,
+        "plan_spacing": world.plan_spacing,
+        "heading_tolerance": world.heading_tolerance,
+        "heading_share": world.heading_share,
         "tolerance": world.goal_tolerance,
         "route_radius": robot.reach + world.margin,
         "horizon": world.decisions(robot),
@@ -143,6 +151,12 @@ def _task_record(robot: Robot, lidar: Lidar, world: World) -> np.ndarray:
         "people": world.people,
         "person_radius": _PERSON_RADIUS,
     }
+    if lidar.rate:
+        values["scan_interval"] = 1 / (lidar.rate * robot.period)
+    values["spare_steps"] = world.decisions(robot)
+    if world.time_limit is None:
+        values["spare_steps"] = seconds_for(0, robot) / robot.period
+        values["steps_a_metre"] = (seconds_for(1, robot) - seconds_for(0, robot)) / robot.period
     values["least_delay"], values["most_delay"] = robot.delay
     values["least_slip"], values["most_slip"] = robot.slip
     values["least_clutter_radius"], values["most_clutter_radius"] = world.clutter_radius

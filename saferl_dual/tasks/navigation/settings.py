@@ -19,6 +19,11 @@ _DEFAULT_RADIUS = 0.2
 # The largest coordinate on a map.
 _FARTHEST = 10**7
 _MOST_DECISIONS = 20_000
+# By default, on a map that has such routes.
+LONGEST_ROUTE = 30.0
+# The defaults without a plan.
+_NEAR_GOAL_DISTANCE = (2.0, 8.0)
+_NEAR_GOAL_SECONDS = 30.0
 
 
 def _check_size(name: str, values: tuple[float, ...], entries: tuple[str, ...]) -> None:
@@ -43,7 +48,8 @@ def _encloses_origin(polygon: np.ndarray) -> bool:
 class Robot(Table):
     """The base, which turns about the origin of its footprint.
 
-    `delay` and each wheel's `slip` are ranges, from which each episode draws a value.
+    `delay` and each wheel's `slip` are ranges, from which each episode draws a value. `pose_error` has the standard
+    deviations of the position and of the yaw that the robot estimates.
     """
 
     radius: Annotated[Number, between(0.02, 5)] | None = None
@@ -54,12 +60,14 @@ class Robot(Table):
     max_accel: Annotated[Number, between(0.01, 1000)] = 3.0
     max_turn_accel: Annotated[Number, between(0.01, 1000)] = 8.0
     period: Annotated[Number, between(0.005, 1)] = 0.1
-    delay: Annotated[tuple[Annotated[Number, between(0, 16)], ...], INTERVAL] = (0.0, 0.0)
-    slip: Annotated[tuple[Annotated[Number, between(0, 0.9)], ...], INTERVAL] = (0.0, 0.0)
+    delay: Annotated[tuple[Annotated[Number, between(0, 16)], ...], INTERVAL] = (0.05, 0.2)
+    slip: Annotated[tuple[Annotated[Number, between(0, 0.9)], ...], INTERVAL] = (0.0, 0.05)
+    pose_error: tuple[Annotated[Number, between(0, 2)], ...] = (0.05, 0.02)
 
     def __post_init__(self) -> None:
         _check_range("robot.delay", self.delay)
         _check_range("robot.slip", self.slip)
+        _check_size("robot.pose_error", self.pose_error, ("metres", "radians"))
         if self.delay[1] > MAX_DELAY * self.period:
             raise InputError(f"robot.delay must be at most {MAX_DELAY} periods, {MAX_DELAY * self.period:g} s.")
         if not self.footprint:
@@ -91,9 +99,17 @@ class Robot(Table):
         return float(np.hypot(*self.corners.T).max()) + self.rounding
 
 
+def seconds_for(length: float, robot: Robot) -> float:
+    """Return the default time limit for a plan: that for twice its length and one whole turn, and ten seconds more."""
+    return 2 * length / robot.max_speed + math.tau / robot.max_turn + 10
+
+
 @dataclass(frozen=True)
 class Lidar(Table):
-    """A planar lidar. `mount` is its x, y and yaw on the robot, and `dropout` the chance that a beam has no return."""
+    """A planar lidar. `mount` is its x, y and yaw on the robot, and `dropout` the chance that a beam has no return.
+
+    It takes `rate` scans a second, or with 0 a fresh one for each decision.
+    """
 
     beams: Annotated[Whole, between(2, MAX_BEAMS)] = 181
     angle_min: Annotated[Number, between(-6.2832, 6.2832)] = -2.35619
@@ -104,6 +120,7 @@ class Lidar(Table):
     dropout: Annotated[Number, between(0, 0.99)] = 0.0
     mount: tuple[Annotated[Number, between(-6.2832, 6.2832)], ...] = (0.0, 0.0, 0.0)
     sees_keepout: Flag = False
+    rate: Annotated[Number, between(0, 1000)] = 7.5
 
     def __post_init__(self) -> None:
         _check_size("lidar.mount", self.mount, ("x", "y", "yaw"))
@@ -128,36 +145,59 @@ class World(Table):
     """The maps, the routes on them, and what is in the way.
 
     With no `maps`, rooms are generated. `keepout` has a mask for each map. A route keeps `margin` on both sides.
+    With a `plan`, the default `goal_distance` follows from each map, and the default `time_limit` from each route.
     """
 
     maps: tuple[str, ...] = ()
     keepout: tuple[str, ...] = ()
-    goal_distance: Annotated[tuple[Annotated[Number, between(0, 1000)], ...], INTERVAL] = (2.0, 8.0)
+    goal_distance: Annotated[tuple[Annotated[Number, between(0, 1000)], ...], INTERVAL] = ()
     start: tuple[Annotated[Number, between(-_FARTHEST, _FARTHEST)], ...] = ()
     goal: tuple[Annotated[Number, between(-_FARTHEST, _FARTHEST)], ...] = ()
     goal_tolerance: Annotated[Number, between(0.01, 100)] = 0.3
-    time_limit: Annotated[Number, between(0.1, 10_000)] = 30.0
+    time_limit: Annotated[Number, between(0.1, 10_000)] | None = None
     margin: Annotated[Number, between(0.005, 2)] = 0.05
-    clutter: Annotated[Whole, between(0, MAX_DISCS)] = 0
-    clutter_radius: Annotated[tuple[Annotated[Number, between(0.01, 5)], ...], INTERVAL] = (0.1, 0.3)
+    clutter: Annotated[Whole, between(0, MAX_DISCS)] = 4
+    clutter_radius: Annotated[tuple[Annotated[Number, between(0.01, 5)], ...], INTERVAL] = (0.015, 0.35)
     people: Annotated[Whole, between(0, MAX_DISCS)] = 0
     people_speed: Annotated[tuple[Annotated[Number, between(0.01, 5)], ...], INTERVAL] = (0.5, 1.3)
+    plan: Flag = True
+    plan_spacing: Annotated[Number, between(0.01, 10)] = 0.2
+    heading_share: Annotated[Number, between(0, 1)] = 0.5
+    heading_tolerance: Annotated[Number, between(0.01, 3.1416)] = 0.25
+    tidy: Flag = True
 
     def __post_init__(self) -> None:
-        for name in ("goal_distance", "clutter_radius", "people_speed"):
+        if not self.plan:
+            object.__setattr__(self, "goal_distance", self.goal_distance or _NEAR_GOAL_DISTANCE)
+            object.__setattr__(self, "time_limit", self.time_limit or _NEAR_GOAL_SECONDS)
+        if self.goal_distance:
+            _check_range("world.goal_distance", self.goal_distance)
+        for name in ("clutter_radius", "people_speed"):
             _check_range(f"world.{name}", getattr(self, name))
         if self.start:
             _check_size("world.start", self.start, ("x", "y", "yaw"))
-        if self.goal:
-            _check_size("world.goal", self.goal, ("x", "y"))
+        if len(self.goal) not in (0, 2, 3):
+            raise InputError(f"world.goal must be [x, y] or [x, y, yaw], not {list(self.goal)}.")
+        if len(self.goal) == 3 and not self.plan:
+            raise InputError("A heading in world.goal takes world.plan = true. Set that, or give only [x, y].")
         if self.clutter + self.people > MAX_DISCS:
             raise InputError(f"world.clutter and world.people must be at most {MAX_DISCS} together.")
-        if self.start and self.goal and math.dist(self.start[:2], self.goal) <= self.goal_tolerance:
+        if self.start and self.goal and math.dist(self.start[:2], self.goal[:2]) <= self.goal_tolerance:
             raise InputError("world.start is within world.goal_tolerance of world.goal. Move one of them.")
 
     def decisions(self, robot: Robot) -> int:
-        """Return the number of steps in an episode that runs out of time."""
-        count = math.ceil(round(self.time_limit / robot.period, 6))
+        """Return the most steps that an episode can have."""
+        if self.time_limit is not None:
+            seconds = self.time_limit
+        elif self.start and self.goal:
+            # The length of the plan is not known until the map is read.
+            return _MOST_DECISIONS
+        else:
+            seconds = seconds_for(max(self.goal_distance, default=LONGEST_ROUTE), robot)
+        count = math.ceil(round(seconds / robot.period, 6))
         if count > _MOST_DECISIONS:
-            raise InputError(f"world.time_limit must be at most {_MOST_DECISIONS:,} periods. Lower it.")
+            raise InputError(
+                f"world.time_limit must be at most {_MOST_DECISIONS:,} periods, and a drive may take {seconds:.0f} s. "
+                "Lower it or world.goal_distance, or raise robot.period."
+            )
         return count

@@ -13,13 +13,13 @@ from saferl_dual.tasks.navigation.maps import Map, read_maps
 from saferl_dual.tasks.navigation.packing import AtlasBuilder
 from saferl_dual.tasks.navigation.rooms import generated_rooms
 from saferl_dual.tasks.navigation.settings import Lidar, Robot, World
-from saferl_dual.tasks.navigation.sim.cpu import route_rate
+from saferl_dual.tasks.navigation.sim.cpu import has_routes
 from saferl_dual.tasks.navigation.sim.records import Atlas
 
-# A map is refused if a smaller share of the attempts at a route succeed.
-_LEAST_ROUTE_RATE = 0.001
 # The user is told if the largest connected region is a smaller share of the map.
 _WELL_JOINED = 0.9
+# And if ray fans cover this many square metres.
+_LEAST_FAN_AREA = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Site:
     def read(cls, robot: Robot, lidar: Lidar, world: World) -> "Site":
         if not world.maps and (world.start or world.goal or world.keepout):
             raise InputError("world.start, world.goal and world.keepout are places on a map. Give world.maps or --map.")
-        maps = read_maps(world.maps)
+        maps = read_maps(world.maps, tidy=world.tidy)
         if not maps:
             maps = generated_rooms(robot.reach)
         masks = read_maps(world.keepout, is_mask=True)
@@ -71,6 +71,12 @@ class Site:
         unknown = np.average([each.unknown_share for each in self.maps], weights=sizes)
         if unknown > 0:
             yield f"{unknown:.1%} of the map is unknown, and is taken as solid."
+        specks = sum(each.specks for each in self.maps)
+        if specks:
+            yield f"{specks:,} specks of unknown space on open floor are taken as floor. world.tidy = false keeps them."
+        fan_area = sum(each.fan_area for each in self.maps)
+        if fan_area >= _LEAST_FAN_AREA:
+            yield f"{fan_area:.1f} m² of ray fans, thin strips of floor in unknown space, are taken as solid."
         for mask in self.masks:
             if not mask.solid.any():
                 yield f"The mask {mask.name} is blank, so its map has no keep-out zone."
@@ -97,9 +103,9 @@ def _prepared(site: Site) -> tuple[list[Layout], Atlas]:
         builder.add_map(layout)
         layouts.append(layout)
     atlas = builder.build()
-    shortest, longest = site.world.goal_distance
     for index, layout in enumerate(layouts):
-        if route_rate(atlas, index) < _LEAST_ROUTE_RATE:
+        if not has_routes(atlas, index):
+            shortest, longest = layout.lengths
             raise InputError(
                 f"The map {layout.map.name} has no route of {shortest:g} to {longest:g} m for a robot "
                 f"{2 * layout.radius:.3g} m wide, with world.margin. It may be wider than every door, or the map too "

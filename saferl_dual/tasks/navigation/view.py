@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from saferl_dual.tasks.navigation.sim.records import GOAL_WIDTH
+from saferl_dual.tasks.navigation.sim.records import part_widths
 
 
 class Beams(NamedTuple):
@@ -11,10 +11,11 @@ class Beams(NamedTuple):
     total: int
     used: tuple[int, ...]
     command_width: int
+    has_plan: bool
 
     @property
     def inputs(self) -> dict[str, int]:
-        return {"scan": self.total, "goal": GOAL_WIDTH, "velocity": self.command_width}
+        return part_widths(self.total, self.command_width, self.has_plan)
 
     @property
     def output(self) -> str:
@@ -22,7 +23,7 @@ class Beams(NamedTuple):
 
     def select(self, observation: Any) -> Any:
         scan = observation["scan"]
-        if scan.shape[-1] != self.total:
+        if scan.shape[-1] != self.total or len(self.used) == self.total:
             return observation
         return {**observation, "scan": scan[..., list(self.used)]}
 

@@ -68,6 +68,17 @@ def point_clearance(atlas: Atlas, grid: Record, first_bucket: int, x: float, y: 
     return math.sqrt(least)
 
 
+@outlined
+def has_room(atlas: Atlas, world: Record, x: float, y: float, radius: float) -> bool:
+    """Return whether a point is at least `radius` from every wall, and from the edge of every keep-out zone."""
+    grid = atlas.maps[world.map]
+    # A little more, so that rounding cannot make open floor look too narrow.
+    most = 1.001 * radius
+    if point_clearance(atlas, grid, grid.first_bucket, x, y, most) < radius:
+        return False
+    return grid.first_keepout < 0 or point_clearance(atlas, grid, grid.first_keepout_bucket, x, y, most) >= radius
+
+
 @portable
 def _polygon_to_wall(task: Record, world: Record, cos: float, sin: float, wall: Record) -> float:
     """Return the distance from the footprint to a wall. Outlines that do not cross are nearest at a corner of one."""

@@ -8,7 +8,8 @@ import numpy as np
 from numba import njit, prange
 
 from saferl_dual.envs.kernels.jit import cached_kernels
-from saferl_dual.tasks.navigation.sim.episode import try_route
+from saferl_dual.tasks.navigation.sim.goals import try_route
+from saferl_dual.tasks.navigation.sim.planner import try_plan
 from saferl_dual.tasks.navigation.sim.records import (
     OUTCOME_WIDTH,
     SCRATCH_ROWS,
@@ -21,6 +22,8 @@ from saferl_dual.tasks.navigation.sim.world import start, step
 
 # This many worlds are stepped in turn by one thread, and share a scratch array for their rays.
 _BLOCK = 128
+_ROUTE_TRIES = 2000
+_LEAST_ROUTES = 2
 
 
 def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
@@ -50,10 +53,15 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
         return source_digest
 
     @njit(cache=cache)
-    def count_routes(atlas: Atlas, worlds: np.ndarray, tries: int) -> tuple[int, str]:
+    def count_routes(atlas: Atlas, worlds: np.ndarray, tries: int, enough: int) -> tuple[int, str]:
         found = 0
         for _ in range(tries):
-            found += try_route(atlas, worlds[0], np.bool_(False))
+            if atlas.task[0].has_plan:
+                found += try_plan(atlas, worlds[0], np.bool_(False))
+            else:
+                found += try_route(atlas, worlds[0], np.bool_(False))
+            if found == enough:
+                break
         return found, source_digest
 
     return start_all, step_all, count_routes
@@ -62,12 +70,12 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
 _start_all, _step_all, _count_routes = cached_kernels(_kernels)
 
 
-def route_rate(atlas: Atlas, index: int, tries: int = 2000) -> float:
-    """Return the share of attempts at a route on this map that succeed. A reset tries until one does."""
+def has_routes(atlas: Atlas, index: int) -> bool:
+    """Return whether enough of the attempts at a route on this map succeed. A reset tries until one does."""
     worlds = np.zeros(1, WORLD)
     worlds["map"] = index
-    found, _ = _count_routes(atlas, worlds, tries)
-    return found / tries
+    found, _ = _count_routes(atlas, worlds, _ROUTE_TRIES, _LEAST_ROUTES)
+    return found == _LEAST_ROUTES
 
 
 class Simulator:

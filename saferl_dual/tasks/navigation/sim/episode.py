@@ -2,11 +2,13 @@
 
 import math
 
-import numpy as np
-
 from saferl_dual.envs.kernels.jit import Record, outlined, portable
 from saferl_dual.envs.kernels.streams import restart_stream, uniform
+from saferl_dual.tasks.navigation.sim.clutter import add_clutter_on_plan
 from saferl_dual.tasks.navigation.sim.contacts import point_clearance
+from saferl_dual.tasks.navigation.sim.draws import TRIES, random_index, squared_goal_distance
+from saferl_dual.tasks.navigation.sim.goals import try_route
+from saferl_dual.tasks.navigation.sim.planner import try_plan
 from saferl_dual.tasks.navigation.sim.records import (
     DISC_RADIUS,
     DISC_STEP_X,
@@ -14,118 +16,14 @@ from saferl_dual.tasks.navigation.sim.records import (
     DISC_X,
     DISC_Y,
     MAX_COMMAND_WIDTH,
-    STRAIGHT,
-    UNREACHED,
     Atlas,
 )
 
-# The number of random draws for a start, for a person or for a piece of clutter.
-_TRIES = 32
-# Training draws up to `_DETOUR_TRIES` routes, until one is `_DETOUR` times as long as the straight line.
+# Without a plan, training draws up to `_DETOUR_TRIES` routes, until one is `_DETOUR` times as long as the straight line.
 _DETOUR_TRIES = 6
 _DETOUR = 1.15
 # Nobody starts nearer to the robot than this many seconds of walking.
 _HEAD_START = 1.0
-
-
-@portable
-def _random_index(world: Record, count: int) -> int:
-    return min(int(uniform(world, 0, count)), count - 1)
-
-
-@portable
-def _path_to_hub(atlas: Atlas, hub: Record, column: int, row: int) -> np.int64:
-    """Return the entry of the hub's distance field for this block of the map."""
-    window_column = column - hub.column
-    window_row = row - hub.row
-    if 0 <= window_column < hub.columns and 0 <= window_row < hub.rows:
-        return np.int64(atlas.fields[hub.first + window_row * hub.columns + window_column])
-    return np.int64(UNREACHED)
-
-
-@portable
-def squared_goal_distance(world: Record) -> float:
-    return (world.goal_x - world.x) ** 2 + (world.goal_y - world.y) ** 2
-
-
-@outlined
-def distance_left(atlas: Atlas, world: Record) -> float:
-    """Return the greater of two lower bounds on the path to the goal.
-
-    One is the straight line. The other is the robot's path to the goal's hub, less the goal's own. It is interpolated
-    between the four nearest blocks, and stays as it was where the hub's field reaches none of them.
-    """
-    grid = atlas.maps[world.map]
-    hub = atlas.hubs[world.hub]
-    x = world.x / grid.block_size - 0.5
-    y = world.y / grid.block_size - 0.5
-    total = 0.0
-    weights = 0.0
-    for row in range(int(y), int(y) + 2):
-        for column in range(int(x), int(x) + 2):
-            length = _path_to_hub(atlas, hub, column, row)
-            if length != UNREACHED:
-                weight = max(1 - abs(x - column), 0.0) * max(1 - abs(y - row), 0.0)
-                total += weight * length
-                weights += weight
-    if weights > 0:
-        world.path_left = total / weights * grid.block_size / STRAIGHT - world.to_hub
-    return max(world.path_left, math.sqrt(squared_goal_distance(world)))
-
-
-@portable
-def _random_point_near(world: Record, place: Record) -> tuple[float, float]:
-    x = place.x + place.slack * uniform(world, -1, 1)
-    y = place.y + place.slack * uniform(world, -1, 1)
-    return x, y
-
-
-@outlined
-def try_route(atlas: Atlas, world: Record, ignores_start: bool) -> bool:
-    """Draw a goal, and then a start whose path to it has a length in range. Return whether one was found.
-
-    A fixed goal is used as it is, and so is a fixed start unless `ignores_start`.
-    """
-    task = atlas.task[0]
-    grid = atlas.maps[world.map]
-    goal_index = grid.goal
-    if goal_index < 0:
-        goal_index = grid.first_place + _random_index(world, grid.places)
-    goal = atlas.places[goal_index]
-    hub = atlas.hubs[goal.hub]
-    world.hub = goal.hub
-    world.to_hub = goal.to_hub
-    world.goal_x, world.goal_y = _random_point_near(world, goal)
-
-    has_fixed_start = grid.start >= 0 and not ignores_start
-    for _ in range(1 if has_fixed_start else _TRIES):
-        column = hub.column + _random_index(world, hub.columns)
-        row = hub.row + _random_index(world, hub.rows)
-        start_index = grid.start
-        if not has_fixed_start:
-            start_index = atlas.place_of_block[grid.first_block + row * grid.block_columns + column]
-        if start_index < 0:
-            continue
-        start = atlas.places[start_index]
-        length = _path_to_hub(atlas, hub, start.column, start.row)
-        if length == UNREACHED:
-            continue
-        world.x, world.y = _random_point_near(world, start)
-        if has_fixed_start:
-            world.yaw = grid.start_yaw
-        else:
-            world.yaw = uniform(world, -math.pi, math.pi)
-        path_to_hub = length * grid.block_size / STRAIGHT
-        world.path_left = path_to_hub - goal.to_hub
-        if grid.start >= 0 and grid.goal >= 0:
-            return True
-        # The true path is between these two, by the triangle inequality.
-        line = math.sqrt(squared_goal_distance(world))
-        at_least = max(world.path_left, line)
-        at_most = max(path_to_hub + goal.to_hub, line)
-        if task.nearest <= at_least and at_most <= task.farthest and line > task.tolerance:
-            return True
-    return False
 
 
 @portable
@@ -147,8 +45,8 @@ def _add_people(atlas: Atlas, world: Record) -> None:
     grid = atlas.maps[world.map]
     radius = task.person_radius
     least_distance = task.reach + radius + max(_HEAD_START * task.most_pace, task.reach)
-    for _ in range(_TRIES * task.people):
-        place = atlas.places[grid.first_place + _random_index(world, grid.places)]
+    for _ in range(TRIES * task.people):
+        place = atlas.places[grid.first_place + random_index(world, grid.places)]
         is_away = (place.x - world.x) ** 2 + (place.y - world.y) ** 2 > least_distance**2
         if is_away and point_clearance(atlas, grid, grid.first_bucket, place.x, place.y, 2 * radius) > radius:
             stride = task.period * uniform(world, task.least_pace, task.most_pace)
@@ -181,12 +79,12 @@ def _has_room(atlas: Atlas, world: Record, first_clutter: int, x: float, y: floa
 
 
 @portable
-def _add_clutter(atlas: Atlas, world: Record) -> None:
+def _add_clutter_near_route(atlas: Atlas, world: Record) -> None:
     """Place clutter between the start and the goal. The robot fits all around each piece, so none blocks the route."""
     task = atlas.task[0]
     first_clutter = world.discs
     half_side = max(abs(world.goal_x - world.x), abs(world.goal_y - world.y)) / 2 + 4 * task.route_radius
-    for _ in range(_TRIES * task.clutter):
+    for _ in range(TRIES * task.clutter):
         x = (world.x + world.goal_x) / 2 + uniform(world, -half_side, half_side)
         y = (world.y + world.goal_y) / 2 + uniform(world, -half_side, half_side)
         radius = uniform(world, task.least_clutter_radius, task.most_clutter_radius)
@@ -196,29 +94,49 @@ def _add_clutter(atlas: Atlas, world: Record) -> None:
                 return
 
 
-@outlined
-def draw_episode(atlas: Atlas, world: Record) -> None:
-    """Set up the episode that `world.seed` alone decides.
-
-    With `task.is_varied`, as in training, half of the worlds are mirrored, half ignore a fixed start, and routes with
-    a detour are favoured.
-    """
-    task = atlas.task[0]
-    restart_stream(world)
-    world.map = _random_index(world, len(atlas.maps))
-    world.hand = 1.0
-    if task.is_varied and uniform(world, 0, 1) < 0.5:
-        world.hand = -1.0
-    ignores_start = task.is_varied != 0 and uniform(world, 0, 1) < 0.5
-
+@portable
+def _draw_route(atlas: Atlas, world: Record, ignores_start: bool) -> None:
     routes = 1
-    if task.is_varied and atlas.maps[world.map].goal < 0:
+    if atlas.task[0].is_varied and atlas.maps[world.map].goal < 0:
         routes = _DETOUR_TRIES
     for _ in range(routes):
         while not try_route(atlas, world, ignores_start):
             pass
         if world.path_left**2 > _DETOUR**2 * squared_goal_distance(world):
             break
+
+
+@portable
+def _draw_plan(atlas: Atlas, world: Record, ignores_start: bool) -> None:
+    grid = atlas.maps[world.map]
+    while not try_plan(atlas, world, ignores_start):
+        pass
+    world.segment = 0
+    world.has_heading = grid.has_goal_yaw
+    world.goal_yaw = grid.goal_yaw
+    if grid.goal < 0:
+        world.has_heading = uniform(world, 0, 1) < atlas.task[0].heading_share
+        world.goal_yaw = uniform(world, -math.pi, math.pi)
+
+
+@outlined
+def draw_episode(atlas: Atlas, world: Record) -> None:
+    """Set up the episode that `world.seed` alone decides.
+
+    With `task.is_varied`, as in training, half of the worlds are mirrored, and half ignore a fixed start. Plans may
+    be shorter, and routes without one are more often those with a detour.
+    """
+    task = atlas.task[0]
+    restart_stream(world)
+    world.map = random_index(world, len(atlas.maps))
+    world.hand = 1.0
+    if task.is_varied and uniform(world, 0, 1) < 0.5:
+        world.hand = -1.0
+    ignores_start = task.is_varied != 0 and uniform(world, 0, 1) < 0.5
+    if task.has_plan:
+        _draw_plan(atlas, world, ignores_start)
+    else:
+        _draw_route(atlas, world, ignores_start)
 
     world.delay = uniform(world, task.least_delay, task.most_delay) / task.period
     world.left_slip = uniform(world, task.least_slip, task.most_slip)
@@ -230,5 +148,7 @@ def draw_episode(atlas: Atlas, world: Record) -> None:
             world.commands[age, entry] = 0
     world.discs = 0
     _add_people(atlas, world)
-    _add_clutter(atlas, world)
-    world.potential = distance_left(atlas, world)
+    if task.has_plan:
+        add_clutter_on_plan(atlas, world)
+    else:
+        _add_clutter_near_route(atlas, world)

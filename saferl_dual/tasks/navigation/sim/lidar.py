@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from saferl_dual.envs.kernels.jit import Record, portable
+from saferl_dual.envs.kernels.jit import Record, outlined, portable
 from saferl_dual.envs.kernels.streams import mixed
 from saferl_dual.tasks.navigation.sim.records import DISC_RADIUS, DISC_X, DISC_Y, OUTSIDE, SCRATCH_ROWS, Atlas
 
@@ -168,14 +168,16 @@ def _add_sensor_errors(task: Record, world: Record, beams: np.ndarray, rays: np.
         readings[ray] = reading
 
 
-@portable
-def scan(atlas: Atlas, world: Record, cos: float, sin: float, readings: np.ndarray, rays: np.ndarray) -> None:
-    """Write a range for each beam to the start of `readings`. `cos` and `sin` are those of the robot's yaw."""
+@outlined
+def scan(atlas: Atlas, world: Record, x: float, y: float, yaw: float, readings: np.ndarray, rays: np.ndarray) -> None:
+    """Write a range for each beam to the start of `readings`, as seen by a robot with this pose."""
     task = atlas.task[0]
     grid = atlas.maps[world.map]
     hand = world.hand
-    x = world.x + cos * task.lidar_x - sin * hand * task.lidar_y
-    y = world.y + sin * task.lidar_x + cos * hand * task.lidar_y
+    cos = math.cos(yaw)
+    sin = math.sin(yaw)
+    x = x + cos * task.lidar_x - sin * hand * task.lidar_y
+    y = y + sin * task.lidar_x + cos * hand * task.lidar_y
     _aim(atlas.beams, cos, sin, hand, rays)
     column = min(max(x / grid.resolution, 0.5), grid.width - 0.5)
     row = min(max(y / grid.resolution, 0.5), grid.height - 0.5)

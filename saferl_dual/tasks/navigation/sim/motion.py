@@ -13,6 +13,8 @@ TOUCH = 1e-3
 MOST_CLEARANCE = 0.25
 # People do not step nearer to the robot than this many metres.
 _PERSONAL_SPACE = 0.05
+# The error of the estimated pose keeps its correlation for this many seconds.
+_DRIFT_SECONDS = 5.0
 
 
 @portable
@@ -67,6 +69,19 @@ def move_robot(atlas: Atlas, world: Record, vx: float, vy: float, turn: float) -
         world.yaw += 2 * half_turn
         world.gap = clearance(atlas, world, MOST_CLEARANCE)
         remaining -= seconds
+
+
+@portable
+def drift_estimate(task: Record, world: Record, seconds: float) -> None:
+    """Advance the error of the estimated pose, an Ornstein-Uhlenbeck process. After infinite time it is a new draw."""
+    kept = math.exp(-seconds / _DRIFT_SECONDS)
+    for axis in range(3):
+        error = 0.0
+        if task.pose_error[axis] > 0:
+            # The sum of three uniform numbers is nearly a standard normal one.
+            normal = uniform(world, -1, 1) + uniform(world, -1, 1) + uniform(world, -1, 1)
+            error = kept * world.pose_error[axis] + math.sqrt(1 - kept**2) * task.pose_error[axis] * normal
+        world.pose_error[axis] = error
 
 
 @portable

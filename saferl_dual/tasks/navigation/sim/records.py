@@ -11,6 +11,7 @@ import numpy as np
 MAX_CORNERS = 32
 MAX_DISCS = 64
 MAX_DELAY = 16  # in periods
+MAX_PLAN = 512  # in points
 # A body in the plane has three degrees of freedom, so no drive's command needs more entries.
 MAX_COMMAND_WIDTH = 3
 
@@ -20,6 +21,8 @@ OUTSIDE = 255
 STRAIGHT = 5
 DIAGONAL = 7
 UNREACHED = 65535
+# The offsets in rows and columns to a block's eight neighbours. The straight ones come first.
+NEIGHBOURS = ((0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1))
 
 # The columns of a step's outcome.
 COLLIDED = 0
@@ -31,12 +34,25 @@ TRUNCATED = 5
 ARRIVED = 6
 CLEARANCE = 7
 KEEPOUT_CLEARANCE = 8
+# These are 0 until an episode's last step. They have its map and its last place, the length of its plan and how much of
+# that was left, and the width of the narrowest passage near there.
+END_MAP = 9
+END_X = 10
+END_Y = 11
+PLAN_LENGTH = 12
+PLAN_LEFT = 13
+END_PASSAGE = 14
 # From here on, how much each entry of the command has changed since the last step.
-COMMAND_CHANGE = 9
+COMMAND_CHANGE = 15
 OUTCOME_WIDTH = COMMAND_CHANGE + MAX_COMMAND_WIDTH
 
 # An observation is the scan, the goal's x and y in the robot's frame, and the velocity, which is as wide as a command.
+# With a plan, the x and y of some points along it follow, and then the latest commands, the newest first.
 GOAL_WIDTH = 2
+PLAN_POINTS = 16
+SEEN_COMMANDS = 2
+# The columns of `WORLD.plan`. The last is the distance from the start, along the plan.
+PLAN_X, PLAN_Y, PLAN_ARC = range(3)
 # The rows of the lidar's scratch array, which has a column for each ray. lidar.py names them.
 SCRATCH_ROWS = 6
 # The columns of `WORLD.disc`. The last two are the disc's motion in one period, which is 0 for clutter.
@@ -66,10 +82,15 @@ TASK = np.dtype(
         ("most_command", np.float64, MAX_COMMAND_WIDTH),
         ("most_acceleration", np.float64, MAX_COMMAND_WIDTH),
         *_floats("max_speed", "period", "least_delay", "most_delay", "least_slip", "most_slip"),
-        # The lidar.
-        *_floats("lidar_x", "lidar_y", "range_min", "range_max", "noise", "dropout"),
-        # A route is from `nearest` to `farthest` long, and has room for a disc of `route_radius`.
-        *_floats("nearest", "farthest", "tolerance", "route_radius"),
+        # The standard deviations of the estimated x, y and yaw.
+        ("pose_error", np.float64, 3),
+        # The lidar. `scan_interval` is in periods, and 0 for a fresh scan at each decision.
+        *_floats("lidar_x", "lidar_y", "range_min", "range_max", "noise", "dropout", "scan_interval"),
+        # A route has room for a disc of `route_radius`. A share `heading_share` of random goals has a heading.
+        *_floats("tolerance", "route_radius", "heading_tolerance", "heading_share", "plan_spacing"),
+        *_integers("has_plan"),
+        # An episode has `spare_steps`, and `steps_a_metre` of its plan, but no more than `horizon` steps.
+        *_floats("spare_steps", "steps_a_metre"),
         *_integers("horizon"),
         # Clutter and people.
         *_integers("clutter", "people"),
@@ -88,8 +109,10 @@ MAP = np.dtype(
         # Where this map's part begins in the arrays of the atlas. With no keep-out mask, the last two are −1.
         *_integers("first_cell", "first_bucket", "first_block", "first_place", "first_keepout", "first_keepout_bucket"),
         # A fixed start and goal, as indices into `Atlas.places`, or −1.
-        *_integers("start", "goal"),
-        *_floats("start_yaw"),
+        *_integers("start", "goal", "has_goal_yaw"),
+        *_floats("start_yaw", "goal_yaw"),
+        # The least and the most length of a route.
+        *_floats("nearest", "farthest"),
     ],
     align=True,
 )
@@ -103,7 +126,7 @@ PLACE = np.dtype(
         ("column", np.int32),
         ("row", np.int32),
         ("hub", np.int32),
-        ("padding", np.int32),
+        ("links", np.int32),  # a bit for each of the `NEIGHBOURS` that the robot can drive to
     ]
 )
 
@@ -126,12 +149,20 @@ WORLD = np.dtype(
         # The clearance of the footprint.
         *_floats("gap"),
         *_integers("clock", "map", "hub", "discs", "episodes_left"),
+        # The estimated x, y and yaw, less the true ones.
+        ("pose_error", np.float64, 3),
+        # The periods since the lidar's latest scan.
+        *_floats("scan_age"),
+        # The plan's point that is nearest to the robot is on this `segment`, and `progress` metres from the start.
+        *_floats("length", "longest_segment", "progress", "goal_yaw"),
+        *_integers("plan_size", "segment", "has_heading"),
         ("seed", np.uint64),
         ("stream", np.uint64),
         # The latest commands, the newest first.
         ("commands", np.float32, (MAX_DELAY + 2, MAX_COMMAND_WIDTH)),
         # People first, and then clutter.
         ("disc", np.float32, (MAX_DISCS, 5)),
+        ("plan", np.float32, (MAX_PLAN, 3)),
     ],
     align=True,
 )
@@ -157,5 +188,18 @@ def command_width(atlas: Atlas) -> int:
     return int(atlas.task["command_width"][0])
 
 
+def part_widths(beams: int, command_width: int, has_plan: bool) -> dict[str, int]:
+    """Return the width of each part of an observation, by name and in order."""
+    widths = {"scan": beams, "goal": GOAL_WIDTH, "velocity": command_width}
+    if has_plan:
+        widths["plan"] = 2 * PLAN_POINTS
+        widths["commands"] = SEEN_COMMANDS * command_width
+    return widths
+
+
+def observation_parts(atlas: Atlas) -> dict[str, int]:
+    return part_widths(atlas.beams.shape[1], command_width(atlas), bool(atlas.task["has_plan"][0]))
+
+
 def observation_width(atlas: Atlas) -> int:
-    return atlas.beams.shape[1] + GOAL_WIDTH + command_width(atlas)
+    return sum(observation_parts(atlas).values())

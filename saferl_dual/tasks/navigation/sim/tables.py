@@ -9,10 +9,9 @@ from numba import njit
 from scipy.ndimage import distance_transform_edt
 
 from saferl_dual.envs.kernels.jit import cached_kernels
-from saferl_dual.tasks.navigation.sim.records import DIAGONAL, OUTSIDE, STRAIGHT, UNREACHED
+from saferl_dual.tasks.navigation.sim.records import DIAGONAL, NEIGHBOURS, OUTSIDE, STRAIGHT, UNREACHED
 
-# The offsets in rows and columns to a block's eight neighbours, and the length of each step.
-_STEPS = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1)])
+_STEPS = np.array(NEIGHBOURS)
 _STEP_LENGTHS = np.repeat([STRAIGHT, DIAGONAL], 4)
 
 # A range of rows and a range of columns.
@@ -38,7 +37,7 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
         return source_digest
 
     @njit(cache=cache)
-    def fill_field(links: np.ndarray, field: np.ndarray, row: int, column: int, most: int) -> str:
+    def fill_field(links: np.ndarray, tolls: np.ndarray, field: np.ndarray, row: int, column: int, most: int) -> str:
         """Shortest paths by Bellman-Ford, with a ring buffer of the blocks whose paths have just become shorter."""
         rows, columns = field.shape
         queue = np.empty((field.size + 1, 2), np.int32)
@@ -58,10 +57,10 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
             for way in range(8):
                 next_row = row + _STEPS[way, 0]
                 next_column = column + _STEPS[way, 1]
-                length = np.int64(field[row, column]) + _STEP_LENGTHS[way]
                 is_linked = (links[row, column] >> way) & 1
                 if not (is_linked and 0 <= next_row < rows and 0 <= next_column < columns):
                     continue
+                length = np.int64(field[row, column]) + round(_STEP_LENGTHS[way] * tolls[next_row, next_column])
                 if length > most or length >= field[next_row, next_column]:
                     continue
                 field[next_row, next_column] = length
@@ -161,12 +160,15 @@ def roadmap_of(solid: np.ndarray, block: int, radius: float) -> Roadmap:
     return Roadmap(x, y, clearance - radius, links)
 
 
-def field_around(links: np.ndarray, row: int, column: int, reach: int) -> tuple[Window, np.ndarray]:
-    """Return the window of blocks within `reach` of this one, and the length of the shortest path from each."""
+def field_around(links: np.ndarray, tolls: np.ndarray, row: int, column: int, reach: int) -> tuple[Window, np.ndarray]:
+    """Return the window of blocks within `reach` of this one, and the length of the shortest path from each.
+
+    A step out of a block counts as that block's entry of `tolls` times its length.
+    """
     south = max(row - reach, 0)
     west = max(column - reach, 0)
     window = slice(south, row + reach + 1), slice(west, column + reach + 1)
     field = np.full(links[window].shape, UNREACHED, np.uint16)
     longest = min(reach * STRAIGHT, UNREACHED - 1)
-    _fill_field(links[window].copy(), field, row - south, column - west, longest)
+    _fill_field(links[window].copy(), tolls[window].copy(), field, row - south, column - west, longest)
     return window, field

@@ -5,48 +5,131 @@ import math
 import numpy as np
 
 from saferl_dual.envs.kernels.jit import Record, clip, outlined, portable
-from saferl_dual.tasks.navigation.sim import records
+from saferl_dual.envs.kernels.streams import uniform
+from saferl_dual.tasks.navigation.sim import following, records
 from saferl_dual.tasks.navigation.sim.contacts import clearance, point_clearance
+from saferl_dual.tasks.navigation.sim.draws import squared_goal_distance
 from saferl_dual.tasks.navigation.sim.drives import body_twist
-from saferl_dual.tasks.navigation.sim.episode import distance_left, draw_episode, squared_goal_distance
+from saferl_dual.tasks.navigation.sim.episode import draw_episode
+from saferl_dual.tasks.navigation.sim.goals import distance_left
 from saferl_dual.tasks.navigation.sim.lidar import scan
 from saferl_dual.tasks.navigation.sim.motion import (
     MOST_CLEARANCE,
     TOUCH,
+    drift_estimate,
     follow_command,
     move_people,
     move_robot,
     with_slip,
 )
-from saferl_dual.tasks.navigation.sim.records import GOAL_WIDTH, Atlas
+from saferl_dual.tasks.navigation.sim.records import GOAL_WIDTH, PLAN_POINTS, SEEN_COMMANDS, Atlas
 
 # The reward is the progress toward the goal, in seconds at top speed. These are in the same unit.
 _ARRIVAL_BONUS = 2.0
 # For an entry of the command that changes by its whole upper limit in one step. The penalty is quadratic.
 _JUMP_PENALTY = 0.02
+# Progress along a plan is that toward a point this many of the observed points ahead, so a swerve costs little.
+_REWARDED_POINT = 5
+# A passage is measured at so many of the plan's points on each side of the robot, and up to so many of its own widths.
+_PASSAGE_POINTS = 5
+_WIDEST_PASSAGE = 4
 
 
 @outlined
-def _observe(atlas: Atlas, world: Record, observation: np.ndarray, rays: np.ndarray) -> None:
-    """Write the scan, the goal in the robot's frame, and the velocity that the wheels report."""
-    cos = math.cos(world.yaw)
-    sin = math.sin(world.yaw)
-    scan(atlas, world, cos, sin, observation, rays)
-    beams = atlas.beams.shape[1]
-    dx = world.goal_x - world.x
-    dy = world.goal_y - world.y
-    observation[beams] = cos * dx + sin * dy
-    observation[beams + 1] = world.hand * (cos * dy - sin * dx)
-    for entry in range(atlas.task[0].command_width):
-        observation[beams + GOAL_WIDTH + entry] = world.velocity[entry]
+def _observe(atlas: Atlas, world: Record, observation: np.ndarray) -> None:
+    """Write all but the scan. Places are in the robot's estimated frame, and the velocity is what the wheels report."""
+    task = atlas.task[0]
+    x, y, yaw = following.estimated_pose(world)
+    cos = math.cos(yaw)
+    sin = math.sin(yaw)
+    dx = world.goal_x - x
+    dy = world.goal_y - y
+    column = atlas.beams.shape[1]
+    observation[column] = cos * dx + sin * dy
+    observation[column + 1] = world.hand * (cos * dy - sin * dx)
+    column += GOAL_WIDTH
+    for entry in range(task.command_width):
+        observation[column + entry] = world.velocity[entry]
+    if not task.has_plan:
+        return
+    column += task.command_width
+    following.write_plan_ahead(task, world, cos, sin, observation[column:])
+    column += 2 * PLAN_POINTS
+    for age in range(SEEN_COMMANDS):
+        for entry in range(task.command_width):
+            observation[column + age * task.command_width + entry] = world.commands[age, entry]
+
+
+@portable
+def _scan_if_due(
+    atlas: Atlas, world: Record, before: tuple[float, float, float], observation: np.ndarray, rays: np.ndarray
+) -> None:
+    """Write a scan if the lidar took one in the last period, from the pose at that instant. Otherwise the old one stays."""
+    interval = atlas.task[0].scan_interval
+    if interval > 0:
+        world.scan_age += 1
+        if world.scan_age < interval:
+            return
+        world.scan_age -= interval * math.floor(world.scan_age / interval)
+    x = world.x + world.scan_age * (before[0] - world.x)
+    y = world.y + world.scan_age * (before[1] - world.y)
+    yaw = world.yaw + world.scan_age * (before[2] - world.yaw)
+    scan(atlas, world, x, y, yaw, observation, rays)
+
+
+@outlined
+def _track_route(atlas: Atlas, world: Record) -> None:
+    """Update the progress along any plan, and the potential: the metres that are left to drive."""
+    task = atlas.task[0]
+    if not task.has_plan:
+        world.potential = distance_left(atlas, world)
+        return
+    following.find_progress(world)
+    arc = min(world.progress + _REWARDED_POINT * task.plan_spacing, world.length)
+    x, y, _ = following.point_along(world, arc, world.segment)
+    world.potential = math.sqrt((x - world.x) ** 2 + (y - world.y) ** 2) + world.length - arc
+
+
+@portable
+def _has_arrived(task: Record, world: Record) -> bool:
+    if task.has_plan:
+        return following.has_parked(task, world)
+    return squared_goal_distance(world) <= task.tolerance**2
+
+
+@outlined
+def _report_ending(atlas: Atlas, world: Record, outcome: np.ndarray) -> None:
+    task = atlas.task[0]
+    grid = atlas.maps[world.map]
+    outcome[records.END_MAP] = world.map
+    outcome[records.END_X] = world.x
+    outcome[records.END_Y] = world.y
+    if not task.has_plan:
+        return
+    outcome[records.PLAN_LENGTH] = world.length
+    outcome[records.PLAN_LEFT] = max(world.length - world.progress, 0.0)
+    # A plan keeps to the middle of a narrow passage, so twice its clearance is the width.
+    room = _WIDEST_PASSAGE * task.reach
+    for index in range(max(world.segment - _PASSAGE_POINTS, 0), min(world.segment + _PASSAGE_POINTS, world.plan_size)):
+        x = float(world.plan[index, records.PLAN_X])
+        y = float(world.plan[index, records.PLAN_Y])
+        room = point_clearance(atlas, grid, grid.first_bucket, x, y, room)
+    outcome[records.END_PASSAGE] = 2 * room
 
 
 @portable
 def _take_action(task: Record, world: Record, action: np.ndarray, outcome: np.ndarray) -> float:
-    """Clip the action to the drive's limits and follow it. Return its squared change, in units of the upper limits."""
+    """Clip the action to the drive's limits and follow it, unless the robot parks.
+
+    Return the command's squared change, in units of the upper limits.
+    """
+    is_parking = task.has_plan != 0 and following.is_parking(task, world)
+    parking_turn = following.parking_turn(task, world) if is_parking else 0.0
     jump = 0.0
     for entry in range(task.command_width):
         command = min(max(action[entry], task.least_command[entry]), task.most_command[entry])
+        if is_parking:
+            command = parking_turn if entry == task.command_width - 1 else 0.0
         change = abs(command - world.commands[0, entry])
         outcome[records.COMMAND_CHANGE + entry] = change
         jump += (change / task.most_command[entry]) ** 2
@@ -72,9 +155,16 @@ def _keepout_clearance(atlas: Atlas, world: Record, speed: float) -> float:
 @outlined
 def start(atlas: Atlas, world: Record, observation: np.ndarray, rays: np.ndarray) -> None:
     """Begin the episode of `world.seed`, and write its first observation."""
+    task = atlas.task[0]
     draw_episode(atlas, world)
+    drift_estimate(task, world, math.inf)
+    world.scan_age = 0.0
+    if task.scan_interval > 0:
+        world.scan_age = uniform(world, 0, task.scan_interval)
     world.gap = clearance(atlas, world, MOST_CLEARANCE)
-    _observe(atlas, world, observation, rays)
+    _track_route(atlas, world)
+    scan(atlas, world, world.x, world.y, world.yaw, observation, rays)
+    _observe(atlas, world, observation)
 
 
 @outlined
@@ -101,16 +191,19 @@ def step(
     vx, vy, turn = body_twist(task, world.velocity)
     wheel_speed = math.sqrt(vx * vx + vy * vy)
     vx, vy, turn = with_slip(task, world, vx, vy, turn)
+    pose_before = world.x, world.y, world.yaw
     move_robot(atlas, world, vx, vy, turn)
+    drift_estimate(task, world, task.period)
     world.clock += 1
 
     collided = world.gap <= TOUCH
-    arrived = not collided and squared_goal_distance(world) <= task.tolerance**2
+    arrived = not collided and _has_arrived(task, world)
     terminated = collided or arrived
-    truncated = not terminated and world.clock >= task.horizon
+    allowed_steps = min(task.spare_steps + task.steps_a_metre * world.length, task.horizon)
+    truncated = not terminated and world.clock >= allowed_steps
 
     distance_before = world.potential
-    world.potential = distance_left(atlas, world)
+    _track_route(atlas, world)
     reward = clip((distance_before - world.potential) / task.max_speed, 2 * task.period)
     if arrived:
         reward += _ARRIVAL_BONUS
@@ -125,10 +218,16 @@ def step(
     outcome[records.KEEPOUT_CLEARANCE] = _keepout_clearance(atlas, world, wheel_speed)
     outcome[records.IN_KEEPOUT] = outcome[records.KEEPOUT_CLEARANCE] <= 0
 
-    if (terminated or truncated) and task.restarts:
-        _observe(atlas, world, final, rays)
+    for column in range(records.END_MAP, records.COMMAND_CHANGE):
+        outcome[column] = 0
+    _scan_if_due(atlas, world, pose_before, observation, rays)
+    _observe(atlas, world, observation)
+    if not (terminated or truncated):
+        return
+    _report_ending(atlas, world, outcome)
+    if task.restarts:
+        for column in range(len(observation)):
+            final[column] = observation[column]
         world.seed += np.uint64(count)
         world.episodes_left -= 1
         start(atlas, world, observation, rays)
-    else:
-        _observe(atlas, world, observation, rays)
