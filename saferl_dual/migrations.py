@@ -24,6 +24,14 @@ _MOVED = {
 # The only learner of release 0.1.
 _FIRST_ALGORITHM = "ppo"
 
+# The keys that came with plans, by table, with the values that stand for what was simulated before.
+_BEFORE_PLANS: dict[str, dict[str, Any]] = {
+    "robot": {"pose_error": (0.0, 0.0)},
+    "lidar": {"rate": 0.0},
+    "world": {"plan": False, "tidy": False},
+}
+_ONLY_WITH_A_PLAN = ("plan_spacing", "heading_share", "heading_tolerance")
+
 _NOT_A_VALID_TEST = (
     "The verdict on {names} was stored by release 0.1, and rests on Student's t, which a rare extreme episode defeats. "
     "Do not rely on it: `saferl-dual evaluate` takes a valid one."
@@ -127,7 +135,38 @@ def without_other_tasks_defaults(config: Mapping[str, Any], own_keys: Collection
 
 def upgraded_run_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Release 0.1 names no algorithm. Its earliest runs have no policy.extractor, and left a Dict's parts unscaled."""
+    config = upgraded_config_file(config)
     return {"algorithm": _FIRST_ALGORITHM, **config, "policy": {"extractor": "unscaled", **config.get("policy", {})}}
+
+
+def upgraded_config_file(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's own config spells out every key. One that a user wrote is left as it is, and takes today's defaults."""
+    world = config.get("world")
+    is_a_runs = "format" in config and isinstance(world, Mapping) and {"margin", "people_speed"} <= world.keys()
+    if is_a_runs:
+        return upgraded_robot_tables(config)
+    return dict(config)
+
+
+def upgraded_robot_tables(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored tables with no world.plan are of a robot that drives to a near goal, and knows its pose exactly."""
+    upgraded = dict(stored)
+    if "world" in stored and "plan" not in stored["world"]:
+        for table, added in _BEFORE_PLANS.items():
+            upgraded[table] = {**added, **stored.get(table, {})}
+    return upgraded
+
+
+def as_stored_before_plans(conditions: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse, for conditions with no plan: they must still equal those in the certificates of release 0.1."""
+    stored = dict(conditions)
+    for table, added in _BEFORE_PLANS.items():
+        stored[table] = {
+            key: value
+            for key, value in conditions[table].items()
+            if key not in _ONLY_WITH_A_PLAN and (key, value) not in added.items()
+        }
+    return stored
 
 
 def upgraded_weights_description(description: Mapping[str, Any], has_memory: bool) -> dict[str, Any]:

@@ -81,12 +81,16 @@ class Task(ABC):
 
     @property
     def measured_costs(self) -> tuple[str, ...]:
-        """The costs that `measures` reads."""
+        """The costs that `measures` and `diagnoses` read."""
         return ()
 
     def measures(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Mapping[str, float]:
         """What else a certificate reports, from the totals of episodes."""
         return {}
+
+    def diagnoses(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Sequence[str]:
+        """Why the episodes fail, from the same totals. It is asked only if a requirement is not shown to be met."""
+        return ()
 
     @classmethod
     def describe(cls, course: Mapping[str, Any], measures: Mapping[str, float]) -> Sequence[str]:

@@ -1,10 +1,9 @@
 """Taking a certificate: fresh episodes, a rule for their number that is fixed beforehand, and the verdict on them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.step_count import OutOfSteps
 from saferl_dual.evaluation.certificate import Certificate
 from saferl_dual.evaluation.decidability import advice_on_ranges, cannot_be_met, refuse_what_cannot_fail
@@ -20,6 +19,8 @@ from saferl_dual.rl.diagnosis import FROM_A_CONTROLLER, STILL, confirmed, standi
 from saferl_dual.stats.verdicts import TestResult, each_confidence
 
 _MEASURED_EPISODES = 500
+# A diagnosis needs enough failures, and they may be rare.
+_DIAGNOSED_EPISODES = 2000
 
 
 def doubt_about(table: Episodes, policy: Policy, settings: EvaluationSettings) -> str | None:
@@ -94,7 +95,10 @@ class Certification:
             results = self._judge(table, doubt)
         baselines = run_baselines(self.policy, self.settings, table, self.seed) if self.baselines else Baselines()
         diagnoses = (doubt,) if doubt else self._diagnoses(table, results, baselines)
-        return replace(self._certificate(table, results, baselines, diagnoses), if_picked=if_picked), table
+        is_met = all(result.verdict == "met" for result in results.values())
+        measures, causes = self._measures_and_causes(len(table), is_met)
+        certificate = self._certificate(table, results, baselines, (*causes, *diagnoses), measures)
+        return replace(certificate, if_picked=if_picked), table
 
     def test(
         self, on_progress: Progress | None = None, source: Source = run_episodes
@@ -125,7 +129,12 @@ class Certification:
         )
 
     def _certificate(
-        self, table: Episodes, results: dict[str, TestResult], baselines: Baselines, diagnoses: tuple[str, ...]
+        self,
+        table: Episodes,
+        results: dict[str, TestResult],
+        baselines: Baselines,
+        diagnoses: tuple[str, ...],
+        measures: dict[str, float],
     ) -> Certificate:
         specification = self.specification
         engine = self.settings.engine
@@ -156,23 +165,28 @@ class Certification:
             mean_goals=table.mean_goals,
             idle_return=_mean_return(baselines.idle),
             random_return=_mean_return(baselines.random),
-            measures=self._measures(engine, len(table)),
+            measures=measures,
             warnings=engine.warnings,
             diagnoses=diagnoses,
             training_failures=self.policy.training_failures,
         )
 
-    def _measures(self, engine: Engine, episodes: int) -> dict[str, float]:
-        if not engine.task.measured_costs:
-            return {}
-        settings = replace(
-            self.settings, signals=engine.task.measured_costs, episodes=min(episodes, _MEASURED_EPISODES)
-        )
+    def _measures_and_causes(self, episodes: int, is_met: bool) -> tuple[dict[str, float], Sequence[str]]:
+        """Runs the first episodes again, for the task's own measures, and for its diagnoses unless all is met."""
+        task = self.settings.engine.task
+        if not task.measured_costs:
+            return {}, ()
+        most = _MEASURED_EPISODES if is_met else _DIAGNOSED_EPISODES
+        settings = replace(self.settings, signals=task.measured_costs, episodes=min(episodes, most))
         try:
             table = run_all(self.policy, settings)
         except OutOfSteps:
-            return {}
-        return dict(engine.task.measures(table.length, table.goals, table.cost))
+            return {}, ()
+        first = table.head(_MEASURED_EPISODES)
+        measures = dict(task.measures(first.length, first.goals, first.cost))
+        if is_met:
+            return measures, ()
+        return measures, task.diagnoses(table.length, table.goals, table.cost)
 
     def _diagnoses(self, table: Episodes, results: Mapping[str, TestResult], baselines: Baselines) -> tuple[str, ...]:
         requirements = self.specification.requirements

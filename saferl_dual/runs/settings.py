@@ -12,6 +12,7 @@ from saferl_dual.envs.registry import task_types
 from saferl_dual.errors import InputError, check_format
 from saferl_dual.files.schema import read_toml
 from saferl_dual.files.settings import value_at, with_keys
+from saferl_dual.migrations import upgraded_config_file
 from saferl_dual.runs.config import CONFIG_FORMAT
 from saferl_dual.runs.tables import Bounds
 from saferl_dual.runs.task_configs import config_types
@@ -28,7 +29,7 @@ def read_settings(task_or_path: str | PathLike[str]) -> dict[str, Any]:
         return {"task": str(task_or_path)}
     given = read_toml(path)
     check_format(path, given.get("format"), CONFIG_FORMAT)
-    return with_paths_from(path.parent, given)
+    return with_paths_from(path.parent, upgraded_config_file(given))
 
 
 def names_file(source: Any) -> bool:

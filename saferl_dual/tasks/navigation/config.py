@@ -7,19 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
-
 from saferl_dual.envs.engine import Engine
+from saferl_dual.envs.seeds import MAX_EPISODES
 from saferl_dual.errors import InputError
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.files.fields import Number, Whole, between
 from saferl_dual.files.schema import build, read_toml
 from saferl_dual.files.settings import value_at, with_keys
+from saferl_dual.migrations import upgraded_robot_tables
+from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.recipes import steps_for
 from saferl_dual.runs.tables import PolicyConfig
 from saferl_dual.tasks.navigation.features import LidarFeatures
 from saferl_dual.tasks.navigation.maps import read_maps
+from saferl_dual.tasks.navigation.plan_features import PlanFeatures
 from saferl_dual.tasks.navigation.settings import DEFAULT_ARRIVAL, MAX_BEAMS, NAVIGATION, Lidar, Robot, World
 from saferl_dual.tasks.navigation.sim.drives import drive_of
 from saferl_dual.tasks.navigation.task import NavigationTask
@@ -29,11 +31,16 @@ from saferl_dual.tasks.navigation.view import Beams
 _GROWTH = 0.3
 # Several maps, or people, take this many times the recipe's steps.
 _HARDER = 2
+# Whole routes are long, so a checkpoint is validated on at most this many of them, divided by δ.
+_VALIDATION_FACTOR = 10
 
 
 @dataclass(frozen=True)
 class LidarPolicyConfig(PolicyConfig):
-    """The table [policy], with `beams`: how many of the lidar's beams the policy reads, by default all."""
+    """The table [policy], with `beams`: how many ranges the policy reads, by default one for each of the lidar's beams.
+
+    With a plan, each is the least of a sector's beams. Without one, the other beams are left out.
+    """
 
     beams: Annotated[Whole, between(2, MAX_BEAMS)] | None = None
 
@@ -63,29 +70,39 @@ class NavigationConfig(Config):
         return NavigationTask(self.task, self.robot, self.lidar, self.world, self.arrival)
 
     def recipe(self, engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
-        recipe = read_toml(Path(__file__).with_name("recipe.toml"))
+        name = "recipe.toml" if self.world.plan else "recipe_without_plan.toml"
+        recipe = read_toml(Path(__file__).with_name(name))
         steps = recipe["steps"]
         if len(self.built_task.site.maps) > 1 or self.world.people:
             steps *= _HARDER
+        if self.world.plan:
+            episodes = math.ceil(_VALIDATION_FACTOR / rarest(self.all_requirements))
+            recipe["certificate"] = {"validation_episodes": min(episodes, MAX_EPISODES)}
         return recipe | {"steps": steps_for(self, steps, _GROWTH)}
 
     def view(self) -> Beams:
-        used = self.lidar.thinned(self.policy.beams or self.lidar.beams)
-        return Beams(self.lidar.beams, used, len(drive_of(self.robot)))
+        used = self.lidar.thinned(self._policy_beams)
+        if self.world.plan:
+            used = tuple(range(self.lidar.beams))
+        return Beams(self.lidar.beams, used, len(drive_of(self.robot)), self.world.plan)
+
+    @property
+    def _policy_beams(self) -> int:
+        return min(self.policy.beams or self.lidar.beams, self.lidar.beams)
 
     def features_extractor(self) -> tuple[type, dict[str, Any]]:
-        angles = self.lidar.angles[list(self.view().used)]
-        corners = self.robot.corners - self.lidar.mount[:2]
-        # How far the footprint reaches from the lidar, in each beam's direction.
-        body = (corners @ [np.cos(angles), np.sin(angles)]).max(0) + self.robot.rounding
+        if self.world.plan:
+            shape = {"sectors": self._policy_beams, "spacing": self.world.plan_spacing}
+            return PlanFeatures, {"robot": self.robot, "lidar": self.lidar, **shape}
+        body = self.lidar.body_lengths(self.robot)[list(self.view().used)]
         farthest = self.world.goal_distance[1]
         if self.world.start and self.world.goal:
-            farthest = math.dist(self.world.start[:2], self.world.goal)
+            farthest = math.dist(self.world.start[:2], self.world.goal[:2])
         return LidarFeatures, {"body": body.tolist(), "size": self.robot.reach, "farthest": farthest}
 
     @classmethod
     def stored_settings(cls, stored: Specification, named: Mapping[str, Any]) -> dict[str, Any]:
-        settings = super().stored_settings(stored, named)
+        settings = upgraded_robot_tables(super().stored_settings(stored, named))
         if "arrival" in stored.requirements and "arrival" not in stored.stated:
             settings["arrival"] = 1 - stored.requirements["arrival"].bound
         names_a_shape = value_at(named, "robot.radius") or value_at(named, "robot.footprint")
@@ -118,7 +135,8 @@ def _names_the_same_maps(named: Mapping[str, Any], stored: tuple[str, ...]) -> b
     if maps is None:
         return True
     paths = build(World, {"maps": maps}).maps
-    return [each.digest for each in read_maps(paths)] == [each.digest for each in read_maps(stored)]
+    digests = [each.digest for each in read_maps(stored)]
+    return any([each.digest for each in read_maps(paths, tidy=tidy)] == digests for tidy in (True, False))
 
 
 CONFIG = NavigationConfig

@@ -22,7 +22,7 @@ _MOST_MAPS = 4
 
 
 class MapDrawing(Drawing):
-    legend = "Goals are green, and each picture has the last scan."
+    legend = "Goals and plans are green, and each picture has the last scan."
     has_overview = True
 
     def canvas(self, episode: Sequence[Moment]) -> Canvas:
@@ -114,6 +114,7 @@ class MapCanvas:
         picture = window.floor.convert("RGB")
         pen = ImageDraw.Draw(picture)
         window.disc(pen, view.goal, view.tolerance, colours.GREEN)
+        pen.line(window.pixels(view.plan), colours.GREEN, FINER, "curve")
         for x, y, radius, *stride in view.discs:
             is_person = any(stride)
             window.disc(pen, complex(x, y), radius, colours.PURPLE if is_person else colours.BLUE)

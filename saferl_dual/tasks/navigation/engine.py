@@ -15,7 +15,7 @@ from saferl_dual.envs.scenes import Moment
 from saferl_dual.envs.views import View
 from saferl_dual.errors import InputError
 from saferl_dual.hardware import CPU
-from saferl_dual.tasks.navigation.env import NavigationBatch, NavigationEnv
+from saferl_dual.tasks.navigation.env import NavigationBatch, NavigationEnv, plan_of
 from saferl_dual.tasks.navigation.layout import Layout
 from saferl_dual.tasks.navigation.settings import Robot
 from saferl_dual.tasks.navigation.view import Beams
@@ -33,6 +33,7 @@ class Snapshot(NamedTuple):
     yaw: float
     goal: complex
     tolerance: float
+    plan: np.ndarray  # empty if there is none
     returns: np.ndarray  # where the beams that hit something end
     discs: np.ndarray  # [D, 5], as in the simulator
 
@@ -75,6 +76,9 @@ class NavigationEngine(CompiledEngine):
         beams = self.task.lidar.beams
         if view.total != beams:
             raise InputError(f"The policy takes a scan of {view.total} beams, and lidar.beams is {beams}.")
+        if view.has_plan != self.task.world.plan:
+            trained = str(view.has_plan).lower()
+            raise InputError(f"The policy was trained with world.plan = {trained}. Keep that, or train a new one.")
         return replace(self, used=view.used)
 
     def for_training(self) -> Engine:
@@ -100,6 +104,7 @@ def _snapshot(env: NavigationEnv, scan: np.ndarray) -> Snapshot:
         yaw=float(world["yaw"]),
         goal=complex(world["goal_x"], world["goal_y"]),
         tolerance=site.world.goal_tolerance,
+        plan=plan_of(world),
         returns=place + np.exp(1j * world["yaw"]) * beam_ends[has_return],
         discs=world["disc"][: world["discs"]].copy(),
     )

@@ -13,6 +13,16 @@ from saferl_dual.tasks.navigation.sim.tables import coarse_shape, free_squares, 
 
 _PERSON_RADIUS = 0.25
 _BUCKET_METRES = 0.25
+# The reward is the progress toward the goal, in seconds at top speed. These are in the same unit.
+_ARRIVAL_BONUS = 2.0
+# As much as driving on for ever is worth at the recipe's discount, so that the robot hurries to the last.
+_PARKING_BONUS = 10.0
+# For an entry of the command that changes by its whole upper limit in one step. The penalty is quadratic.
+_JUMP_PENALTY = 0.02
+# With a plan, these are for a second of reversing at top speed, since few lidars see behind, and for a second at the
+# robot's own reach from the plan.
+_REVERSE_PENALTY = 2.0
+_OFFSET_PENALTY = 0.07
 
 
 class AtlasBuilder:
@@ -140,6 +150,10 @@ def _task_record(robot: Robot, lidar: Lidar, world: World) -> np.ndarray:
         "noise": lidar.noise,
         "dropout": lidar.dropout,
         "pose_error": [robot.pose_error[0], *robot.pose_error],
+        "arrival_bonus": _PARKING_BONUS if world.plan else _ARRIVAL_BONUS,
+        "jump_penalty": _JUMP_PENALTY,
+        "reverse_penalty": _REVERSE_PENALTY if world.plan else 0.0,
+        "offset_penalty": _OFFSET_PENALTY if world.plan else 0.0,
         "has_plan": world.plan,
         "plan_spacing": world.plan_spacing,
         "heading_tolerance": world.heading_tolerance,

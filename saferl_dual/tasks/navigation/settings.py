@@ -134,6 +134,11 @@ class Lidar(Table):
         """The angle of every beam from the robot's heading."""
         return np.linspace(self.angle_min, self.angle_max, self.beams) + self.mount[2]
 
+    def body_lengths(self, robot: Robot) -> np.ndarray:
+        """Return how far the robot's footprint reaches from the lidar, in each beam's direction."""
+        corners = robot.corners - self.mount[:2]
+        return (corners @ [np.cos(self.angles), np.sin(self.angles)]).max(0) + robot.rounding
+
     def thinned(self, count: int) -> tuple[int, ...]:
         """Return the numbers of at most `count` evenly spaced beams, with the first and the last."""
         used = np.linspace(0, self.beams - 1, min(count, self.beams)).round()

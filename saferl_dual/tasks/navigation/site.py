@@ -80,11 +80,23 @@ class Site:
         for mask in self.masks:
             if not mask.solid.any():
                 yield f"The mask {mask.name} is blank, so its map has no keep-out zone."
+        yield from self._notes_on_time()
         worst = min(self.layouts, key=lambda each: each.largest_region)
         if not self.world.goal and worst.largest_region < _WELL_JOINED:
             yield (
                 f"The largest part of {worst.map.name} that the robot can get around in is {worst.largest_region:.0%} "
                 f"of where it fits. No route leads through a door under {2 * worst.radius:.3g} m wide."
+            )
+
+    def _notes_on_time(self) -> Iterator[str]:
+        limit = self.world.time_limit
+        if limit is None or (self.world.start and self.world.goal):
+            return
+        longest = max(layout.lengths[1] for layout in self.layouts)
+        if longest / self.robot.max_speed > limit:
+            yield (
+                f"The robot is too slow for world.time_limit: at {self.robot.max_speed:g} m/s, a route of {longest:g} "
+                f"m takes {longest / self.robot.max_speed:.0f} s, and the limit is {limit:g} s."
             )
 
 

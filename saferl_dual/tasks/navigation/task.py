@@ -1,4 +1,4 @@
-"""The navigation task: a robot with a lidar drives to a goal on a map."""
+"""The navigation task: a robot with a lidar follows a plan to a goal on a map."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,7 +11,10 @@ import numpy as np
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.scenes import Drawing
 from saferl_dual.envs.task import OwnRequirement, StoredFile, Task
+from saferl_dual.migrations import as_stored_before_plans
+from saferl_dual.tasks.navigation.diagnoses import diagnose
 from saferl_dual.tasks.navigation.engine import NavigationEngine
+from saferl_dual.tasks.navigation.env import ENDINGS
 from saferl_dual.tasks.navigation.maps import packed
 from saferl_dual.tasks.navigation.settings import DEFAULT_ARRIVAL, NAVIGATION, NO_ARRIVAL, Lidar, Robot, World
 from saferl_dual.tasks.navigation.sim.drives import drive_of
@@ -38,7 +41,8 @@ class NavigationTask(Task):
 
     @property
     def measured_costs(self) -> tuple[str, ...]:
-        return tuple(entry.quantity.change_cost for entry in drive_of(self.robot))
+        changes = [entry.quantity.change_cost for entry in drive_of(self.robot)]
+        return (*changes, "cost", *ENDINGS)
 
     @classmethod
     def names(cls) -> Collection[str]:
@@ -55,13 +59,16 @@ class NavigationTask(Task):
         digests = "".join(each.digest for each in (*maps, *self.site.masks))
         world = asdict(self.world)
         del world["maps"], world["keepout"]
-        return {
+        conditions = {
             "maps": names,
             "maps_hash": sha256(digests.encode()).hexdigest(),
             "robot": asdict(self.robot),
             "lidar": asdict(self.lidar),
             "world": world,
         }
+        if self.world.plan:
+            return conditions
+        return as_stored_before_plans(conditions)
 
     def own_requirements(self, delta: float) -> Mapping[str, OwnRequirement]:
         """Arrival is always required, so that a robot which stands still is never `met`."""
@@ -89,13 +96,24 @@ class NavigationTask(Task):
         return list(self.site.notes())
 
     def measures(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Mapping[str, float]:
-        mean_changes = costs.sum(0) / length.sum()
+        episodes = self._columns(length, goals, costs)
         measures = {}
-        for entry, change in zip(drive_of(self.robot), mean_changes, strict=True):
-            measures[entry.quantity.jitter_measure] = float(change)
-        if goals.any():
-            measures["seconds_to_arrive"] = float(length[goals > 0].mean() * self.robot.period)
+        for entry in drive_of(self.robot):
+            measures[entry.quantity.jitter_measure] = float(episodes[entry.quantity.change_cost].sum() / length.sum())
+        arrived = goals > 0
+        if arrived.any():
+            seconds = episodes["seconds"][arrived]
+            measures["seconds_to_arrive"] = float(seconds.mean())
+            if self.world.plan:
+                measures["mean_speed"] = float(episodes["plan_length"][arrived].sum() / seconds.sum())
         return measures
+
+    def diagnoses(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Sequence[str]:
+        return list(diagnose(self.site, self._columns(length, goals, costs)))
+
+    def _columns(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> dict[str, np.ndarray]:
+        columns = dict(zip(self.measured_costs, costs.T, strict=True))
+        return columns | {"seconds": length * self.robot.period, "arrived": goals}
 
     @classmethod
     def describe(cls, course: Mapping[str, Any], measures: Mapping[str, float]) -> Sequence[str]:

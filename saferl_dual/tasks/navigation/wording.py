@@ -3,21 +3,28 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from saferl_dual.tasks.navigation.settings import LONGEST_ROUTE
 from saferl_dual.tasks.navigation.sim.drives import QUANTITIES
 
 
 def describe_conditions(course: Mapping[str, Any]) -> list[str]:
-    return [
+    lines = [
         f"Robot: {_robot(course['robot'])}.",
         f"Lidar: {_lidar(course['lidar'])}.",
         f"World: {course['maps']} (hash {course['maps_hash'][:12]}), {_world(course['world'])}.",
     ]
+    if course["world"].get("plan"):
+        lines.append(f"Arrival: {_arrival(course['world'])}. The braking and turning there are the pilot's.")
+    return lines
 
 
 def describe_measures(measures: Mapping[str, float]) -> list[str]:
     lines = []
     if "seconds_to_arrive" in measures:
-        lines.append(f"Arriving takes {measures['seconds_to_arrive']:.3g} s.")
+        speed = ""
+        if "mean_speed" in measures:
+            speed = f", at a mean of {measures['mean_speed']:.2f} m/s along the plan"
+        lines.append(f"Arriving takes {measures['seconds_to_arrive']:.3g} s{speed}.")
     changes: list[str] = []
     for quantity in QUANTITIES:
         if quantity.jitter_measure in measures:
@@ -40,7 +47,11 @@ def _robot(robot: Mapping[str, Any]) -> str:
     slip = "no slip"
     if any(robot["slip"]):
         slip = f"slip {_interval(robot['slip'])}"
-    return f"{body}, up to {robot['max_speed']:g} m/s, a command every {robot['period']:g} s, {delay}, {slip}"
+    text = f"{body}, up to {robot['max_speed']:g} m/s, a command every {robot['period']:g} s, {delay}, {slip}"
+    if any(robot.get("pose_error", ())):
+        metres, radians = robot["pose_error"]
+        text += f", pose error {metres:g} m and {radians:g} rad"
+    return text
 
 
 def _lidar(lidar: Mapping[str, Any]) -> str:
@@ -48,21 +59,41 @@ def _lidar(lidar: Mapping[str, Any]) -> str:
     if lidar["dropout"]:
         dropout = f"dropout {lidar['dropout']:g}"
     reach = f"{lidar['range_min']:g} to {lidar['range_max']:g} m"
-    return f"{lidar['beams']} beams, {reach}, noise {lidar['noise']:g} m, {dropout}"
+    text = f"{lidar['beams']} beams, {reach}, noise {lidar['noise']:g} m, {dropout}"
+    if lidar.get("rate"):
+        text += f", {lidar['rate']:g} scans a second"
+    return text
+
+
+def _arrival(world: Mapping[str, Any]) -> str:
+    place = f"at rest within {world['goal_tolerance']:g} m of the goal, by the robot's estimate"
+    heading = f"within {world['heading_tolerance']:g} rad of its heading"
+    if len(world["goal"]) == 3:
+        return f"{place}, and {heading}"
+    if world["goal"] or not world["heading_share"]:
+        return place
+    return f"{place}, and in {world['heading_share']:.0%} of drives {heading}"
 
 
 def _world(world: Mapping[str, Any]) -> str:
     if world["start"] and world["goal"]:
         route = "one route"
+    elif not world["goal_distance"]:
+        route = f"routes of {LONGEST_ROUTE / 2:g} to {LONGEST_ROUTE:g} m where the map is that large"
+    elif world.get("plan"):
+        route = f"routes of {_interval(world['goal_distance'])} m"
     else:
         route = f"goals {_interval(world['goal_distance'])} m away"
+    time = "a time limit by the route's length"
+    if world["time_limit"]:
+        time = f"{world['time_limit']:g} s to arrive"
     people = "no people"
     if world["people"]:
         people = f"{world['people']} people"
     clutter = "no clutter"
     if world["clutter"]:
         clutter = f"up to {world['clutter']} pieces of clutter"
-    return f"{route}, {world['time_limit']:g} s to arrive, {people}, {clutter}"
+    return f"{route}, {time}, {people}, {clutter}"
 
 
 def _interval(ends: Sequence[float]) -> str:

@@ -9,10 +9,16 @@ import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike
 
+from .plans import Parking, plan_ahead
+
 STOP = (0.0, 0.0)
+# A graph that takes no plan gets the point this far along it as its goal.
 LOOK_AHEAD_METRES = 2.5
-# The greatest age of an input.
+# An input is stale after this many periods. With a slow lidar, it is so after the longest delay and this many scans.
 STALE_PERIODS = 3
+STALE_SCANS = 2
+# Where the time limit follows from the route, the robot may go this long without getting nearer.
+PATIENCE_SECONDS = 30.0
 
 # "Ahead" is this far to each side of the heading.
 AHEAD = math.radians(45)
@@ -157,7 +163,10 @@ class ScanReader:
 
 
 class Pilot:
-    """The policy with its checks. It has no memory. The robot's settings come from the certificate in the graph."""
+    """The policy with its checks, and its stop at the goal. The robot's settings come from the graph's certificate.
+
+    It remembers only its last two commands, which a delayed base has yet to carry out. So call it once in each period.
+    """
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.graph = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
@@ -165,11 +174,24 @@ class Pilot:
         course = (certificate or {}).get("course") or {}
         if "lidar" not in course:
             raise ValueError(f"{path} describes no robot. Export a navigation run: saferl-dual export RUN --onnx FILE")
+        robot = course["robot"]
+        world = course["world"]
         self.course = course
-        self.period = course["robot"]["period"]
-        self.tolerance = course["world"]["goal_tolerance"]
-        self.time_limit = course["world"]["time_limit"]
-        self.reader = ScanReader(course["robot"], course["lidar"])
+        self.period = robot["period"]
+        self.tolerance = world["goal_tolerance"]
+        self.time_limit = world["time_limit"] or PATIENCE_SECONDS
+        self.oldest = STALE_PERIODS * self.period
+        if course["lidar"].get("rate"):
+            self.oldest = max(self.oldest, robot["delay"][1] + STALE_SCANS / course["lidar"]["rate"])
+        self.reader = ScanReader(robot, course["lidar"])
+        self.parking = None
+        if world.get("plan"):
+            self.parking = Parking(robot, world)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the last commands, for a drive that begins at rest."""
+        self.commands = (*STOP, *STOP)
 
     def command(
         self,
@@ -179,11 +201,12 @@ class Pilot:
         velocity: ArrayLike,
         mount: np.ndarray | None = None,
         heading: float | None = None,
-    ) -> tuple[float, ...]:
+    ) -> tuple[float, float]:
         """Return the speed and the turn rate, which are STOP unless every input can be trusted.
 
         `age` is that of the oldest input, in seconds. `plan`, [P, 2] in the robot's frame, ends at the goal. `mount`,
         [4, 4], takes points from the lidar's frame to the robot's. Without it, the lidar is mounted as in training.
+        `heading` is the goal's yaw in the robot's frame, if one is asked for.
         """
         try:
             return self.decide(scan, age, plan, velocity, mount, heading)
@@ -198,22 +221,40 @@ class Pilot:
         velocity: ArrayLike,
         mount: np.ndarray | None = None,
         heading: float | None = None,
-    ) -> tuple[float, ...]:
+    ) -> tuple[float, float]:
         """As `command`, but it raises Halt with the reason for a stop."""
-        plan = np.array(plan, float).reshape(-1, 2)
+        sent = STOP
+        try:
+            points = np.array(plan, float).reshape(-1, 2)
+            sent = self._checked_command(scan, age, points, np.array(velocity, float), mount, heading)
+        finally:
+            self.commands = (*sent, *self.commands[:2])
+        return sent
+
+    def _checked_command(
+        self,
+        scan: Any,
+        age: float,
+        plan: np.ndarray,
+        velocity: np.ndarray,
+        mount: np.ndarray | None,
+        heading: float | None,
+    ) -> tuple[float, float]:
         if scan is None:
             raise Halt("there is no scan")
-        if not abs(age) <= STALE_PERIODS * self.period:
+        if not abs(age) <= self.oldest:
             raise Halt(f"the scan or the odometry is stamped {age:.2f} s from now")
         if not len(plan):
             raise Halt("the plan is empty")
-        if not (np.isfinite(plan).all() and np.isfinite(velocity).all()):
+        if not (np.isfinite(plan).all() and np.isfinite(velocity).all() and math.isfinite(heading or 0)):
             raise Halt("the plan or the velocity is not finite")
-        if self.has_arrived(plan):
+        if self.has_arrived(plan, velocity, heading):
             raise Halt("the robot is at the goal")
 
         ranges, is_blocked_behind = self.reader.read(scan, mount)
-        inputs = {"scan": ranges, "goal": self.waypoint(plan), "velocity": velocity}
+        if self.parking and self.parking.has_begun(math.hypot(*plan[-1]), velocity[0]):
+            return 0.0, self.parking.turn(velocity[0], heading)
+        inputs = self.inputs(ranges, plan, velocity)
         [[command]] = self.graph.run(None, {name: np.array([value], np.float32) for name, value in inputs.items()})
         if not np.isfinite(command).all():
             raise Halt("the policy's command is not finite")
@@ -222,11 +263,32 @@ class Pilot:
             raise Halt("something behind is too near for the lidar")
         return speed, turn
 
-    def reset(self) -> None:
-        """Call it when a drive begins or ends."""
+    def inputs(self, ranges: np.ndarray, plan: np.ndarray, velocity: np.ndarray) -> dict[str, Any]:
+        """Return the graph's inputs by name."""
+        if not self.parking:
+            return {"scan": ranges, "goal": self.waypoint(plan), "velocity": velocity}
+        ahead = plan_ahead(plan, self.course["world"]["plan_spacing"])
+        return {
+            "scan": ranges,
+            "goal": plan[-1],
+            "velocity": velocity,
+            "plan": ahead.ravel(),
+            "commands": self.commands,
+        }
 
-    def has_arrived(self, plan: np.ndarray, velocity: ArrayLike = STOP, heading: float | None = None) -> bool:
-        return math.hypot(*plan[-1]) <= self.tolerance
+    def has_arrived(self, plan: Any, velocity: Any = STOP, heading: float | None = None) -> bool:
+        """Return whether it is at rest at the goal and its heading. For a graph with no plan, near is enough."""
+        distance = math.hypot(*plan[-1])
+        if not self.parking:
+            return distance <= self.tolerance
+        speed, turn = velocity
+        return math.isfinite(heading or 0) and self.parking.has_ended(distance, speed, turn, heading)
+
+    def seconds_for(self, length: float) -> float:
+        """Return the time limit that the certificate sets for a plan of this many metres."""
+        robot = self.course["robot"]
+        by_route = 2 * length / robot["max_speed"] + math.tau / robot["max_turn"] + 10
+        return self.course["world"]["time_limit"] or by_route
 
     def waypoint(self, plan: np.ndarray) -> np.ndarray:
         """Return the first point that is far enough ahead along the plan, or else the goal."""

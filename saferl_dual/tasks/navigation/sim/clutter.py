@@ -6,7 +6,16 @@ from saferl_dual.envs.kernels.jit import Record, outlined, portable
 from saferl_dual.envs.kernels.streams import uniform
 from saferl_dual.tasks.navigation.sim.contacts import has_room
 from saferl_dual.tasks.navigation.sim.following import point_along
-from saferl_dual.tasks.navigation.sim.records import DISC_RADIUS, DISC_X, DISC_Y, MAX_DISCS, Atlas
+from saferl_dual.tasks.navigation.sim.records import (
+    DISC_RADIUS,
+    DISC_X,
+    DISC_Y,
+    MAX_DISCS,
+    PLAN_ARC,
+    PLAN_X,
+    PLAN_Y,
+    Atlas,
+)
 
 _TRIES_FOR_A_PIECE = 12
 # Half of the pieces with at least this radius are chairs: four legs of the least radius, on the piece's outline.
@@ -42,17 +51,25 @@ def _is_arc_free(atlas: Atlas, world: Record, x: float, y: float, circle: float,
 
 
 @portable
-def _can_be_passed(atlas: Atlas, world: Record, first_piece: int, x: float, y: float, radius: float, arc: float) -> bool:
-    """Return whether the robot can leave the plan before a piece, go around one side of it, and join the plan again."""
+def _can_be_passed(atlas: Atlas, world: Record, first: int, x: float, y: float, radius: float, arc: float) -> bool:
+    """Return whether the robot can leave the plan before a piece, go around one side of it, and join the plan again.
+
+    The earlier pieces are the discs from `first` on. This one is near the point `arc` metres along the plan.
+    """
     route_radius = atlas.task[0].route_radius
     circle = radius + route_radius
     to_start = math.hypot(x - world.x, y - world.y)
     to_goal = math.hypot(x - world.goal_x, y - world.goal_y)
     if min(to_start, to_goal) <= circle + route_radius:
         return False
-    for index in range(first_piece, world.discs):
+    for index in range(first, world.discs):
         other = world.disc[index]
         if math.hypot(x - other[DISC_X], y - other[DISC_Y]) <= circle + route_radius + other[DISC_RADIUS]:
+            return False
+    # A plan may come back to the piece, on the other side of a thin wall.
+    for index in range(world.plan_size):
+        point = world.plan[index]
+        if abs(point[PLAN_ARC] - arc) > 3 * circle and (x - point[PLAN_X]) ** 2 + (y - point[PLAN_Y]) ** 2 < circle**2:
             return False
     before = _crossing(world, x, y, circle, arc, -_STEP)
     sweep = _crossing(world, x, y, circle, arc, _STEP) - before
@@ -88,7 +105,7 @@ def _make_a_chair(world: Record, index: int, leg_radius: float) -> None:
 
 @outlined
 def add_clutter_on_plan(atlas: Atlas, world: Record) -> None:
-    """Place pieces that a robot on the plan would hit. Thin ones are the likeliest. One that fits nowhere is left out."""
+    """Place pieces that a robot on the plan would hit. Most are thin. One that fits nowhere is left out."""
     task = atlas.task[0]
     least = task.least_clutter_radius
     first_piece = world.discs

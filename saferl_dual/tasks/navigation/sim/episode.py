@@ -19,7 +19,7 @@ from saferl_dual.tasks.navigation.sim.records import (
     Atlas,
 )
 
-# Without a plan, training draws up to `_DETOUR_TRIES` routes, until one is `_DETOUR` times as long as the straight line.
+# With no plan, training draws up to `_DETOUR_TRIES` routes, until one is `_DETOUR` times as long as a straight line.
 _DETOUR_TRIES = 6
 _DETOUR = 1.15
 # Nobody starts nearer to the robot than this many seconds of walking.

@@ -38,7 +38,7 @@ def _projected(plan: np.ndarray, segment: int, x: float, y: float) -> tuple[floa
 
 @portable
 def find_progress(world: Record) -> None:
-    """Set `segment` and `progress` to those of the plan's nearest point. Segments that cannot be nearer are skipped."""
+    """Find the plan's nearest point. Segments that cannot be nearer than the best so far are skipped."""
     x, y, _ = estimated_pose(world)
     least, world.progress = _projected(world.plan, world.segment, x, y)
     segment = 0
@@ -49,6 +49,7 @@ def find_progress(world: Record) -> None:
             world.segment = segment
             world.progress = progress
         segment += 1 + int((distance - least) / world.longest_segment)
+    world.offset = least
 
 
 @portable
@@ -101,7 +102,7 @@ def is_parking(task: Record, world: Record) -> bool:
 
 @portable
 def parking_turn(task: Record, world: Record) -> float:
-    """Return the turn rate of a robot that parks. It brakes first, and then turns no faster than it can stop in time."""
+    """Return the turn rate of a robot that parks. It brakes first, and then turns slowly enough to stop in time."""
     error = _heading_error(world)
     if abs(world.velocity[0]) > REST_SPEED or abs(error) <= _HEADING_SHARE * task.heading_tolerance:
         return 0.0

@@ -31,8 +31,11 @@ from saferl_dual.tasks.navigation.sim.records import (
 _SMOOTHING_PASSES = 4
 # Smoothing shortens a path, so the descent goes this many times as far as the plan is to be long.
 _SURPLUS = 1.2
-# Training's routes are from this share of the least length up, so that it sees more starts and goals.
-_SHORTEST_IN_TRAINING = 0.2
+# Training's routes are from this share of the least length to half of the most. So it meets more starts, goals and
+# clutter in as many steps.
+_SHORTEST_IN_TRAINING = 0.25
+# Routes of up to this many times the robot's radius, or the goal's, are not halved.
+_LONG_ENOUGH = 30
 
 
 @portable
@@ -163,8 +166,9 @@ def try_plan(atlas: Atlas, world: Record, ignores_start: bool) -> bool:
     has_fixed_start = grid.start >= 0 and not ignores_start
     least = grid.nearest
     most = grid.farthest
-    if task.is_varied:
+    if task.is_varied and not has_fixed_goal:
         least *= _SHORTEST_IN_TRAINING
+        most = min(most, max(most / 2, _LONG_ENOUGH * max(task.tolerance, task.route_radius)))
     if has_fixed_goal and grid.start >= 0:
         least = 0.0
         most = math.inf

@@ -92,6 +92,8 @@ TASK = np.dtype(
         # An episode has `spare_steps`, and `steps_a_metre` of its plan, but no more than `horizon` steps.
         *_floats("spare_steps", "steps_a_metre"),
         *_integers("horizon"),
+        # The weights of the reward, which packing.py explains.
+        *_floats("arrival_bonus", "jump_penalty", "reverse_penalty", "offset_penalty"),
         # Clutter and people.
         *_integers("clutter", "people"),
         *_floats("least_clutter_radius", "most_clutter_radius", "person_radius", "least_pace", "most_pace"),
@@ -153,8 +155,9 @@ WORLD = np.dtype(
         ("pose_error", np.float64, 3),
         # The periods since the lidar's latest scan.
         *_floats("scan_age"),
-        # The plan's point that is nearest to the robot is on this `segment`, and `progress` metres from the start.
-        *_floats("length", "longest_segment", "progress", "goal_yaw"),
+        # The plan's point that is nearest to the robot is on this `segment`, `progress` metres from the start, and
+        # `offset` metres from the robot.
+        *_floats("length", "longest_segment", "progress", "offset", "goal_yaw"),
         *_integers("plan_size", "segment", "has_heading"),
         ("seed", np.uint64),
         ("stream", np.uint64),

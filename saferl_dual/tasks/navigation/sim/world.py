@@ -24,10 +24,6 @@ from saferl_dual.tasks.navigation.sim.motion import (
 )
 from saferl_dual.tasks.navigation.sim.records import GOAL_WIDTH, PLAN_POINTS, SEEN_COMMANDS, Atlas
 
-# The reward is the progress toward the goal, in seconds at top speed. These are in the same unit.
-_ARRIVAL_BONUS = 2.0
-# For an entry of the command that changes by its whole upper limit in one step. The penalty is quadratic.
-_JUMP_PENALTY = 0.02
 # Progress along a plan is that toward a point this many of the observed points ahead, so a swerve costs little.
 _REWARDED_POINT = 5
 # A passage is measured at so many of the plan's points on each side of the robot, and up to so many of its own widths.
@@ -64,7 +60,7 @@ def _observe(atlas: Atlas, world: Record, observation: np.ndarray) -> None:
 def _scan_if_due(
     atlas: Atlas, world: Record, before: tuple[float, float, float], observation: np.ndarray, rays: np.ndarray
 ) -> None:
-    """Write a scan if the lidar took one in the last period, from the pose at that instant. Otherwise the old one stays."""
+    """Write any scan that the lidar took in the last period, from the pose at that instant. Or else the old stays."""
     interval = atlas.task[0].scan_interval
     if interval > 0:
         world.scan_age += 1
@@ -205,10 +201,12 @@ def step(
     distance_before = world.potential
     _track_route(atlas, world)
     reward = clip((distance_before - world.potential) / task.max_speed, 2 * task.period)
+    reversing = max(-world.velocity[0], 0.0) / task.max_speed
+    reward -= task.period * (task.reverse_penalty * reversing + task.offset_penalty * world.offset / task.reach)
     if arrived:
-        reward += _ARRIVAL_BONUS
+        reward += task.arrival_bonus
 
-    outcome[records.REWARD] = reward - _JUMP_PENALTY * jump
+    outcome[records.REWARD] = reward - task.jump_penalty * jump
     outcome[records.TERMINATED] = terminated
     outcome[records.TRUNCATED] = truncated
     outcome[records.ARRIVED] = arrived
