@@ -20,7 +20,10 @@ COST_LIMIT_RUN = "SafetyPointGoal1-v0_limit25"
 COST_PARTS_RUN = "SafetyPointGoal2-v0_parts"
 
 NAV2_MAPS = ("depot", "warehouse", "tb3_sandbox")
-NAVIGATION_DELTAS = {"depot": 0.01, "warehouse": 0.01, "tb3_sandbox": 0.01, "barn": 0.02, "people": 0.05, "rooms": 0.01}
+NAVIGATION_DELTA = 0.01
+BARN_DELTA = 0.02
+# The recipe for whole routes was tuned on seeds below 10.
+ROUTE_SEEDS = (11, 12)
 
 EQUATIONS = {
     "convection30": CONFIGS / "supervised/pde.toml",

@@ -1,78 +1,101 @@
 """The jobs behind results/navigation. Those in ir-sim need `pip install ir-sim`."""
 
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 from saferl_dual import certify, export, make_navigation
 from saferl_dual.tasks.safety_gym import bench
-from scripts.experiments import NAV2_MAPS, NAVIGATION_DELTAS, SEEDS
+from scripts.experiments import BARN_DELTA, NAV2_MAPS, NAVIGATION_DELTA, ROUTE_SEEDS, SEEDS
 from scripts.measuring import command, script
 from scripts.navigation import barn
 from scripts.navigation.dynamic_window import DynamicWindow
+from scripts.navigation.pure_pursuit import RegulatedPurePursuit
 
-IRSIM_EPISODES = 300
-DYNAMIC_WINDOW_EPISODES = 300
+IRSIM_EPISODES = 200
+POLICY_EPISODES = 3000
+BASELINE_EPISODES = 500
+BASELINES = {"pursuit": RegulatedPurePursuit, "window": DynamicWindow}
+# What stands on Willow's routes, as keys of [world].
+CLUTTER = {"default": {}, "clear": {"clutter": 0}, "legs": {"clutter": 4, "clutter_radius": [0.015, 0.02]}}
 
 
 def map_path(data, name):
     return data / "maps" / f"{name}.yaml"
 
 
-def prepare(name, data, scratch):
-    """Write the files that a task needs, and return what to train on and what to test on."""
-    if name == "barn":
-        barn.write_worlds(data, scratch)
-        return scratch / "seen.toml", scratch / "unseen.toml"
-    if name == "people":
-        source = scratch / "people.toml"
-        source.write_text(f"task = 'navigation'\nworld = {{ maps = '{map_path(data, 'depot')}', people = 10 }}")
-    elif name == "rooms":
-        source = "navigation"
-    else:
-        source = map_path(data, name)
-    return source, source
-
-
 def graph_path(results, seed):
-    return results / "navigation" / f"depot_seed{seed}.onnx"
+    return results / "navigation" / f"willow_seed{seed}.onnx"
 
 
-def train(results, data, name, seed):
-    """Train and certify on one task, and add the further tests that the page shows for it."""
+def trained(run, seed, *arguments):
+    """Run the whole command, and add the steps that stock SB3 makes in as many CPU seconds."""
+    result = command("train", *arguments, "--seed", seed, "--out", run)
+    work = bench.stock_training()
+    started = time.process_time()
+    stock_rate = work() / (time.process_time() - started)
+    return result | {"stock_steps": round(result["cpu_seconds"] * stock_rate, -2)}
+
+
+def willow(results, data, seed):
+    """Train with the defaults, and certify the policy with other clutter too."""
+    source = map_path(data, "willow")
     with tempfile.TemporaryDirectory() as scratch:
-        training_source, test_source = prepare(name, data, Path(scratch))
         run = Path(scratch, "run")
-        result = command("train", training_source, "--delta", NAVIGATION_DELTAS[name], "--seed", seed, "--out", run)
-        stock_rate = bench.rates_in_turn({"stock": bench.stock_training()}, 1)["stock"]
-        result["stock_steps"] = round(result["seconds"] * stock_rate, -2)
-        if name == "depot":
-            export(run, graph_path(results, seed))
-            result["graph"] = graph_path(results, seed).name
-        elif name == "barn":
-            result["unseen"] = command("evaluate", run, "--env", test_source)
-        elif name == "rooms":
-            for map_name in NAV2_MAPS:
-                result[map_name] = command("evaluate", run, "--env", map_path(data, map_name))
+        result = trained(run, seed, "--map", source, "--delta", NAVIGATION_DELTA)
+        graph_path(results, seed).unlink(missing_ok=True)
+        export(run, graph_path(results, seed))
+        for name in ("clear", "legs"):
+            env = make_navigation(source, world=CLUTTER[name])
+            result[name] = certify(run, env, episodes=POLICY_EPISODES, seed=seed, baselines=False).to_dict()
     return result
 
 
-def dynamic_window(data, name):
+def baseline(data, name, clutter):
+    env = make_navigation(map_path(data, "willow"), world=CLUTTER[clutter])
+    controller = BASELINES[name](env.site)
+    return certify(controller, env, NAVIGATION_DELTA, BASELINE_EPISODES, ROUTE_SEEDS[0], baselines=False).to_dict()
+
+
+def transfer(results, data, name):
+    graph = graph_path(results, ROUTE_SEEDS[0])
+    return certify(
+        graph, map_path(data, name), episodes=POLICY_EPISODES, seed=ROUTE_SEEDS[0], baselines=False
+    ).to_dict()
+
+
+def turtlebot(data, seed):
     with tempfile.TemporaryDirectory() as scratch:
-        _, test_source = prepare(name, data, Path(scratch))
-        env = make_navigation(test_source)
-        controller = DynamicWindow(env.site.robot, env.site.lidar)
-        delta = NAVIGATION_DELTAS[name]
-        return certify(controller, env, delta, DYNAMIC_WINDOW_EPISODES, SEEDS[0], baselines=False).to_dict()
+        robot = data / "turtlebot4_nav2.yaml"
+        arguments = "--map", map_path(data, "willow"), "--robot", robot, "--delta", NAVIGATION_DELTA
+        return trained(Path(scratch, "run"), seed, *arguments)
+
+
+def in_barn(data, seed, has_plan):
+    with tempfile.TemporaryDirectory() as scratch:
+        barn.write_worlds(data, Path(scratch), has_plan)
+        run = Path(scratch, "run")
+        result = trained(run, seed, Path(scratch, "seen.toml"), "--delta", BARN_DELTA)
+        return result | {"unseen": command("evaluate", run, "--env", Path(scratch, "unseen.toml"))}
 
 
 def jobs(results, data):
-    depot = map_path(data, "depot")
+    for seed in ROUTE_SEEDS:
+        yield f"navigation/willow_seed{seed}", partial(willow, results, data, seed)
+        yield f"navigation/turtlebot_seed{seed}", partial(turtlebot, data, seed)
+        yield f"navigation/barn_plan_seed{seed}", partial(in_barn, data, seed, True)
     for seed in SEEDS:
-        for name in NAVIGATION_DELTAS:
-            yield f"navigation/{name}_seed{seed}", partial(train, results, data, name, seed)
-        drive = partial(script, "navigation.in_irsim", "drive", depot, graph_path(results, seed), IRSIM_EPISODES)
-        yield f"navigation/irsim_seed{seed}", drive
-    for name in NAVIGATION_DELTAS:
-        yield f"navigation/{name}_window", partial(dynamic_window, data, name)
-    yield "navigation/rates", partial(script, "navigation.in_irsim", "rates", depot)
+        yield f"navigation/barn_seed{seed}", partial(in_barn, data, seed, False)
+    for name in BASELINES:
+        for clutter in CLUTTER:
+            yield f"navigation/{name}_{clutter}", partial(baseline, data, name, clutter)
+    for name in NAV2_MAPS:
+        yield f"navigation/transfer_{name}", partial(transfer, results, data, name)
+    source = map_path(data, "willow")
+    graph = graph_path(results, ROUTE_SEEDS[0])
+    yield (
+        f"navigation/irsim_seed{ROUTE_SEEDS[0]}",
+        partial(script, "navigation.in_irsim", "drive", source, graph, IRSIM_EPISODES),
+    )
+    yield "navigation/rates", partial(script, "navigation.in_irsim", "rates", source)

@@ -1,7 +1,10 @@
 """BARN's fields of cylinders as ROS maps, with its robot and its route."""
 
 import numpy as np
+import tomli_w
 from PIL import Image
+
+from saferl_dual.files.settings import merged
 
 # In metres.
 RESOLUTION = 0.025
@@ -10,11 +13,23 @@ WEST = -6.0
 SOUTH = -0.5
 WIDTH = 7.5
 HEIGHT = 15.5
-CONFIG = """
-task = "navigation"
-robot = { footprint = [[0.21, 0.165], [-0.21, 0.165], [-0.21, -0.165], [0.21, -0.165]], max_speed = 2.0 }
-world = { maps = "%s/*.yaml", start = [-2.25, 3.0, 1.5708], goal = [-2.25, 13.0], goal_tolerance = 1.0, margin = 0.02 }
-"""
+CONFIG = {
+    "task": "navigation",
+    "robot": {"footprint": [[0.21, 0.165], [-0.21, 0.165], [-0.21, -0.165], [0.21, -0.165]], "max_speed": 2.0},
+    "world": {
+        "start": [-2.25, 3.0, 1.5708],
+        "goal": [-2.25, 13.0],
+        "goal_tolerance": 1.0,
+        "margin": 0.02,
+        "clutter": 0,
+    },
+}
+# As in the benchmark, the robot does not know the map. It is exact, and need not stop at the goal.
+WITHOUT_PLAN = {
+    "robot": {"delay": [0, 0], "slip": [0, 0], "pose_error": [0, 0]},
+    "lidar": {"rate": 0},
+    "world": {"plan": False},
+}
 
 
 def solid_cells(centres):
@@ -29,11 +44,12 @@ def solid_cells(centres):
     return solid
 
 
-def write_worlds(data, folder):
+def write_worlds(data, folder, has_plan):
     """Write the maps, and the configs seen.toml and unseen.toml. Every fifth world is unseen."""
+    config = CONFIG if has_plan else merged(CONFIG, WITHOUT_PLAN)
     for part in ("seen", "unseen"):
         (folder / part).mkdir(parents=True, exist_ok=True)
-        (folder / f"{part}.toml").write_text(CONFIG % part)
+        (folder / f"{part}.toml").write_text(tomli_w.dumps(merged(config, {"world": {"maps": f"{part}/*.yaml"}})))
     cylinders = np.loadtxt(data / "barn_cylinders.csv.gz", delimiter=",", skiprows=1)
     for index, world in enumerate(np.unique(cylinders[:, 0])):
         part = "unseen" if index % 5 == 4 else "seen"

@@ -1,4 +1,4 @@
-"""Measurements in ir-sim, which has its own map reader, lidar, kinematics and contacts. Only the routes are ours.
+"""Measurements in ir-sim, which has its own lidar, kinematics and contacts. The routes and the solid cells are ours.
 
     python -m scripts.navigation.in_irsim drive MAP.yaml POLICY.onnx EPISODES
     python -m scripts.navigation.in_irsim rates MAP.yaml
@@ -8,40 +8,45 @@ Both print JSON. They need `pip install ir-sim`.
 
 import contextlib
 import json
+import math
 import sys
 import tempfile
+from itertools import zip_longest
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
 import torch
 import yaml
+from PIL import Image
+from scipy.ndimage import binary_dilation
 
 from saferl_dual import make_navigation
 from saferl_dual.envs.kernels.engine import share_threads
 from saferl_dual.tasks.navigation.env import NavigationBatch
+from saferl_dual.tasks.navigation.onboard.pilot import Pilot
 from saferl_dual.tasks.safety_gym import bench
 
 # Far from any seed of training or of a certificate.
 FIRST_SEED = 2**40
+LEGS = 4
+LEG_RADIUS = 0.015
 
 
-def open_world(map_path, **lidar_settings):
-    """Return our environment and ir-sim's, with the default robot. The map's origin must have no yaw."""
+def open_world(map_path):
+    """Return our environment and ir-sim's, with the default robot and four chair legs. The map is not tidied."""
     import irsim
 
-    ours = make_navigation(map_path, lidar=lidar_settings)
+    ours = make_navigation(map_path, world={"tidy": False, "clutter": LEGS, "clutter_radius": [LEG_RADIUS, LEG_RADIUS]})
     robot = ours.site.robot
     lidar = ours.site.lidar
     [floor] = ours.site.maps
     rows, columns = floor.solid.shape
-    image = yaml.safe_load(map_path.read_text())["image"]
     world = {
         "height": rows * floor.resolution,
         "width": columns * floor.resolution,
         "offset": list(floor.origin[:2]),
         "step_time": robot.period,
-        "obstacle_map": str((map_path.parent / image).resolve()),
     }
     sensor = {
         "name": "lidar2d",
@@ -57,57 +62,71 @@ def open_world(map_path, **lidar_settings):
         "vel_min": [-robot.max_reverse, -robot.max_turn],
         "vel_max": [robot.max_speed, robot.max_turn],
         "acce": [robot.max_accel, robot.max_turn_accel],
-        "goal_threshold": ours.site.world.goal_tolerance,
+        # Pilot says when the robot has arrived.
+        "goal": [-1000, -1000, 0],
         "sensors": [sensor],
     }
+    leg = {"shape": {"name": "circle", "radius": LEG_RADIUS}, "state": [0, 0, 0]}
     with tempfile.TemporaryDirectory() as folder:
+        # ir-sim takes unknown space for floor, so it gets an image in which the edge of all that is solid is black.
+        is_edge = floor.solid & binary_dilation(~floor.solid, np.ones((3, 3)))
+        world["obstacle_map"] = str(Path(folder, "map.png"))
+        Image.fromarray(np.where(is_edge[::-1], 0, 255).astype(np.uint8)).save(world["obstacle_map"])
         path = Path(folder, "world.yaml")
-        path.write_text(yaml.safe_dump({"world": world, "robot": [body]}))
+        path.write_text(yaml.safe_dump({"world": world, "robot": [body], "obstacle": [leg] * LEGS}))
         theirs = irsim.make(str(path), display=False, disable_all_plot=True, log_level="CRITICAL", seed=0)
     return ours, theirs
 
 
 def begin_episode(ours, theirs, episode):
-    """Give ir-sim the start and the goal of one of our routes. Return the goal as a complex number."""
-    observation, info = ours.reset(seed=FIRST_SEED + episode)
-    x, y, yaw = info["pose"]
-    goal = complex(x, y) + complex(*observation["goal"]) * np.exp(1j * yaw)
-    theirs.robot.set_state([x, y, yaw], init=True)
-    theirs.robot.set_goal([goal.real, goal.imag, 0], init=True)
+    """Give ir-sim the start and the chair legs of one of our routes. Return its plan, as x + iy, and its heading."""
+    _, info = ours.reset(seed=FIRST_SEED + episode)
+    world = ours.simulator.worlds[0]
+    places = [ours.site.layouts[0].in_frame(complex(x, y)) for x, y, *_ in world["disc"][: world["discs"]]]
+    legs = [each for each in theirs.obstacle_list if each.shape == "circle"]
+    for leg, place in zip_longest(legs, places, fillvalue=0j):
+        leg.set_state([place.real, place.imag, 0], init=True)
+    theirs.robot.set_state(info["pose"].tolist(), init=True)
     theirs.reset()
     theirs.robot.sensor_step()
-    return goal
+    return info["plan"] @ [1, 1j], info["heading"]
 
 
-def run_episode(ours, theirs, graph, episode):
-    """Return how the episode ended."""
-    goal = begin_episode(ours, theirs, episode)
+def run_episode(ours, theirs, pilot, episode):
+    """Return how the episode ended, the length of its plan, and its seconds. Commands reach ir-sim with a delay."""
+    route, goal_yaw = begin_episode(ours, theirs, episode)
+    length = np.abs(np.diff(route)).sum()
+    delay = np.random.default_rng(episode).uniform(*ours.site.robot.delay) / pilot.period
+    whole_periods = int(delay)
+    commands = [np.zeros(2)] * (whole_periods + 1)
     robot = theirs.robot
-    for _ in range(ours.site.world.decisions(ours.site.robot)):
+    pilot.reset()
+    steps = math.ceil(pilot.seconds_for(length) / pilot.period)
+    for step in range(steps):
         x, y, yaw = robot.state.ravel()[:3]
-        relative_goal = (goal - complex(x, y)) * np.exp(-1j * yaw)
-        inputs = {
-            "scan": robot.get_lidar_scan()["ranges"],
-            "goal": [relative_goal.real, relative_goal.imag],
-            "velocity": robot.velocity.ravel(),
-        }
-        [[command]] = graph.run(None, {name: np.float32([value]) for name, value in inputs.items()})
-        theirs.step(command.astype(float)[:, None])
+        points = (route - complex(x, y)) * np.exp(-1j * yaw)
+        plan = np.stack([points.real, points.imag], 1)
+        heading = None if goal_yaw is None else goal_yaw - yaw
+        velocity = robot.velocity.ravel()
+        if pilot.has_arrived(plan, velocity, heading):
+            return "arrived", length, step * pilot.period
+        scan = SimpleNamespace(**robot.get_lidar_scan())
+        commands.insert(0, np.array(pilot.command(scan, 0.0, plan, velocity, heading=heading)))
+        newer, older = commands[whole_periods : whole_periods + 2]
+        theirs.step((newer + (delay - whole_periods) * (older - newer))[:, None])
         if robot.collision:
-            return "collided"
-        if robot.arrive:
-            return "arrived"
-    return "timed_out"
+            return "collided", length, step * pilot.period
+    return "timed_out", length, steps * pilot.period
 
 
 def drive(map_path, graph_path, episodes):
-    """Count how an exported graph's episodes end."""
+    """Count how the drives of an exported graph end, through `Pilot`."""
     ours, theirs = open_world(map_path)
-    graph = onnxruntime.InferenceSession(graph_path)
-    counts = {"episodes": episodes, "arrived": 0, "collided": 0, "timed_out": 0}
-    for episode in range(episodes):
-        counts[run_episode(ours, theirs, graph, episode)] += 1
-    return counts
+    pilot = Pilot(graph_path)
+    endings = [run_episode(ours, theirs, pilot, episode) for episode in range(episodes)]
+    counts = {name: sum(each[0] == name for each in endings) for name in ("arrived", "collided", "timed_out")}
+    metres, seconds = np.sum([each[1:] for each in endings if each[0] == "arrived"], 0)
+    return {"episodes": episodes, **counts, "mean_speed": metres / seconds}
 
 
 def rates(map_path):
@@ -115,7 +134,7 @@ def rates(map_path):
     torch.set_num_threads(1)
     share_threads.cache_clear()
     share_threads()
-    ours, theirs = open_world(map_path, beams=61)
+    ours, theirs = open_world(map_path)
     batch = NavigationBatch(ours.site, 1024)
     batch.reset(0)
     rng = np.random.default_rng(0)
