@@ -15,7 +15,7 @@ class DynamicWindow(torch.nn.Module):
     arcs begin where the robot will be once the mean delay has passed.
     """
 
-    def __init__(self, site: Site, margin=0.06, lookahead=1.5, target=1.2, weights=(1.0, 1.0, 0.3)):
+    def __init__(self, site: Site, margin=0.06, lookahead=1.5, target=1.2, weights=(1.0, 0.5, 0.3)):
         super().__init__()
         self.robot = site.robot
         self.radius = site.robot.reach + margin

@@ -11,7 +11,7 @@ class RegulatedPurePursuit(torch.nn.Module):
     It stops for anything on that arc, and never leaves the plan to go around.
     """
 
-    def __init__(self, site: Site, seconds=0.8, least_lookahead=0.4, tight_radius=0.9, near=0.2, margin=0.01):
+    def __init__(self, site: Site, seconds=0.8, least_lookahead=0.4, tight_radius=0.9, near=0.35, margin=0.01):
         super().__init__()
         self.robot = site.robot
         self.spacing = site.world.plan_spacing

@@ -1,53 +1,63 @@
 """The tables of results/navigation/README.md."""
 
-from scripts.experiments import NAV2_MAPS, NAVIGATION_DELTAS
-from scripts.tables.common import collided_cell, has, read, read_seeds, table, time_cell
+from scripts.experiments import NAV2_MAPS
+from scripts.tables.common import collided_cell, has, read, read_seeds, table
 
-TITLES = {"barn": "BARN", "people": "depot with ten people", "rooms": "generated floors"}
-CERTIFICATE_COLUMNS = ["Arrived", "Collided", "Verdict", "Seconds to arrive", "Jitter"]
+CLUTTER = {"clear": "none", "legs": "four chair legs", "default": "the default clutter"}
+BASELINES = {"pursuit": "regulated pure pursuit", "window": "dynamic window"}
+TRAININGS = {
+    "willow": "Willow",
+    "turtlebot": "TurtleBot 4 on Willow",
+    "barn_plan": "BARN, with a plan and a real robot's faults",
+    "barn": "BARN, with no plan and an exact robot",
+}
+CERTIFICATE_COLUMNS = ["Arrived", "Collided", "Verdict", "Seconds to arrive", "Mean speed"]
 
 
 def certificate_cells(certificate):
     # The estimate of `arrival` is the chance of not arriving.
     arrived = 1 - certificate["constraints"]["arrival"]["estimate"]
+    cells = [f"{arrived:.1%}", collided_cell(certificate), certificate["verdict"]]
     measures = certificate["measures"]
-    return [
-        f"{arrived:.1%}",
-        collided_cell(certificate),
-        certificate["verdict"],
-        f"{measures['seconds_to_arrive']:.1f}",
-        f"{measures['speed_jitter']:.3f}, {measures['turn_jitter']:.2f}",
-    ]
+    for name, form in (("seconds_to_arrive", ".1f"), ("mean_speed", ".2f")):
+        cells.append(format(measures[name], form) if name in measures else "")
+    return cells
+
+
+def willow(results):
+    rows = []
+    for clutter, title in CLUTTER.items():
+        for seed, run in read_seeds(results, "navigation/willow").items():
+            rows.append([title, f"policy, seed {seed}", *certificate_cells(run.get(clutter, run))])
+            title = ""
+        for name, controller in BASELINES.items():
+            if has(results, f"navigation/{name}_{clutter}"):
+                rows.append([title, controller, *certificate_cells(read(results, f"navigation/{name}_{clutter}"))])
+    return table(["On the route", "Controller", *CERTIFICATE_COLUMNS], rows)
 
 
 def tasks(results):
     rows = []
-    for name, delta in NAVIGATION_DELTAS.items():
-        title = f"{TITLES.get(name, name)}, δ = {delta}"
+    for name, title in TRAININGS.items():
         for seed, run in read_seeds(results, f"navigation/{name}").items():
             # BARN is judged on the worlds that were kept out of training.
-            certificate = run.get("unseen", run)
-            rows.append([title, seed, *certificate_cells(certificate), time_cell(run), f"{run['stock_steps']:,.0f}"])
+            cells = certificate_cells(run.get("unseen", run))
+            rows.append([title, seed, *cells, f"{run['cpu_seconds']:.0f}", f"{run['stock_steps']:,.0f}"])
             title = ""
-        if has(results, f"navigation/{name}_window"):
-            rows.append([title, "dynamic window", *certificate_cells(read(results, f"navigation/{name}_window"))])
-    return table(["Task", "Seed", *CERTIFICATE_COLUMNS, "Time on cores", "Stock steps"], rows)
+    return table(["Task", "Seed", *CERTIFICATE_COLUMNS, "CPU seconds", "Stock steps"], rows)
 
 
 def in_irsim(results):
     rows = [
-        [seed, run["episodes"], run["arrived"], run["collided"], run["timed_out"]]
+        [seed, run["episodes"], run["arrived"], run["collided"], run["timed_out"], f"{run['mean_speed']:.2f}"]
         for seed, run in read_seeds(results, "navigation/irsim").items()
     ]
-    return table(["Seed", "Episodes", "Arrived", "Collided", "Timed out"], rows)
+    return table(["Seed", "Episodes", "Arrived", "Collided", "Timed out", "Mean speed"], rows)
 
 
 def transfer(results):
-    rows = []
-    for name in NAV2_MAPS:
-        for seed, run in read_seeds(results, "navigation/rooms").items():
-            rows.append([name, seed, *certificate_cells(run[name])])
-    return table(["Map", "Seed", *CERTIFICATE_COLUMNS], rows)
+    rows = [[name, *certificate_cells(read(results, f"navigation/transfer_{name}"))] for name in NAV2_MAPS]
+    return table(["Map", *CERTIFICATE_COLUMNS], rows)
 
 
 def speed(results):

@@ -10,6 +10,8 @@ from tests.conftest import ROOT
 
 # Trained with a radius of 0.2 m, and 181 beams over 270° that reach 5 m.
 GRAPH = ROOT / "results/navigation/depot_seed1.onnx"
+# The same robot and lidar, with a plan and today's defaults.
+PLAN_GRAPH = ROOT / "results/navigation/willow_seed11.onnx"
 DEGREES = np.arange(-180, 180)
 ALL_AROUND = {"beams": 360, "angle_min": -math.pi, "angle_max": math.radians(179)}
 

@@ -6,9 +6,9 @@ from numba import njit
 from pytest import approx
 from scipy.linalg import expm
 
-from saferl_dual import InputError, make_navigation
+from saferl_dual import InputError
 from saferl_dual.tasks.navigation.sim.motion import TOUCH, move_robot, with_slip
-from tests.navigation.worlds import room, write_map
+from tests.navigation.worlds import exact_robot, room, write_map
 
 PERIOD = 0.5
 RADIUS = 0.2
@@ -24,7 +24,9 @@ def robot_at(folder, start, solid=None, **robot):
     if solid is None:
         solid = room()
     robot = {"period": PERIOD, "radius": RADIUS} | robot
-    env = make_navigation(write_map(folder, solid), robot=robot, world={"start": start, "goal": [1.0, 1.0]})
+    env = exact_robot(
+        write_map(folder, solid), robot=robot, world={"start": start, "goal": [1.0, 1.0], "time_limit": 30}
+    )
     env.reset(seed=0)
     return env
 

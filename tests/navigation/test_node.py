@@ -13,14 +13,14 @@ import pytest
 from pytest import approx
 from scipy.spatial.transform import Rotation
 
-from saferl_dual import InputError, certify_log, export, make_navigation
+from saferl_dual import InputError, certify_log, export
 from saferl_dual.tasks.navigation.onboard.drive_log import DriveLog, LogError
 from saferl_dual.tasks.navigation.onboard.driver import Driver, Options
 from saferl_dual.tasks.navigation.onboard.pilot import STOP, Halt, Pilot
 from saferl_dual.tasks.navigation.ros.package import NAME, write_package
 from tests.conftest import REFERENCE, ROOT
 from tests.navigation.scans import ALL_AROUND, GRAPH, hall, matrix, scan_of
-from tests.navigation.worlds import room, write_map
+from tests.navigation.worlds import exact_robot, room, write_map
 
 ODOM_IN_MAP = matrix(4, -7, yaw=1)
 
@@ -103,8 +103,8 @@ def test_it_arrives_across_open_space_with_a_turned_lidar_that_loses_beams(pilot
     mount = [-0.04, 0.0, math.pi / 2]
     solid = room(300, 160)
     solid[70:82, 120:132] = True
-    world = {"start": [2.0, 4.0, 2.0], "goal": [13.0, 4.0]}
-    env = make_navigation(write_map(tmp_path, solid), lidar=ALL_AROUND | {"mount": mount}, world=world)
+    world = {"start": [2.0, 4.0, 2.0], "goal": [13.0, 4.0], "plan": False}
+    env = exact_robot(write_map(tmp_path, solid), lidar=ALL_AROUND | {"mount": mount}, world=world)
     seen, info = env.reset(seed=0)
     robot = Robot(pilot, mount)
     robot.has_odom_tf = not math.isnan(lost)

@@ -9,7 +9,7 @@ from pytest import approx
 from saferl_dual import make_navigation
 from saferl_dual.tasks.navigation.onboard.pilot import STOP, Pilot
 from tests.navigation.scans import ALL_AROUND, DEGREES, GRAPH, hall, matrix, scan_of
-from tests.navigation.worlds import OFFICE, room, write_map
+from tests.navigation.worlds import OFFICE, exact_robot, room, write_map
 
 GOAL = [[2.5, 0.0]]
 
@@ -93,7 +93,7 @@ def test_it_does_not_back_into_what_is_too_near(pilot):
 
 
 def test_the_trained_lidar_gets_the_graphs_own_command(pilot):
-    env = make_navigation(OFFICE)
+    env = exact_robot(OFFICE, world={"plan": False})
     for seed in range(5):
         seen, _ = env.reset(seed=seed)
         [[expected]] = pilot.graph.run(None, {name: value[None] for name, value in seen.items()})
@@ -104,7 +104,7 @@ def test_the_trained_lidar_gets_the_graphs_own_command(pilot):
 @pytest.mark.parametrize("roll", [0, math.pi])
 def test_a_lidar_that_is_moved_turned_or_upside_down_gives_the_trained_ranges(pilot, tmp_path, roll):
     path = write_map(tmp_path, room())
-    world = {"start": [1.0, 0.8, 0.3], "goal": [5.0, 3.0]}
+    world = {"start": [1.0, 0.8, 0.3], "goal": [5.0, 3.0], "clutter": 0}
     lidar = ALL_AROUND | {"mount": [-0.08, 0.05, 2.0], "noise": 0.0, "range_max": 12.0}
     moved = make_navigation(path, world=world, lidar=lidar).reset(seed=0)[0]["scan"]
     trained = make_navigation(path, world=world, lidar={"noise": 0.0, "range_max": 12.0}).reset(seed=0)[0]["scan"]

@@ -13,7 +13,7 @@ from shapely import affinity
 from saferl_dual import make_navigation
 from saferl_dual.tasks.navigation.env import NavigationBatch
 from saferl_dual.tasks.navigation.maps import Map, packed
-from tests.navigation.worlds import OFFICE, room, write_map
+from tests.navigation.worlds import OFFICE, exact_robot, room, write_map
 
 WEDGE = [[0.3, 0.0], [0.0, 0.08], [-0.15, 0.2], [-0.15, -0.2], [0.1, -0.15]]
 EXACT = {"noise": 0.0, "beams": 40, "angle_min": -3.0, "angle_max": 2.5, "mount": [0.05, -0.03, 0.4]}
@@ -49,7 +49,7 @@ def with_discs(env, shape):
 
 def test_ranges_are_those_of_exact_geometry(speckled):
     path, cells, _ = speckled
-    env = make_navigation(
+    env = exact_robot(
         lidar=EXACT | {"range_max": 3.0}, world={"maps": str(path), "goal_distance": [1, 3], "people": 2, "clutter": 2}
     )
     ranges = []
@@ -71,7 +71,7 @@ def test_contacts_are_those_of_exact_geometry_at_any_speed(speckled, robot):
     """A step is up to a metre long, and a wall a twentieth of that."""
     path, cells, edge = speckled
     limits = {"max_speed": 5.0, "max_accel": 1000.0, "max_turn": 10.0, "max_turn_accel": 1000.0, "period": 0.2}
-    env = make_navigation(
+    env = exact_robot(
         robot=robot | limits, world={"maps": str(path), "goal_distance": [1, 3], "clutter": 2, "goal_tolerance": 0.01}
     )
     outline = shapely.Polygon(WEDGE) if "footprint" in robot else shapely.Point(0, 0).buffer(0.15, 64)
@@ -110,7 +110,7 @@ def test_contacts_are_those_of_exact_geometry_at_any_speed(speckled, robot):
 
 def test_acceleration_delay_and_slip_have_their_closed_forms(tmp_path):
     route = {"start": [1.0, 2.0, 0.0], "goal": [5.0, 2.0]}
-    env = make_navigation(write_map(tmp_path, room()), robot={"delay": [0.2, 0.2], "slip": [0.25, 0.25]}, world=route)
+    env = exact_robot(write_map(tmp_path, room()), robot={"delay": [0.2, 0.2], "slip": [0.25, 0.25]}, world=route)
     env.reset(seed=0)
     steps = [env.step(np.float32([9, 0])) for _ in range(7)]
     speeds = [0, 0, 0.3, 0.6, 0.9, 1, 1]
@@ -123,7 +123,7 @@ def test_noise_and_dropouts_are_as_stated(tmp_path):
     path = write_map(tmp_path, room())
     route = {"start": [3.0, 2.0, 0.0], "goal": [5.0, 2.0]}
     exact, noisy = (
-        make_navigation(path, lidar={"beams": 2048, "noise": noise, "dropout": dropout}, world=route).reset(seed=0)[0][
+        exact_robot(path, lidar={"beams": 2048, "noise": noise, "dropout": dropout}, world=route).reset(seed=0)[0][
             "scan"
         ]
         for noise, dropout in ((0.0, 0.0), (0.05, 0.2))
@@ -138,7 +138,7 @@ def test_a_route_is_in_range_by_its_path_and_never_through_a_door_that_is_too_na
     solid[:, 100] = True
     solid[30:38, 100] = False
     solid[:60, 50] = True
-    env = make_navigation(write_map(tmp_path, solid), world={"goal_distance": [2, 5]})
+    env = exact_robot(write_map(tmp_path, solid), world={"goal_distance": [2, 5], "plan": False})
     lengths = []
     for seed in range(300):
         observation, info = env.reset(seed=seed)
@@ -154,7 +154,7 @@ def test_a_route_is_in_range_by_its_path_and_never_through_a_door_that_is_too_na
 
 
 def test_people_walk_but_never_into_a_standing_robot(tmp_path):
-    env = make_navigation(write_map(tmp_path, room()), world={"people": 30, "goal_distance": [1, 3]})
+    env = exact_robot(write_map(tmp_path, room()), world={"people": 30, "goal_distance": [1, 3], "time_limit": 30})
     env.reset(seed=0)
     before = discs_of(env)
     infos = [env.step(np.zeros(2, np.float32))[-1] for _ in range(300)]
@@ -170,7 +170,7 @@ def test_a_keepout_line_is_a_cost_of_its_own(tmp_path, sees):
     line[10:, 5] = True
     mask = write_map(tmp_path, line, "mask", resolution=0.1, origin=[2.5, 0.5, 0])
     world = {"start": [1.0, 2.0, 0.0], "goal": [5.0, 2.0], "keepout": str(mask)}
-    env = make_navigation(write_map(tmp_path, room()), lidar={"noise": 0.0, "sees_keepout": sees}, world=world)
+    env = exact_robot(write_map(tmp_path, room()), lidar={"noise": 0.0, "sees_keepout": sees}, world=world)
     assert env.reset(seed=0)[0]["scan"][90] == approx(2 if sees else 4.95, abs=1e-4)
     infos = [env.step(np.float32([1, 0]))[-1] for _ in range(35)]
     assert [each["keepout"] for each in infos] == [2.8 - 1e-6 < each["pose"][0] < 3.3 + 1e-6 for each in infos]

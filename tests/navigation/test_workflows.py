@@ -83,7 +83,7 @@ def test_the_graph_acts_as_the_certified_policy_on_a_real_scans_special_values(t
     graph = onnxruntime.InferenceSession(path)
     observation = make_navigation(OFFICE).reset(seed=0)[0]
     assert [(each.name, each.shape[1:]) for each in (*graph.get_inputs(), *graph.get_outputs())] == [
-        ("scan", [181]), ("goal", [2]), ("velocity", [2]), ("cmd_vel", [2])
+        ("scan", [181]), ("goal", [2]), ("velocity", [2]), ("plan", [32]), ("commands", [4]), ("cmd_vel", [2])
     ]  # fmt: skip
     special = observation["scan"].copy()
     special[[84, 90, 93, 96]] = (np.inf, np.nan, -np.inf, 40)
