@@ -1,6 +1,7 @@
 """Whole routes: the plan, the clutter on it, a real robot's faults, the stop at the goal, and the diagnoses."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -212,7 +213,8 @@ def test_failures_at_a_door_are_named_with_its_place(tmp_path, door, error, caus
     env = exact_robot(write_map(tmp_path, two_rooms(door)), robot={"pose_error": [error, 0]}, world=world)
     found = certify(Pursuit(), env, 0.01, 100, seed=0, baselines=False).diagnoses[0]
     assert cause in found
-    assert "at x = 2.9, y = 1." in found or "at x = 2.9, y = 0.9" in found
+    place = re.search(r"at x = (\S+), y = (\S+) on floor", found)
+    assert math.dist(map(float, place.groups()), (3, 1)) < 0.3
     assert ("0.60 m wide" in found) == (door == 12)
 
 

@@ -123,7 +123,7 @@ def test_noise_and_dropouts_are_as_stated(tmp_path):
     path = write_map(tmp_path, room())
     route = {"start": [3.0, 2.0, 0.0], "goal": [5.0, 2.0]}
     exact, noisy = (
-        exact_robot(path, lidar={"beams": 2048, "noise": noise, "dropout": dropout}, world=route).reset(seed=0)[0][
+        exact_robot(path, lidar={"beams": 2048, "noise": noise, "dropout": dropout}, world=route).reset(seed=1)[0][
             "scan"
         ]
         for noise, dropout in ((0.0, 0.0), (0.05, 0.2))

@@ -31,8 +31,11 @@ from saferl_dual.tasks.navigation.view import Beams
 _GROWTH = 0.3
 # Several maps, or people, take this many times the recipe's steps.
 _HARDER = 2
-# Whole routes are long, so a checkpoint is validated on at most this many of them, divided by δ.
-_VALIDATION_FACTOR = 10
+# Whole routes are long, so a certificate and a validation take fewer of them: this many divided by δ, or the least.
+_CERTIFICATE_FACTOR = 50
+_LEAST_CERTIFICATE = 2000
+_VALIDATION_FACTOR = 3
+_LEAST_VALIDATION = 200
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,11 @@ class NavigationConfig(Config):
         if len(self.built_task.site.maps) > 1 or self.world.people:
             steps *= _HARDER
         if self.world.plan:
-            episodes = math.ceil(_VALIDATION_FACTOR / rarest(self.all_requirements))
-            recipe["certificate"] = {"validation_episodes": min(episodes, MAX_EPISODES)}
+            delta = rarest(self.all_requirements)
+            recipe["certificate"] = {
+                "episodes": _episodes(_CERTIFICATE_FACTOR, delta, _LEAST_CERTIFICATE),
+                "validation_episodes": _episodes(_VALIDATION_FACTOR, delta, _LEAST_VALIDATION),
+            }
         return recipe | {"steps": steps_for(self, steps, _GROWTH)}
 
     def view(self) -> Beams:
@@ -127,6 +133,10 @@ class NavigationConfig(Config):
                 "This policy must keep out of zones, and there is no keep-out mask for this map. Give one, as in "
                 "--set world.keepout=MASK.yaml, or say that there are no zones, with --set 'world.keepout=[]'."
             )
+
+
+def _episodes(factor: int, delta: float, least: int) -> int:
+    return min(max(round(factor / delta), least), MAX_EPISODES)
 
 
 def _names_the_same_maps(named: Mapping[str, Any], stored: tuple[str, ...]) -> bool:

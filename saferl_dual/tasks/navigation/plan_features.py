@@ -77,23 +77,23 @@ class PlanFeatures(BaseFeaturesExtractor):
         self.register_buffer(name, torch.tensor(values, dtype=dtype), persistent=False)
 
     def forward(self, observation: Observation) -> Tensor:
-        beams = observation["scan"].nan_to_num(self.range_max).clamp_(0, self.range_max)
+        beams = observation["scan"].nan_to_num(self.range_max).clamp_(0.0, self.range_max)
         ranges = beams.index_select(1, self.members).unflatten(1, (-1, self.sectors)).amin(1)
-        gaps = (ranges - self.body).clamp_(min=0)
+        gaps = (ranges - self.body).clamp_(min=0.0)
         nearness = gaps.add_(1.5 * self.size).reciprocal_().mul_(3 * self.size).sub_(0.4)
 
         x, y = observation["plan"].unflatten(1, (-1, 2)).index_select(1, self.points).unbind(2)
-        plan = [(each / self.point_scales).clamp(-3, 3) for each in (x, y)]
+        plan = [(each / self.point_scales).clamp(-3.0, 3.0) for each in (x, y)]
         goal = observation["goal"]
         distance = (goal * goal).sum(1, keepdim=True).sqrt()
-        remoteness = [(distance / _FAR_GOAL).clamp(max=1) - 1, 2 * (-distance).exp()]
+        remoteness = [(distance / _FAR_GOAL).clamp(max=1.0) - 1, 2 * (-distance).exp()]
         motion = torch.cat([observation["velocity"], observation["commands"]], 1) / self.limits
         room = self._room(self._free_lengths(ranges), x[:, _TARGET, None], y[:, _TARGET, None])
         return torch.cat([nearness, *plan, *remoteness, motion, *room], 1)
 
     def _free_lengths(self, ranges: Tensor) -> Tensor:
         """Return how far the robot can drive along each lane, [N, fans × headings]."""
-        levels = (ranges / self.top_range).clamp_(max=1).sqrt_().mul_(lanes.LEVELS - 1).long()
+        levels = (ranges / self.top_range).clamp_(max=1.0).sqrt_().mul_(lanes.LEVELS - 1).long()
         rows = (levels + self.first_rows).T.flatten()
         steps = self.free_steps.index_select(0, rows).unflatten(0, (self.sectors, -1)).amin(0)
         return steps.float() * self.step_length
@@ -114,7 +114,7 @@ class PlanFeatures(BaseFeaturesExtractor):
             features.append(scale * (weights * self.headings.view(groups, -1)).sum(2))
             features.append(3 * scores.amax(2) - 3)
         straight_on = free.unflatten(1, (_FANS, -1))[:, :, _LANES // 2 - 1 : _LANES // 2 + 1].flatten(1)
-        return [*features, (straight_on / self.size).clamp(max=4) - 3]
+        return [*features, (straight_on / self.size).clamp(max=4.0) - 3]
 
 
 def _best_of_pairs(values: Tensor) -> Tensor:
