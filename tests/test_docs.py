@@ -68,6 +68,8 @@ SHORTENED = {
     " train ": "--steps 20000",
     " train --map ": "--set certificate.episodes=400 --set certificate.validation_episodes=20",
     " --seeds 5 ": "--seeds 2 --set certificate.episodes=100 --set certificate.validation_episodes=20",
+    " train robot.toml ": "--set certificate.episodes=400 --set certificate.validation_episodes=20",
+    " train navigation ": "--set certificate.episodes=400 --set certificate.validation_episodes=20",
     "evaluate runs/anywhere": "--episodes 10",
     " frontier ": "--steps 20000 --seeds 1 --deltas 0.2",
     "_augmented_": "--delta 0.2",

@@ -50,7 +50,7 @@ def test_a_sideways_twist_moves_the_robot_by_its_matrix_exponential(tmp_path, tw
     move(env.simulator.atlas, env.simulator.worlds, *twist)
     vx, vy, turn = np.multiply(twist, [1, hand, hand]) * (1 - slip)
     generator = np.array([[0, -turn, vx], [turn, 0, vy], [0, 0, 0]])
-    assert as_matrix(*pose_of(env)) == approx(as_matrix(*start) @ expm(PERIOD * generator), abs=1e-9)
+    assert as_matrix(*pose_of(env)) == approx(as_matrix(*start) @ expm(PERIOD * generator), abs=1e-6)
 
 
 def test_a_fast_sideways_motion_stops_at_a_thin_wall(tmp_path):

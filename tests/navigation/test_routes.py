@@ -215,7 +215,7 @@ def test_failures_at_a_door_are_named_with_its_place(tmp_path, door, error, caus
     assert cause in found
     place = re.search(r"at x = (\S+), y = (\S+) on floor", found)
     assert math.dist(map(float, place.groups()), (3, 1)) < 0.3
-    assert ("0.60 m wide" in found) == (door == 12)
+    assert ("about 0.6 m wide" in found) == (door == 12)
 
 
 def test_a_stored_config_keeps_its_robot_and_a_policy_its_kind_of_route():

@@ -78,7 +78,8 @@ class NavigationConfig(Config):
         steps = recipe["steps"]
         if len(self.built_task.site.maps) > 1 or self.world.people:
             steps *= _HARDER
-        if self.world.plan:
+        # A budget is divided among the stages, which sets their episodes.
+        if self.world.plan and not self.budget:
             delta = rarest(self.all_requirements)
             recipe["certificate"] = {
                 "episodes": _episodes(_CERTIFICATE_FACTOR, delta, _LEAST_CERTIFICATE),

@@ -42,8 +42,8 @@ def diagnose(site: Site, episodes: Columns) -> Iterator[str]:
         is_there, place = _worst_place(site, episodes, is_narrow)
         yield (
             f"A door or a passage is too narrow: {is_narrow.sum():,} {of_all} were in one. The worst, {place}, is "
-            f"{np.median(episodes['end_passage'][is_there]):.2f} m wide, and the robot turns in {width:.2f} m. Raise "
-            "world.margin, and your planner's inflation with it, so that routes avoid it. Or lower robot.max_speed."
+            f"about {np.median(episodes['end_passage'][is_there]):.1f} m wide, and the robot turns in {width:.2f} m. "
+            "Raise world.margin and your planner's inflation, so that routes avoid it. Or lower robot.max_speed."
         )
         is_other &= ~is_narrow
 
