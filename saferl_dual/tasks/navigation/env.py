@@ -238,6 +238,8 @@ class NavigationEnv(gym.Env):
         world = self.simulator.worlds[0]
         layout = self.site.layouts[world["map"]]
         points = layout.in_frame(plan_of(world))
+        # Gymnasium's vector environments need the same shape from every episode, so the goal is repeated.
+        points = np.pad(points, (0, records.MAX_PLAN - len(points)), "edge")
         heading = None
         if world["has_heading"]:
             heading = float(_in_frame(layout, 0, 0, world["goal_yaw"])[2])
