@@ -47,7 +47,7 @@ def _command_space(drive: Drive) -> spaces.Box:
 
 def _observation_space(site: Site, parts: Mapping[str, int]) -> spaces.Dict:
     drive = drive_of(site.robot)
-    boxes = {name: spaces.Box(-math.inf, math.inf, (width,)) for name, width in parts.items()}
+    boxes: dict[str, spaces.Space] = {name: spaces.Box(-math.inf, math.inf, (width,)) for name, width in parts.items()}
     boxes["scan"] = spaces.Box(0, site.lidar.range_max, (parts["scan"],))
     boxes["velocity"] = _command_space(drive)
     if "commands" in parts:
