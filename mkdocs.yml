@@ -38,6 +38,7 @@ nav:
   - Tutorial: docs/tutorial.md
   - Guides:
       - My environment: docs/own_environment.md
+      - My slow simulator: docs/slow_simulator.md
       - My map: docs/navigation.md
       - My ROS robot: docs/robot.md
       - My controller: docs/own_controller.md
@@ -81,6 +82,7 @@ nav:
       - Maps: results/navigation/README.md
       - Third-party environments: results/suite/README.md
       - Applied problems: results/applied/README.md
+      - Small budgets: results/budget/README.md
       - Hidden velocities: results/memory/README.md
       - Pacing: results/pacing.md
       - Supervised: results/supervised/README.md

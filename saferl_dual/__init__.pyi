@@ -11,6 +11,7 @@ from .rl.ppo.augmented import AugmentedPPO as AugmentedPPO
 from .rl.requirements import Chance as Chance
 from .rl.requirements import CVaR as CVaR
 from .rl.requirements import MeanCost as MeanCost
+from .rl.sac.algorithm import LagrangianSAC as LagrangianSAC
 from .runs.weights import load_policy as load_policy
 from .tasks.navigation.single import make_navigation as make_navigation
 from .tasks.safety_gym.env import NativeVecEnv as NativeVecEnv

@@ -61,6 +61,9 @@ class TinyBuilder(Builder):
     def num_envs(self, config):
         return 2
 
+    def rollout_length(self, config):
+        return TinySAC.dual_interval
+
     def learner(self, config, envs):
         return TinySAC(
             SACPolicy,

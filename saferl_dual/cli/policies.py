@@ -29,7 +29,7 @@ from saferl_dual.workflows.train import train as train_run
 # The flags that set the config key of the same name.
 _REQUIREMENT_FLAGS = ("delta", "cost_limit", "worst_cost", "min_return", "worst_return")
 _METHOD_FLAGS = ("target", "penalty", "augmented")
-_TRAINING_FLAGS = ("seed", "steps", "effort", "engine", "device")
+_TRAINING_FLAGS = ("algorithm", "seed", "steps", "effort", "engine", "device")
 _WARM_START_FLAGS = ("init_from", "multipliers", "transfer")
 
 

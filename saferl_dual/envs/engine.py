@@ -56,7 +56,8 @@ class Traits(NamedTuple):
 class Survey(NamedTuple):
     """What opening an environment shows. `num_envs` is the size of a batch, if that is given or preferred.
 
-    `time_limit` is the most simulator steps that an episode can have, if that is known.
+    `time_limit` is the most simulator steps that an episode can have, if that is known. `spaces` are those of the
+    observations and of the actions, for a user's own environment.
     """
 
     is_batched: bool
@@ -64,6 +65,7 @@ class Survey(NamedTuple):
     action_repeat: int
     wrapped_task: WrappedTask | None = None
     time_limit: int | None = None
+    spaces: tuple[gym.Space, gym.Space] | None = None
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,14 @@ class GymnasiumEngine(Engine):
                 num_envs = self.training_envs()
             elif is_single and self.instance is None:
                 num_envs = None
-            return Survey(not is_single, num_envs, batched.action_repeat, wrapped_task_in(envs), _time_limit_in(envs))
+            return Survey(
+                is_batched=not is_single,
+                num_envs=num_envs,
+                action_repeat=batched.action_repeat,
+                wrapped_task=wrapped_task_in(envs),
+                time_limit=_time_limit_in(envs),
+                spaces=(envs.observation_space, envs.action_space),
+            )
 
     @property
     def _factory(self) -> Callable[..., Any]:

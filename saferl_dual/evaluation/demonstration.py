@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,12 +14,13 @@ from torch import Tensor
 from saferl_dual.envs.action_limits import limits_of
 from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.checked import CheckedStep
 from saferl_dual.envs.spaces import map_observation
 from saferl_dual.envs.views import View
 from saferl_dual.evaluation.episodes import EvaluationSettings, decisions
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.runner import Disturbance, PolicyRunner
-from saferl_dual.rl.demonstrations import Demonstration
+from saferl_dual.rl.demonstrations import Demonstration, Outcome
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.requirements import Requirement
 from saferl_dual.rl.statistics import Totals
@@ -62,23 +63,24 @@ class Demonstrator:
         requirements = list(self.model.requirements.values())
         numbers = []
         totals = {}
+        responses = []
         with torch.no_grad():
             for decision in decisions(actor, self.envs, settings):
                 numbers.append(decision.episode.masked_fill(decision.step.skipped, -1))
+                final = self.as_seen_by_model(decision.step.final_observation)
+                responses.append(decision.step._replace(observation=final, final_observation=final))
                 costs = Totals.unpack(decision.totals).cost
                 self._count_failures(requirements, costs - decision.step.cost, costs)
                 for index in decision.ended.nonzero()[:, 0].tolist():
                     totals[int(decision.episode[index])] = decision.totals[index].cpu()
 
         steps = _stacked(actor.steps)
+        responded = _stacked(responses)
         masks = [torch.stack(numbers) == episode for episode in range(episodes)]
         ended = Totals.unpack(torch.stack([totals[episode] for episode in range(episodes)]))
         failed = [each.is_failure(cost) for each, cost in zip(requirements, ended.cost.T, strict=True)]
         return Trial(
-            demonstrations=[
-                Demonstration(map_observation(itemgetter(mask), steps.observations), steps.labels[mask])
-                for mask in masks
-            ],
+            demonstrations=[_demonstration(steps, responded, mask) for mask in masks],
             intended=[steps.intended[mask] for mask in masks],
             returns=ended.reward.numpy(),
             costs=ended.cost,
@@ -104,10 +106,28 @@ class _Step(NamedTuple):
     observations: Observation
     labels: Tensor
     intended: Tensor
+    sent: Tensor
 
 
-def _stacked(steps: Sequence[_Step]) -> _Step:
-    return _Step(*(map_observation(lambda *rows: torch.stack(rows), *field) for field in zip(*steps, strict=True)))
+_Rows = TypeVar("_Rows", _Step, CheckedStep)
+
+
+def _stacked(steps: Sequence[_Rows]) -> _Rows:
+    fields = [map_observation(lambda *rows: torch.stack(rows), *field) for field in zip(*steps, strict=True)]
+    return type(steps[0])(*fields)
+
+
+def _demonstration(steps: _Step, responded: CheckedStep, mask: Tensor) -> Demonstration:
+    """Returns the episode that `mask`, [T, N], picks from the stacked steps."""
+    outcome = Outcome(
+        sent=steps.sent[mask],
+        rewards=responded.reward[mask],
+        costs=responded.cost[mask],
+        clearances=responded.clearance[mask],
+        terminated=responded.terminated[mask][-1],
+        final_observation=map_observation(lambda part: part[mask][-1].clone(), responded.final_observation),
+    )
+    return Demonstration(map_observation(itemgetter(mask), steps.observations), steps.labels[mask], outcome)
 
 
 class _Labelling(Policy):
@@ -139,8 +159,9 @@ class _Labelling(Policy):
             on_device = map_observation(lambda part: part.to(model.device), seen)
             intended, state = model.policy_network(on_device, state, starts.to(model.device))
             intended = intended.to(labels)
-        self.steps.append(_Step(seen, labels, intended))
-        return self._with_noise(intended), state
+        sent = self._with_noise(intended)
+        self.steps.append(_Step(seen, labels, intended, sent))
+        return sent, state
 
     def identity(self) -> str:
         return self._demonstrator.controller.identity()

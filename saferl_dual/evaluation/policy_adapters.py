@@ -24,10 +24,10 @@ from saferl_dual.evaluation.identity import digest
 from saferl_dual.evaluation.policies import HasMemory, Policy, check_same_spaces
 from saferl_dual.evaluation.trained_policy import TrainedPolicy, trained_policy_of
 from saferl_dual.rl.learner import Learner
-from saferl_dual.rl.policy import ScaledPolicy
+from saferl_dual.rl.scaled_actions import ScaledActions
 
 # A `predict` among these gives what `TrainedPolicy.act` gives.
-_KNOWN_PREDICTS = (TrainedPolicy.predict, BaseAlgorithm.predict, ScaledPolicy.predict, BasePolicy.predict)
+_KNOWN_PREDICTS = (TrainedPolicy.predict, BaseAlgorithm.predict, ScaledActions.predict, BasePolicy.predict)
 
 
 def policy_of(model: Any) -> Policy:

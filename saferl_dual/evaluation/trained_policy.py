@@ -26,8 +26,8 @@ from saferl_dual.evaluation.policies import Policy, check_same_spaces
 from saferl_dual.rl.features import WithMultipliers
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.networks import Network
-from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.requirements import Requirement
+from saferl_dual.rl.scaled_actions import ScaledActions
 
 
 @dataclass(eq=False)
@@ -80,7 +80,7 @@ class TrainedPolicy(Policy):
     @property
     def useful_actions(self) -> Box | None:
         space = self.policy.action_space
-        if not (isinstance(self.policy, ScaledPolicy) and isinstance(space, Box) and may_be_unlimited(space).any()):
+        if not (isinstance(self.policy, ScaledActions) and isinstance(space, Box) and may_be_unlimited(space).any()):
             return None
         units = to_numpy(self.policy.action_unit)
         return narrowed(space, np.where(may_be_unlimited(space), units, half_ranges(space)))

@@ -4,4 +4,4 @@ Each learner is a folder, which the rest of the package reaches only through thi
 whose `BUILDER` is a `rl.builder.Builder`. The config key `algorithm` names one of them.
 """
 
-LEARNERS = ("ppo",)
+LEARNERS = ("ppo", "sac")

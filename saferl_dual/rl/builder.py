@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gymnasium import Space
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
+from saferl_dual.dual import Fixed
 from saferl_dual.envs.batched import Observation
 from saferl_dual.errors import check_choice
 from saferl_dual.rl import LEARNERS
@@ -32,6 +33,10 @@ class Builder(ABC):
         """Returns the number of environments to train in."""
 
     @abstractmethod
+    def rollout_length(self, config: "Config") -> int:
+        """Returns the learner's `dual_interval`."""
+
+    @abstractmethod
     def learner(self, config: "Config", envs: VecEnv) -> Learner:
         """Returns an untrained learner in these environments."""
 
@@ -42,6 +47,14 @@ class Builder(ABC):
     def cost_forecast(self, config: "Config", policy: BasePolicy, weights: Mapping[str, Tensor]) -> CostForecast | None:
         """Returns the cost critic in a run's stored `weights`, for its report. None leaves that section out."""
         return None
+
+
+def dual_arguments(config: "Config") -> dict[str, Any]:
+    """Returns a learner's arguments for a λ that is a fixed penalty, or that the dual update moves."""
+    if config.penalty is not None:
+        return {"dual_rule": Fixed(), "initial_multiplier": config.penalty}
+    dual = config.dual
+    return {"dual_rule": dual.build(), "initial_multiplier": dual.initial, "max_multiplier": dual.cap}
 
 
 def builder_for(algorithm: str) -> Builder:

@@ -4,13 +4,14 @@ The policy maximises L = return − Σ λ·(measured − target), and each Lagra
 is above its target. Any learner, on-policy or off-policy, holds one `LagrangeController`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import torch
 from stable_baselines3.common.logger import Logger
 from torch import Tensor
+from torch.nn.functional import pad
 
 from saferl_dual.dual import Constraint, Dual, Rule
 from saferl_dual.errors import InputError
@@ -81,6 +82,8 @@ class LagrangeController:
     statistics: EpisodeStatistics
     latest: Totals | None = None
     measured: dict[str, float]
+    # If set, it gives each dual step's rule, from the requirement, the latest episodes and the number of new ones.
+    pace: Callable[[Requirement, Totals, int], Rule] | None = None
 
     def __init__(
         self, requirements: Mapping[str, Requirement], dual: Dual, shaping: CostShaping | None, warm_up: bool
@@ -142,6 +145,17 @@ class LagrangeController:
         steps = Steps(*(rows[:taken] for rows in steps))
         so_far = self.statistics.add(steps.rewards, steps.goals, steps.costs, steps.done, steps.skipped)
         self._count_failures(steps, so_far)
+
+    def surrogates_of_episode(self, costs: Tensor, clearances: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the `costs` and `fails` of `SurrogateCosts` for a whole episode outside training, as [L, K]."""
+        surrogates = []
+        fails = []
+        for cost, clearance, requirement in zip(costs.T, clearances.T, self.requirements.values(), strict=True):
+            was_hit = pad(cost[:-1] > 0, (1, 0))
+            steps = CostSteps(cost, cost.cumsum(0) - cost, was_hit, clearance)
+            surrogates.append(requirement.gradient_cost(steps, requirement.threshold(None), self.shaping))
+            fails.append(requirement.is_failure(cost))
+        return torch.stack(surrogates, -1), torch.stack(fails, -1)
 
     def log(self, logger: Logger) -> None:
         latest = self.latest
@@ -208,8 +222,9 @@ class LagrangeController:
             value = requirement.measure(self.latest.cost[:, k], thresholds[k])
             self.measured[name] = float(value)
             if new_episodes:
-                weight = min(1.0, new_episodes / requirement.full_evidence)
-                constraint.record(value / requirement.unit, weight=weight)
+                if self.pace:
+                    constraint.rule = self.pace(requirement, self.latest, new_episodes)
+                constraint.record(value / requirement.unit, weight=requirement.weight_of(new_episodes))
         if new_episodes:
             self.dual.step()
 

@@ -11,11 +11,26 @@ from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation
 
 
+class Outcome(NamedTuple):
+    """What was done in an episode of L decisions, and what came of it."""
+
+    sent: Tensor  # [L, ...], the actions that were taken, with their noise
+    rewards: Tensor  # [L]
+    costs: Tensor  # [L, K]
+    clearances: Tensor  # [L, K]
+    terminated: Tensor  # [], as opposed to truncated
+    final_observation: Observation  # [...]
+
+    def to(self, device: torch.device) -> "Outcome":
+        return Outcome(*(map_observation(lambda part: part.to(device), field) for field in self))
+
+
 class Demonstration(NamedTuple):
     """One episode of L decisions."""
 
     observations: Observation  # [L, ...]
     actions: Tensor  # [L, ...], the controller's, whether or not they were taken
+    outcome: Outcome
 
 
 class Padded(NamedTuple):

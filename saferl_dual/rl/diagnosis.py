@@ -94,12 +94,18 @@ class Diagnostics:
     told: list[str] = field(default_factory=list)
 
     def check(
-        self, controller: LagrangeController, progress: float, counts_goals: bool, acting: Callable[[], float]
+        self,
+        controller: LagrangeController,
+        progress: float,
+        counts_goals: bool,
+        acting: Callable[[], float],
+        window_failures: int = _WINDOW,
     ) -> list[str]:
         """Take in the latest update, and return the new diagnoses.
 
         :param progress: the share of training that is done.
         :param acting: returns the share of the policy's mean actions that are not about 0.
+        :param window_failures: a window holds this many episodes for each 1/δ.
         """
         dual = controller.dual
         latest = controller.latest
@@ -109,8 +115,9 @@ class Diagnostics:
         for (name, requirement), (_, constraint) in zip(controller.requirements.items(), dual.items(), strict=True):
             window = self.windows.setdefault(name, Window())
             value = controller.measured.get(name)
+            enough = window_failures / requirement.rarity
             if value is not None:
-                window.add(value, fresh, _WINDOW / requirement.rarity)
+                window.add(value, fresh, enough)
             is_warming_up = name in controller.curve.warming_up and progress < 1
             if isinstance(constraint.rule, Fixed) or is_warming_up:
                 continue
@@ -118,6 +125,8 @@ class Diagnostics:
             if float(constraint.multiplier) >= _NEAR_CAP * constraint.cap:
                 reached_cap = constraint.cap
             self._check_one(name, requirement, window, reached_cap, progress)
+            if progress >= 1:
+                self._check_episodes(name, round(enough))
         if latest:
             self.losses.add(-float(latest.reward.mean()), fresh, _WINDOW)
         if progress >= 0.5:
@@ -155,8 +164,8 @@ class Diagnostics:
                     f"certificate is not `met`, {_TRAIN_LONGER}."
                 )
 
-        needed = round(_WINDOW / requirement.rarity)
-        if is_finished and self.episodes < needed:
+    def _check_episodes(self, name: str, needed: int) -> None:
+        if self.episodes < needed:
             self.current[FEW_EPISODES] = (
                 f"Training finished only {self.episodes:,} episodes, too few for λ to learn from: {name} takes "
                 f"{needed:,} at the least, and ten times that is better. If the certificate is not `met`, "

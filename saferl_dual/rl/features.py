@@ -22,10 +22,25 @@ _MIN_CNN_SIDE = 36
 _FROZEN_COUNT = 1e30
 
 
-class Standardize(BaseFeaturesExtractor):
+class Flat(BaseFeaturesExtractor):
+    """The parts of an observation as one row. It takes what SB3's `preprocess_obs` gives."""
+
+    def __init__(self, observation_space: spaces.Space) -> None:
+        super().__init__(observation_space, sum(map(get_flattened_obs_dim, parts_of(observation_space))))
+
+    def forward(self, observation: Observation) -> Tensor:
+        parts = map_observation(
+            lambda space, part: part.reshape(-1, get_flattened_obs_dim(space)), self._observation_space, observation
+        )
+        if isinstance(parts, dict):
+            return torch.cat(list(parts.values()), 1)
+        return parts
+
+
+class Standardize(Flat):
     """The flat observation, normalised by the running mean and variance of all that training has seen.
 
-    A Dict's discrete parts stay one-hot. It takes what SB3's `preprocess_obs` gives.
+    A Dict's discrete parts stay one-hot.
     """
 
     mean: Tensor
@@ -37,18 +52,18 @@ class Standardize(BaseFeaturesExtractor):
         is_continuous = []
         for part in parts_of(observation_space):
             is_continuous += [isinstance(part, spaces.Box)] * get_flattened_obs_dim(part)
-        super().__init__(observation_space, len(is_continuous))
+        super().__init__(observation_space)
         self.register_buffer("mean", torch.zeros(self.features_dim))
         self.register_buffer("variance", torch.ones(self.features_dim))
         self.register_buffer("count", torch.zeros(()))
         self.register_buffer("is_continuous", torch.tensor(is_continuous), persistent=False)
 
     def forward(self, observation: Observation) -> Tensor:
-        return ((self._flat(observation) - self.mean) / (self.variance + 1e-8).sqrt()).clamp(-5, 5)
+        return ((super().forward(observation) - self.mean) / (self.variance + 1e-8).sqrt()).clamp(-5, 5)
 
     def update(self, observations: Observation) -> None:
         """Adds a batch to the running mean and variance."""
-        rows = self._flat(observations)
+        rows = super().forward(observations)
         variance, mean = torch.var_mean(rows, 0, correction=0)
         self.count += len(rows)
         share = len(rows) / self.count
@@ -58,14 +73,6 @@ class Standardize(BaseFeaturesExtractor):
     def freeze(self) -> None:
         """Gives the statistics so far such a weight that no later batch moves them."""
         self.count.fill_(_FROZEN_COUNT)
-
-    def _flat(self, observation: Observation) -> Tensor:
-        parts = map_observation(
-            lambda space, part: part.reshape(-1, get_flattened_obs_dim(space)), self._observation_space, observation
-        )
-        if isinstance(parts, dict):
-            return torch.cat(list(parts.values()), 1)
-        return parts
 
 
 def update_standardizers(module: nn.Module, observations: Observation) -> None:

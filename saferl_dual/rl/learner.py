@@ -33,6 +33,7 @@ from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.errors import InputError, RangeWarning, TrainingWarning
 from saferl_dual.hardware import choose_device, torch_threads
 from saferl_dual.migrations import upgrade_model_attributes
+from saferl_dual.rl.action_probe import useful_spans
 from saferl_dual.rl.controller import LagrangeController, Steps, SurrogateCosts, constraint_for
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.demonstrations import Demonstration
@@ -57,6 +58,8 @@ class Learner(BaseAlgorithm):
 
     # The number of torch's threads while it learns. None leaves that as it is.
     threads: int | None = None
+    # λ needs enough episodes to have this many failures at the bound. Diagnoses average over as many.
+    failures_to_learn = 20
     # If `train` has built it, the run's specification as JSON. It is saved with the model.
     run_specification: str | None = None
     controller: LagrangeController
@@ -201,6 +204,9 @@ class Learner(BaseAlgorithm):
         """Fits the policy to the controller's actions. It follows `prepare_to_imitate`, and may be repeated."""
         raise NotImplementedError
 
+    def remember(self, episodes: Sequence[Demonstration]) -> None:
+        """Is given all the episodes of cloning, after the last `imitate`. An off-policy learner learns from them."""
+
     def state_dict(self) -> dict[str, Any]:
         """Returns all the state of a training between two rollouts, as tensors, arrays and what JSON can hold."""
         episodes = self.training_env.state_dict()
@@ -244,9 +250,20 @@ class Learner(BaseAlgorithm):
         surrogates = self.controller.update(steps, self.reward_scale or 1.0, progress)
         self.controller.log(self.logger)
         counts_goals = not steps.goals.isnan().all()
-        for message in self.diagnostics.check(self.controller, progress, counts_goals, acting_share):
+        messages = self.diagnostics.check(self.controller, progress, counts_goals, acting_share, self.failures_to_learn)
+        for message in messages:
             warnings.warn(message, TrainingWarning, stacklevel=1)
         return surrogates
+
+    def _measure_action_spans(self) -> np.ndarray | None:
+        """Returns half the width of each action's range of use, before a first training on a user's environment."""
+        is_built_in = self.task and folder_of(self.task)
+        if is_built_in or self.num_timesteps:
+            return None
+        seed = first_seed(self.seed or 0, Purpose.TRAINING)
+        spans, failures = useful_spans(self._vec_env, list(self.requirements.values()), self.device, seed)
+        self.controller.add_failures(failures)
+        return spans
 
     def _warn_of_missing_ranges(self) -> None:
         if self.task and folder_of(self.task):

@@ -15,12 +15,11 @@ from torch import Tensor, nn
 from torch.nn.functional import softshrink
 
 from saferl_dual.envs.action_limits import centres, default_spans, half_ranges, is_unlimited, limits_of
-from saferl_dual.envs.spaces import parts_of
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import extractor_for
 from saferl_dual.rl.foreign_weights import guard_against_foreign_weights
 from saferl_dual.rl.memory import Memory
-from saferl_dual.rl.networks import Network
+from saferl_dual.rl.scaled_actions import ScaledActions
 
 ADAM: dict[str, Any] = {"eps": 1e-5, "fused": True}
 LOG_STD_INIT = -0.5
@@ -67,7 +66,7 @@ class Gaussian(DiagGaussianDistribution):
         return self.mean
 
 
-class ScaledPolicy(ActorCriticPolicy):
+class ScaledPolicy(ScaledActions, ActorCriticPolicy):
     """The "MlpPolicy" of LagrangianPPO.
 
     A continuous action is the middle of its range plus `action_scale` times half that range times the network's
@@ -83,7 +82,6 @@ class ScaledPolicy(ActorCriticPolicy):
     reads_images = False
     action_centre: Tensor
     action_reach: Tensor
-    action_unit: Tensor
     action_net: nn.Linear
 
     def __init__(
@@ -126,13 +124,8 @@ class ScaledPolicy(ActorCriticPolicy):
                 self.narrow_actions(default_spans(action_space))
         elif action_scale:
             raise InputError("action_scale is for continuous actions. Leave it out.")
-        # Until this is set, by `narrow_actions` or by loading weights, training may measure the range of use first.
         self.knows_action_range = bool(action_scale)
         guard_against_foreign_weights(self, [self.mlp_extractor, self.action_net])
-
-    @property
-    def rounds_actions(self) -> bool:
-        return isinstance(self.action_space, spaces.Box) and self.action_space.dtype.kind != "f"
 
     def narrow_actions(self, spans: np.ndarray) -> None:
         """Makes the untrained network work within ±`spans` near 0. It can still learn to go as far as the limits."""
@@ -158,44 +151,8 @@ class ScaledPolicy(ActorCriticPolicy):
         self.log_std_init = log_std_init
         self.log_std_final = log_std_final
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        super()._load_from_state_dict(state_dict, prefix, *args)
-        self.knows_action_range |= f"{prefix}action_unit" in state_dict
-
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         return self.features_extractor_class(self._extractor_space, **self.features_extractor_kwargs)
-
-    @torch.no_grad()
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[np.ndarray, Any]:
-        """Returns the action and the next state, as in SB3. A state of None begins an episode."""
-        if self.memory.size:
-            actions, state = self._predict_with_memory(observation, state, episode_start, deterministic)
-        else:
-            actions, state = super().predict(observation, state, episode_start, deterministic)
-        if self.rounds_actions:
-            actions = np.asarray(actions.round(), self.action_space.dtype)
-        return actions, state
-
-    def _predict_with_memory(
-        self, observation: Any, state: Any, episode_start: Any, deterministic: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        self.set_training_mode(False)
-        network = Network(self)
-        observations, is_batch = self.obs_to_tensor(observation)
-        count = len(parts_of(observations)[0])
-        if state is None:
-            state = network.initial_state(count)
-        state = torch.as_tensor(state, dtype=torch.float32, device=self.device).reshape(count, -1)
-        starts = None
-        if episode_start is not None:
-            starts = torch.as_tensor(episode_start, device=self.device).bool().reshape(count)
-        actions, state = network(observations, state, starts, deterministic)
-        if not is_batch:
-            actions = actions[0]
-            state = state[0]
-        return actions.cpu().numpy(), state.cpu().numpy()
 
     def limit_noise(self, progress: float) -> None:
         """Clamps `log_std` to its ceiling after this share of the training."""

@@ -108,6 +108,10 @@ class Requirement(ABC):
     def full_evidence(self) -> float:
         """The number of new episodes that give a dual step its full size."""
 
+    def weight_of(self, new_episodes: int) -> float:
+        """Return the share of a full dual step that these episodes earn."""
+        return min(1.0, new_episodes / self.full_evidence)
+
     @property
     def threshold_episodes(self) -> int:
         """The number of episodes that `threshold` needs."""

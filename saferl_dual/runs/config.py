@@ -35,7 +35,9 @@ from saferl_dual.runs.tables import (
     PolicyConfig,
     PPOConfig,
     RequirementConfig,
+    SACConfig,
     WrappedConfig,
+    for_learner,
 )
 
 CONFIG_FORMAT = 1
@@ -81,6 +83,7 @@ class Config(Table):
     requirements: dict[str, RequirementConfig] = field(default_factory=dict)
     policy: PolicyConfig = field(default_factory=PolicyConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
+    sac: SACConfig = field(default_factory=SACConfig)
     cost: CostConfig = field(default_factory=CostConfig)
     dual: DualConfig = field(default_factory=DualConfig)
     certificate: CertificateConfig = field(default_factory=CertificateConfig)
@@ -177,7 +180,7 @@ class Config(Table):
 
     def to_dict(self) -> dict[str, Any]:
         """As TOML can hold it."""
-        return without_nulls(asdict(self))
+        return for_learner(without_nulls(asdict(self)), self.algorithm)
 
     # What follows is for a task's subclass to change. Only `built_task` must be.
 

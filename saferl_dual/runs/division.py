@@ -12,6 +12,7 @@ from saferl_dual.evaluation.sizes import Sizes
 from saferl_dual.evaluation.usefulness import FEWEST_UNDER_BUDGET
 from saferl_dual.hardware import CPU
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.models import rollout_decisions
 from saferl_dual.runs.specification import specification_of_config
 from saferl_dual.stats.verdicts import each_confidence
 
@@ -212,7 +213,7 @@ def _checks(config: Config, costs: EpisodeCosts) -> int:
 
 
 def _least_training(config: Config, costs: EpisodeCosts) -> int:
-    steps = config.ppo.n_envs * config.ppo.n_steps * config.policy.action_repeat
+    steps = rollout_decisions(config) * config.policy.action_repeat
     if config.controller:
         steps += costs.of(_CLONING_EPISODES)
     if not config.fill_budget:

@@ -23,7 +23,9 @@ from saferl_dual.rl.requirements import Chance
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.division import batch_of, divide, targets_of, with_budget_divided
 from saferl_dual.runs.env_kwargs import as_stored, of_partial
-from saferl_dual.runs.recipes import general_recipe, resized, with_controller
+from saferl_dual.runs.learner_choice import check_learner, default_learner
+from saferl_dual.runs.models import training_envs
+from saferl_dual.runs.recipes import for_sac, general_recipe, resized, with_controller
 from saferl_dual.runs.settings import read_settings, requirement_settings, with_flags, with_paths_from
 from saferl_dual.runs.tables import MAX_ROLLOUT, CertificateConfig
 from saferl_dual.runs.task_configs import build_config, without_bound
@@ -47,7 +49,7 @@ def engine_of(config: Config, source: Any = None) -> Engine:
     engine = resolve(config.task if source is None else source, config.engine, processes=True)
     engine = with_env_kwargs(engine, config.env_kwargs or {})
     if isinstance(engine, GymnasiumEngine):
-        return replace(engine, batch_size=config.ppo.n_envs)
+        return replace(engine, batch_size=training_envs(config))
     return engine
 
 
@@ -81,6 +83,11 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
     if wrapped:
         given = _with_wrapped_task(given, wrapped)
     plain = build_config(given)
+    if "algorithm" not in given:
+        algorithm = (inherited or {}).get("algorithm") or default_learner(plain, engine, given)
+        plain = replace(plain, algorithm=algorithm)
+        given = {**given, "algorithm": algorithm}
+    check_learner(plain, engine, given)
     device = engine.choose_device(plain.device)
     if plain.budget:
         given = {"fill_budget": "steps" not in given, "steps": math.ceil(_TRAINING_SHARE * plain.budget), **given}
@@ -92,6 +99,8 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
         recipe = resized(recipe, given, device)
     if plain.controller:
         recipe = with_controller(recipe)
+    if plain.algorithm == "sac":
+        recipe = for_sac(recipe, engine, given)
     config = build_config(merged({**recipe, **(inherited or {})}, given, depth=2))
     config = _with_every_choice_made(config, engine, device)
     if config.budget:
@@ -193,8 +202,8 @@ def _check_together(config: Config, engine: Engine) -> None:
     if config.ppo.n_envs * config.ppo.n_steps > MAX_ROLLOUT:
         raise InputError(f"ppo.n_envs × ppo.n_steps must be at most {MAX_ROLLOUT:,}. Lower one of them.")
     most_envs = MAX_ENVS if engine.survey.is_batched else _MAX_SINGLE_ENVS
-    if config.ppo.n_envs > most_envs:
-        raise InputError(f"ppo.n_envs must be at most {most_envs:,}, unless the environment is batched.")
+    if training_envs(config) > most_envs:
+        raise InputError(f"{config.algorithm}.n_envs must be at most {most_envs:,}, unless the environment is batched.")
 
     episodes = config.certificate.episodes
     verdicts = len(config.all_requirements) + (config.min_return is not None)

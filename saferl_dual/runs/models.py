@@ -24,3 +24,8 @@ def build_policy(config: Config, observation_space: Space, action_space: Space) 
 def training_envs(config: Config) -> int:
     """Returns the number of environments that the run trains in."""
     return builder_for(config.algorithm).num_envs(config)
+
+
+def rollout_decisions(config: Config) -> int:
+    """Returns the decisions of all environments between two updates."""
+    return training_envs(config) * builder_for(config.algorithm).rollout_length(config)

@@ -14,6 +14,7 @@ from saferl_dual.rl.requirements import DEFAULT_DELTA
 from saferl_dual.rl.rollout import default_rollout
 from saferl_dual.rl.small_noise import MAX_KL, NOISE_RATE, SEED_GROUP
 from saferl_dual.runs.config import Config
+from saferl_dual.runs.tables import for_learner
 
 # About three times what an environment takes in training, which leaves most of a GPU to others.
 _GPU_BYTES_EACH = 128_000
@@ -23,6 +24,8 @@ _LEAST_FACTOR = 0.25
 _AUGMENTED_FACTOR = 4
 _DEFAULT_STEPS = 1_000_000
 _DEFAULT_ROLLOUTS = 500
+_SAC_STEPS = 200_000
+_SAC_HIDDEN = (128, 128)
 
 
 def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,6 +48,20 @@ def with_controller(recipe: Mapping[str, Any]) -> dict[str, Any]:
     """The recipe for a start from the user's controller, where the noise is small from the first step."""
     ppo = {"max_kl": MAX_KL, "noise_rate": 1.0, "gae_lambda": 0.8, "seed_group": SEED_GROUP}
     return merged(recipe, {"ppo": ppo})
+
+
+def for_sac(recipe: Mapping[str, Any], engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Keeps what a recipe says of the task, and replaces what was tuned for PPO."""
+    kept = for_learner(recipe, "sac")
+    kept.pop("dual", None)
+    own: dict[str, Any] = {"policy": {"hidden": _SAC_HIDDEN, "critic_hidden": _SAC_HIDDEN}}
+    if given.get("controller"):
+        own["policy"]["residual"] = True
+    if engine.survey.num_envs:
+        own["sac"] = {"n_envs": engine.survey.num_envs}
+    if "steps" not in given:
+        own["steps"] = _SAC_STEPS
+    return merged(kept, own | {"stop_early": False})
 
 
 def steps_for(config: Config, steps: float, growth: float) -> int:

@@ -1,6 +1,6 @@
 """The tables of a config that every task shares, with the defaults that apply where no recipe does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Annotated, Any
 
@@ -29,6 +29,33 @@ _RULES: dict[str, Callable[[float, float], Rule]] = {
     "pi": lambda rate, kp: PI(kp=kp, ki=rate),
     "ascent": lambda rate, _: Ascent(rate),
 }
+# The tables and keys that only one learner reads.
+KEYS_OF_LEARNER = {
+    "ppo": (
+        "ppo",
+        "cost.gamma",
+        "policy.activation",
+        "policy.extractor",
+        "policy.log_std",
+        "policy.log_std_final",
+        "policy.action_scale",
+        "policy.memory_size",
+    ),
+    "sac": ("sac", "policy.residual"),
+}
+
+
+def for_learner(settings: Mapping[str, Any], algorithm: str) -> dict[str, Any]:
+    """Returns the settings without those that only another learner reads."""
+    kept = dict(settings)
+    for other in KEYS_OF_LEARNER.keys() - {algorithm}:
+        for key in KEYS_OF_LEARNER[other]:
+            table, _, name = key.partition(".")
+            if not name:
+                kept.pop(table, None)
+            elif table in kept:
+                kept[table] = {each: value for each, value in kept[table].items() if each != name}
+    return kept
 
 
 @dataclass(frozen=True)
@@ -45,6 +72,8 @@ class PolicyConfig(Table):
     action_scale: tuple[Annotated[Number, between(1e-6, 1000)], ...] = ()
     memory: Flag = False
     memory_size: Annotated[Whole, between(1, MAX_MEMORY_SIZE)] = MEMORY_SIZE
+    # Whether SAC's policy is a correction to the clone of a controller. `train` sets it.
+    residual: Flag | None = None
 
     def __post_init__(self) -> None:
         if max(len(self.hidden), len(self.critic_hidden)) > _MAX_LAYERS:
@@ -71,6 +100,23 @@ class PPOConfig(Table):
     ent_coef: Annotated[Number, between(0, 100)] | None = None
     reward_scale: Annotated[Number, between(1e-12, 10**12)] | None = None
     precision: Annotated[str, one_of(("float32", "bfloat16", "auto"))] = "float32"
+
+
+@dataclass(frozen=True)
+class SACConfig(Table):
+    """None leaves a setting to `LagrangianSAC`."""
+
+    n_envs: Annotated[Whole, between(1, MAX_ENVS)] = 4
+    train_freq: Annotated[Whole, between(1, 10**6)] | None = None
+    gradient_steps: Annotated[Whole, between(1, 10**6)] | None = None
+    batch_size: Annotated[Whole, between(2, 10**6)] = 128
+    learning_rate: Annotated[Number, between(1e-8, 1)] = 1e-3
+    learning_starts: Annotated[Whole, between(0, MAX_STEPS)] = 1000
+    buffer_size: Annotated[Whole, between(2, MAX_ROLLOUT)] = 1_000_000
+    gamma: Annotated[Number, between(0, 0.9999)] | None = None
+    n_steps: Annotated[Whole, between(1, 100)] = 3
+    tau: Annotated[Number, between(1e-6, 1)] = 0.02
+    reward_scale: Annotated[Number, between(1e-12, 10**12)] | None = None
 
 
 @dataclass(frozen=True)

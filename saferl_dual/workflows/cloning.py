@@ -26,6 +26,8 @@ from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.runs.config import Config
 
 _TRIAL_EPISODES = 16
+_FEWEST_TRIAL_EPISODES = 4
+_USUAL_TRIALS = 9
 # The noise is between these shares of half an action's range. For discrete actions they are chances.
 _LEAST_NOISE = 1 / 512
 _MOST_NOISE = 1 / 2
@@ -84,13 +86,15 @@ def _clone(controller: Policy, model: Learner, config: Config, engine: Engine, c
     # Two numbers make an occasion that no resumed training has.
     seed = first_seed(config.seed, Purpose.TRAINING, 0, 0)
     signals = [requirement.cost for requirement in model.requirements.values()]
-    settings = EvaluationSettings(engine, signals, _TRIAL_EPISODES, seed, "mean")
-    num_envs = 1 if controller.needs_one_copy else engine.evaluation_envs(_TRIAL_EPISODES, controller.device)
+    episodes = _trial_episodes(config)
+    settings = EvaluationSettings(engine, signals, episodes, seed, "mean")
+    num_envs = 1 if controller.needs_one_copy else engine.evaluation_envs(episodes, controller.device)
     with engine.open(num_envs, seed, model.action_repeat) as envs:
         demonstrator = Demonstrator(controller, model, with_groups_for(controller, envs), settings, config.view())
-        cloning = _Cloning(demonstrator, count, config.steps)
+        cloning = _Cloning(demonstrator, count, config.steps, episodes)
         noise = cloning.find_noise()
         error = cloning.fit(noise)
+    model.remember(cloning.demonstrations)
     model.controller.add_failures(demonstrator.failures)
     sentences = [_describe(model.action_space, noise, error, count.steps)]
     if cloning.is_search_cut_short:
@@ -103,11 +107,20 @@ def _clone(controller: Policy, model: Learner, config: Config, engine: Engine, c
     return " ".join(sentences)
 
 
+def _trial_episodes(config: Config) -> int:
+    """Under a small budget, trials are short enough for the search to reach its end."""
+    if not config.episode_length:
+        return _TRIAL_EPISODES
+    affordable = int(_CLONING_SHARE * config.steps / (_USUAL_TRIALS * config.episode_length))
+    return min(max(affordable, _FEWEST_TRIAL_EPISODES), _TRIAL_EPISODES)
+
+
 @dataclass
 class _Cloning:
     demonstrator: Demonstrator
     count: StepCount
     run_steps: int
+    trial_episodes: int
 
     def __post_init__(self) -> None:
         self.model = self.demonstrator.model
@@ -126,14 +139,14 @@ class _Cloning:
     def find_noise(self) -> np.ndarray:
         """Returns the most noise that does no harm. The trials have the same seeds, so that few episodes tell."""
         space = self.model.action_space
-        quiet = self._trial(0, _TRIAL_EPISODES, _no_noise(space))
+        quiet = self._trial(0, self.trial_episodes, _no_noise(space))
         allowed_loss = max(_LOSS_OF_DEVIATION * quiet.returns.std(), _LOSS_OF_MEAN * abs(quiet.returns.mean()))
         costs = self._quiet_costs(quiet)
         if self._breaks_a_requirement(costs):
             allowed_loss *= _REPAIR_LOSS_FACTOR
         failures = quiet.has_failed.sum()
         self.has_controller_failed = self._has_failures(costs)
-        allowed_failures = min(1 + _FAILURE_FACTOR * failures, (failures + _TRIAL_EPISODES) / 2)
+        allowed_failures = min(1 + _FAILURE_FACTOR * failures, (failures + self.trial_episodes) / 2)
         units = _noise_units(space, quiet)
         least = 0.0
         if isinstance(space, spaces.Box) and space.dtype.kind != "f":
@@ -144,7 +157,7 @@ class _Cloning:
             if not self.has_steps_left:
                 self.is_search_cut_short = True
                 break
-            noisy = self._trial(0, _TRIAL_EPISODES, np.maximum(share * units, least))
+            noisy = self._trial(0, self.trial_episodes, np.maximum(share * units, least))
             loss = quiet.returns.mean() - noisy.returns.mean()
             if loss > allowed_loss or noisy.has_failed.sum() > allowed_failures:
                 break
@@ -169,7 +182,7 @@ class _Cloning:
         """Returns the costs of more episodes with no noise, since the first few often miss a risk of twice δ."""
         wanted = _FAILURES_AT_BOUND / rarest(self.model.requirements)
         affordable = min(_QUIET_SHARE * self.run_steps, _MOST_ROUND_STEPS) / self._episode_steps
-        episodes = _TRIAL_EPISODES * math.floor(min(wanted, affordable) / _TRIAL_EPISODES)
+        episodes = self.trial_episodes * math.floor(min(wanted, affordable) / self.trial_episodes)
         if not episodes:
             return quiet.costs
         more = self._trial(len(self.demonstrations), episodes, _no_noise(self.model.action_space))
@@ -189,7 +202,7 @@ class _Cloning:
     def _fresh_trial(self, noise: np.ndarray, model_acts: bool = False) -> Trial:
         """A trial on seeds that no other has had."""
         steps = min(_ROUND_SHARE * self.run_steps, _MOST_ROUND_STEPS)
-        episodes = _TRIAL_EPISODES * math.ceil(steps / self._episode_steps / _TRIAL_EPISODES)
+        episodes = self.trial_episodes * math.ceil(steps / self._episode_steps / self.trial_episodes)
         return self._trial(len(self.demonstrations), episodes, noise, model_acts)
 
     def _trial(self, first_episode: int, episodes: int, noise: np.ndarray, model_acts: bool = False) -> Trial:

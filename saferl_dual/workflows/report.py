@@ -128,6 +128,8 @@ def _curves(run: RunFolder, config: Config, choice: Choice | None = None) -> Ite
 
 def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:
     title = "Cost critic"
+    if config.algorithm != "ppo":
+        return Section(title, ["This run's critic predicts no probability, so it has no calibration."])
     discount = config.ppo.gamma if config.cost.gamma is None else config.cost.gamma
     only_chances = all(isinstance(each, Chance) and not each.budget for each in config.all_requirements.values())
     if not (only_chances and config.cost.signal == "first_hit" and discount == 1):

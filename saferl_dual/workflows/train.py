@@ -35,6 +35,7 @@ from saferl_dual.runs.checkpoint import read_checkpoint
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.env_kwargs import check_are_stored
 from saferl_dual.runs.folder import CERTIFICATE, CERTIFICATE_FORMAT, CHECKPOINT, WEIGHTS, RunFolder
+from saferl_dual.runs.learner_choice import describe_learner
 from saferl_dual.runs.ledger import Ledger
 from saferl_dual.runs.loading import complete_config, engine_of
 from saferl_dual.runs.settings import read_settings, with_keywords
@@ -150,6 +151,8 @@ def train(
             needs_check = needs_check and own is not None
         if own:
             config = _for_controller(config, engine, own, given)
+        if config.budget:
+            progress.on_note(describe_learner(config, engine))
         for note in engine.task.notes():
             progress.on_note(note)
         if init_from:

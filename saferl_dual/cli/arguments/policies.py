@@ -118,6 +118,7 @@ def _add_training_flags(parser: Parser) -> None:
     parser.add_argument(
         "--steps", type=whole_number, help="steps of training (default: the recipe's, or while it gains)"
     )
+    parser.add_choice("--algorithm", "ppo", "sac", help="the learner (default: sac under a small --budget, else ppo)")
     parser.add_argument("--effort", type=float, metavar="X", help="train X times as long, for more return")
     parser.add_argument(
         "--memory", action="store_const", const=True, help="a recurrent policy, for what one observation does not show"

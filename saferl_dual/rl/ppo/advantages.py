@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from saferl_dual.envs.spaces import map_observation, parts_of
+from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.controller import SurrogateCosts
-from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.cost_critic import CostCritic
 from saferl_dual.rl.ppo.escape import costs_without_escape, rewards_without_escape
 from saferl_dual.rl.ppo.seed_groups import without_shared_luck

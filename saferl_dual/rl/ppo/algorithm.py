@@ -19,13 +19,13 @@ from torch.optim import Optimizer
 from saferl_dual.dual import Rule
 from saferl_dual.envs.adapters import as_batched
 from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
-from saferl_dual.envs.registry import EnvSource, folder_of
-from saferl_dual.envs.seeds import Purpose, first_seed
+from saferl_dual.envs.registry import EnvSource
 from saferl_dual.envs.spaces import map_observation, to_numpy
 from saferl_dual.errors import InputError
 from saferl_dual.hardware import check_memory
-from saferl_dual.rl.action_probe import useful_spans
+from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.callbacks import reads_steps
+from saferl_dual.rl.cloning import fit_actor, fit_scales
 from saferl_dual.rl.controller import SurrogateCosts
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.demonstrations import Demonstration
@@ -33,9 +33,7 @@ from saferl_dual.rl.diagnosis import is_acting
 from saferl_dual.rl.graphs import GraphSwitch
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.policy import ScaledCnnPolicy, ScaledPolicy
-from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.advantages import MIN_CHUNK, AdvantageEstimator, normalize_advantages
-from saferl_dual.rl.ppo.cloning import fit_actor, fit_scales
 from saferl_dual.rl.ppo.collection import Collector
 from saferl_dual.rl.ppo.cost_critic import cost_critic_for
 from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
@@ -292,13 +290,9 @@ class LagrangianPPO(Learner, PPO):
         policy = self.policy
         if not isinstance(policy, ScaledPolicy) or not policy.is_gaussian or policy.knows_action_range:
             return
-        is_built_in = self.task and folder_of(self.task)
-        if is_built_in or self.num_timesteps:
-            return
-        seed = first_seed(self.seed or 0, Purpose.TRAINING)
-        spans, failures = useful_spans(self._vec_env, list(self.requirements.values()), self.device, seed)
-        policy.narrow_actions(spans)
-        self.controller.add_failures(failures)
+        spans = self._measure_action_spans()
+        if spans is not None:
+            policy.narrow_actions(spans)
 
     @property
     def _has_own_rates(self) -> bool:

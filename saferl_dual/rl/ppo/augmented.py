@@ -14,8 +14,8 @@ from torch import Tensor
 from saferl_dual.dual import Fixed
 from saferl_dual.envs.batched import Observation
 from saferl_dual.errors import InputError
+from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.features import DEFAULT_RANGE, WithMultipliers, check_range, with_multiplier_inputs
-from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53)

@@ -13,15 +13,14 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn, optim
 
-from saferl_dual.dual import Fixed
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.registry import engine_for
 from saferl_dual.envs.spaces import network_space
-from saferl_dual.rl.builder import Builder, CostForecast
+from saferl_dual.rl.actor_critic import ActorCritic
+from saferl_dual.rl.builder import Builder, CostForecast, dual_arguments
 from saferl_dual.rl.features import extractor_for, with_multiplier_inputs
 from saferl_dual.rl.networks import load_part
 from saferl_dual.rl.policy import ADAM, ScaledPolicy
-from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.algorithm import LagrangianPPO
 from saferl_dual.rl.ppo.augmented import AugmentedPPO
 from saferl_dual.rl.ppo.cost_critic import cost_critic_for
@@ -43,6 +42,9 @@ class PPOBuilder(Builder):
 
     def num_envs(self, config: "Config") -> int:
         return config.ppo.n_envs
+
+    def rollout_length(self, config: "Config") -> int:
+        return config.ppo.n_steps
 
     def learner(self, config: "Config", envs: VecEnv) -> LagrangianPPO:
         ppo = config.ppo
@@ -106,13 +108,9 @@ class PPOBuilder(Builder):
 
 
 def _constructor(config: "Config") -> Callable[..., LagrangianPPO]:
-    """λ is an input of the policy, a fixed penalty, or moved by the dual update."""
-    dual = config.dual
     if config.augmented:
-        return partial(AugmentedPPO, multiplier_range=dual.range)
-    if config.penalty is not None:
-        return partial(LagrangianPPO, dual_rule=Fixed(), initial_multiplier=config.penalty)
-    return partial(LagrangianPPO, dual_rule=dual.build(), initial_multiplier=dual.initial, max_multiplier=dual.cap)
+        return partial(AugmentedPPO, multiplier_range=config.dual.range)
+    return partial(LagrangianPPO, **dual_arguments(config))
 
 
 def _policy_class(config: "Config") -> type[ScaledPolicy]:

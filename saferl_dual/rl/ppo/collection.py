@@ -8,8 +8,8 @@ from torch import Tensor
 
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation, to_numpy
+from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.graphs import Graphed, GraphSwitch
-from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.rollout_effects import RolloutEffects
 from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.training_env import NetworkInput, TrainingEnv

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation
+from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.graphs import ChangedTensors, Graphed, GraphSwitch
 from saferl_dual.rl.policy import ScaledPolicy
-from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.rl.ppo.chunks import Chunks, shuffled_chunks
 from saferl_dual.rl.ppo.cost_critic import CostCritic
 from saferl_dual.rl.ppo.loss import Coefficients, Loss, Minibatch, Predictions, approx_kl, ppo_loss

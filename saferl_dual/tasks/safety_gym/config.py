@@ -90,6 +90,12 @@ class SafetyGymConfig(Config):
             # The user's own features may have no mirror image, and a recurrence has none.
             recipe["policy"]["mirror"] = False
 
+        if self.algorithm != "ppo":
+            # These save PPO's time, where another learner is there to save steps.
+            recipe.pop("euler", None)
+            recipe.pop("finish", None)
+            recipe["policy"]["mirror"] = False
+
         # Fine-tuning is for policies that are certified under other physics than they learn under.
         certifier = self.certificate.engine or self.certifying_engine(engine)
         trains_with_euler = given.get("euler", recipe.get("euler"))

@@ -20,6 +20,7 @@ from saferl_dual.evaluation.runner import Disturbance
 from saferl_dual.evaluation.specification import Specification
 from saferl_dual.files.settings import merged
 from saferl_dual.rl.requirement_sets import rarest, with_known_ranges
+from saferl_dual.runs.models import training_envs
 from saferl_dual.workflows.specification.bounds import judged_requirements, return_requirement, stated_requirements
 from saferl_dual.workflows.specification.changes import Changes
 from saferl_dual.workflows.specification.conditions import changed_engine, judged_env_kwargs, judged_task
@@ -65,7 +66,7 @@ def specify(policy: Policy, changes: Changes, stored: Specification | None = Non
     stored = stored or stored_specification(policy)
     start = stored or Specification()
     changes = changes.with_env_read()
-    engine = changed_engine(start, changes, batch_size=policy.config and policy.config.ppo.n_envs)
+    engine = changed_engine(start, changes, batch_size=policy.config and training_envs(policy.config))
     env_kwargs = judged_env_kwargs(start, changes, engine)
     engine, disturbance = _with_variation(with_env_kwargs(engine, env_kwargs), changes.variation)
     task = judged_task(start, changes, engine)

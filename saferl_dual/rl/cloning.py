@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from saferl_dual.envs.spaces import choices_of, map_observation
+from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.demonstrations import Demonstration, Padded
 from saferl_dual.rl.features import Standardize
 from saferl_dual.rl.policy import ScaledPolicy
-from saferl_dual.rl.ppo.actor_critic import ActorCritic
 from saferl_dual.soap import Soap
 
 _UPDATES = 800

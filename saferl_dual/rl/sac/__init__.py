@@ -1,0 +1,1 @@
+"""Lagrangian SAC, for simulators whose steps are dear."""
