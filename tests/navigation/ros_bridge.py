@@ -139,6 +139,9 @@ class Bridge:
 
     def kill(self, name):
         self.follower.send_signal(signal.Signals[name])
+        self.wait_for_exit()
+
+    def wait_for_exit(self):
         assert self.wait(lambda: self.follower.poll() is not None, 20)
         self.wait(lambda: False, 0.3)
 

@@ -24,6 +24,7 @@ LIDAR = {
     "angle_max": approx(math.radians(179), abs=1e-4),
     "range_min": 0.15,
     "range_max": 12,
+    "rate": 7.4,
     "mount": approx([-0.04, 0.01, math.pi / 2], abs=1e-4),
 }
 

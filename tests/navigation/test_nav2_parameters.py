@@ -167,3 +167,4 @@ def test_a_run_stores_the_values_and_not_the_file(tmp_path):
     stored = (run.path / "config.toml").read_text()
     assert (tomllib.loads(stored)["robot"]["footprint"], "nav2" in stored) == (FOOTPRINT, False)
     assert run.certificate.course["robot"]["max_speed"] == 0.6
+    assert run.certificate.course["world"]["heading_tolerance"] == 0.3

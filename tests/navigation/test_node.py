@@ -13,14 +13,14 @@ import pytest
 from pytest import approx
 from scipy.spatial.transform import Rotation
 
-from saferl_dual import InputError, certify_log, export
+from saferl_dual import InputError, certify_log, export, make_navigation
 from saferl_dual.tasks.navigation.onboard.drive_log import DriveLog, LogError
 from saferl_dual.tasks.navigation.onboard.driver import Driver, Options
 from saferl_dual.tasks.navigation.onboard.pilot import STOP, Halt, Pilot
 from saferl_dual.tasks.navigation.ros.package import NAME, write_package
 from tests.conftest import REFERENCE, ROOT
-from tests.navigation.scans import ALL_AROUND, GRAPH, hall, matrix, scan_of
-from tests.navigation.worlds import exact_robot, room, write_map
+from tests.navigation.scans import ALL_AROUND, GRAPH, PLAN_GRAPH, hall, matrix, scan_of
+from tests.navigation.worlds import OFFICE, exact_robot, room, write_map
 
 ODOM_IN_MAP = matrix(4, -7, yaw=1)
 
@@ -123,6 +123,34 @@ def test_it_arrives_across_open_space_with_a_turned_lidar_that_loses_beams(pilot
         robot.pose = info["pose"]
     assert info["goals"] == 1
     assert commands.count(STOP) < 0.05 * len(commands)
+
+
+def test_the_driver_sends_what_was_certified_along_a_whole_route_to_its_heading():
+    env = make_navigation(OFFICE, world={"heading_share": 1.0})
+    seen, info = env.reset(seed=0)
+    robot = Robot(Pilot(PLAN_GRAPH))
+    pilot = robot.driver.pilot
+    robot.send(info["plan"] @ [1, 1j], yaw=info["heading"])
+    while True:
+        robot.pose = info["estimated_pose"]
+        scan = scan_of(seen["scan"], angle_min=-2.35619, angle_increment=2.35619 / 90, range_min=0, range_max=5)
+        sent = robot.tick(scan, seen["velocity"])
+        if info.get("goals") or info.get("no_arrival"):
+            break
+        [[action]] = pilot.graph.run(None, {name: value[None] for name, value in seen.items()})
+        seen, *_, info = env.step(action)
+        assert sent == approx(seen["commands"][:2], abs=5e-3)
+        # So that rounding does not add up.
+        pilot.commands = tuple(seen["commands"])
+    assert (info["goals"], robot.endings) == (1, ["arrived"])
+
+
+@pytest.mark.parametrize(("use_heading", "endings"), [(True, []), (False, ["arrived"])])
+def test_at_the_goal_it_turns_to_the_heading_unless_told_not_to(use_heading, endings):
+    robot = Robot(Pilot(PLAN_GRAPH), use_heading=use_heading)
+    robot.send([0.1], yaw=1.0)
+    speed, turn = robot.tick()
+    assert (speed, turn > 0, robot.endings) == (0, use_heading, endings)
 
 
 def test_a_plan_in_the_robots_frame_means_where_the_robot_was_at_its_stamp(pilot):
@@ -242,9 +270,7 @@ def test_the_lidar_must_be_where_it_was_in_training(pilot, setup, reason):
     ("beams", "rate", "reason"), [(360, 8, None), (90, 8, "4.00° apart, and were 1.50°"), (360, 5, "at 5.0 Hz")]
 )
 def test_a_lidar_that_is_coarser_or_slower_than_in_training_stops_it(beams, rate, reason):
-    pilot = Pilot(GRAPH)
-    pilot.course["lidar"]["rate"] = 7.5
-    robot = Robot(pilot)
+    robot = Robot(Pilot(PLAN_GRAPH))
     robot.send([2])
     scan = scan_of([3.0] * beams, angle_increment=math.tau / beams)
     commands = [robot.tick(scan, seconds=1 / rate) for _ in range(20)]

@@ -13,7 +13,6 @@ from saferl_dual.tasks.navigation.ros.nav2 import read_nav2
 from saferl_dual.tasks.navigation.settings import NAVIGATION, Robot
 
 _SHAPE = ("robot.radius", "robot.footprint")
-_NOT_SIMULATED = ("lidar.rate", "world.heading_tolerance")
 
 
 def with_robot_files(
@@ -67,7 +66,9 @@ def _measure_bag(given: str, robot: Robot) -> Findings:
     findings = Findings(bag.path)
     measure_lidar(findings, recording, bag.scan_topic, inscribed_radius(asdict(robot)))
     measure_delay(findings, recording, (robot.max_accel, robot.max_turn_accel))
-    findings.missing["lidar.noise"] = "it is not measured, and neither are lidar.dropout and robot.slip"
+    findings.missing["lidar.noise"] = (
+        "it is not measured, and neither are lidar.dropout, robot.slip and robot.pose_error"
+    )
     return findings
 
 
@@ -98,7 +99,6 @@ def _with_findings(
             raise InputError(f"In {findings.path}, {fault}. Correct that, or give the value with --set {key}=VALUE.")
 
     values = {key: value for key, value in findings.values.items() if not _is_set(key, named)}
-    values = {key: value for key, value in values.items() if key not in _NOT_SIMULATED}
     lines = [f"  {key} = {value}, from {findings.origins[key]}" for key, value in values.items()]
     on_note("\n".join([f"Read from {findings.path}:", *lines]))
     for key, cause in findings.missing.items():
