@@ -4,6 +4,9 @@ import torch
 
 from saferl_dual.tasks.navigation.site import Site
 
+# The robot stops this many metres before anything on its arc to the plan.
+STANDOFF = 0.15
+
 
 class RegulatedPurePursuit(torch.nn.Module):
     """Steers along the arc to a point of the plan, and slows for tight curves, for what is near, and for the goal.
@@ -40,6 +43,7 @@ class RegulatedPurePursuit(torch.nn.Module):
         reaction = robot.delay[1] + 2 * robot.period
         braking_distance = reaction * speed + speed**2 / (2 * robot.max_accel)
         room = free_length(points[:, None], 1 / nonzero(curvature)[:, None], self.radius)[:, 0]
+        room = torch.where(room < target.abs(), room - STANDOFF, room)
         turn = speed * curvature
         speed = speed * (room / braking_distance).clamp(0, 1)
 
