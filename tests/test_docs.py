@@ -40,6 +40,7 @@ def relative_names(paths):
 
 PAGES = ["README.md", "CHANGELOG.md", *relative_names(ROOT.glob("docs/**/*.md"))]
 RESULT_PAGES = relative_names(RESULTS.glob("**/*.md"))
+SLOW_PAGES = ["docs/slow_simulator.md"]
 # What must be true of a page's variables once its Python has run.
 OUTCOMES = {
     "README": lambda v: v.run.certificate.choice.conclusion == "better",
@@ -57,6 +58,7 @@ OUTCOMES = {
     "pacc": lambda v: v.error == approx(0.05, abs=1e-5),
     "pde": lambda v: v.model(v.torch.tensor([[math.pi / 2, 1.0]])).item() == approx(1 / math.e, abs=0.01),
     "robustness": lambda v: v.solution.feasible and 0.27 < v.fooled < 0.302,
+    "slow_simulator": lambda v: v.run.certificate.simulator_steps <= 25_000 and v.run.certificate.mean_return > -400,
     "sparse": lambda v: (abs(v.t[v.model.coef_ != 0] - 0.3) < 0.05).all() and v.model.support_ == 0.1,
     "trainer": lambda v: v.held_out.verdict == "met" and v.solution.objective == approx(0.61, abs=0.08),
     "tutorial": lambda v: 0.3 < v.speed <= 1 and v.turn > 0,
@@ -100,7 +102,15 @@ def clone(page, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def python_pages():
+    for page in PAGES:
+        if page in SLOW_PAGES:
+            yield pytest.param(page, marks=pytest.mark.slow)
+        elif blocks(page, "python"):
+            yield page
+
+
+@pytest.mark.parametrize("page", list(python_pages()))
 def test_the_python_examples(page, clone):
     variables = {"__name__": "example", "make_env": Corridor, "my_pid": lambda _: np.float32([0.1])}
     exec("".join(blocks(page, "python")), variables)
