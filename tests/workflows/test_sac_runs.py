@@ -137,11 +137,11 @@ def test_a_controllers_episodes_fill_the_replay_buffer_and_its_clone_acts(monkey
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("controller", [sluggish, WithIntegral()])
-def test_it_beats_a_controller_and_is_exported_and_trained_on(tmp_path, controller):
+@pytest.mark.parametrize(("controller", "conclusion"), [(sluggish, "better"), (WithIntegral(), "repaired")])
+def test_it_beats_or_repairs_a_controller_and_is_exported_and_trained_on(tmp_path, controller, conclusion):
     run = train(Servo, delta=0.1, controller=controller, budget=10_000, seed=1, out=tmp_path / "run")
     assert run.certificate.verdict == "met"
-    assert run.certificate.choice.gain.lower > 0
+    assert run.certificate.choice.conclusion == conclusion
     assert run.certificate.simulator_steps <= 10_000
 
     export(run, tmp_path / "policy.onnx")
