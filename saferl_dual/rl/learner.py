@@ -205,7 +205,7 @@ class Learner(BaseAlgorithm):
         raise NotImplementedError
 
     def remember(self, episodes: Sequence[Demonstration]) -> None:
-        """Is given all the episodes of cloning, after the last `imitate`. An off-policy learner learns from them."""
+        """Called after the last `imitate`. An off-policy learner adds these episodes to its replay buffer."""
 
     def state_dict(self) -> dict[str, Any]:
         """Returns all the state of a training between two rollouts, as tensors, arrays and what JSON can hold."""

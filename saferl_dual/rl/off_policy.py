@@ -1,9 +1,11 @@
-"""The spaces that the off-policy learner takes."""
+"""What a config needs to know of the off-policy learner: its default layers, and the spaces that it takes."""
 
 from gymnasium import spaces
 
 from saferl_dual.envs.spaces import network_space, parts_of
 from saferl_dual.rl.features import suits_cnn
+
+SAC_HIDDEN = (128, 128)
 
 
 def why_not_off_policy(observation_space: spaces.Space, action_space: spaces.Space) -> str | None:

@@ -26,7 +26,7 @@ LOG_STD_INIT = -0.5
 LOG_STD_FINAL = -1.6
 # The share of training after which the noise is at its final ceiling. Less noise means less risk, and the mean action
 # needs the remaining time to use that slack.
-_NOISE_SETTLES_AT = 0.7
+NOISE_SETTLES_AT = 0.7
 # A mean action within this many half-ranges of the middle has no penalty: it gives full throttle in spite of the noise.
 _FREE_OVERSHOOT = 1.5
 _LOG_ROOT_TAU = math.log(math.tau) / 2
@@ -157,7 +157,7 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
     def limit_noise(self, progress: float) -> None:
         """Clamps `log_std` to its ceiling after this share of the training."""
         if self.is_gaussian and self.log_std_final is not None:
-            share = min(1.0, progress / _NOISE_SETTLES_AT)
+            share = min(1.0, progress / NOISE_SETTLES_AT)
             total_change = min(0.0, self.log_std_final - self.log_std_init)
             self.log_std.data.clamp_(max=self.log_std_init + share * total_change)
 

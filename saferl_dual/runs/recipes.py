@@ -9,6 +9,7 @@ import torch
 from saferl_dual.envs.engine import Engine
 from saferl_dual.files.settings import merged, value_at
 from saferl_dual.hardware import busy_width, memory_of
+from saferl_dual.rl.off_policy import SAC_HIDDEN
 from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.rl.requirements import DEFAULT_DELTA
 from saferl_dual.rl.rollout import default_rollout
@@ -25,7 +26,6 @@ _AUGMENTED_FACTOR = 4
 _DEFAULT_STEPS = 1_000_000
 _DEFAULT_ROLLOUTS = 500
 _SAC_STEPS = 200_000
-_SAC_HIDDEN = (128, 128)
 
 
 def general_recipe(engine: Engine, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def for_sac(recipe: Mapping[str, Any], engine: Engine, given: Mapping[str, Any])
     """Keeps what a recipe says of the task, and replaces what was tuned for PPO."""
     kept = for_learner(recipe, "sac")
     kept.pop("dual", None)
-    own: dict[str, Any] = {"policy": {"hidden": _SAC_HIDDEN, "critic_hidden": _SAC_HIDDEN}}
+    own: dict[str, Any] = {"policy": {"hidden": SAC_HIDDEN, "critic_hidden": SAC_HIDDEN}}
     if given.get("controller"):
         own["policy"]["residual"] = True
     if engine.survey.num_envs:

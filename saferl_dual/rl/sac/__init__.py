@@ -1,1 +1,1 @@
-"""Lagrangian SAC, for simulators whose steps are dear."""
+"""Lagrangian SAC, for slow simulators."""

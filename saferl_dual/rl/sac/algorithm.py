@@ -51,7 +51,7 @@ _FIRST_COST_OUTPUT = -3.0
 # α is one number that may have to cross decades, so it has a learning rate of its own, which does not fall.
 _TEMPERATURE_RATE = 5e-3
 _MAX_RETURN_STEPS = 100
-# The actor cannot go beyond its span, so that is this many times the range that was measured to be of use.
+# tanh bounds the actions, so their range is this many times the one that the action probe measures.
 _SPAN_FACTOR = 2
 
 # A correction to a clone can reach this many standard deviations of the noise that the controller bears.
@@ -69,7 +69,7 @@ _CORRECTION_COST_BLUR = 0.5
 
 
 class LagrangianSAC(Learner, SAC):
-    """SAC on Q_reward − Σ λ·Q_cost, for continuous actions and simulators whose steps are dear.
+    """SAC on Q_reward − Σ λ·Q_cost, for continuous actions and slow simulators.
 
     `env`, the requirements and the arguments about λ are those of `LagrangianPPO`. Others that are not listed here
     are SAC's, without `action_noise`, gSDE and replay buffers of your own.
@@ -183,7 +183,7 @@ class LagrangianSAC(Learner, SAC):
         return {"critic": self.critic, "critic_target": self.critic_target}
 
     def prepare_to_imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray, final_share: float) -> None:
-        """The noise always falls. An off-policy critic keeps the failures from which a margin is learned."""
+        """`final_share` has no effect on SAC's noise, which follows its target entropy."""
         fit_scales(self._clone(), episodes, noise, final_share)
         spans = np.minimum(_CORRECTION_SPAN * noise, 2 * half_ranges(self.policy.action_space))
         self.policy.start_at_clone(spans, noise)
@@ -239,7 +239,7 @@ class LagrangianSAC(Learner, SAC):
             return stopped
         self.policy.set_training_mode(False)
         callback.on_rollout_start()
-        # Before the rollout, so that the last one is still learned from.
+        # Before the rollout, so that the last update's learning rate is above 0.
         self._update_current_progress_remaining(self.num_timesteps, self.planned_timesteps)
         collector = Collector(self.training_env, self.policy_network)
         is_random = self._is_untrained
@@ -282,7 +282,7 @@ class LagrangianSAC(Learner, SAC):
 
     @property
     def _is_untrained(self) -> bool:
-        """By the decisions that its weights have seen, so that a loaded policy never acts at random."""
+        """Counts the observations in the policy's normaliser, which is saved, so a loaded policy skips the warm-up."""
         return float(self.policy.standardize.count) < self.learning_starts
 
     @property

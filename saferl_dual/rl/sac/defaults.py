@@ -5,6 +5,8 @@ import math
 import numpy as np
 from torch import Tensor
 
+from saferl_dual.rl.policy import NOISE_SETTLES_AT
+
 # The decisions of all environments between two rounds of gradient steps, and the fewest in each.
 _ROLLOUT_DECISIONS = 128
 _FEWEST_DECISIONS_EACH = 8
@@ -14,9 +16,8 @@ _FEWEST_UPDATES_EACH = 0.25
 # The discount looks ahead over a fifth of the longest episode, within these limits (Hansen, Su and Wang, 2024).
 _HORIZONS_IN_EPISODE = 5
 _GAMMA_RANGE = (0.95, 0.99)
-# The noise falls to this share of what it was, by this share of the training.
+# The final standard deviation of the noise, as a share of the first.
 _FINAL_NOISE_SHARE = 0.4
-_NOISE_SETTLES_AT = 0.7
 
 
 def default_train_freq(num_envs: int) -> int:
@@ -24,7 +25,7 @@ def default_train_freq(num_envs: int) -> int:
 
 
 def updates_for_each_decision(planned_decisions: int) -> float:
-    """A longer training has less need to wring each step, and would take too long."""
+    """The update-to-data ratio: √(25,000 / decisions), clipped to [0.25, 1], which keeps a long training quick."""
     return float(np.clip(math.sqrt(_SHORT_TRAINING / planned_decisions), _FEWEST_UPDATES_EACH, 1))
 
 
@@ -33,6 +34,6 @@ def gamma_for(longest_episode: float) -> float:
 
 
 def entropy_of(noise: Tensor, progress: float) -> float:
-    """That of a Gaussian whose standard deviations fall from `noise` during training."""
-    log_noise = noise.log() + math.log(_FINAL_NOISE_SHARE) * min(1.0, progress / _NOISE_SETTLES_AT)
+    """The target entropy: that of a Gaussian whose standard deviations fall from `noise` during training."""
+    log_noise = noise.log() + math.log(_FINAL_NOISE_SHARE) * min(1.0, progress / NOISE_SETTLES_AT)
     return float((log_noise + math.log(math.tau * math.e) / 2).sum())

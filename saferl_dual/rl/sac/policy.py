@@ -16,13 +16,13 @@ from saferl_dual.envs.batched import Observation
 from saferl_dual.errors import InputError
 from saferl_dual.rl.features import Flat, Standardize
 from saferl_dual.rl.memory import Memory
+from saferl_dual.rl.off_policy import SAC_HIDDEN
 from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.sac.networks import Actor
 from saferl_dual.rl.scaled_actions import ScaledActions
 from saferl_dual.soap import Soap
 
-_HIDDEN = (128, 128)
-# The noise at which training first aims. It has SAC's usual entropy, which is −1 for each action.
+# The standard deviation of a Gaussian with SB3's default target entropy, −1 for each action.
 _FIRST_NOISE = math.exp(-1) / math.sqrt(math.tau * math.e)
 
 
@@ -49,7 +49,7 @@ class SquashedPolicy(ScaledActions):
         observation_space: spaces.Space,
         action_space: spaces.Box,
         lr_schedule: Schedule,
-        net_arch: Sequence[int] | dict[str, Sequence[int]] = _HIDDEN,
+        net_arch: Sequence[int] | dict[str, Sequence[int]] = SAC_HIDDEN,
         features_extractor_class: type[BaseFeaturesExtractor] = Flat,
         features_extractor_kwargs: dict[str, Any] | None = None,
         memory: Memory | None = None,
