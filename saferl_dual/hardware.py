@@ -59,11 +59,16 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the device has bfloat16 in hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Only recent versions of torch have a public way to ask. The import is here because it loads all of LLVM.
+    return has_cpu_feature("avx512bf16")
+
+
+def has_cpu_feature(name: str) -> bool:
+    """Whether the processor has the instructions with this name in LLVM."""
+    # The import is here because it loads all of LLVM.
     from llvmlite.binding import get_host_cpu_features
 
     try:
-        return get_host_cpu_features().get("avx512bf16", False)
+        return get_host_cpu_features().get(name, False)
     except RuntimeError:
         # LLVM cannot list the features of every processor.
         return False

@@ -1,5 +1,6 @@
 """The SOAP optimiser (Vyas and others, 2024): Adam in the eigenbasis of each layer's gradient covariances."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from inspect import unwrap
 from typing import Any
@@ -38,30 +39,35 @@ class Soap(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        for layer, group in self.layers():
+            self._step_layer(layer, group)
+
+    def layers(self) -> Iterator[tuple[Sequence[Tensor], dict[str, Any]]]:
+        """Yield each layer that has a gradient, and its group. Its state is that of its first parameter.
+
+        A layer is one parameter or, with `joins_biases`, a weight matrix together with its bias.
+        """
         for group in self.param_groups:
             parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-            for layer in self._layers(parameters):
-                self._step_layer(layer, group)
-
-    def _layers(self, parameters: list[Tensor]) -> Iterator[Sequence[Tensor]]:
-        """Yield each parameter alone or, with `joins_biases`, each weight matrix together with its bias."""
-        while parameters:
-            weight, *rest = parameters
-            has_bias = weight.ndim == 2 and len(rest) > 0 and rest[0].shape == weight.shape[:1]
-            count = 2 if self.joins_biases and has_bias else 1
-            yield parameters[:count]
-            parameters = parameters[count:]
+            while parameters:
+                weight, *rest = parameters
+                has_bias = weight.ndim == 2 and len(rest) > 0 and rest[0].shape == weight.shape[:1]
+                count = 2 if self.joins_biases and has_bias else 1
+                yield parameters[:count], group
+                parameters = parameters[count:]
 
     def _step_layer(self, layer: Sequence[Any], group: dict[str, Any]) -> None:
         """Update a layer's parameters as one matrix, in which a bias is the last column."""
-        gradients = [_as_matrix(parameter.grad) for parameter in layer]
-        direction, step_size = _direction(self.state[layer[0]], torch.cat(gradients, 1), group)
+        gradients = [as_matrix(parameter.grad) for parameter in layer]
+        state = self.state[layer[0]]
+        direction = _direction(state, torch.cat(gradients, 1), group)
+        size = step_size(group, state["steps"])
         widths = [gradient.shape[1] for gradient in gradients]
         for parameter, part in zip(layer, direction.split(widths, 1), strict=True):
-            parameter.sub_(part.reshape(parameter.shape), alpha=step_size)
+            parameter.sub_(part.reshape(parameter.shape), alpha=size)
 
 
-def _as_matrix(tensor: Tensor) -> Tensor:
+def as_matrix(tensor: Tensor) -> Tensor:
     if tensor.ndim == 0:
         return tensor.reshape(1, 1)
     return tensor.reshape(len(tensor), -1)
@@ -81,15 +87,33 @@ def _update_eigenbases(state: dict[str, Any], gradient: Tensor, beta2: float) ->
     """Update the moving averages of G Gᵀ and Gᵀ G, and now and then their eigenvectors."""
     state["left"].addmm_(gradient, gradient.T, beta=beta2, alpha=1 - beta2)
     state["right"].addmm_(gradient.T, gradient, beta=beta2, alpha=1 - beta2)
-    if state["steps"] % _REFRESH_EVERY == 1 and gradient.isfinite().all():
-        for side in ("left", "right"):
-            # With matrices so small, the CPU is quicker than a GPU.
-            basis = torch.linalg.eigh(state[side].cpu().double()).eigenvectors
-            state[f"{side}_basis"] = basis.to(gradient.device, gradient.dtype).contiguous()
+    if is_refresh_due(state["steps"]):
+        refresh_bases(state)
 
 
-def _direction(state: dict[str, Any], gradient: Tensor, group: dict[str, Any]) -> tuple[Tensor, float]:
-    """Update a layer's state, and return the direction of its step and the bias-corrected step size."""
+def is_refresh_due(steps: int) -> bool:
+    return steps % _REFRESH_EVERY == 1
+
+
+def refresh_bases(state: dict[str, Any]) -> None:
+    """Set a layer's eigenvectors from its covariances, in place once it has them."""
+    # With matrices so small, the CPU is quicker than a GPU.
+    covariances = {side: state[side].cpu().double() for side in ("left", "right")}
+    if not all(math.isfinite(each.sum()) for each in covariances.values()):
+        return
+    for side, covariance in covariances.items():
+        basis = state.setdefault(f"{side}_basis", torch.empty_like(state[side]))
+        basis.copy_(torch.linalg.eigh(covariance).eigenvectors)
+
+
+def step_size(group: dict[str, Any], steps: int) -> float:
+    """Return the learning rate with Adam's correction for the bias of both moments."""
+    beta1, beta2 = group["betas"]
+    return group["lr"] * (1 - beta2**steps) ** 0.5 / (1 - beta1**steps)
+
+
+def _direction(state: dict[str, Any], gradient: Tensor, group: dict[str, Any]) -> Tensor:
+    """Update a layer's state, and return the direction of its step."""
     beta1, beta2 = group["betas"]
     if not state:
         state.update(_initial_state(gradient))
@@ -109,7 +133,4 @@ def _direction(state: dict[str, Any], gradient: Tensor, group: dict[str, Any]) -
     direction.clamp_(-group["limit"], group["limit"])
     if is_rotated:
         direction = left @ direction @ right.T
-
-    steps = state["steps"]
-    step_size = group["lr"] * (1 - beta2**steps) ** 0.5 / (1 - beta1**steps)
-    return direction, step_size
+    return direction

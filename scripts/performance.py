@@ -1,6 +1,6 @@
 """Print, as JSON, where the time of training on PointGoal1 goes, how it scales, and what each speed-up is worth.
 
-python -m scripts.performance breakdown|checkpoints|gains|memory|scaling|stock
+python -m scripts.performance breakdown|checkpoints|gains|memory|scaling|single|stock
 """
 
 import json
@@ -10,12 +10,15 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from unittest.mock import patch
 
+import gymnasium as gym
 import torch
 from stable_baselines3 import PPO
 
+from saferl_dual import LagrangianPPO
+from saferl_dual.hardware import torch_threads
 from saferl_dual.rl.rollout import training_bytes
 from saferl_dual.runs.checkpoint import Checkpointer
 from saferl_dual.runs.loading import load_config
@@ -27,11 +30,12 @@ from scripts.measuring import script
 
 COUNTS = (256, 1024, 4096, 16_384, 65_536)
 DECISIONS = 2**21
+SINGLE_TASKS = ("Pendulum-v1", "CartPole-v1", "HalfCheetah-v5")
 
 
-def multiplying(dtype, size=2048):
+def multiplying(size=2048):
     """Return a function that multiplies two matrices, and returns the floating-point operations that it made."""
-    matrix = torch.randn(size, size).to(dtype)
+    matrix = torch.randn(size, size)
     matrix @ matrix
     return lambda: (matrix @ matrix).numel() * 2 * size
 
@@ -75,13 +79,10 @@ def breakdown():
         "update": spent["train"],
     }
     parts["episode accounting, λ and logging"] = spent["learn"] - sum(parts.values())
-    kinds = {"float32": torch.float32}
-    if model.bfloat16:
-        kinds["bfloat16"] = torch.bfloat16
     return {
         "microseconds": {name: 1e6 * seconds / model.num_timesteps for name, seconds in parts.items()},
         "update_flops": update_flops(model) * model.num_timesteps / spent["train"],
-        "peak_flops": bench.rates_in_turn({name: multiplying(kind) for name, kind in kinds.items()}, 10),
+        "peak_flops": bench.rates_in_turn({"float32": multiplying()}, 10),
     }
 
 
@@ -116,16 +117,43 @@ def stock_on_native():
     )
 
 
+def without_kernels(model):
+    model._is_compiled = False
+    return model
+
+
 def gains():
     works = {
         "stock PPO, its defaults, the shipped task": bench.stock_training(),
         "stock PPO, our settings, the native simulator": bench.learning(stock_on_native(), 10),
-        "LagrangianPPO in float32": bench.learning(default_model(precision="float32"), 30),
+        "LagrangianPPO with torch's layers and autograd": bench.learning(without_kernels(default_model()), 30),
+        "LagrangianPPO with its kernels": bench.learning(default_model(), 60),
     }
-    model = default_model()
-    if model.bfloat16:
-        works["LagrangianPPO in bfloat16"] = bench.learning(model, 30)
     return bench.rates_in_turn(works, 5)
+
+
+class NoCost(gym.Wrapper):
+    def step(self, action):
+        *result, info = self.env.step(action)
+        return *result, info | {"cost": 0.0}
+
+
+def single():
+    """Measure the steps for each CPU second on one Python environment, learning included, beside stock PPO."""
+    rates = {}
+    for name in SINGLE_TASKS:
+        envs = [NoCost(gym.make(name)) for _ in range(3)]
+        ours = LagrangianPPO("MlpPolicy", envs[0], seed=0, device="cpu")
+        sizes = {key: getattr(ours, key) for key in ("n_steps", "batch_size", "n_epochs")}
+        models = {
+            "ours": ours,
+            "stock": PPO("MlpPolicy", envs[1], seed=0, device="cpu"),
+            "stock_with_our_sizes": PPO("MlpPolicy", envs[2], seed=0, device="cpu", **sizes),
+        }
+        with torch_threads(1):
+            works = {key: bench.learning(model, rollouts=1) for key, model in models.items()}
+            rates[name] = bench.rates_in_turn(works, rounds=3, clock=process_time)
+    return rates
 
 
 def megabytes():
@@ -164,7 +192,7 @@ def scaling():
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (breakdown, checkpoints, gains, memory, scaling, stock)}
+    jobs = {job.__name__: job for job in (breakdown, checkpoints, gains, memory, scaling, single, stock)}
     part = "".join(sys.argv[1:])
     if part in jobs:
         result = jobs[part]()

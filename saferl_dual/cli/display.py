@@ -32,7 +32,7 @@ class _Compiling(event.Listener):
 
     def on_start(self, _: event.Event) -> None:
         if not self._has_told:
-            self._console.print("Compiling the simulator, for some seconds. Later runs will not need to.")
+            self._console.print("Compiling kernels, for some seconds. Later runs will not need to.")
         self._has_told = True
 
     def on_end(self, _: event.Event) -> None:

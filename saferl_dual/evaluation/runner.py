@@ -1,5 +1,6 @@
 """What is applied between an environment and a policy: noise, delay, normalisation and action repeat."""
 
+import math
 import reprlib
 from dataclasses import dataclass
 from typing import Any
@@ -148,7 +149,7 @@ class PolicyRunner:
             given = to_tensor(actions)
         except (TypeError, ValueError):
             raise InputError(f"The policy must give an action of {space}, not {reprlib.repr(actions)}.") from None
-        if not given.sum().isfinite():
+        if not math.isfinite(given.sum()):
             raise InputError("The policy's action is not finite. Check the environment's observations for NaN.")
         batch = batch_of(space, given, self._envs.num_envs, device, "action")
         if not isinstance(space, spaces.Box):

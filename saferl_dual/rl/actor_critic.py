@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.distributions import CategoricalDistribution, Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor
 
@@ -73,7 +73,13 @@ class ActorCritic(Network):
 
     def distribution(self, actor_features: Tensor) -> Distribution:
         policy = self.policy
-        return policy._get_action_dist_from_latent(policy.mlp_extractor.forward_actor(actor_features))
+        latent = policy.mlp_extractor.forward_actor(actor_features)
+        if isinstance(policy, ScaledPolicy) and type(policy.action_dist) is CategoricalDistribution:
+            # torch's checks of the logits and the actions take as long as a small network. Training has its own.
+            logits = policy.action_net(latent)
+            policy.action_dist.distribution = torch.distributions.Categorical(logits=logits, validate_args=False)
+            return policy.action_dist
+        return policy._get_action_dist_from_latent(latent)
 
     def value(self, critic_features: Tensor) -> Tensor:
         policy = self.policy

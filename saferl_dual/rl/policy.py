@@ -28,7 +28,7 @@ LOG_STD_FINAL = -1.6
 # needs the remaining time to use that slack.
 NOISE_SETTLES_AT = 0.7
 # A mean action within this many half-ranges of the middle has no penalty: it gives full throttle in spite of the noise.
-_FREE_OVERSHOOT = 1.5
+FREE_OVERSHOOT = 1.5
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
@@ -163,8 +163,13 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
 
     def overshoot(self, distribution: Distribution) -> Tensor:
         """Returns a penalty on Gaussian means far beyond the limits, where every sample is clipped alike."""
-        beyond = softshrink((distribution.mode() - self.action_centre) / self.action_reach, _FREE_OVERSHOOT)
+        beyond = softshrink((distribution.mode() - self.action_centre) / self.action_reach, FREE_OVERSHOOT)
         return (beyond * beyond).mean()
+
+    def gaussian_of(self, output: Tensor) -> Distribution:
+        """Returns the distribution of the actions, given the last layer's output."""
+        mean = output * self.action_unit + self.action_centre
+        return self.action_dist.proba_distribution(mean, self.log_std + self.action_unit.log())
 
     @property
     def is_gaussian(self) -> bool:
@@ -174,9 +179,7 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
         if not self.is_gaussian:
             return super()._get_action_dist_from_latent(latent_pi)
         # Each action's column lies together in memory: torch is slow along rows of two or three numbers.
-        output = self.action_net(latent_pi).T.contiguous().T
-        mean = output * self.action_unit + self.action_centre
-        return self.action_dist.proba_distribution(mean, self.log_std + self.action_unit.log())
+        return self.gaussian_of(self.action_net(latent_pi).T.contiguous().T)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {

@@ -145,4 +145,9 @@ class Rollout:
             if name not in self._collected:
                 self._collected[name] = map_observation(lambda row: row.new_zeros(length, *row.shape), value)
                 setattr(self, name, self._collected[name])
-            map_observation(lambda rows, row: rows[t].copy_(row), self._collected[name], value)
+            collected = self._collected[name]
+            if isinstance(value, Tensor):
+                collected[t].copy_(value)
+            else:
+                for key, part in value.items():
+                    collected[key][t].copy_(part)

@@ -130,7 +130,7 @@ def _with_every_choice_made(config: Config, engine: Engine, device: torch.device
     """So that the stored config gives the same run under later defaults."""
     precision = config.ppo.precision
     if precision == "auto":
-        precision = "bfloat16" if has_bfloat16(device) else "float32"
+        precision = "bfloat16" if device.type == "cuda" and has_bfloat16(device) else "float32"
     requirements = config.all_requirements
     target = None
     if config.delta is not None or config.cost_limit is not None:

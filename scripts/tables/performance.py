@@ -13,8 +13,6 @@ def ratios(results):
         rows.append([f"`{name}`", f"{ours:,.0f}", f"{rates[peer]:,.0f}", f"{bench['ratios'][name]:,.0f}"])
     machine = bench["machine"]
     hardware = f"{machine['cores']} cores of an {machine['processor']}"
-    if machine["bfloat16"]:
-        hardware += ", with bfloat16"
     return table([hardware, "saferl_dual, a second", "Peer, a second", "Ratio"], rows)
 
 
@@ -70,6 +68,15 @@ def batched(results):
     for interface, rate in rates.items():
         rows.append([f"both, through {interface}", f"{rate:,.0f}", f"{rate / allowed:.0%}"])
     return table(["", "Steps a second", "Of what the two allow"], rows)
+
+
+def single(results):
+    rows = []
+    for task, rates in read(results, "performance/single").items():
+        times = [f"{1e6 / rates[name]:,.0f}" for name in ("ours", "stock", "stock_with_our_sizes")]
+        rows.append([task, *times, f"{rates['stock'] / rates['ours']:.2f}"])
+    header = ["µs for each step", "`LagrangianPPO`", "Stock PPO", "Stock PPO with our sizes", "Ours over stock PPO"]
+    return table(header, rows)
 
 
 def memory(results):

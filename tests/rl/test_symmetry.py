@@ -15,7 +15,7 @@ from saferl_dual.tasks.safety_gym.sim.cpu import Simulator
 
 def small_model(tmp_path, level, extra=""):
     path = tmp_path / "small.toml"
-    path.write_text(f'task = "Safety{level}-v0"\ndelta = 0.1\nppo = {{ n_envs = 16, batch_size = 64 }}\n{extra}')
+    path.write_text(f'task = "Safety{level}-v0"\ndelta = 0.1\nppo.n_envs = 16\nppo.batch_size = 64\n{extra}')
     config = load_config(str(path))
     return build_model(config, resolve(config.task, "native").make(16, 0, 25))
 
@@ -91,9 +91,9 @@ def test_a_mirrored_running_ant_moves_in_the_mirrored_way(name):
     assert ends[1][named["joint_speeds"]] == pytest.approx(env.data.qvel[6:])
 
 
-@pytest.mark.parametrize("level", ["PointGoal1", "CarPush1"])
-def test_the_networks_stay_symmetric_as_they_learn(tmp_path, level):
-    model = small_model(tmp_path, level)
+@pytest.mark.parametrize(("level", "max_kl"), [("PointGoal1", 0), ("CarPush1", 0), ("PointGoal1", 0.1)])
+def test_the_networks_stay_symmetric_as_they_learn(tmp_path, level, max_kl):
+    model = small_model(tmp_path, level, f"ppo.max_kl = {max_kl}")
     before = model.policy.action_net.weight.clone()
     model.learn(5000)
     assert (model.policy.action_net.weight - before).abs().max() > 0.01

@@ -58,7 +58,11 @@ def eventful_moments(task, decisions=3):
     for later in range(decisions):
         state = cpu.state_dict()
         cpu.step(actions[times + later, rows], 2, split=True)
-        yield state, actions[times + later, rows], {key: value.astype(float) for key, value in cpu.latest().items()}
+        yield (
+            state,
+            actions[times + later, rows],
+            {key: value.double().numpy().copy() for key, value in cpu.latest().items()},
+        )
 
 
 @pytest.mark.slow

@@ -1,6 +1,9 @@
+from copy import deepcopy
+
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecMonitor
 
@@ -62,3 +65,12 @@ def test_mistakes_are_named():
         envs.step(np.full((2, 2), np.nan))
     with pytest.raises(ValueError, match="shape"):
         envs.step(np.zeros((3, 2)))
+
+
+def test_a_copied_environment_reports_its_own_steps():
+    original = NativeVecEnv(TASK, 4).batched
+    actions = torch.ones(4, 2)
+    original.reset(0)
+    original.step(actions)
+    copy = deepcopy(original)
+    assert torch.equal(copy.step(actions).reward, original.step(actions).reward)

@@ -9,8 +9,8 @@ from torch import Tensor
 from saferl_dual.envs.spaces import map_observation, parts_of
 from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.controller import SurrogateCosts
-from saferl_dual.rl.ppo.cost_critic import CostCritic
 from saferl_dual.rl.ppo.escape import costs_without_escape, rewards_without_escape
+from saferl_dual.rl.ppo.heads import Heads
 from saferl_dual.rl.ppo.seed_groups import without_shared_luck
 from saferl_dual.rl.rollout import Rollout, flattened
 
@@ -23,7 +23,7 @@ class AdvantageEstimator(NamedTuple):
     """GAE on the rewards and on the surrogate costs."""
 
     network: ActorCritic
-    cost_critic: CostCritic
+    heads: Heads
     gamma: float
     cost_gamma: float
     gae_lambda: float
@@ -54,7 +54,7 @@ class AdvantageEstimator(NamedTuple):
     def _reward_advantages(
         self, rollout: Rollout, features: Sequence[Tensor], surrogates: SurrogateCosts, reward_scale: float
     ) -> Tensor:
-        values = torch.cat([self.network.value(chunk) for chunk in features]).view(*rollout.starts.shape, 1)
+        values = torch.cat([self.heads.critic(chunk) for chunk in features]).view(*rollout.starts.shape, 1)
         rewards = rollout.rewards / reward_scale
         timed_out = rollout.truncated & ~rollout.terminated
         if timed_out.any():
@@ -70,11 +70,11 @@ class AdvantageEstimator(NamedTuple):
         observations = map_observation(lambda part: part[timed_out], rollout.final_observations)
         states = rollout.states[1:][timed_out]
         inputs, _ = self.network.encode(observations, states, None, envs=timed_out.nonzero()[:, 1])
-        return self.network.value(self.network.features(inputs)[1])
+        return self.heads.critic(self.network.features(inputs)[1])
 
     def _cost_advantages(self, rollout: Rollout, features: Sequence[Tensor], surrogates: SurrogateCosts) -> Tensor:
         context_chunks = surrogates.context.flatten(0, 1).split(len(features[0]))
-        chunks = [self.cost_critic(*inputs) for inputs in zip(features, context_chunks, strict=True)]
+        chunks = [self.heads.cost_critic(*inputs) for inputs in zip(features, context_chunks, strict=True)]
         values = torch.cat(chunks).unflatten(0, rollout.starts.shape)
         # Once an event has happened, its value is 0 and no action changes it.
         values *= ~surrogates.settled

@@ -36,6 +36,7 @@ from saferl_dual.rl.policy import ScaledCnnPolicy, ScaledPolicy
 from saferl_dual.rl.ppo.advantages import MIN_CHUNK, AdvantageEstimator, normalize_advantages
 from saferl_dual.rl.ppo.collection import Collector
 from saferl_dual.rl.ppo.cost_critic import cost_critic_for
+from saferl_dual.rl.ppo.heads import Heads
 from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
 from saferl_dual.rl.ppo.seed_groups import is_out_of_step
 from saferl_dual.rl.ppo.step_sizes import first_actor_rate, next_actor_rate, parameter_groups
@@ -100,6 +101,7 @@ class LagrangianPPO(Learner, PPO):
     # One for each of the `optimizers`.
     _gradient_mirrors: tuple[Mirror | None, ...] = (None, None)
     _update: PPOUpdate | None = None
+    _is_compiled = False
     # A model that was stored without these has one learning rate for all its weights.
     max_kl = 0.0
     noise_rate = 1.0
@@ -208,6 +210,13 @@ class LagrangianPPO(Learner, PPO):
         """Makes the untrained networks treat left and right alike, and keeps them so."""
         assert isinstance(self.policy, ScaledPolicy)
         self._gradient_mirrors = make_symmetric(self.policy, self.cost_critic, observation, action)
+
+    def use_kernels(self) -> None:
+        """From now on, runs the networks and the update as compiled kernels, if they are of a kind that has one."""
+        # The import is here because it loads numba.
+        from saferl_dual.rl.ppo.compiled.networks import can_compile
+
+        self._is_compiled = can_compile(self.policy_network, self.cost_critic)
 
     def prepare_to_imitate(self, episodes: Sequence[Demonstration], noise: np.ndarray, final_share: float) -> None:
         fit_scales(self.policy_network, episodes, noise, final_share)
@@ -330,7 +339,7 @@ class LagrangianPPO(Learner, PPO):
         needs_locals = reads_steps(callback)
         has_infos = not isinstance(self._vec_env, BatchedVecEnv)
         rollout = self.rollout
-        for t in self._collector.steps(use_graph=self.uses_cuda_graphs and not needs_locals):
+        for t in self._collector.steps(self._heads().actor, use_graph=self.uses_cuda_graphs and not needs_locals):
             if needs_locals:
                 callback.update_locals(self._collector.step_locals(t) | {"env": self.env})
             self.num_timesteps += self.n_envs
@@ -345,7 +354,7 @@ class LagrangianPPO(Learner, PPO):
     def _estimate_advantages(self, surrogates: SurrogateCosts) -> None:
         estimator = AdvantageEstimator(
             self.policy_network,
-            self.cost_critic,
+            self._heads(),
             self.gamma,
             self.cost_gamma,
             self.gae_lambda,
@@ -355,6 +364,14 @@ class LagrangianPPO(Learner, PPO):
         estimator.fill(self.rollout, surrogates, self.reward_scale or 1.0, self._multipliers())
         if not self.normalize_advantage and len(self.rollout.rows):
             self.advantage_variance = normalize_advantages(self.rollout, self.advantage_variance)
+
+    def _heads(self) -> Heads:
+        if self._is_compiled:
+            from saferl_dual.rl.ppo.compiled.networks import compiled_heads
+
+            assert isinstance(self.policy, ScaledPolicy)
+            return compiled_heads(self.policy, self.cost_critic)
+        return Heads(self.policy_network.distribution, self.policy_network.value, self.cost_critic)
 
     def _multipliers(self) -> Tensor:
         """Returns λ, [K], or [N, K] if each environment has its own."""
@@ -389,6 +406,11 @@ class LagrangianPPO(Learner, PPO):
             ClippedOptimizer(optimizer, self.max_grad_norm, mirror)
             for optimizer, mirror in zip(self.optimizers, self._gradient_mirrors, strict=True)
         ]
+        if self._is_compiled:
+            from saferl_dual.rl.ppo.compiled.update import CompiledUpdate
+
+            if CompiledUpdate.suits(settings):
+                return CompiledUpdate(self.policy_network, self.cost_critic, optimizers, settings)
         graphs = self._graphs if self.uses_cuda_graphs else None
         self._update = PPOUpdate(self.policy_network, self.cost_critic, optimizers, settings, graphs)
         return self._update
@@ -446,7 +468,14 @@ class LagrangianPPO(Learner, PPO):
         )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_collector", "_update", "_graphs", "_gradient_mirrors"]
+        return [
+            *super()._excluded_save_params(),
+            "_collector",
+            "_update",
+            "_graphs",
+            "_gradient_mirrors",
+            "_is_compiled",
+        ]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, variables = super()._get_torch_save_params()

@@ -78,6 +78,8 @@ class PPOBuilder(Builder):
         )
         if engine_for(config.built_task, config.engine).traits.is_fast:
             model.threads = min(torch.get_num_threads(), math.ceil(ppo.batch_size / _ROWS_PER_THREAD))
+            # A slow engine would gain less from the kernels than it takes to load them.
+            model.use_kernels()
         images = config.mirror_images()
         # A controller need not be symmetric, and its clone would not survive being made so.
         if images and not config.controller:

@@ -10,6 +10,7 @@ from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation, to_numpy
 from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.graphs import Graphed, GraphSwitch
+from saferl_dual.rl.ppo.heads import Actor
 from saferl_dual.rl.ppo.rollout_effects import RolloutEffects
 from saferl_dual.rl.rollout import Rollout
 from saferl_dual.rl.training_env import NetworkInput, TrainingEnv
@@ -31,7 +32,7 @@ class Collector:
         self._graphs = graphs
         self._graphed: Graphed | None = None
 
-    def steps(self, use_graph: bool) -> Iterator[int]:
+    def steps(self, actor: Actor, use_graph: bool) -> Iterator[int]:
         """Fills the rollout, and yields the number of each step once it is taken. A graph takes them all at first."""
         given = self._env.next_input
         assert given
@@ -42,7 +43,7 @@ class Collector:
             yield from range(self._rollout.buffer_size)
         else:
             for t in range(self._rollout.buffer_size):
-                given = self._step(t, given)
+                given = self._step(t, given, actor)
                 yield t
             self._encode(self._rollout.buffer_size, given)
         self._env.next_input = given
@@ -51,7 +52,7 @@ class Collector:
         """Fills the rollout with no pause between the steps. This is what the graph records."""
         given = NetworkInput(observations, state, starts)
         for t in range(self._rollout.buffer_size):
-            given = self._step(t, given)
+            given = self._step(t, given, self._network.distribution)
         self._encode(self._rollout.buffer_size, given)
         return given
 
@@ -91,13 +92,13 @@ class Collector:
         return inputs, state
 
     @torch.no_grad()
-    def _step(self, t: int, given: NetworkInput) -> NetworkInput:
+    def _step(self, t: int, given: NetworkInput, actor: Actor) -> NetworkInput:
         network = self._network
         if network.policy.use_sde and self._is_noise_due(t):
             network.policy.reset_noise(len(given.starts))
         inputs, state = self._encode(t, given)
         actor_features, _ = network.features(inputs)
-        distribution = network.distribution(actor_features)
+        distribution = actor(actor_features)
         actions = distribution.sample()
         step = self._env.checked.step(network.to_action_space(actions))
         self._rollout.add_step(t, actions, distribution.log_prob(actions), step)

@@ -50,7 +50,8 @@ class Coefficients(NamedTuple):
 
 
 class Loss(NamedTuple):
-    total: Tensor
+    """The terms of a minibatch's loss that are logged."""
+
     policy_gradient: Tensor
     value: Tensor
     cost_value: Tensor
@@ -64,7 +65,7 @@ def approx_kl(log_ratio: Tensor) -> Tensor:
     return (log_ratio.expm1() - log_ratio).mean()
 
 
-def ppo_loss(batch: Minibatch, predicted: Predictions, coefficients: Coefficients) -> Loss:
+def ppo_loss(batch: Minibatch, predicted: Predictions, coefficients: Coefficients) -> tuple[Tensor, Loss]:
     """Returns SB3's PPO loss plus the cost critic's squared error, and any KL, log-barrier and overshoot penalties."""
     advantages = batch.advantages
     if coefficients.normalize_advantage and len(advantages) > 1:
@@ -101,4 +102,4 @@ def ppo_loss(batch: Minibatch, predicted: Predictions, coefficients: Coefficient
         total = total + predicted.overshoot
     # The cost critic shares no weight with the policy, so one backward pass serves both.
     total = total + cost_loss
-    return Loss(total, policy_loss, value_loss, cost_loss, entropy_loss, log_ratio, clip_range)
+    return total, Loss(policy_loss, value_loss, cost_loss, entropy_loss, log_ratio, clip_range)

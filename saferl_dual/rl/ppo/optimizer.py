@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 from saferl_dual.rl.ppo.symmetry import Mirror
 
+# As in torch's `clip_grad_norm_`.
+NORM_EPSILON = 1e-6
+
 
 class ClippedOptimizer:
     """An optimiser whose gradients lie in one vector, where clipping or mirroring them is a single operation.
@@ -31,7 +34,7 @@ class ClippedOptimizer:
     def step(self) -> None:
         if self.mirror:
             self.gradient.add_(self.mirror(self.gradient)).div_(2)
-        scale = self.max_norm / (self.gradient.norm() + 1e-6)
+        scale = self.max_norm / (self.gradient.norm() + NORM_EPSILON)
         self.gradient.mul_(scale.clamp(max=1))
         self.optimizer.step()
         self.gradient.zero_()

@@ -5,7 +5,7 @@ every gradient is averaged with its own, so they stay that way. They remain ordi
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -113,7 +113,9 @@ def make_symmetric(policy: ScaledPolicy, critic: CostCritic, observation: Mirror
             # A sum of two independent draws, scaled to keep their variance.
             weights.add_(image).div_(math.sqrt(2))
 
-    def gradient_mirror(network: nn.Module) -> Mirror:
-        return _concatenated([mirrors[weights] for weights in network.parameters()], policy.device)
+    def gradient_mirror(parameters: Iterable[Tensor]) -> Mirror:
+        return _concatenated([mirrors[weights] for weights in parameters], policy.device)
 
-    return gradient_mirror(policy), gradient_mirror(critic)
+    # With a learning rate for each part of the policy, its optimiser has the parameters in an order of its own.
+    policy_parameters = [weights for group in policy.optimizer.param_groups for weights in group["params"]]
+    return gradient_mirror(policy_parameters), gradient_mirror(critic.parameters())

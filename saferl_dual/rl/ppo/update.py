@@ -57,7 +57,7 @@ class PPOUpdate:
         cost_critic: CostCritic,
         optimizers: Sequence[ClippedOptimizer],
         settings: UpdateSettings,
-        graphs: GraphSwitch | None,
+        graphs: GraphSwitch | None = None,
     ) -> None:
         self.network = network
         self.policy = network.policy
@@ -82,12 +82,7 @@ class PPOUpdate:
 
         for optimizer in self.optimizers:
             optimizer.begin()
-        minibatches = _chunked_minibatches if self.network.is_recurrent else _minibatches
-        for batch in minibatches(rollout, settings.batch_size, settings.n_epochs):
-            if len(batch.actions) == settings.batch_size:
-                loss = self._full_backward(*batch)
-            else:
-                loss = self._backward(*batch)
+        for loss in self._backward_passes(rollout):
             if settings.target_kl is not None and approx_kl(loss.log_ratio) > 1.5 * settings.target_kl:
                 break
             for optimizer in self.optimizers:
@@ -105,11 +100,20 @@ class PPOUpdate:
             "weight_norm": nn.utils.get_total_norm(self.policy.parameters()),
         }
 
+    def _backward_passes(self, rollout: Rollout) -> Iterator[Loss]:
+        """Yields each minibatch's loss, once its gradients are in the optimisers."""
+        minibatches = _chunked_minibatches if self.network.is_recurrent else _minibatches
+        for batch in minibatches(rollout, self.settings):
+            if len(batch.actions) == self.settings.batch_size:
+                yield self._full_backward(*batch)
+            else:
+                yield self._backward(*batch)
+
     def _backward(self, *columns: Observation) -> Loss:
         """Adds the gradients of one `Minibatch`, and returns its loss without the autograd graph."""
         batch = Minibatch(*columns)
-        loss = ppo_loss(batch, self._predictions(batch), self.coefficients)
-        loss.total.backward()
+        total, loss = ppo_loss(batch, self._predictions(batch), self.coefficients)
+        total.backward()
         self.network.release_autograd_graph()
         return Loss(*(part.detach() for part in loss))
 
@@ -158,19 +162,24 @@ def _new_coefficients(settings: UpdateSettings, device: torch.device) -> Coeffic
     )
 
 
-def _minibatches(rollout: Rollout, size: int, epochs: int) -> Iterator[Minibatch]:
+def _minibatches(rollout: Rollout, settings: UpdateSettings) -> Iterator[Minibatch]:
     columns = [flattened(getattr(rollout, name)) for name in Minibatch._fields]
-    for _ in range(epochs):
-        for rows in _shuffled(rollout.rows).split(size):
-            yield Minibatch(*(_select(column, rows) for column in columns))
+    for rows in shuffled_rows(rollout.rows, settings):
+        yield Minibatch(*(_select(column, rows) for column in columns))
 
 
-def _chunked_minibatches(rollout: Rollout, size: int, epochs: int) -> Iterator[Minibatch]:
+def _chunked_minibatches(rollout: Rollout, settings: UpdateSettings) -> Iterator[Minibatch]:
     """Their `inputs` are `Chunks`."""
     columns = {name: flattened(getattr(rollout, name)) for name in Minibatch._fields if name != "inputs"}
-    for _ in range(epochs):
-        for chunks in shuffled_chunks(rollout, size):
+    for _ in range(settings.n_epochs):
+        for chunks in shuffled_chunks(rollout, settings.batch_size):
             yield Minibatch(inputs=chunks, **{name: _select(column, chunks.rows) for name, column in columns.items()})
+
+
+def shuffled_rows(rows: Tensor, settings: UpdateSettings) -> Iterator[Tensor]:
+    """Yields the rows of each minibatch of each epoch."""
+    for _ in range(settings.n_epochs):
+        yield from _shuffled(rows).split(settings.batch_size)
 
 
 def _shuffled(rows: Tensor) -> Tensor:

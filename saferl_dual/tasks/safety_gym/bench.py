@@ -99,7 +99,10 @@ def native_training(device: str = "cpu") -> Work:
 
 
 def rates_in_turn(
-    works: Mapping[str, Work], rounds: int, on_round: Callable[[int, int], None] = lambda *_: None
+    works: Mapping[str, Work],
+    rounds: int,
+    on_round: Callable[[int, int], None] = lambda *_: None,
+    clock: Callable[[], float] = perf_counter,
 ) -> dict[str, float]:
     """Return each workload's steps per second. They take turns, so that a drift in speed affects all alike."""
     done = dict.fromkeys(works, 0)
@@ -107,9 +110,9 @@ def rates_in_turn(
     for index in range(rounds):
         on_round(index + 1, rounds)
         for name, work in works.items():
-            start = perf_counter()
+            start = clock()
             done[name] += work()
-            seconds[name] += perf_counter() - start
+            seconds[name] += clock() - start
     return {name: done[name] / seconds[name] for name in works}
 
 

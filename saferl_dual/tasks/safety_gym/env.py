@@ -72,11 +72,11 @@ class NativeEnv(BatchedEnv):
         check_count("seed", seed, 2**63, least=0)
         self.simulator.reset(seed)
         self.has_started = True
-        return torch.as_tensor(self.simulator.latest()["observation"])
+        return self.simulator.latest()["observation"]
 
     def step(self, actions: Tensor) -> Step:
         self.simulator.step(actions, self.action_repeat, self.cost_parts)
-        latest = {name: torch.as_tensor(array) for name, array in self.simulator.latest().items()}
+        latest = self.simulator.latest()
         goals = None
         if self.simulator.arena.aim != Aim.CIRCLE:
             goals = latest["goals"]
@@ -130,7 +130,7 @@ class NativeEnv(BatchedEnv):
 
     def load_state_dict(self, state: dict[str, Any]) -> Tensor:
         self.simulator.load_state_dict(state)
-        return torch.as_tensor(self.simulator.latest()["observation"])
+        return self.simulator.latest()["observation"]
 
     def move_to(self, device: torch.device) -> None:
         """Move the simulator to this device. Episodes that have begun continue there."""

@@ -70,9 +70,10 @@ def _heading(observation: Tensor, part: slice) -> Tensor:
 
     The nearness runs from −1 at the lidar's range to 1 at the robot.
     """
-    sums = (_heading_weights(part.stop - part.start, observation.device) @ observation[:, part].T).T
-    peak = sums[:, 2:]
-    return torch.cat([sums[:, :2] / peak.clamp(min=1e-6), 2 * peak - 1], 1)
+    # This is [3, N], since torch is slow along rows of three numbers.
+    sums = _heading_weights(part.stop - part.start, observation.device) @ observation[:, part].T
+    peak = sums[2:]
+    return torch.cat([sums[:2] / peak.clamp(min=1e-6), 2 * peak - 1]).T
 
 
 def _detour(observation: Tensor, part: slice) -> Tensor:

@@ -1,10 +1,13 @@
 """Many worlds of one task, stepped together on the CPU's threads."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numba import njit, prange
+from torch import Tensor
 
 from saferl_dual.envs.kernels.jit import cached_kernels
 from saferl_dual.tasks.safety_gym.sim.arenas import Arena
@@ -101,6 +104,17 @@ class Simulator:
         # A row is valid only where the last step ended an episode.
         self.final_observations = np.zeros_like(self.observations)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes views of its own arrays."""
+        return {name: value for name, value in vars(self).items() if name != "_views"}
+
+    @cached_property
+    def _views(self) -> dict[str, Tensor]:
+        arrays = {name: self.outcomes[name] for name in OUTCOME.names or ()}
+        arrays |= {name: self.worlds[name] for name in ("part_cost", "part_clearance")}
+        arrays["final_observation"] = self.final_observations
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
     def reset(self, seed: int) -> None:
         self.worlds["seed"] = np.uint64(seed) + np.arange(len(self.worlds), dtype=np.uint64)
         self.observations = np.empty_like(self.observations)
@@ -114,6 +128,9 @@ class Simulator:
     def step(self, actions: Any, repeat: int = 1, split: bool = False) -> None:
         """Repeat `actions`, [count, 2], for `repeat` steps or to an episode's end. `split` counts the cost by part."""
         check_actions(actions, len(self.worlds))
+        if isinstance(actions, Tensor):
+            # NumPy's own conversion of a tensor is slow.
+            actions = actions.numpy()
         actions = np.ascontiguousarray(actions, np.float32)
         self.observations = np.empty_like(self.observations)
         _step_all(
@@ -127,11 +144,9 @@ class Simulator:
             self.final_observations,
         )
 
-    def latest(self) -> dict[str, np.ndarray]:
+    def latest(self) -> dict[str, Tensor]:
         """Return the results of the last step, by name and without a copy."""
-        outcomes = {name: self.outcomes[name] for name in OUTCOME.names or ()}
-        outcomes |= {name: self.worlds[name] for name in ("part_cost", "part_clearance")}
-        return outcomes | {"observation": self.observations, "final_observation": self.final_observations}
+        return self._views | {"observation": torch.from_numpy(self.observations)}
 
     def state_dict(self) -> dict[str, np.ndarray]:
         return saved_state(self.worlds, self.arena, self.observations)
