@@ -64,6 +64,10 @@ class BatchedEnv(ABC):
         """Return each environment's info for the last step. Only cost functions and SB3 callbacks need it."""
         return [{} for _ in range(self.num_envs)]
 
+    def time_limit(self) -> int | None:
+        """Return the most simulator steps that an episode can have, if that is known."""
+        return None
+
     def stagger(self) -> Tensor | None:
         """Shorten the first episodes of training so that they end at different times. Return which, [N]."""
         return None

@@ -21,7 +21,7 @@ from saferl_dual.envs.step_count import take_steps
 from saferl_dual.errors import InputError, TrainingWarning, unknown
 
 MAX_EPISODE_LENGTH = 100_000
-# A warning comes once an episode has had this many steps, and then gone on for this many seconds.
+# With no known time limit, a warning comes once an episode has had this many steps, and then these seconds more.
 _WARNING_STEPS = 1000
 _WARNING_SECONDS = 3.0
 _TINY = torch.finfo(torch.float32).tiny
@@ -154,8 +154,9 @@ class CheckedEnv:
             self._last_short_time = monotonic()
         elif not self._has_warned and monotonic() - self._last_short_time > _WARNING_SECONDS:
             self._has_warned = True
-            message = f"An episode has not ended after {longest:,} steps. Does it ever? {HORIZON_ADVICE}"
-            warnings.warn(message, TrainingWarning, stacklevel=1)
+            if self.env.time_limit() is None:
+                message = f"An episode has not ended after {longest:,} steps. Does it ever? {HORIZON_ADVICE}"
+                warnings.warn(message, TrainingWarning, stacklevel=1)
 
     def _begin(self, observation: Any) -> Observation:
         self._observation = self._observations(observation)

@@ -19,7 +19,7 @@ from saferl_dual.envs.scenes import Moment, picture_of, replayed
 from saferl_dual.envs.sharing import advising_one_instance, built_or_lent, open_batch_from, remember
 from saferl_dual.envs.task import Task
 from saferl_dual.envs.wrapped_task import TASK_ATTRIBUTE, WrappedTask, find_task
-from saferl_dual.envs.wrappers import seeded, time_limit
+from saferl_dual.envs.wrappers import seeded
 from saferl_dual.errors import InputError, unknown
 
 
@@ -163,7 +163,7 @@ class GymnasiumEngine(Engine):
                 num_envs=num_envs,
                 action_repeat=batched.action_repeat,
                 wrapped_task=wrapped_task_in(envs),
-                time_limit=_time_limit_in(envs),
+                time_limit=batched.time_limit(),
                 spaces=(envs.observation_space, envs.action_space),
             )
 
@@ -192,15 +192,6 @@ def with_env_kwargs(engine: Engine, env_kwargs: Mapping[str, Any]) -> Engine:
         if present.get(key) != value:
             with_arguments = with_arguments.with_argument(key, value, (), "key of env_kwargs")
     return with_arguments
-
-
-def _time_limit_in(envs: VecEnv) -> int | None:
-    base = envs.unwrapped
-    if isinstance(base, EnvPool):
-        return base.apply(time_limit, 0)[0]
-    if isinstance(base, DummyVecEnv):
-        return time_limit(base.envs[0])
-    return None
 
 
 def wrapped_task_in(envs: VecEnv) -> WrappedTask | None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import shapely
 import torch
 import yaml
 from PIL import Image
@@ -31,6 +32,28 @@ from saferl_dual.tasks.safety_gym import bench
 FIRST_SEED = 2**40
 LEGS = 4
 LEG_RADIUS = 0.015
+EDGES_IN_A_PIECE = 16
+
+
+def outline_of(floor):
+    """Return the rings around a map's free cells, each as [P, 2] in the map's frame."""
+    is_free = np.pad(~floor.solid, [(0, 0), (1, 1)])
+    rows, begins = np.nonzero(is_free[:, 1:] & ~is_free[:, :-1])
+    _, ends = np.nonzero(~is_free[:, 1:] & is_free[:, :-1])
+    free = shapely.union_all(shapely.box(begins, rows, ends, rows + 1)).simplify(0)
+    rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(free)))
+    return [shapely.get_coordinates(ring) * floor.resolution + floor.origin[:2] for ring in rings]
+
+
+def index_walls(theirs, floor):
+    """Give ir-sim the floor's outline in short pieces, since it casts at every line that a beam crosses."""
+    [walls] = [each for each in theirs.obstacle_list if each.shape == "map"]
+    walls.linestrings = [
+        shapely.LineString(ring[first : first + EDGES_IN_A_PIECE + 1])
+        for ring in outline_of(floor)
+        for first in range(0, len(ring) - 1, EDGES_IN_A_PIECE)
+    ]
+    walls.geometry_tree = shapely.STRtree(walls.linestrings)
 
 
 def open_world(map_path):
@@ -88,6 +111,8 @@ def begin_episode(ours, theirs, episode):
         leg.set_state([place.real, place.imag, 0], init=True)
     theirs.robot.set_state(info["pose"].tolist(), init=True)
     theirs.reset()
+    # On every step, ir-sim tests the whole map against each obstacle. Unprepared, that is nine tenths of its time.
+    shapely.prepare([each.geometry for each in theirs.obstacle_list])
     theirs.robot.sensor_step()
     return info["plan"] @ [1, 1j], info["heading"]
 
@@ -122,6 +147,7 @@ def run_episode(ours, theirs, pilot, episode):
 def drive(map_path, graph_path, episodes):
     """Count how the drives of an exported graph end, through `Pilot`."""
     ours, theirs = open_world(map_path)
+    index_walls(theirs, ours.site.maps[0])
     pilot = Pilot(graph_path)
     endings = [run_episode(ours, theirs, pilot, episode) for episode in range(episodes)]
     counts = {name: sum(each[0] == name for each in endings) for name in ("arrived", "collided", "timed_out")}
@@ -135,6 +161,7 @@ def rates(map_path):
     share_threads.cache_clear()
     share_threads()
     ours, theirs = open_world(map_path)
+    index_walls(theirs, ours.site.maps[0])
     batch = NavigationBatch(ours.site, 1024)
     batch.reset(0)
     rng = np.random.default_rng(0)

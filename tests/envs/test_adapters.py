@@ -5,16 +5,18 @@ from functools import partial
 from types import SimpleNamespace
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
-from saferl_dual import Chance, InputError, KeepBestFeasible, LagrangianPPO, MeanCost, certify, check
+from saferl_dual import Chance, InputError, KeepBestFeasible, LagrangianPPO, MeanCost, certify, check, make_navigation
 from saferl_dual.envs import checked
 from saferl_dual.errors import TrainingWarning
 from tests.batches import DANGER, HORIZON, IsaacLike, Own, Tensors, risk_at, rsl_rl_lanes, steady
+from tests.conftest import ROOT
 from tests.toys import Coin, Corridor, Rewritten, Thrifty, endless
 
 SPEED = 0.5
@@ -178,6 +180,15 @@ def test_an_endless_episode_is_said_at_once_and_then_refused(monkeypatch):
         certify(steady(), endless, delta=0.1, episodes=1)
     with pytest.warns(TrainingWarning, match="Does it ever"):
         untrained(endless(), n_steps=32, batch_size=32).learn(64)
+
+
+@pytest.mark.filterwarnings("error:An episode has not ended")
+def test_a_long_episode_under_a_known_time_limit_is_no_cause_for_a_warning(monkeypatch):
+    monkeypatch.setattr(checked, "_WARNING_STEPS", 20)
+    monkeypatch.setattr(checked, "_WARNING_SECONDS", 0)
+    assert certify(steady(), lambda: gym.wrappers.TimeLimit(endless(), 40), delta=0.1, episodes=1).episodes == 1
+    robot = make_navigation(ROOT / "examples/office.yaml", world={"time_limit": 4})
+    assert certify(lambda _: np.zeros(2), robot, delta=0.1, episodes=1).mean_goals == 0
 
 
 @pytest.mark.parametrize("form", ["own", "tensors, NextStep", "sb3"])

@@ -225,3 +225,11 @@ def test_a_stored_config_keeps_its_robot_and_a_policy_its_kind_of_route():
     assert (env.site.robot.pose_error, env.site.lidar.rate, env.site.world.clutter) == ((0, 0), 0, 0)
     with pytest.raises(InputError, match=r"trained with world\.plan = false"):
         certify(run, make_navigation(run / "config.toml", world={"plan": True}), episodes=2)
+
+
+def test_scans_on_which_the_node_would_stand_still_are_said_beforehand(tmp_path):
+    path = write_map(tmp_path, room())
+    assert "node" not in " ".join(make_navigation(path, lidar={"range_min": 0.15}).site.notes())
+    notes = " ".join(make_navigation(path, lidar={"range_min": 0.5, "range_max": 1.5}).site.notes())
+    assert "must reach over 1.9 m" in notes or "must reach over 2.0 m" in notes
+    assert "blind up to 0.35 m" in notes

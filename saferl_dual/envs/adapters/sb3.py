@@ -17,9 +17,10 @@ from torch import Tensor
 from saferl_dual.envs.adapters.base import Adapter, base_of
 from saferl_dual.envs.adapters.overlays import hidden_steps, overlay, with_inner
 from saferl_dual.envs.batched import BatchedEnv, Observation, Step
+from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.signals import last_step
 from saferl_dual.envs.spaces import check_spaces, map_observation, parts_of, to_numpy, to_tensor
-from saferl_dual.envs.wrappers import CostInInfo
+from saferl_dual.envs.wrappers import CostInInfo, time_limit
 from saferl_dual.errors import InputError
 
 REUSED_INFO = (
@@ -115,6 +116,15 @@ class VecEnvAdapter(Adapter):
 
     def infos(self) -> list[dict[str, Any]]:
         return self._infos
+
+    def time_limit(self) -> int | None:
+        if isinstance(self.base, EnvPool):
+            return self.base.apply(time_limit, 0)[0]
+        if isinstance(self.base, DummyVecEnv):
+            return time_limit(self.base.envs[0])
+        if isinstance(self.base, BatchedVecEnv):
+            return self.base.batched.time_limit()
+        return None
 
     def share_seeds(self, group: int) -> bool:
         """From this adapter's next `reset` on, give each `group` environments the same seeds. Return if it can."""

@@ -159,6 +159,9 @@ class NavigationBatch(BatchedEnv):
     def infos(self) -> list[dict[str, Any]]:
         return [_info(outcome, self._cost_columns) for outcome in to_numpy(self.simulator.outcomes)]
 
+    def time_limit(self) -> int:
+        return int(self.atlas.task["horizon"][0])
+
     def state_dict(self) -> dict[str, Any]:
         worlds = self.simulator.worlds
         state = {name: worlds[name].copy() for name in WORLD.names or ()}

@@ -93,6 +93,11 @@ class Layout:
         """The share of all places that are in the largest connected region."""
         return len(self._largest_region()) / self.count
 
+    @property
+    def most_clearance(self) -> float:
+        """The farthest that any place is from a wall or a keep-out zone, in metres."""
+        return float(self.roadmap.spare.max()) * self.resolution + self.radius
+
     def _largest_region(self) -> np.ndarray:
         """Return the row and the column of each of its blocks."""
         regions, _ = label(self.place_of_block >= 0, np.ones((3, 3)))

@@ -20,6 +20,9 @@ from saferl_dual.tasks.navigation.sim.records import Atlas
 _WELL_JOINED = 0.9
 # And if ray fans cover this many square metres.
 _LEAST_FAN_AREA = 0.05
+# And if the node would halt this far from the robot's outline. It does so at this many times the lidar's least range.
+_LEAST_BLIND_METRES = 0.03
+_NEAR_MARGIN = 1.1
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Site:
             if not mask.solid.any():
                 yield f"The mask {mask.name} is blank, so its map has no keep-out zone."
         yield from self._notes_on_time()
+        yield from self._notes_on_the_node()
         worst = min(self.layouts, key=lambda each: each.largest_region)
         if not self.world.goal and worst.largest_region < _WELL_JOINED:
             yield (
@@ -97,6 +101,25 @@ class Site:
             yield (
                 f"The robot is too slow for world.time_limit: at {self.robot.max_speed:g} m/s, a route of {longest:g} "
                 f"m takes {longest / self.robot.max_speed:.0f} s, and the limit is {limit:g} s."
+            )
+
+    def _notes_on_the_node(self) -> Iterator[str]:
+        """The node halts on some scans that the simulator drives on, so that `arrival` would not hold on the robot."""
+        lidar = self.lidar
+        widest = max(self.layouts, key=lambda each: each.most_clearance)
+        if widest.most_clearance > lidar.range_max:
+            yield (
+                f"Parts of {widest.map.name} are over {lidar.range_max:g} m from every wall. The ROS node stands still "
+                "on a scan with no return, and the certificate does not count that. The robot's own lidar must reach "
+                f"over {widest.most_clearance:.1f} m."
+            )
+        is_in_front = np.cos(lidar.angles) > 0
+        blind = (_NEAR_MARGIN * lidar.range_min - lidar.body_lengths(self.robot))[is_in_front].max(initial=0)
+        if blind > _LEAST_BLIND_METRES:
+            yield (
+                f"With lidar.range_min, the lidar is blind up to {blind:.2f} m beyond the robot's outline. The ROS "
+                "node stands still when something is that near, and the certificate does not count that. Require "
+                "routes with more room, by world.margin."
             )
 
 

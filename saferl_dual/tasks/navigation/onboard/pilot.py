@@ -165,11 +165,15 @@ class ScanReader:
 class Pilot:
     """The policy with its checks, and its stop at the goal. The robot's settings come from the graph's certificate.
 
-    It remembers only its last two commands, which a delayed base has yet to carry out. So call it once in each period.
+    It remembers its last two commands, which a delayed base has yet to carry out, and the state of a graph that has a
+    memory. So call it once in each period.
     """
 
     def __init__(self, path: str | PathLike[str]) -> None:
-        self.graph = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+        options = onnxruntime.SessionOptions()
+        # The graph is small, and further threads would only spin on the robot's other cores.
+        options.intra_op_num_threads = 1
+        self.graph = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         certificate = json.loads(self.graph.get_modelmeta().custom_metadata_map.get("certificate", "null"))
         course = (certificate or {}).get("course") or {}
         if "lidar" not in course:
@@ -190,8 +194,12 @@ class Pilot:
         self.reset()
 
     def reset(self) -> None:
-        """Forget the last commands, for a drive that begins at rest."""
+        """Forget the last commands and the graph's state, for a drive that begins at rest."""
         self.commands = (*STOP, *STOP)
+        self._clear_state()
+
+    def _clear_state(self) -> None:
+        self.state = {port.name: np.zeros(port.shape[1]) for port in self.graph.get_inputs() if port.name == "state"}
 
     def command(
         self,
@@ -227,6 +235,10 @@ class Pilot:
         try:
             points = np.array(plan, float).reshape(-1, 2)
             sent = self._checked_command(scan, age, points, np.array(velocity, float), mount, heading)
+        except Halt:
+            # The graph has missed a period, so what it remembers is out of date.
+            self._clear_state()
+            raise
         finally:
             self.commands = (*sent, *self.commands[:2])
         return sent
@@ -252,19 +264,23 @@ class Pilot:
             raise Halt("the robot is at the goal")
 
         ranges, is_blocked_behind = self.reader.read(scan, mount)
+        speed, turn = self._run_graph(self.inputs(ranges, plan, velocity)).tolist()
         if self.parking and self.parking.has_begun(math.hypot(*plan[-1]), velocity[0]):
             return 0.0, self.parking.turn(velocity[0], heading)
-        inputs = self.inputs(ranges, plan, velocity)
-        [[command]] = self.graph.run(None, {name: np.array([value], np.float32) for name, value in inputs.items()})
-        if not np.isfinite(command).all():
-            raise Halt("the policy's command is not finite")
-        speed, turn = command.tolist()
         if speed < 0 and is_blocked_behind:
             raise Halt("something behind is too near for the lidar")
         return speed, turn
 
+    def _run_graph(self, inputs: dict[str, Any]) -> np.ndarray:
+        feed = {name: np.array([value], np.float32) for name, value in (inputs | self.state).items()}
+        command, *next_state = (rows[0] for rows in self.graph.run(None, feed))
+        if not np.isfinite(command).all():
+            raise Halt("the policy's command is not finite")
+        self.state = dict(zip(self.state, next_state, strict=True))
+        return command
+
     def inputs(self, ranges: np.ndarray, plan: np.ndarray, velocity: np.ndarray) -> dict[str, Any]:
-        """Return the graph's inputs by name."""
+        """Return the graph's inputs by name, apart from any state."""
         if not self.parking:
             return {"scan": ranges, "goal": self.waypoint(plan), "velocity": velocity}
         ahead = plan_ahead(plan, self.course["world"]["plan_spacing"])
