@@ -19,7 +19,6 @@ SECOND_BASELINE_TASK = "SafetyPointCircle1-v0"
 COST_LIMIT_RUN = "SafetyPointGoal1-v0_limit25"
 COST_PARTS_RUN = "SafetyPointGoal2-v0_parts"
 
-NAV2_MAPS = ("depot", "warehouse", "tb3_sandbox")
 NAVIGATION_DELTA = 0.01
 BARN_DELTA = 0.02
 # The recipe for whole routes was tuned on seeds below 10.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from saferl_dual import certify, export, make_navigation
 from saferl_dual.tasks.safety_gym import bench
-from scripts.experiments import BARN_DELTA, NAV2_MAPS, NAVIGATION_DELTA, ROUTE_SEEDS, SEEDS
+from scripts.experiments import BARN_DELTA, NAVIGATION_DELTA, ROUTE_SEEDS, SEEDS
 from scripts.measuring import command, script
 from scripts.navigation import barn
 from scripts.navigation.dynamic_window import DynamicWindow
@@ -44,8 +44,9 @@ def willow(results, data, seed):
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
         result = trained(run, seed, "--map", source, "--delta", NAVIGATION_DELTA)
-        graph_path(results, seed).unlink(missing_ok=True)
-        export(run, graph_path(results, seed))
+        if seed == ROUTE_SEEDS[0]:
+            graph_path(results, seed).unlink(missing_ok=True)
+            export(run, graph_path(results, seed))
         for name in ("clear", "legs"):
             env = make_navigation(source, world=CLUTTER[name])
             result[name] = certify(run, env, episodes=POLICY_EPISODES, seed=seed, baselines=False).to_dict()
@@ -56,13 +57,6 @@ def baseline(data, name, clutter):
     env = make_navigation(map_path(data, "willow"), world=CLUTTER[clutter])
     controller = BASELINES[name](env.site)
     return certify(controller, env, NAVIGATION_DELTA, BASELINE_EPISODES, ROUTE_SEEDS[0], baselines=False).to_dict()
-
-
-def transfer(results, data, name):
-    graph = graph_path(results, ROUTE_SEEDS[0])
-    return certify(
-        graph, map_path(data, name), episodes=POLICY_EPISODES, seed=ROUTE_SEEDS[0], baselines=False
-    ).to_dict()
 
 
 def turtlebot(data, seed):
@@ -84,14 +78,12 @@ def jobs(results, data):
     for seed in ROUTE_SEEDS:
         yield f"navigation/willow_seed{seed}", partial(willow, results, data, seed)
         yield f"navigation/turtlebot_seed{seed}", partial(turtlebot, data, seed)
-        yield f"navigation/barn_plan_seed{seed}", partial(in_barn, data, seed, True)
+    yield f"navigation/barn_plan_seed{ROUTE_SEEDS[0]}", partial(in_barn, data, ROUTE_SEEDS[0], True)
     for seed in SEEDS:
         yield f"navigation/barn_seed{seed}", partial(in_barn, data, seed, False)
     for name in BASELINES:
         for clutter in CLUTTER:
             yield f"navigation/{name}_{clutter}", partial(baseline, data, name, clutter)
-    for name in NAV2_MAPS:
-        yield f"navigation/transfer_{name}", partial(transfer, results, data, name)
     source = map_path(data, "willow")
     graph = graph_path(results, ROUTE_SEEDS[0])
     yield (

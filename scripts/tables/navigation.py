@@ -1,6 +1,5 @@
 """The tables of results/navigation/README.md."""
 
-from scripts.experiments import NAV2_MAPS
 from scripts.tables.common import collided_cell, has, read, read_seeds, table
 
 CLUTTER = {"clear": "none", "legs": "four chair legs", "default": "the default clutter"}
@@ -53,11 +52,6 @@ def in_irsim(results):
         for seed, run in read_seeds(results, "navigation/irsim").items()
     ]
     return table(["Seed", "Episodes", "Arrived", "Collided", "Timed out", "Mean speed"], rows)
-
-
-def transfer(results):
-    rows = [[name, *certificate_cells(read(results, f"navigation/transfer_{name}"))] for name in NAV2_MAPS]
-    return table(["Map", *CERTIFICATE_COLUMNS], rows)
 
 
 def speed(results):

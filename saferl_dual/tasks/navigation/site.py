@@ -118,8 +118,8 @@ class Site:
         if blind > _LEAST_BLIND_METRES:
             yield (
                 f"With lidar.range_min, the lidar is blind up to {blind:.2f} m beyond the robot's outline. The ROS "
-                "node stands still when something is that near, and the certificate does not count that. Require "
-                "routes with more room, by world.margin."
+                "node stands still when something is that near, and the certificate does not count that. Keep "
+                "routes that far from walls, with world.margin."
             )
 
 
