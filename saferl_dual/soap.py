@@ -12,6 +12,8 @@ from torch import Tensor
 _REFRESH_EVERY = 10
 # A layer with more rows or columns than this gets plain Adam.
 _WIDEST = 1024
+# The keys, in a layer's state, of the covariances of its gradient's rows and of its columns.
+SIDES = ("left", "right")
 
 
 class Soap(torch.optim.Optimizer):
@@ -42,6 +44,11 @@ class Soap(torch.optim.Optimizer):
         for layer, group in self.layers():
             self._step_layer(layer, group)
 
+    @property
+    def has_bases(self) -> bool:
+        """Whether every layer has its eigenvectors, as all but the widest have after the first step."""
+        return bool(self.state) and all("left_basis" in state for state in self.state.values())
+
     def layers(self) -> Iterator[tuple[Sequence[Tensor], dict[str, Any]]]:
         """Yield each layer that has a gradient, and its group. Its state is that of its first parameter.
 
@@ -56,15 +63,28 @@ class Soap(torch.optim.Optimizer):
                 yield parameters[:count], group
                 parameters = parameters[count:]
 
-    def _step_layer(self, layer: Sequence[Any], group: dict[str, Any]) -> None:
-        """Update a layer's parameters as one matrix, in which a bias is the last column."""
-        gradients = [as_matrix(parameter.grad) for parameter in layer]
+    def _step_layer(self, layer: Sequence[Tensor], group: dict[str, Any]) -> None:
         state = self.state[layer[0]]
-        direction = _direction(state, torch.cat(gradients, 1), group)
-        size = step_size(group, state["steps"])
-        widths = [gradient.shape[1] for gradient in gradients]
-        for parameter, part in zip(layer, direction.split(widths, 1), strict=True):
-            parameter.sub_(part.reshape(parameter.shape), alpha=size)
+        gradient = joined_gradient(layer)
+        if not state:
+            state.update(_initial_state(gradient))
+        state["steps"] += 1
+        add_gradient(state, gradient, group)
+        if "left" in state and is_refresh_due(state["steps"]):
+            refresh_bases(state)
+        subtract(layer, direction_of(state, gradient, group), step_size(group, state["steps"]))
+
+
+def joined_gradient(layer: Sequence[Any]) -> Tensor:
+    """Return the gradient of a layer's parameters as one matrix, in which a bias is the last column."""
+    return torch.cat([as_matrix(parameter.grad) for parameter in layer], 1)
+
+
+def subtract(layer: Sequence[Tensor], direction: Tensor, size: float = 1.0) -> None:
+    """Move a layer's parameters against a direction that is laid out as `joined_gradient` is."""
+    widths = [as_matrix(parameter).shape[1] for parameter in layer]
+    for parameter, part in zip(layer, direction.split(widths, 1), strict=True):
+        parameter.sub_(part.reshape(parameter.shape), alpha=size)
 
 
 def as_matrix(tensor: Tensor) -> Tensor:
@@ -83,12 +103,13 @@ def _initial_state(gradient: Tensor) -> dict[str, Any]:
     return state
 
 
-def _update_eigenbases(state: dict[str, Any], gradient: Tensor, beta2: float) -> None:
-    """Update the moving averages of G Gᵀ and Gᵀ G, and now and then their eigenvectors."""
-    state["left"].addmm_(gradient, gradient.T, beta=beta2, alpha=1 - beta2)
-    state["right"].addmm_(gradient.T, gradient, beta=beta2, alpha=1 - beta2)
-    if is_refresh_due(state["steps"]):
-        refresh_bases(state)
+def add_gradient(state: dict[str, Any], gradient: Tensor, group: dict[str, Any]) -> None:
+    """Update the moving averages of G, G Gᵀ and Gᵀ G."""
+    beta1, beta2 = group["betas"]
+    state["mean"].lerp_(gradient, 1 - beta1)
+    if "left" in state:
+        state["left"].addmm_(gradient, gradient.T, beta=beta2, alpha=1 - beta2)
+        state["right"].addmm_(gradient.T, gradient, beta=beta2, alpha=1 - beta2)
 
 
 def is_refresh_due(steps: int) -> bool:
@@ -98,30 +119,32 @@ def is_refresh_due(steps: int) -> bool:
 def refresh_bases(state: dict[str, Any]) -> None:
     """Set a layer's eigenvectors from its covariances, in place once it has them."""
     # With matrices so small, the CPU is quicker than a GPU.
-    covariances = {side: state[side].cpu().double() for side in ("left", "right")}
-    if not all(math.isfinite(each.sum()) for each in covariances.values()):
+    covariances = {side: state[side].cpu() for side in SIDES}
+    if not all(map(is_finite, covariances.values())):
         return
     for side, covariance in covariances.items():
         basis = state.setdefault(f"{side}_basis", torch.empty_like(state[side]))
-        basis.copy_(torch.linalg.eigh(covariance).eigenvectors)
+        basis.copy_(eigenvectors(covariance))
 
 
-def step_size(group: dict[str, Any], steps: int) -> float:
-    """Return the learning rate with Adam's correction for the bias of both moments."""
+def is_finite(covariance: Tensor) -> bool:
+    return math.isfinite(covariance.sum(dtype=torch.float64))
+
+
+def eigenvectors(covariance: Tensor) -> Tensor:
+    return torch.linalg.eigh(covariance.double()).eigenvectors
+
+
+def step_size(group: dict[str, Any], steps: Any) -> Any:
+    """Return the learning rate with Adam's correction for the bias of both moments. Scalars may be tensors."""
     beta1, beta2 = group["betas"]
     return group["lr"] * (1 - beta2**steps) ** 0.5 / (1 - beta1**steps)
 
 
-def _direction(state: dict[str, Any], gradient: Tensor, group: dict[str, Any]) -> Tensor:
-    """Update a layer's state, and return the direction of its step."""
-    beta1, beta2 = group["betas"]
-    if not state:
-        state.update(_initial_state(gradient))
-    state["steps"] += 1
-    mean = state["mean"].lerp_(gradient, 1 - beta1)
-    if "left" in state:
-        _update_eigenbases(state, gradient, beta2)
-
+def direction_of(state: dict[str, Any], gradient: Tensor, group: dict[str, Any]) -> Tensor:
+    """Update the second moment, which is kept in the eigenbasis, and return the direction of the layer's step."""
+    _, beta2 = group["betas"]
+    mean = state["mean"]
     is_rotated = "left_basis" in state
     if is_rotated:
         left = state["left_basis"]

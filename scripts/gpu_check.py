@@ -1,17 +1,22 @@
 """Check both simulators, the CUDA graphs, whole trainings and the speed on a real GPU, and write gpu.json."""
 
+import json
+import subprocess
 import sys
 import tempfile
-import traceback
+import warnings
 from pathlib import Path
 from time import perf_counter
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
-from saferl_dual import make_navigation
+from saferl_dual import load_policy, make_navigation
 from saferl_dual.envs.registry import resolve
-from saferl_dual.errors import InputError
+from saferl_dual.errors import InputError, TrainingWarning
+from saferl_dual.evaluation.episodes import EvaluationSettings, run_all
+from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.files.disk import to_json, versions, write_atomically
 from saferl_dual.hardware import CPU
 from saferl_dual.runs.loading import engine_of, load_config
@@ -24,7 +29,10 @@ from saferl_dual.workflows.evaluate import prepare_evaluation
 from saferl_dual.workflows.train import train
 
 TARGET_RATE = 20e6
-ROBOT = str(Path(__file__).parents[1] / "configs/robot.toml")
+ROOT = Path(__file__).parents[1]
+ROBOT = str(ROOT / "configs/robot.toml")
+REFERENCE = ROOT / "results/runs/SafetyPointGoal1-v0_delta0.05_seed1"
+SECONDS_EACH = 150
 TOLERANCE = 1e-5
 # The CPU and the GPU round differently, and now and then that changes a contact or crosses a threshold.
 AGREEING_SHARE = 0.999
@@ -113,6 +121,24 @@ def graphs(device):
     return {"passed": passed, "differences": differences, "used_graphs": used_graphs}
 
 
+def evaluation_graph(device, episodes=4000):
+    """Run the same episodes with a CUDA graph and without. A graph that is turned off warns, and so does not pass."""
+    policy = load_policy(REFERENCE, str(device))
+    settings = EvaluationSettings(resolve(bench.TASK), ["cost"], episodes, 0, "mean")
+    tables = {}
+    seconds = {}
+    # The first run loads the kernels.
+    for name, is_capturable in (("first", False), ("plain", False), ("graphed", True)):
+        with (
+            patch.object(TrainedPolicy, "is_capturable", is_capturable),
+            warnings.catch_warnings(action="error", category=TrainingWarning),
+        ):
+            began = perf_counter()
+            tables[name] = run_all(policy, settings).rows
+            seconds[name] = perf_counter() - began
+    return {"passed": np.array_equal(tables["plain"], tables["graphed"], equal_nan=True), "run_seconds": seconds}
+
+
 def speed(device):
     """Measure the decisions a second with each default recipe, learning included."""
     rates = {}
@@ -120,6 +146,7 @@ def speed(device):
         models = {
             "gpu": model_for(task, device),
             "gpu_without_graphs": without_graphs(model_for(task, device)),
+            "gpu_with_effort": model_for(task, device, effort=8),
             "cpu": model_for(task, "cpu"),
         }
         works = {key: bench.learning(model, rollouts=10) for key, model in models.items()}
@@ -129,7 +156,7 @@ def speed(device):
     return {"passed": passed, "decisions_a_second": rates, "target_on_an_h100": TARGET_RATE}
 
 
-def training(device, task=bench.TASK, least_return=22.5, **flags):
+def training(device, task=bench.TASK, least_return=22.5, cpu_episodes=None, **flags):
     """Make the default run on the GPU, and certify it on the CPU too."""
     with tempfile.TemporaryDirectory() as scratch:
         config = load_config(task, seed=1, device=str(device), **flags)
@@ -137,7 +164,7 @@ def training(device, task=bench.TASK, least_return=22.5, **flags):
         began = perf_counter()
         on_gpu = train(task, seed=1, device=str(device), out=run, **flags).certificate
         seconds = perf_counter() - began
-        on_cpu = prepare_evaluation(run, device="cpu").plan.run()[0]
+        on_cpu = prepare_evaluation(run, device="cpu", episodes=cpu_episodes).plan.run()[0]
     return {
         "passed": all(each.verdict == "met" and each.mean_return >= least_return for each in (on_gpu, on_cpu)),
         "environments": config.ppo.n_envs,
@@ -149,7 +176,11 @@ def training(device, task=bench.TASK, least_return=22.5, **flags):
 
 
 def safety_gym_training(device):
-    return training(device, delta=0.05)
+    return training(device, delta=0.05) | {"target_seconds_on_an_h100": 8}
+
+
+def rare_training(device):
+    return training(device, cpu_episodes=50_000, delta=0.001) | {"target_seconds_on_an_h100": 30}
 
 
 def navigation_training(device):
@@ -157,35 +188,60 @@ def navigation_training(device):
     return training(device, ROBOT, least_return=0)
 
 
-CHECKS = (parity, navigation_parity, graphs, speed, safety_gym_training, navigation_training)
+CHECKS = {
+    check.__name__: check
+    for check in (
+        parity,
+        graphs,
+        evaluation_graph,
+        safety_gym_training,
+        speed,
+        rare_training,
+        navigation_parity,
+        navigation_training,
+    )
+}
 
 
-def result_of(check, device):
-    """A check that raises has failed, and the others still run."""
+def command_for(name):
+    return [sys.executable, __file__, "--only", name]
+
+
+def result_of(name):
+    """Run a check in a process of its own, since one fault of CUDA's breaks every later call in its process."""
     began = perf_counter()
     try:
-        result = check(device)
-    except Exception:
-        result = {"passed": False, "error": traceback.format_exc()}
+        done = subprocess.run(command_for(name), capture_output=True, text=True, timeout=SECONDS_EACH, check=True)
+        result = json.loads(done.stdout.splitlines()[-1])
+    except subprocess.CalledProcessError as failure:
+        result = {"passed": False, "error": f"Exit status {failure.returncode}.\n{failure.stderr[-4000:]}"}
+    except subprocess.TimeoutExpired:
+        result = {"passed": False, "error": f"It was stopped after {SECONDS_EACH} seconds."}
     return result | {"seconds": round(perf_counter() - began, 1)}
 
 
-def main(folder="results"):
+def the_gpu():
     try:
-        device = resolve(bench.TASK).choose_device("cuda")
+        return resolve(bench.TASK).choose_device("cuda")
     except InputError as error:
         sys.exit(str(error))
+
+
+def main(folder="results"):
+    report = {"gpu": torch.cuda.get_device_name(the_gpu()), "machine": bench.machine(), "versions": versions()}
     path = Path(folder, "gpu.json")
     path.parent.mkdir(parents=True, exist_ok=True)
-    report = {"gpu": torch.cuda.get_device_name(device), "machine": bench.machine(), "versions": versions()}
-    for check in CHECKS:
-        report[check.__name__] = result_of(check, device)
-        print(check.__name__, report[check.__name__], flush=True)
+    for name in CHECKS:
+        report[name] = result_of(name)
+        print(name, report[name], flush=True)
         write_atomically(path, to_json(report))
-    if all(report[check.__name__]["passed"] for check in CHECKS):
+    if all(report[name]["passed"] for name in CHECKS):
         return 0
     return 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    if sys.argv[1:2] == ["--only"]:
+        print(json.dumps(json.loads(to_json(CHECKS[sys.argv[2]](the_gpu())))))
+    else:
+        sys.exit(main(*sys.argv[1:]))

@@ -19,6 +19,7 @@ from saferl_dual.envs.signals import TERMINATED, Signal, keys_of, signal_name
 from saferl_dual.envs.spaces import batch_of, check_spaces, choose_rows, parts_of, to_tensor
 from saferl_dual.envs.step_count import take_steps
 from saferl_dual.errors import InputError, TrainingWarning, unknown
+from saferl_dual.transfers import to_host
 
 MAX_EPISODE_LENGTH = 100_000
 # With no known time limit, a warning comes once an episode has had this many steps, and then these seconds more.
@@ -132,22 +133,35 @@ class CheckedEnv:
             self._watch.add(done, result.skipped)
         return result
 
+    def counters(self) -> list[Tensor]:
+        """Return the tensors that a step changes in place."""
+        watched = vars(self._watch).values() if self._watch else ()
+        return [self._ages, self._total, *(value for value in watched if isinstance(value, Tensor))]
+
     def infos(self) -> list[dict[str, Any]]:
         """Return the last step's infos, as SB3 gives them."""
         return sb3_infos(self.env, self._step)
 
-    def verify(self, max_length: float = math.inf) -> None:
-        """Read the checks on the host, and raise any fault. An episode of `max_length` steps is one."""
-        if not math.isfinite(self._total):
+    def verify(self, max_length: float = math.inf, also: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Read the checks on the host, and raise any fault. An episode of `max_length` steps is one.
+
+        Return the tensors `also` on the host. They come in the same copy, and so with no wait of their own.
+        """
+        watched = self._watch.readings() if self._watch else []
+        total, longest_age, *others = to_host(self._total, self._ages.max(), *watched, *also)
+        self._verify(total, int(longest_age), others[: len(watched)], max_length)
+        return others[len(watched) :]
+
+    def _verify(self, total: Tensor, longest: int, watched: Sequence[Tensor], max_length: float) -> None:
+        if not math.isfinite(total):
             raise InputError(
                 "The environment gave an observation, reward or cost that is missing or not finite, or a cost under 0. "
                 "`saferl-dual check` tells where."
             )
         self._total.zero_()
         if self._watch is not None:
-            self._watch.verify()
+            self._watch.verify(*watched)
 
-        longest = int(self._ages.max())
         if longest >= max_length:
             raise InputError(f"An episode has not ended after {longest:,} steps. {HORIZON_ADVICE}")
         if longest <= _WARNING_STEPS:

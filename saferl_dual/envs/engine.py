@@ -17,13 +17,13 @@ from saferl_dual.envs.adapters.sb3 import frozen_normalizer
 from saferl_dual.envs.factories import is_batched, make_one
 from saferl_dual.envs.normalizers import raw_rewards
 from saferl_dual.envs.scenes import Moment
-from saferl_dual.envs.spaces import check_spaces
+from saferl_dual.envs.spaces import check_spaces, has_large_image
 from saferl_dual.envs.step_count import current_budget
 from saferl_dual.envs.task import Task
 from saferl_dual.envs.views import View
 from saferl_dual.envs.wrapped_task import WrappedTask
 from saferl_dual.envs.wrappers import seeded
-from saferl_dual.hardware import busy_width, choose_device
+from saferl_dual.hardware import CPU, busy_width, choose_device
 
 # Under a budget, an environment runs at least this many episodes of an evaluation, so that few steps go to waiting.
 _EPISODES_EACH = 32
@@ -57,7 +57,7 @@ class Survey(NamedTuple):
     """What opening an environment shows. `num_envs` is the size of a batch, if that is given or preferred.
 
     `time_limit` is the most simulator steps that an episode can have, if that is known. `spaces` are those of the
-    observations and of the actions, for a user's own environment.
+    observations and of the actions, for a user's own environment. `device` is the one that its batch names.
     """
 
     is_batched: bool
@@ -66,6 +66,7 @@ class Survey(NamedTuple):
     wrapped_task: WrappedTask | None = None
     time_limit: int | None = None
     spaces: tuple[gym.Space, gym.Space] | None = None
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -118,13 +119,21 @@ class Engine(ABC):
         """It may vary the episodes more than the task does, or use faster physics."""
         return self
 
-    def choose_device(self, device: torch.device | str) -> torch.device:
-        """`auto` is the GPU of an environment that is on one."""
-        batched = getattr(self.instance, "batched", self.instance)
-        own = str(getattr(batched, "device", ""))
-        if str(device) == "auto" and own.startswith("cuda"):
-            return choose_device(own)
-        return choose_device(device)
+    def choose_device(self, device: torch.device | str, steps: float = math.inf) -> torch.device:
+        """`auto` is the GPU of an environment that is on one, or any GPU for a CNN, and otherwise the CPU.
+
+        Small networks are quicker on a CPU than the copies to a GPU and back would be.
+
+        :param steps: the size of the job, in steps of training.
+        """
+        if str(device) != "auto" or not torch.cuda.is_available():
+            return choose_device(device)
+        survey = self.survey
+        if survey.device.startswith("cuda"):
+            return choose_device(survey.device)
+        if survey.spaces and has_large_image(survey.spaces[0]):
+            return choose_device("cuda")
+        return CPU
 
     def training_envs(self) -> int:
         """With the general defaults."""

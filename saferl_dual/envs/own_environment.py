@@ -10,6 +10,7 @@ import torch
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from saferl_dual.envs.adapters import as_batched, as_vec_env
+from saferl_dual.envs.adapters.base import base_of
 from saferl_dual.envs.arguments import SET_FOR_BATCHES, WithArguments, stored_form
 from saferl_dual.envs.engine import Engine, Survey, Traits, in_this_process
 from saferl_dual.envs.factories import GivesBatch, import_named, is_batched, make_one, parameters_of, rendering
@@ -165,6 +166,7 @@ class GymnasiumEngine(Engine):
                 wrapped_task=wrapped_task_in(envs),
                 time_limit=batched.time_limit(),
                 spaces=(envs.observation_space, envs.action_space),
+                device=str(getattr(base_of(batched), "device", batched.device)),
             )
 
     @property

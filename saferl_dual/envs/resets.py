@@ -63,14 +63,18 @@ class ResetWatch:
         """Whether the next steps may show that the latest ends were not those of episodes."""
         return bool(self._repeated_ends > 0)
 
-    def verify(self) -> None:
-        if self._repeated_ends >= _MOST_REPEATED_ENDS:
+    def readings(self) -> list[Tensor]:
+        """Return the arguments of `verify`."""
+        return [self._repeated_ends, self._late_starts.max()]
+
+    def verify(self, repeated_ends: Tensor, late_starts: Tensor) -> None:
+        if repeated_ends >= _MOST_REPEATED_ENDS:
             raise InputError(
                 "This batch does not reset: once an episode has ended, every later step ends too. "
                 f'{_RESET_ADVICE} A Gymnasium vector environment may instead set metadata["autoreset_mode"] to '
                 'AutoresetMode.DISABLED, and take reset(options={"reset_mask": ...}).'
             )
-        if self._late_starts.max() >= _MOST_LATE_STARTS:
+        if late_starts >= _MOST_LATE_STARTS:
             raise InputError(
                 f"This batch does not reset its clock: {_MOST_LATE_STARTS} episodes in a row began above step 0. "
                 f"{_RESET_ADVICE} If it randomises the clocks whenever all environments reset together, give it more "

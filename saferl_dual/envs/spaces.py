@@ -15,6 +15,8 @@ from saferl_dual.envs.batched import Observation
 from saferl_dual.errors import InputError
 
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# The least side, in pixels, that the strides of SB3's CNN allow. A smaller image is read as a flat vector.
+_MIN_CNN_SIDE = 36
 _SEVERAL_AXES = "it has several axes. Make it flat"
 
 
@@ -104,6 +106,15 @@ def choices_of(space: Any) -> Any:
 
 def is_channels_last(space: Any) -> bool:
     return is_image_space(space) and not is_image_space_channels_first(space)
+
+
+def suits_cnn(space: Any) -> bool:
+    """Return whether it is an image, channels first, that is large enough for SB3's CNN."""
+    return is_image_space(space) and min(space.shape[1:]) >= _MIN_CNN_SIDE
+
+
+def has_large_image(space: spaces.Space) -> bool:
+    return any(map(suits_cnn, parts_of(network_space(space))))
 
 
 def network_space(space: spaces.Space) -> spaces.Space:

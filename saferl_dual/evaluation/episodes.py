@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from saferl_dual.envs.adapters import as_batched
-from saferl_dual.envs.batched import Observation
+from saferl_dual.envs.batched import BatchedEnv, Observation
 from saferl_dual.envs.checked import MAX_EPISODE_LENGTH, CheckedEnv, CheckedStep
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.generators import GeneratorState
@@ -21,8 +21,10 @@ from saferl_dual.envs.registry import task_types
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose, first_seed
 from saferl_dual.envs.signals import Signal
 from saferl_dual.envs.spaces import map_observation, parts_of, to_numpy
+from saferl_dual.envs.step_count import current_budget
 from saferl_dual.errors import InputError, check_choice, check_count, check_seed
 from saferl_dual.evaluation.freshness import fingerprint, look_at_generators, randomness_of
+from saferl_dual.evaluation.graphed_episodes import GraphedEpisodes
 from saferl_dual.evaluation.groups import with_groups_for
 from saferl_dual.evaluation.policies import HasMemory, Policy
 from saferl_dual.evaluation.runner import Disturbance, PolicyRunner
@@ -155,6 +157,9 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
 
     with opened(policy, settings) as envs:
         batched = as_batched(envs)
+        if _can_be_graphed(policy, batched, settings):
+            yield from _graphed_tables(policy, envs, settings)
+            return
         marks = torch.zeros(envs.num_envs, len(MARKS), dtype=torch.long, device=policy.device)
 
         def look() -> None:
@@ -188,6 +193,30 @@ def _growing_table(policy: Policy, settings: EvaluationSettings) -> Tables:
                 first_seed=settings.first_seed if batched.seeds_each_episode else None,
                 randomness=None if traits.is_built_in else randomness_of(looks),
             )
+
+
+def _can_be_graphed(policy: Policy, env: BatchedEnv, settings: EvaluationSettings) -> bool:
+    """Whether the policy acts directly on a fast simulator of this package's, on a GPU."""
+    traits = settings.engine.traits
+    if not (policy.device.type == "cuda" and traits.is_fast and traits.is_built_in):
+        return False
+    # A graph takes a few steps past the last episode's end, which a budget may not have.
+    if current_budget() or _has_cost_function(settings) or settings.disturbance != Disturbance():
+        return False
+    has_same_repeat = policy.action_repeat in (None, env.action_repeat)
+    return has_same_repeat and policy.is_capturable and env.is_capturable and env.seeds_each_episode
+
+
+def _graphed_tables(policy: Policy, envs: VecEnv, settings: EvaluationSettings) -> Tables:
+    rows = np.zeros((settings.episodes, SCALARS + len(settings.signals) + len(MARKS)))
+    rows[:, MOVES] = np.nan
+    finished = 0
+    episodes = GraphedEpisodes(policy, envs, settings.signals, settings.episodes)
+    for totals, counts_goals in episodes.run(settings.first_seed, settings.action_mode == "sample"):
+        rows[finished : finished + len(totals), :MOVES] = totals
+        finished += len(totals)
+        action_repeat = episodes.env.env.action_repeat
+        yield Episodes(rows[:finished], counts_goals, envs.num_envs, action_repeat, settings.first_seed, None)
 
 
 def _updated_marks(marks: Tensor, envs: VecEnv, decision: EpisodeStep) -> Tensor:

@@ -27,6 +27,7 @@ class Policy(ABC):
     action_repeat: int | None = None  # None leaves it to the environment
     normalizer: VecNormalize | None = None  # whose statistics it expects on its observations
     needs_one_copy = False  # whether it can serve only one environment at a time
+    is_capturable = False  # whether a CUDA graph may replay `act`
     view: View | None = None  # the part of the observation that it reads, if not all
     # What is known of its training.
     task: str | None = None

@@ -17,6 +17,7 @@ from saferl_dual.errors import InputError, check_amount, check_count
 from saferl_dual.evaluation.policies import Policy
 
 _LONGEST_DELAY = 100
+ACTION_NOT_FINITE = "The policy's action is not finite. Check the environment's observations for NaN."
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ class PolicyRunner:
         except (TypeError, ValueError):
             raise InputError(f"The policy must give an action of {space}, not {reprlib.repr(actions)}.") from None
         if not math.isfinite(given.sum()):
-            raise InputError("The policy's action is not finite. Check the environment's observations for NaN.")
+            raise InputError(ACTION_NOT_FINITE)
         batch = batch_of(space, given, self._envs.num_envs, device, "action")
         if not isinstance(space, spaces.Box):
             _check_discrete(space, to_numpy(given).reshape(batch.shape))

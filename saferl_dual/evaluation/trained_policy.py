@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import Space
 from gymnasium.spaces import Box
-from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import Tensor
 
@@ -23,6 +23,7 @@ from saferl_dual.errors import InputError
 from saferl_dual.evaluation.exploration import exploration_noises, noise_period
 from saferl_dual.evaluation.identity import digest
 from saferl_dual.evaluation.policies import Policy, check_same_spaces
+from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.features import WithMultipliers
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.networks import Network
@@ -99,6 +100,12 @@ class TrainedPolicy(Policy):
     @property
     def device(self) -> torch.device:  # type: ignore[override]
         return self.policy.device
+
+    @property
+    def is_capturable(self) -> bool:  # type: ignore[override]
+        if self.normalizer or not isinstance(self.policy, ActorCriticPolicy):
+            return False
+        return ActorCritic(self.policy).is_capturable
 
     def start(self, envs: VecEnv, sample: bool) -> Tensor:
         check_same_spaces(self.policy, envs, self.view)

@@ -15,10 +15,12 @@ from torch.nn.functional import pad
 
 from saferl_dual.dual import Constraint, Dual, Rule
 from saferl_dual.errors import InputError
+from saferl_dual.hardware import CPU
 from saferl_dual.rl.costs import CostShaping
 from saferl_dual.rl.pacing import LearningCurve, can_skip_warm_up, fails_often
 from saferl_dual.rl.requirements import CostSteps, Requirement
 from saferl_dual.rl.statistics import EpisodeStatistics, Progress, Totals
+from saferl_dual.transfers import filled_on, to_host
 
 # The dual rules divide by the target, and a cost limit may be 0.
 _MIN_TARGET = 1e-6
@@ -45,6 +47,17 @@ class SurrogateCosts(NamedTuple):
     context: Tensor  # [T + 1, N, context_size], what a cost critic needs beside the observation
     fails: Tensor  # [T, N, K], whether the step's own cost is enough to break the requirement
     elapsed: Tensor  # [T, N], the episode's decisions before the step
+
+
+class _Counts(NamedTuple):
+    """All that the host reads of some steps, apart from the episodes that they finish."""
+
+    failures: Tensor  # [K], the episodes that have just come to fail
+    surrogate_totals: Tensor  # [K]
+    ends: Tensor
+    steps: Tensor  # those that are not skipped
+    missing_clearances: Tensor  # [K], among those
+    has_goals: Tensor
 
 
 def context_size(requirements: Mapping[str, Requirement]) -> int:
@@ -76,18 +89,28 @@ class LagrangeController:
     `failures` counts, for each requirement, the episodes so far that have cost more than its allowance. It is None if
     the training began in a release that did not count them.
 
+    The `dual` and the finished episodes are on the host. Of the steps, it reads only their `_Counts`.
+
     :param warm_up: keep each λ low while the task is being learned; see `pacing`.
+    :param device: that of the steps, and of `multipliers`.
     """
 
     statistics: EpisodeStatistics
     latest: Totals | None = None
     measured: dict[str, float]
+    counts_goals = False  # whether the latest steps reported goals
     # If set, it gives each dual step's rule, from the requirement, the latest episodes and the number of new ones.
     pace: Callable[[Requirement, Totals, int], Rule] | None = None
 
     def __init__(
-        self, requirements: Mapping[str, Requirement], dual: Dual, shaping: CostShaping | None, warm_up: bool
+        self,
+        requirements: Mapping[str, Requirement],
+        dual: Dual,
+        shaping: CostShaping | None,
+        warm_up: bool,
+        device: torch.device = CPU,
     ) -> None:
+        self.device = device
         self.requirements = requirements
         self.dual = dual
         self.shaping = shaping
@@ -100,7 +123,7 @@ class LagrangeController:
     @property
     def multipliers(self) -> Tensor:
         """λ, [K], in the order of the requirements."""
-        return self.dual.multipliers
+        return filled_on(self.dual.multipliers, self.device)
 
     @property
     def are_failures_rare(self) -> bool:
@@ -118,7 +141,7 @@ class LagrangeController:
         self.curve.warming_up = []
 
     def add_failures(self, counts: Sequence[int]) -> None:
-        """Counts failures outside the rollouts, in the order of the requirements."""
+        """Counts more failures, given in the order of the requirements."""
         if self.failures is not None:
             for name, count in zip(self.requirements, counts, strict=True):
                 self.failures[name] += count
@@ -130,13 +153,16 @@ class LagrangeController:
         :param progress: the share of the training that is done.
         """
         so_far = self.statistics.add(steps.rewards, steps.goals, steps.costs, steps.done, steps.skipped)
-        self.longest_episode = max(self.longest_episode, float(so_far.elapsed.max()))
-        self._count_failures(steps, so_far)
+        self.longest_episode = max(self.longest_episode, self.statistics.longest)
         self.latest = self.statistics.latest()
         thresholds = self._thresholds()
         self._measure_and_step(thresholds)
         surrogates = self._surrogate_costs(steps, so_far, thresholds)
-        self._extend_curve(steps, surrogates)
+        counts = self._counts(steps, so_far, surrogates)
+        self._check_clearances(counts)
+        self.add_failures(counts.failures.tolist())
+        self.counts_goals = bool(counts.has_goals)
+        self._extend_curve(counts)
         self._set_warm_up_multipliers(reward_scale, progress)
         return surrogates
 
@@ -144,7 +170,7 @@ class LagrangeController:
         """Counts the failures in the first `taken` steps of a rollout that was broken off. λ does not move."""
         steps = Steps(*(rows[:taken] for rows in steps))
         so_far = self.statistics.add(steps.rewards, steps.goals, steps.costs, steps.done, steps.skipped)
-        self._count_failures(steps, so_far)
+        self.add_failures(self._new_failures(steps, so_far).tolist())
 
     def surrogates_of_episode(self, costs: Tensor, clearances: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the `costs` and `fails` of `SurrogateCosts` for a whole episode outside training, as [L, K]."""
@@ -163,7 +189,7 @@ class LagrangeController:
             columns = {"rew": latest.reward, "len": latest.length, "cost": latest.cost[:, 0], "goals": latest.goals}
             for name, column in columns.items():
                 logger.record(f"rollout/ep_{name}_mean", float(column.mean()))
-        for name, multiplier in zip(self.requirements, self.multipliers.tolist(), strict=True):
+        for name, multiplier in zip(self.requirements, self.dual.multipliers.tolist(), strict=True):
             logger.record(f"dual/{name}_multiplier", multiplier)
         for name, value in self.measured.items():
             logger.record(f"rollout/{self.requirements[name].log_name(name)}", value)
@@ -188,16 +214,26 @@ class LagrangeController:
         if "statistics" in state:
             self.statistics.load_state_dict(state["statistics"])
 
-    def _count_failures(self, steps: Steps, so_far: Progress) -> None:
-        """An episode counts on the step at which it fails, so also if it is shortened or never finished."""
-        if self.failures is None:
-            return
-        counts = {}
-        for k, (name, requirement) in enumerate(self.requirements.items()):
+    def _new_failures(self, steps: Steps, so_far: Progress) -> Tensor:
+        """Returns [K] counts. An episode counts on the step at which it fails, so also if it is never finished."""
+        counts = []
+        for k, requirement in enumerate(self.requirements.values()):
             before = so_far.cost[:-1, :, k]
             fails_now = requirement.is_failure(before + steps.costs[..., k]) & ~requirement.is_failure(before)
-            counts[name] = self.failures[name] + int((fails_now & ~steps.skipped).sum())
-        self.failures = counts
+            counts.append((fails_now & ~steps.skipped).sum())
+        return torch.stack(counts)
+
+    def _counts(self, steps: Steps, so_far: Progress, surrogates: SurrogateCosts) -> _Counts:
+        is_kept = ~steps.skipped
+        counts = _Counts(
+            failures=self._new_failures(steps, so_far),
+            surrogate_totals=surrogates.costs.sum((0, 1)),
+            ends=steps.done.sum(),
+            steps=is_kept.sum(),
+            missing_clearances=(steps.clearances.isnan() & is_kept[..., None]).sum((0, 1)),
+            has_goals=~steps.goals.isnan().all(),
+        )
+        return _Counts(*to_host(*counts))
 
     def _thresholds(self) -> list[Any]:
         """Returns each requirement's threshold on an episode's cost, such as a CVaR's value at risk."""
@@ -229,7 +265,6 @@ class LagrangeController:
             self.dual.step()
 
     def _surrogate_costs(self, steps: Steps, so_far: Progress, thresholds: list[Any]) -> SurrogateCosts:
-        self._check_clearances(steps)
         costs = []
         settled = []
         fails = []
@@ -248,15 +283,15 @@ class LagrangeController:
             elapsed=so_far.elapsed[:-1].float(),
         )
 
-    def _check_clearances(self, steps: Steps) -> None:
+    def _check_clearances(self, counts: _Counts) -> None:
         """A cost signal may have no clearance at all, so long as another has one."""
         if not (self.shaping and (self.shaping.near or self.shaping.depth)):
             return
-        missing = steps.clearances.isnan()[~steps.skipped]
-        if not len(missing):
+        if not counts.steps:
             return
-        is_sometimes_missing = missing.any(0) & ~missing.all(0)
-        if missing.all() or is_sometimes_missing.any():
+        is_always_missing = counts.missing_clearances == counts.steps
+        is_sometimes_missing = (counts.missing_clearances > 0) & ~is_always_missing
+        if is_always_missing.all() or is_sometimes_missing.any():
             raise InputError(
                 'A shaped cost with near or depth needs info["clearance"] on every step. Or set them to 0.'
             )
@@ -269,15 +304,15 @@ class LagrangeController:
                 columns.append((cost / requirement.cost_so_far_unit).clamp(max=_MAX_COST_SO_FAR))
         return torch.stack(columns, -1).float()
 
-    def _extend_curve(self, steps: Steps, surrogates: SurrogateCosts) -> None:
+    def _extend_curve(self, counts: _Counts) -> None:
         if self.latest:
             variance, mean = torch.var_mean(self.latest.reward, correction=0)
             # For each step, since an episode's total also grows when the policy learns to survive.
             mean_costs = (self.latest.cost.sum(0) / self.latest.length.sum()).tolist()
             self.curve.add(float(mean), float(variance), self.statistics.fresh, self.measured, mean_costs)
         if self.curve.warming_up:
-            totals = surrogates.costs.sum((0, 1)).tolist()
-            self.curve.add_costs(float(steps.done.sum()), dict(zip(self.requirements, totals, strict=True)))
+            totals = counts.surrogate_totals.tolist()
+            self.curve.add_costs(float(counts.ends), dict(zip(self.requirements, totals, strict=True)))
 
     def _set_warm_up_multipliers(self, reward_scale: float, progress: float) -> None:
         """During its warm-up, a λ is set from the learning curve, in place of the dual step's result."""

@@ -6,19 +6,17 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
 from torch import Tensor, nn
 
 from saferl_dual.envs.batched import Observation
-from saferl_dual.envs.spaces import map_observation, parts_of
+from saferl_dual.envs.spaces import map_observation, parts_of, suits_cnn
 from saferl_dual.errors import InputError
 from saferl_dual.migrations import moved_names
 
 # The least and the greatest λ that an augmented policy is trained for.
 DEFAULT_RANGE = (0.3, 100.0)
-# The least side, in pixels, that the strides of SB3's CNN allow.
-_MIN_CNN_SIDE = 36
 _FROZEN_COUNT = 1e30
 
 
@@ -80,11 +78,6 @@ def update_standardizers(module: nn.Module, observations: Observation) -> None:
     for each in module.modules():
         if isinstance(each, Standardize):
             each.update(observations)
-
-
-def suits_cnn(space: Any) -> bool:
-    """Returns whether it is an image that is large enough for SB3's CNN. A smaller one is read as a flat vector."""
-    return is_image_space(space) and min(space.shape[1:]) >= _MIN_CNN_SIDE
 
 
 class ImagesAndRest(BaseFeaturesExtractor):

@@ -1,6 +1,6 @@
 """CUDA graphs. With small networks, starting each operation from Python takes longer than the GPU needs to do it.
 
-A graph is used only after its replays have given exactly what plain calls give. Otherwise training goes on without.
+A graph is used only after its replays have given exactly what plain calls give. Otherwise the work goes on without.
 """
 
 import random
@@ -66,7 +66,7 @@ class GraphSwitch:
         self.is_on = False
         detail = " ".join(str(error).split())
         warnings.warn(
-            f"Training goes on without CUDA graphs, which is slower but gives the same results. {reason} "
+            f"Going on without CUDA graphs, which is slower but gives the same results. {reason} "
             f"({type(error).__name__}: {detail})",
             TrainingWarning,
             stacklevel=1,
@@ -139,7 +139,7 @@ class Graphed:
         return {"result": result, "side effects": self._effects.outcome()}
 
     def _capture(self, arguments: Sequence[Observation]) -> None:
-        self._inputs = [map_observation(torch.empty_like, each) for each in arguments]
+        self._inputs = [map_observation(torch.clone, each) for each in arguments]
         graph = torch.cuda.CUDAGraph()
         try:
             # After a failure, torch.cuda.graph leaves its stream current. The outer context switches back.

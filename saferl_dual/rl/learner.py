@@ -102,7 +102,8 @@ class Learner(BaseAlgorithm):
 
         envs: Any = None
         if env is None:
-            device = choose_device(device)
+            # All that it can do is `predict`, which is quicker on a CPU.
+            device = choose_device("cpu" if device == "auto" else device)
         else:
             envs = open_for_training(env, sb3_arguments.get("seed"))
             device = resolve(envs).choose_device(device)
@@ -249,7 +250,7 @@ class Learner(BaseAlgorithm):
         progress = self.num_timesteps / self.planned_timesteps
         surrogates = self.controller.update(steps, self.reward_scale or 1.0, progress)
         self.controller.log(self.logger)
-        counts_goals = not steps.goals.isnan().all()
+        counts_goals = self.controller.counts_goals
         messages = self.diagnostics.check(self.controller, progress, counts_goals, acting_share, self.failures_to_learn)
         for message in messages:
             warnings.warn(message, TrainingWarning, stacklevel=1)
@@ -333,7 +334,8 @@ class Learner(BaseAlgorithm):
         super()._setup_model()  # type: ignore[safe-super]
         self.policy_network = self._build_policy_network()
         warm_up = self.initial_multiplier is None and not isinstance(self.dual_rule, Fixed)
-        self.controller = LagrangeController(self.requirements, self._build_dual({}), self.cost_shaping, warm_up)
+        dual = self._build_dual({})
+        self.controller = LagrangeController(self.requirements, dual, self.cost_shaping, warm_up, self.device)
         if self._saved_controller:
             self.controller.load_state_dict(self.controller.state_dict(with_episodes=False) | self._saved_controller)
         # Episodes are not saved with the model, so a loaded one starts new ones.
@@ -414,7 +416,7 @@ class Learner(BaseAlgorithm):
             name: constraint_for(requirement, rule, multipliers.get(name, default), self.max_multiplier)
             for name, requirement in self.requirements.items()
         }
-        return Dual(**constraints).to(self.device)
+        return Dual(**constraints)
 
     def _start_episodes(self) -> None:
         signals = [requirement.cost for requirement in self.requirements.values()]

@@ -2,8 +2,7 @@
 
 from gymnasium import spaces
 
-from saferl_dual.envs.spaces import network_space, parts_of
-from saferl_dual.rl.features import suits_cnn
+from saferl_dual.envs.spaces import network_space, parts_of, suits_cnn
 
 SAC_HIDDEN = (128, 128)
 

@@ -61,6 +61,9 @@ class Rollout:
     skipped: Tensor  # [T, N]
 
     # Filled in after collection.
+    skips: int  # how many steps are skipped, terminated and timed out
+    terminations: int
+    timeouts: int
     rows: Tensor  # the indices in the flattened rollout that are not skipped, in the order of SB3's [N, T]
     values: Tensor  # [T, N]
     returns: Tensor  # [T, N]
@@ -99,9 +102,17 @@ class Rollout:
             skipped=step.skipped,
         )
 
-    def finish(self) -> None:
-        indices = torch.arange(self.skipped.numel(), device=self.skipped.device).view_as(self.skipped)
-        self.rows = indices.T[~self.skipped.T]
+    def counts(self) -> Tensor:
+        """Returns the argument of `finish`, which is to be read on the host."""
+        return torch.stack([self.skipped, self.terminated, self.timed_out]).sum((1, 2))
+
+    def finish(self, counts: Tensor) -> None:
+        """With the counts known, nothing that follows has to wait for a GPU to learn the size of a selection."""
+        self.skips, self.terminations, self.timeouts = counts.tolist()
+        size = self.skipped.numel()
+        self.rows = torch.arange(size, device=self.skipped.device).view_as(self.skipped).T.flatten()
+        if self.skips:
+            self.rows = self.rows[(~self.skipped.T).flatten().nonzero_static(size=size - self.skips)[:, 0]]
 
     def collected(self) -> dict[str, Observation]:
         """Returns what has been added. Final observations are given only where an episode ended."""
@@ -111,6 +122,10 @@ class Rollout:
     @property
     def done(self) -> Tensor:
         return self.terminated | self.truncated
+
+    @property
+    def timed_out(self) -> Tensor:
+        return self.truncated & ~self.terminated
 
     def steps(self) -> Steps:
         return Steps(self.rewards, self.costs, self.goals, self.clearances, self.done, self.skipped)
@@ -125,7 +140,7 @@ class Rollout:
         goes_on = ~self.done[..., None]
         advantages = signal + gamma * (values[1:] * goes_on) - values[:-1]
         rows = advantages.unbind()
-        decays = (goes_on * signal.new_tensor(gamma) * gae_lambda).unbind()
+        decays = (goes_on * signal.new_full((), gamma) * gae_lambda).unbind()
         for t in reversed(range(len(rows) - 1)):
             rows[t].addcmul_(decays[t], rows[t + 1])
         return advantages

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from saferl_dual.transfers import to_host
+
 # The columns of packed totals before the costs: length, reward and goals.
 SCALARS = 3
 
@@ -44,6 +46,9 @@ class EpisodeStatistics(nn.Module):
     The episodes that happen to end in one rollout are no fair sample: when a collision ends an episode, the unsafe
     ones finish first. So every environment contributes equally many of its latest finished episodes, and there is no
     estimate until each has finished one.
+
+    The episodes in progress are on the environments' device. The finished ones are on the host, where reading them
+    does not wait for a GPU.
     """
 
     running: Tensor  # [N, F], totals of the episodes in progress
@@ -59,9 +64,10 @@ class EpisodeStatistics(nn.Module):
         self.register_buffer("shortened", shortened.clone())
         self.register_buffer("in_collision", shortened.new_zeros(count, costs))
         self.register_buffer("running", shortened.new_zeros(count, width, dtype=torch.float64))
-        self.register_buffer("finished", shortened.new_zeros(count, dtype=torch.long))
-        self.register_buffer("recent", shortened.new_zeros(count, depth, width, dtype=torch.float64))
+        self.register_buffer("finished", torch.zeros(count, dtype=torch.long))
+        self.register_buffer("recent", torch.zeros(count, depth, width, dtype=torch.float64))
         self.fresh = 0  # the number of whole episodes that ended in the last rollout
+        self.longest = 0.0  # the most decisions that an episode had made before any step of the last rollout
 
     def restart(self, shortened: Tensor) -> None:
         """Forget the episodes in progress, after the environments were reset."""
@@ -80,13 +86,10 @@ class EpisodeStatistics(nn.Module):
         ends_shortened = self.shortened & (done.cumsum(0) == 1)
         whole = done & ~ends_shortened
         self.shortened &= ~done.any(0)
-        times, envs = whole.nonzero(as_tuple=True)
-        episode_numbers = self.finished + whole.cumsum(0) - 1
-        slots = episode_numbers[times, envs] % self.recent.shape[1]
-        self.recent[envs, slots] = before[times, envs] + steps[times, envs]
-        self.finished += whole.sum(0)
-        self.fresh = len(envs)
         so_far = Totals.unpack(before)
+        whole, totals, longest = to_host(whole, before[:-1] + steps, so_far.length.max())
+        self._keep_finished(whole, totals)
+        self.longest = float(longest)
         return Progress(so_far.length, so_far.cost, in_collision)
 
     def latest(self, least: int = 1) -> Totals | None:
@@ -96,9 +99,18 @@ class EpisodeStatistics(nn.Module):
         per_env = min(wanted, int(self.finished.min()), depth)
         if per_env == 0:
             return None
-        ages = torch.arange(per_env, device=self.finished.device)
+        ages = torch.arange(per_env)
         slots = (self.finished[:, None] - 1 - ages) % depth
         return Totals.unpack(self.recent.take_along_dim(slots[..., None], 1).flatten(0, 1))
+
+    def _keep_finished(self, whole: Tensor, totals: Tensor) -> None:
+        """`whole`, [T, N], marks the steps that end a whole episode, and `totals` include each step."""
+        times, envs = whole.nonzero(as_tuple=True)
+        ended = whole.cumsum(0)
+        slots = (self.finished[envs] + ended[times, envs] - 1) % self.recent.shape[1]
+        self.recent[envs, slots] = totals[times, envs]
+        self.finished += ended[-1]
+        self.fresh = len(envs)
 
     def _totals_before(self, steps: Tensor, done: Tensor) -> Tensor:
         """Return a cumulative sum that starts from `running` and restarts after each episode, as [T + 1, N, F]."""

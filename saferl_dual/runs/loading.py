@@ -88,7 +88,7 @@ def complete_config(given: Mapping[str, Any], inherited: Mapping[str, Any] | Non
         plain = replace(plain, algorithm=algorithm)
         given = {**given, "algorithm": algorithm}
     check_learner(plain, engine, given)
-    device = engine.choose_device(plain.device)
+    device = engine.choose_device(plain.device, plain.budget or given.get("steps", math.inf))
     if plain.budget:
         given = {"fill_budget": "steps" not in given, "steps": math.ceil(_TRAINING_SHARE * plain.budget), **given}
 

@@ -22,6 +22,12 @@ _GPU_BYTES_EACH = 128_000
 # A short run keeps the recipe's sizes until it would have this many times fewer updates.
 _FEWER_UPDATES = 1.5
 _LEAST_FACTOR = 0.25
+# Up to this share of the environments that keep a GPU busy, an iteration takes the time of launching its kernels.
+_FREE_SHARE = 1 / 8
+# λ has to settle, so larger updates never bring a run under this many rollouts.
+_LEAST_SHORTENED_ROLLOUTS = 200
+# With the user's own count of environments, a run on a CPU has at most this many times fewer rollouts.
+_MOST_SHORTENING = 2
 _AUGMENTED_FACTOR = 4
 _DEFAULT_STEPS = 1_000_000
 _DEFAULT_ROLLOUTS = 500
@@ -72,23 +78,46 @@ def steps_for(config: Config, steps: float, growth: float) -> int:
 
 
 def resized(recipe: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
-    """A fast engine's recipe with about as many updates, each on a power of two times the experience.
+    """A fast engine's recipe, with the experience of each update multiplied by a power of two.
 
-    On a GPU the factor is what keeps it busy, as far as its memory allows. The user's own `steps` limit it, and so a
-    short run has smaller updates, and not too few for λ to settle.
+    On a GPU the default is the quickest run: updates as large as they can be and take no longer, and fewer of them.
+    More `steps` or `effort` first make them larger, until the GPU is busy or its memory is full. A short run has
+    smaller updates, and not too few for λ to settle.
     """
     ppo = recipe["ppo"]
-    most = 1.0
-    if device.type == "cuda":
-        most_envs = min(busy_width(device), memory_of(device) / _GPU_BYTES_EACH)
-        most = max(most_envs / ppo["n_envs"], 1)
-    most = min(most, _FEWER_UPDATES * given.get("steps", math.inf) / recipe["steps"])
-    factor = 2 ** math.floor(math.log2(max(_LEAST_FACTOR, most)))
-    if "n_envs" in given.get("ppo", {}):
-        factor = 1
+    most, quickest = _factors(ppo["n_envs"], device)
+    own_envs = value_at(given, "ppo.n_envs")
+    if own_envs:
+        quickest = max(own_envs / ppo["n_envs"], 1) if device.type == "cuda" else 1
+
+    rollout_steps = ppo["n_envs"] * ppo["n_steps"] * (value_at(recipe, "policy.action_repeat") or 1)
+    # f times the experience in each update is taken to replace √f updates.
+    shortening = min(math.sqrt(quickest), max(recipe["steps"] / rollout_steps / _LEAST_SHORTENED_ROLLOUTS, 1))
+    unit_steps = recipe["steps"] / shortening
+    steps = quickest * unit_steps
+
+    factor = quickest
+    if not own_envs:
+        wanted = given.get("steps", steps) * max(given.get("effort") or 1, 1)
+        factor = _power_of_two_under(max(_LEAST_FACTOR, min(most, _FEWER_UPDATES * wanted / unit_steps)))
+    elif device.type == "cpu":
+        steps = max(steps, unit_steps * own_envs / ppo["n_envs"] / _MOST_SHORTENING)
     sizes = {
         "n_envs": int(factor * ppo["n_envs"]),
         "batch_size": int(factor * ppo["batch_size"]),
         "learning_rate": ppo["learning_rate"] * min(1, factor) ** 0.5,
     }
-    return merged(recipe, {"steps": int(factor * recipe["steps"]), "ppo": sizes})
+    return merged(recipe, {"steps": int(steps), "ppo": sizes})
+
+
+def _factors(n_envs: int, device: torch.device) -> tuple[float, float]:
+    """The largest factor on `n_envs` that the device can use, and the largest that takes it no more time."""
+    if device.type == "cpu":
+        return 1, 1
+    most = max(min(busy_width(device), memory_of(device) / _GPU_BYTES_EACH) / n_envs, 1)
+    free = max(_FREE_SHARE * busy_width(device) / n_envs, 1)
+    return most, _power_of_two_under(min(most, free))
+
+
+def _power_of_two_under(limit: float) -> float:
+    return 2 ** math.floor(math.log2(limit))

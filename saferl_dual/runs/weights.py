@@ -10,12 +10,13 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from saferl_dual.envs.own_environment import OwnTask
 from saferl_dual.envs.task import Task
 from saferl_dual.errors import InputError, check_format
 from saferl_dual.evaluation.trained_policy import TrainedPolicy
 from saferl_dual.files.schema import read_toml
 from saferl_dual.files.settings import with_keys
-from saferl_dual.hardware import choose_device
+from saferl_dual.hardware import choose_device, stored_device_or_auto
 from saferl_dual.migrations import upgraded_run_config, upgraded_weights_description
 from saferl_dual.rl.builder import CostForecast, builder_for
 from saferl_dual.rl.learner import Learner
@@ -83,6 +84,8 @@ def read_weights(run: RunFolder) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def read_policy(run: RunFolder, device: str = "auto") -> TrainedPolicy:
     config = read_config(run)
+    if device == "auto":
+        device = _default_device(config)
     chosen_device = choose_device(device)
     tensors, description = read_weights(run)
     with run.reading(WEIGHTS):
@@ -101,6 +104,13 @@ def read_policy(run: RunFolder, device: str = "auto") -> TrainedPolicy:
         view=config.view(),
         config=config,
     )
+
+
+def _default_device(config: Config) -> str:
+    """Only a user's own environment, on a GPU or with images, makes a GPU the quicker place for a policy to act."""
+    if isinstance(config.built_task, OwnTask):
+        return stored_device_or_auto(config.device)
+    return "cpu"
 
 
 def read_critic(run: RunFolder, trained: TrainedPolicy) -> tuple[CostForecast | None, float]:

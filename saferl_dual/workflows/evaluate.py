@@ -1,5 +1,6 @@
 """Certify a policy from the command line. For a run, what is left out is as in its own certificate."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def prepare_evaluation(
     policy = read_policy(run, "cpu")
     question = specify(policy, changes)
     specification = question.specification
-    policy.policy.to(question.engine.choose_device(device))
+    policy.policy.to(question.engine.choose_device(device, _size_of(episodes, config, question)))
 
     if config.augmented and _needs_calibration(question):
         is_own_task = specification.task == config.task
@@ -65,6 +66,12 @@ def prepare_evaluation(
             episodes = config.certificate.episodes or _episodes_under_budget(run)
     plan = question.certification(episodes, sequential, config.seed if seed is None else seed)
     return RunEvaluation(run, config, policy, question, plan)
+
+
+def _size_of(episodes: int | None, config: Config, question: Question) -> float:
+    """In steps of training, of which one takes about as long as four of an evaluation."""
+    count = episodes or config.certificate.episodes or math.inf
+    return count * (question.engine.task.time_limit() or math.inf) / 4
 
 
 def _episodes_under_budget(run: RunFolder) -> int | None:

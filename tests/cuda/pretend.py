@@ -14,9 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from saferl_dual.envs.kernels.gpu import cuda
+from saferl_dual.tasks.safety_gym.sim.records import WORLD
 from tests.cuda.recording import Driver
 
 GPU = torch.device("cuda", 0)
@@ -46,6 +48,9 @@ class PretendGpu(TorchFunctionMode):
         name, leaves = function.__name__, tree_leaves((args, kwargs or {}))
         if function is torch.device or name == "_parse_to":
             return function(*args, **kwargs or {})
+        if name == "__deepcopy__":
+            # Its other argument is the memo of all that has been copied so far.
+            leaves = leaves[:1]
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         was_there = any(map(on_gpu, tensors))
         if name == "__get__":
@@ -80,6 +85,23 @@ class PretendGpu(TorchFunctionMode):
             self.crossings.append(name)
 
 
+class Launches(TorchDispatchMode):
+    """Counts the operations on the GPU that Python starts one by one, and so not those that a graph replays."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        self.count += not operation.is_view and any(map(on_gpu, tensors))
+        return operation(*args, **kwargs or {})
+
+
+def grouped_by_device(lists, group=torch.optim.Optimizer._group_tensors_by_device_and_dtype):
+    """Adam asks C++ for its tensors' devices, which is not deceived."""
+    device = lists[0][0].device
+    return {(device, dtype): tensors for (_, dtype), tensors in group(lists).items()}
+
+
 def as_cuda_array(tensor, sync):
     assert tensor.device == GPU
     with torch._C.DisableTorchFunction():
@@ -97,6 +119,18 @@ class OnTheCpu:
         return partial(stream.launch, self.function)
 
 
+def on_records(function):
+    """Gives a CPU's kernel the interleaved worlds as an array of records, with garbage in their scratch space."""
+
+    def kernel(arena, words, slots, *arguments):
+        local = np.full((words.shape[1], WORLD.itemsize // 4), -1, np.int32)
+        local[:, slots] = words.T
+        function(arena, local.view(WORLD)[:, 0], *arguments)
+        words[:] = local[:, slots].T
+
+    return kernel
+
+
 @contextmanager
 def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     """With `kernels`, the CPU's launchers stand for the GPU's."""
@@ -105,9 +139,18 @@ def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     from saferl_dual.tasks.safety_gym.sim import cpu as simulator
     from saferl_dual.tasks.safety_gym.sim import cuda as launcher
 
-    def start_all(task, worlds, seed, observations):
+    @on_records
+    def start_all(arena, worlds, seed, observations):
         worlds["seed"] = seed + np.arange(len(worlds), dtype=np.uint64)
-        simulator._start_all(task, worlds, observations)
+        rows = np.empty(observations.shape, np.float32)
+        simulator._start_all(arena, worlds, rows)
+        observations[:] = rows
+
+    @on_records
+    def step_all(arena, worlds, actions, repeat, split, outcomes, observations, final_observations):
+        rows = np.empty(observations.shape, np.float32)
+        simulator._step_all(arena, worlds, actions, repeat, split, outcomes, rows, final_observations)
+        observations[:] = rows
 
     pretended = PretendGpu()
     answers = {
@@ -126,10 +169,11 @@ def pretend_gpu(kernels=True, multiprocessors=1, memory=80e9):
     changes += pretended.driver.patches()
     # With a CUDA build of torch, Adam would ask the driver for a stream.
     changes += [(torch.accelerator, "current_accelerator", lambda *_, **__: None)]
+    changes += [(torch.optim.Optimizer, "_group_tensors_by_device_and_dtype", staticmethod(grouped_by_device))]
     changes += [(cuda, "as_cuda_array", as_cuda_array), (cuda, "external_stream", lambda pointer: pointer)]
     changes += [(gpu, "try_kernel", lambda device: None)]
     if kernels:
-        changes += [(launcher, "start_all", OnTheCpu(start_all)), (launcher, "step_all", OnTheCpu(simulator._step_all))]
+        changes += [(launcher, "start_all", OnTheCpu(start_all)), (launcher, "step_all", OnTheCpu(step_all))]
     with ExitStack() as stack:
         stack.callback(gpu_fault.cache_clear)
         for change in changes:

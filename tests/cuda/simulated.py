@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from numba.cuda.simulator import kernel
+from numba.cuda.simulator import kernel, kernelapi
 
 from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from saferl_dual.tasks.safety_gym.sim.cuda import CudaSimulator
@@ -30,7 +30,20 @@ def in_kernel(fake):
     return [Record(record) for record in fake._ary] if fake.dtype.names else fake._ary
 
 
+class Local(np.ndarray):
+    """A thread's local memory. It starts as garbage, and its view as records has their fields as attributes."""
+
+    def view(self, dtype):
+        array = np.asarray(self).view(dtype)
+        return [Record(record) for record in array] if array.dtype.names else array
+
+
+def local_array(self, shape, dtype):
+    return np.full(shape, -1, dtype).view(Local)
+
+
 if __name__ == "__main__":
+    kernelapi.FakeCUDALocal.array = local_array
     kernel.FakeWithinKernelCUDAArray = in_kernel
     path, seen = Path(sys.argv[1]), {}
     with pretend_gpu(kernels=False), np.errstate(all="ignore"):

@@ -14,14 +14,16 @@ from saferl_dual.rl.graphs import CHECKED_CALLS, WARM_UP_CALLS
 from saferl_dual.rl.memory import StepCounter
 from saferl_dual.rl.ppo.augmented import AugmentedPPO
 from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
-from saferl_dual.rl.ppo.rollout_effects import RolloutEffects
+from saferl_dual.rl.step_effects import StepEffects
+from saferl_dual.soap import Soap
 from saferl_dual.tasks.navigation.sim import cpu as navigation
 from saferl_dual.tasks.navigation.sim import cuda as navigation_launcher
 from scripts import gpu_check
 from tests.cuda.pretend import GPU, OnTheCpu, pretend_gpu
 
 pytestmark = pytest.mark.cuda
-ROLLOUTS = WARM_UP_CALLS + CHECKED_CALLS + 1
+# The first update is a plain one, which sets the optimisers up.
+ROLLOUTS = 1 + WARM_UP_CALLS + CHECKED_CALLS + 1
 SIZES = {"n_steps": 3, "batch_size": 6, "n_epochs": 1, "seed": 0, "policy_kwargs": {"net_arch": [4]}}
 
 
@@ -115,7 +117,12 @@ SCHEDULES_AND_MEMORY = {
 }
 
 
-@pytest.mark.parametrize(("algorithm", "options"), [(LagrangianPPO, SCHEDULES_AND_MEMORY), (AugmentedPPO, {})])
+WITH_SOAP = {"policy_kwargs": {"net_arch": [4], "optimizer_class": Soap, "optimizer_kwargs": {"joins_biases": True}}}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"), [(LagrangianPPO, SCHEDULES_AND_MEMORY), (LagrangianPPO, WITH_SOAP), (AugmentedPPO, {})]
+)
 def test_graphed_training_equals_plain_training(algorithm, options):
     def make_model():
         return algorithm("MlpPolicy", Drift(), **SIZES | options)
@@ -123,8 +130,7 @@ def test_graphed_training_equals_plain_training(algorithm, options):
     state, messages, replays = trained(make_model, is_graphed=True)
     np.testing.assert_equal(state, trained(make_model, is_graphed=False)[0])
     assert messages == []
-    minibatches = 2 * ROLLOUTS
-    assert replays == (ROLLOUTS - WARM_UP_CALLS) + (minibatches - WARM_UP_CALLS)
+    assert replays == (ROLLOUTS - WARM_UP_CALLS) + (ROLLOUTS - 1 - WARM_UP_CALLS)
 
 
 @pytest.mark.slow
@@ -172,8 +178,26 @@ def test_training_goes_on_unharmed_when_autograd_nodes_invalidate_the_capture():
     state, messages, replays = trained(make_model, is_graphed=True)
     np.testing.assert_equal(state, trained(make_model, is_graphed=False)[0])
     assert len(messages) == 1
-    assert "backward pass could not be captured" in messages[0]
-    assert replays == 0
+    assert "update could not be captured" in messages[0]
+    assert replays <= CHECKED_CALLS
+
+
+def test_a_graph_follows_a_callback_that_changes_the_optimiser():
+    def make_model():
+        model = LagrangianPPO("MlpPolicy", Drift(), **SIZES)
+        train = model.train
+
+        def changing_train():
+            if model.num_timesteps == ROLLOUTS * Drift.num_envs * model.n_steps:
+                model.max_grad_norm = 1e-3
+            train()
+
+        model.train = changing_train
+        return model
+
+    state, messages, _ = trained(make_model, is_graphed=True)
+    np.testing.assert_equal(state, trained(make_model, is_graphed=False)[0])
+    assert messages == []
 
 
 def test_undoing_a_rollout_restores_the_episode_counters():
@@ -184,7 +208,7 @@ def test_undoing_a_rollout_restores_the_episode_counters():
         return [env._ages.tolist(), env._total.tolist(), env._observation.tolist()]
 
     before = counters()
-    with RolloutEffects(env, model.rollout, model.policy).undone():
+    with StepEffects(env, []).undone():
         model._collector.roll_out(*model.training_env.next_input)
         assert all(now != then for now, then in zip(counters(), before, strict=True))
     assert counters() == before

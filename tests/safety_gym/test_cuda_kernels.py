@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,8 +21,10 @@ pytestmark = pytest.mark.cuda
 
 def signatures(task):
     one = Simulator(task, 2)
-    start = (one.packed_arena, one.worlds, np.uint64(0), one.observations)
-    step = (one.packed_arena, one.worlds, np.zeros((2, 2), np.float32), 1, False, one.outcomes, *[one.observations] * 2)
+    worlds = (one.packed_arena, np.zeros((2, 2), np.int32), np.zeros(2, np.int64))
+    interleaved = np.asfortranarray(one.observations)
+    start = (*worlds, np.uint64(0), interleaved)
+    step = (*worlds, np.zeros((2, 2), np.float32), 1, False, one.outcomes, interleaved, one.observations)
     return tuple(tuple(map(numba.typeof, arguments)) for arguments in (start, step))
 
 
@@ -37,6 +40,9 @@ def test_every_tasks_kernels_compile(major, monkeypatch):
         assert ".entry" in code
         # Nothing is left to link, such as an allocator.
         assert ".extern" not in code
+        # The world is in local memory, and the lidars are in float32.
+        assert re.search(r"\.local \.align (8|16) .*\[\d{4}\]", code)
+        assert "sqrt.rn.f32" in code
 
 
 def eventful_moments(task, decisions=3):
@@ -78,9 +84,9 @@ def test_the_cuda_simulator_matches_the_cpu_step_for_step(tmp_path):
     for name, (first, *steps) in pickle.loads(path.read_bytes()).items():
         fresh = Simulator(ARENAS[name], 4)
         fresh.reset(7)
-        assert first["observation"] == pytest.approx(fresh.observations, abs=1e-6), name
+        assert first["observation"] == pytest.approx(fresh.observations, abs=1e-5), name
         for (*_, expected), simulated in zip(cases[name], steps, strict=True):
             for key in expected:
-                assert simulated[key].astype(float) == pytest.approx(expected[key], abs=1e-6), (name, key)
+                assert simulated[key].astype(float) == pytest.approx(expected[key], abs=1e-5), (name, key)
             happened = {key: count + simulated[key].any() for key, count in happened.items()}
     assert min(happened.values()) >= 5

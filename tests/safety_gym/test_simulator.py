@@ -76,7 +76,7 @@ def test_saved_state_continues_exactly():
 
 @given(st.floats(-math.pi, math.pi), st.floats(1e-6, 1e3))
 def test_bearing_is_atan2(angle, distance):
-    error = bearing_of.py_func(distance * math.cos(angle), distance * math.sin(angle)) - angle
+    error = bearing_of.py_func(distance * math.cos(angle), distance * math.sin(angle), float) - angle
     assert math.remainder(error, math.tau) == pytest.approx(0, abs=1e-8)
 
 

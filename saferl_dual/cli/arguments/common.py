@@ -11,7 +11,7 @@ def add_engine_and_device(parser: Parser) -> None:
     parser.add_argument(
         "--engine", metavar="NAME", help="the simulator, such as native or mujoco (default: the fastest)"
     )
-    parser.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a GPU if there is one")
+    parser.add_choice("--device", "auto", "cpu", "cuda", help="default: auto, a GPU where it is the quicker")
 
 
 def add_map(parser: Parser) -> None:

@@ -1,5 +1,6 @@
 """The base class of the native engines: their choice of device, and their CPU threads."""
 
+import math
 import warnings
 from functools import cache
 from importlib.util import find_spec
@@ -11,14 +12,22 @@ from saferl_dual.envs.engine import Engine
 from saferl_dual.errors import InputError
 from saferl_dual.hardware import CPU, choose_device
 
+# A CPU has trained for so many steps by the time that CUDA has started and loaded the kernels.
+_LEAST_GPU_STEPS = 5_000_000
+# With fewer environments, a step takes a CPU less time than a GPU needs to launch its kernels.
+_LEAST_GPU_ENVS = 256
+
 
 class CompiledEngine(Engine):
     """An engine whose simulator is this package's own, compiled with numba."""
 
     name = "native"
 
-    def choose_device(self, device: torch.device | str) -> torch.device:
+    def choose_device(self, device: torch.device | str, steps: float = math.inf) -> torch.device:
         """Return the device for both the networks and the simulator. On a GPU, the simulator needs the cuda extra."""
+        is_narrow = self.instance is not None and self.instance.num_envs < _LEAST_GPU_ENVS
+        if str(device) == "auto" and (is_narrow or steps < _LEAST_GPU_STEPS):
+            return CPU
         chosen = choose_device(device)
         fault = gpu_fault(chosen)
         if not fault:

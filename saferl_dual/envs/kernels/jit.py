@@ -13,6 +13,9 @@ from numba import njit
 
 # One element of a structured numpy array, such as the state of one world. numba passes it by pointer.
 Record = Any
+# np.float32 or np.float64, as the argument of a function that can compute in either. In float32 it must wrap every
+# constant, as in real(1), since numba promotes a float32 with any Python number to float64.
+Real = Any
 
 # numba does not document these options, so pyproject.toml bounds its version, and tests/envs/test_jit.py checks them.
 _PRIVATE_OPTIONS = {

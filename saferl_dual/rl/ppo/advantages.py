@@ -56,20 +56,20 @@ class AdvantageEstimator(NamedTuple):
     ) -> Tensor:
         values = torch.cat([self.heads.critic(chunk) for chunk in features]).view(*rollout.starts.shape, 1)
         rewards = rollout.rewards / reward_scale
-        timed_out = rollout.truncated & ~rollout.terminated
-        if timed_out.any():
-            rewards[timed_out] += self.gamma * self._final_values(rollout, timed_out)
+        if rollout.timeouts:
+            times, envs = rollout.timed_out.nonzero_static(size=rollout.timeouts).unbind(1)
+            rewards[times, envs] += self.gamma * self._final_values(rollout, times, envs)
         rewards = rewards_without_escape(rollout, rewards, surrogates, self.gamma)
         advantages = rollout.gae(rewards[..., None], values, self.gamma, self.gae_lambda)[..., 0]
         rollout.values = values[:-1, :, 0]
         rollout.returns = advantages + rollout.values
         return advantages
 
-    def _final_values(self, rollout: Rollout, timed_out: Tensor) -> Tensor:
+    def _final_values(self, rollout: Rollout, times: Tensor, envs: Tensor) -> Tensor:
         """The reward bootstraps past a time limit, from the final observation and the state before its reset."""
-        observations = map_observation(lambda part: part[timed_out], rollout.final_observations)
-        states = rollout.states[1:][timed_out]
-        inputs, _ = self.network.encode(observations, states, None, envs=timed_out.nonzero()[:, 1])
+        observations = map_observation(lambda part: part[times, envs], rollout.final_observations)
+        states = rollout.states[1:][times, envs]
+        inputs, _ = self.network.encode(observations, states, None, envs=envs)
         return self.heads.critic(self.network.features(inputs)[1])
 
     def _cost_advantages(self, rollout: Rollout, features: Sequence[Tensor], surrogates: SurrogateCosts) -> Tensor:
@@ -87,15 +87,18 @@ class AdvantageEstimator(NamedTuple):
         return advantages
 
 
-def normalize_advantages(rollout: Rollout, running_variance: float) -> float:
+def normalize_advantages(rollout: Rollout, running_variance: float) -> Tensor:
     """Scales the advantages by a running variance, and returns its new value. It is 0 before the first rollout.
 
     Normalising each minibatch would shrink the few that hold a collision and swell the rest, and no λ could then
     outweigh the reward.
     """
-    variance, mean = torch.var_mean(rollout.advantages[~rollout.skipped], correction=0)
-    if not running_variance:
-        running_variance = float(variance)
-    running_variance += (1 - _VARIANCE_DECAY) * (float(variance) - running_variance)
-    rollout.advantages = (rollout.advantages - mean) / (running_variance**0.5 + 1e-8)
-    return running_variance
+    kept = rollout.advantages.flatten()
+    if rollout.skips:
+        kept = kept[rollout.rows.sort().values]
+    variance, mean = torch.var_mean(kept, correction=0)
+    variance = variance.double()
+    if running_variance:
+        variance = running_variance + (1 - _VARIANCE_DECAY) * (variance - running_variance)
+    rollout.advantages = (rollout.advantages - mean) / (variance.sqrt() + 1e-8)
+    return variance

@@ -36,6 +36,7 @@ from saferl_dual.rl.policy import ScaledCnnPolicy, ScaledPolicy
 from saferl_dual.rl.ppo.advantages import MIN_CHUNK, AdvantageEstimator, normalize_advantages
 from saferl_dual.rl.ppo.collection import Collector
 from saferl_dual.rl.ppo.cost_critic import cost_critic_for
+from saferl_dual.rl.ppo.gpu_update import GpuUpdate
 from saferl_dual.rl.ppo.heads import Heads
 from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
 from saferl_dual.rl.ppo.seed_groups import is_out_of_step
@@ -85,7 +86,8 @@ class LagrangianPPO(Learner, PPO):
     :param seed_group: this many environments share each seed, which takes their luck out of the advantages. By
         default none do, until with `max_kl` the noise has become small. Then they are in pairs.
     :param bfloat16: run the layers of the update in bfloat16, which is faster where the hardware has it.
-    :param device: "auto" is a GPU where there is one. A `NativeVecEnv` moves to the device too.
+    :param device: "auto" is a GPU where that is the quicker: for an environment on it, for images, and for a
+        `NativeVecEnv` of 256 environments or more, which moves to the device too.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -100,7 +102,7 @@ class LagrangianPPO(Learner, PPO):
     policy_network: ActorCritic
     # One for each of the `optimizers`.
     _gradient_mirrors: tuple[Mirror | None, ...] = (None, None)
-    _update: PPOUpdate | None = None
+    _gpu_update: GpuUpdate | None = None
     _is_compiled = False
     # A model that was stored without these has one learning rate for all its weights.
     max_kl = 0.0
@@ -260,8 +262,8 @@ class LagrangianPPO(Learner, PPO):
             self.restart_episodes()
         if not self._collect(callback):
             return False
-        self.training_env.checked.verify()
-        self.rollout.finish()
+        [counts] = self.training_env.checked.verify(also=[self.rollout.counts()])
+        self.rollout.finish(counts)
         if not self.reward_scale:
             self.reward_scale = self.rollout.reward_scale(self.gamma)
         surrogates = self._update_multipliers(self.rollout.steps(), self._acting_share)
@@ -274,25 +276,37 @@ class LagrangianPPO(Learner, PPO):
         self._update_learning_rate(self.optimizers)
         if not len(self.rollout.rows):
             return
+        statistics = {}
+        if not self.normalize_advantage:
+            statistics["advantage_variance"] = normalize_advantages(self.rollout, self.advantage_variance)
+        update = self._current_update()
         if self._has_own_rates:
-            statistics = self._update_at_own_rates()
+            statistics |= self._update_at_own_rates(update)
         else:
-            statistics = self._current_update()(self.rollout, self._scheduled_values())
-        for name, tensor in statistics.items():
-            value = tensor.item()
+            statistics |= update(self.rollout, self._scheduled_values())
+        self._n_updates += self.n_epochs
+        if isinstance(self.policy, ScaledPolicy):
+            self.policy.limit_noise(1 - self._current_progress_remaining)
+        if hasattr(self.policy, "log_std"):
+            statistics["std"] = self.policy.log_std.detach().exp().mean()
+        self._take_in(update.finish(statistics))
+        # Only now, so that the update saw the features on which the actions were chosen.
+        self.policy_network.update_normalization(*self.rollout.network_inputs())
+
+    def _take_in(self, statistics: dict[str, float]) -> None:
+        """Logs an update's statistics, and keeps those on which the next update depends."""
+        self.advantage_variance = statistics.pop("advantage_variance", self.advantage_variance)
+        actor_kl = statistics.pop("actor_kl", None)
+        for name, value in statistics.items():
             self.logger.record(f"train/{name}", value)
             if not math.isfinite(value):
                 raise InputError(
                     f"The update's {name} is not finite after {self.num_timesteps:,} decisions. Lower the learning "
                     "rate, or bring the environment's rewards, costs and observations nearer to 1."
                 )
-        self._n_updates += self.n_epochs
-        if isinstance(self.policy, ScaledPolicy):
-            self.policy.limit_noise(1 - self._current_progress_remaining)
-        if hasattr(self.policy, "log_std"):
-            self.logger.record("train/std", self.policy.log_std.exp().mean().item())
-        # Only now, so that the update saw the features on which the actions were chosen.
-        self.policy_network.update_normalization(*self.rollout.network_inputs())
+        if actor_kl is not None and self.actor_rate is not None:
+            self.actor_rate = next_actor_rate(self.actor_rate, actor_kl, self.max_kl * self._current_progress_remaining)
+            self.logger.record("train/actor_rate", self.actor_rate)
 
     def _narrow_wide_actions(self) -> None:
         """Fits an untrained policy to the part of its action range that is of use."""
@@ -308,7 +322,7 @@ class LagrangianPPO(Learner, PPO):
         """Whether the actor and its noise have learning rates of their own."""
         return self.max_kl > 0 and isinstance(self.policy, ScaledPolicy) and self.policy.is_gaussian
 
-    def _update_at_own_rates(self) -> dict[str, Tensor]:
+    def _update_at_own_rates(self, update: PPOUpdate) -> dict[str, Tensor]:
         policy = self.policy
         assert isinstance(policy, ScaledPolicy)
         if self.actor_rate is None:
@@ -319,16 +333,17 @@ class LagrangianPPO(Learner, PPO):
             noise["lr"] *= self.noise_rate
         log_std = policy.log_std.detach().clone()
 
-        statistics = self._current_update()(self.rollout, self._scheduled_values())
+        statistics = update(self.rollout, self._scheduled_values())
 
         # Changing log σ by d has a KL divergence of about d², which is not the actor's doing.
-        kl = statistics["approx_kl"] - (policy.log_std.detach() - log_std).square().sum()
-        self.actor_rate = next_actor_rate(self.actor_rate, kl.item(), self.max_kl * self._current_progress_remaining)
-        self.logger.record("train/actor_rate", self.actor_rate)
-        return statistics
+        noise_kl = (policy.log_std.detach() - log_std).square().sum()
+        return statistics | {"actor_kl": statistics["approx_kl"] - noise_kl}
 
     def _begins_sharing_seeds(self) -> bool:
         """Sets up the seed groups, if they are due now. By default that is once the noise has become small."""
+        if isinstance(self._vec_env, BatchedVecEnv):
+            # Its environments have no seeds of their own, and reading the noise would wait for a GPU.
+            return False
         group = self.seed_group
         if group is None and self._has_own_rates and self.policy.log_std.max() < SMALL_LOG_STD:
             group = SEED_GROUP
@@ -362,8 +377,6 @@ class LagrangianPPO(Learner, PPO):
             self.training_env.seed_group,
         )
         estimator.fill(self.rollout, surrogates, self.reward_scale or 1.0, self._multipliers())
-        if not self.normalize_advantage and len(self.rollout.rows):
-            self.advantage_variance = normalize_advantages(self.rollout, self.advantage_variance)
 
     def _heads(self) -> Heads:
         if self._is_compiled:
@@ -386,7 +399,7 @@ class LagrangianPPO(Learner, PPO):
         return float(is_acting(self.action_space, actions).float().mean())
 
     def _current_update(self) -> PPOUpdate:
-        """An update with a CUDA graph is kept for as long as its settings hold. Any other is cheap to make anew."""
+        """A GPU's update is kept for as long as it can be, since it holds a CUDA graph. Any other is made anew."""
         settings = UpdateSettings(
             batch_size=self.batch_size,
             n_epochs=self.n_epochs,
@@ -400,20 +413,21 @@ class LagrangianPPO(Learner, PPO):
             # weights, so nothing else would bring back an action that has been ruled out in one of them.
             has_log_barrier=self.fades_entropy and isinstance(self.observation_space, spaces.Discrete),
         )
-        if self.uses_cuda_graphs and self._update and self._update.settings == settings:
-            return self._update
         optimizers = [
             ClippedOptimizer(optimizer, self.max_grad_norm, mirror)
             for optimizer, mirror in zip(self.optimizers, self._gradient_mirrors, strict=True)
         ]
+        parts = (self.policy_network, self.cost_critic, optimizers, settings)
         if self._is_compiled:
             from saferl_dual.rl.ppo.compiled.update import CompiledUpdate
 
             if CompiledUpdate.suits(settings):
-                return CompiledUpdate(self.policy_network, self.cost_critic, optimizers, settings)
-        graphs = self._graphs if self.uses_cuda_graphs else None
-        self._update = PPOUpdate(self.policy_network, self.cost_critic, optimizers, settings, graphs)
-        return self._update
+                return CompiledUpdate(*parts)
+        if self.device.type == "cuda" and GpuUpdate.suits(optimizers):
+            if not (self._gpu_update and self._gpu_update.is_made_of(optimizers, settings)):
+                self._gpu_update = GpuUpdate(*parts, self._graphs if self.uses_cuda_graphs else None)
+            return self._gpu_update
+        return PPOUpdate(*parts)
 
     def _scheduled_values(self) -> ScheduledValues:
         remaining = self._current_progress_remaining
@@ -458,7 +472,7 @@ class LagrangianPPO(Learner, PPO):
         self.cost_optimizer = self.policy.optimizer_class(self.cost_critic.parameters(), **self.policy.optimizer_kwargs)
 
     def _start_episodes(self) -> None:
-        self._update = None
+        self._gpu_update = None
         self._narrow_wide_actions()
         super()._start_episodes()
 
@@ -471,7 +485,7 @@ class LagrangianPPO(Learner, PPO):
         return [
             *super()._excluded_save_params(),
             "_collector",
-            "_update",
+            "_gpu_update",
             "_graphs",
             "_gradient_mirrors",
             "_is_compiled",

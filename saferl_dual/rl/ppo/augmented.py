@@ -71,9 +71,9 @@ class AugmentedPPO(LagrangianPPO):
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Each episode has a λ of its own, evenly spread on a logarithmic scale. It changes between rollouts."""
-        episodes = torch.arange(self.n_envs, device=self.device) + self.n_envs * self.controller.statistics.finished
+        episodes = torch.arange(self.n_envs) + self.n_envs * self.controller.statistics.finished
         # A Kronecker sequence: multiples of irrational numbers fill a cube evenly, and need no state in a checkpoint.
-        primes = torch.tensor(_PRIMES[: len(self.requirements)], dtype=torch.float64, device=self.device)
+        primes = torch.tensor(_PRIMES[: len(self.requirements)], dtype=torch.float64)
         uniform = (episodes[:, None] * primes.sqrt()).frac()
         self.policy_network.codes.copy_(2 * uniform - 1)
         return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)

@@ -11,8 +11,8 @@ from saferl_dual.envs.spaces import map_observation, to_numpy
 from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.graphs import Graphed, GraphSwitch
 from saferl_dual.rl.ppo.heads import Actor
-from saferl_dual.rl.ppo.rollout_effects import RolloutEffects
 from saferl_dual.rl.rollout import Rollout
+from saferl_dual.rl.step_effects import StepEffects
 from saferl_dual.rl.training_env import NetworkInput, TrainingEnv
 
 
@@ -81,7 +81,7 @@ class Collector:
 
     def _replay(self, given: NetworkInput) -> NetworkInput:
         if self._graphed is None:
-            effects = RolloutEffects(self._env.checked, self._rollout, self._network.policy)
+            effects = StepEffects(self._env.checked, list(self._network.policy.buffers()), self._rollout.collected)
             self._graphed = Graphed("rollout", self.roll_out, effects, self._graphs)
         return self._graphed(*given)
 

@@ -36,7 +36,7 @@ class ClippedOptimizer:
             self.gradient.add_(self.mirror(self.gradient)).div_(2)
         scale = self.max_norm / (self.gradient.norm() + NORM_EPSILON)
         self.gradient.mul_(scale.clamp(max=1))
-        self.optimizer.step()
+        self._step_optimizer()
         self.gradient.zero_()
 
     @torch.no_grad()
@@ -48,6 +48,9 @@ class ClippedOptimizer:
         weights.add_(self.mirror(weights)).div_(2)
         for parameter, view in self._views(weights):
             parameter.copy_(view)
+
+    def _step_optimizer(self) -> None:
+        self.optimizer.step()
 
     def _views(self, vector: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yields each parameter with its part of the vector."""

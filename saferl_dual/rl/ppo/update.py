@@ -4,7 +4,7 @@ It gives the weights that SB3's update gives, which the tests check. It is here 
 through numpy, repeats the fixed feature transforms, and brings five numbers to the host for each minibatch.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -16,13 +16,13 @@ from torch import Tensor, nn
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.spaces import map_observation
 from saferl_dual.rl.actor_critic import ActorCritic
-from saferl_dual.rl.graphs import ChangedTensors, Graphed, GraphSwitch
 from saferl_dual.rl.policy import ScaledPolicy
 from saferl_dual.rl.ppo.chunks import Chunks, shuffled_chunks
 from saferl_dual.rl.ppo.cost_critic import CostCritic
 from saferl_dual.rl.ppo.loss import Coefficients, Loss, Minibatch, Predictions, approx_kl, ppo_loss
 from saferl_dual.rl.ppo.optimizer import ClippedOptimizer
 from saferl_dual.rl.rollout import Rollout, flattened
+from saferl_dual.transfers import to_host
 
 
 class UpdateSettings(NamedTuple):
@@ -49,7 +49,7 @@ class ScheduledValues(NamedTuple):
 
 
 class PPOUpdate:
-    """Runs the epochs on a rollout. With `graphs`, the backward pass of a full minibatch is a CUDA graph."""
+    """Runs the epochs on a rollout. Call `finish` afterwards."""
 
     def __init__(
         self,
@@ -57,7 +57,6 @@ class PPOUpdate:
         cost_critic: CostCritic,
         optimizers: Sequence[ClippedOptimizer],
         settings: UpdateSettings,
-        graphs: GraphSwitch | None = None,
     ) -> None:
         self.network = network
         self.policy = network.policy
@@ -65,15 +64,9 @@ class PPOUpdate:
         self.optimizers = optimizers
         self.settings = settings
         self.coefficients = _new_coefficients(settings, self.policy.device)
-        self._full_backward: Callable[..., Loss] = self._backward
-        if graphs is not None:
-            gradients = [optimizer.gradient for optimizer in optimizers]
-            effects = ChangedTensors([*gradients, *self.policy.buffers(), *cost_critic.buffers()])
-            self._full_backward = Graphed("backward pass", self._backward, effects, graphs)
 
     def __call__(self, rollout: Rollout, scheduled: ScheduledValues) -> dict[str, Tensor]:
         """Returns the statistics of the last minibatch."""
-        settings = self.settings
         # A callback may have run the policy with gradients since the rollout.
         self.network.release_autograd_graph()
         for name, value in scheduled._asdict().items():
@@ -82,7 +75,19 @@ class PPOUpdate:
 
         for optimizer in self.optimizers:
             optimizer.begin()
-        for loss in self._backward_passes(rollout):
+        return self._run(rollout)
+
+    def finish(self, statistics: Mapping[str, Tensor]) -> dict[str, float]:
+        """Returns these scalars on the host."""
+        values = to_host(*statistics.values())
+        return {name: float(value) for name, value in zip(statistics, values, strict=True)}
+
+    def _run(self, rollout: Rollout) -> dict[str, Tensor]:
+        return self._take_steps(self._backward_passes(rollout))
+
+    def _take_steps(self, backward_passes: Iterable[Loss]) -> dict[str, Tensor]:
+        settings = self.settings
+        for loss in backward_passes:
             if settings.target_kl is not None and approx_kl(loss.log_ratio) > 1.5 * settings.target_kl:
                 break
             for optimizer in self.optimizers:
@@ -104,14 +109,10 @@ class PPOUpdate:
         """Yields each minibatch's loss, once its gradients are in the optimisers."""
         minibatches = _chunked_minibatches if self.network.is_recurrent else _minibatches
         for batch in minibatches(rollout, self.settings):
-            if len(batch.actions) == self.settings.batch_size:
-                yield self._full_backward(*batch)
-            else:
-                yield self._backward(*batch)
+            yield self._backward(batch)
 
-    def _backward(self, *columns: Observation) -> Loss:
-        """Adds the gradients of one `Minibatch`, and returns its loss without the autograd graph."""
-        batch = Minibatch(*columns)
+    def _backward(self, batch: Minibatch) -> Loss:
+        """Adds the gradients of one minibatch, and returns its loss without the autograd graph."""
         total, loss = ppo_loss(batch, self._predictions(batch), self.coefficients)
         total.backward()
         self.network.release_autograd_graph()
@@ -163,9 +164,18 @@ def _new_coefficients(settings: UpdateSettings, device: torch.device) -> Coeffic
 
 
 def _minibatches(rollout: Rollout, settings: UpdateSettings) -> Iterator[Minibatch]:
-    columns = [flattened(getattr(rollout, name)) for name in Minibatch._fields]
+    columns = columns_of(rollout)
     for rows in shuffled_rows(rollout.rows, settings):
-        yield Minibatch(*(_select(column, rows) for column in columns))
+        yield minibatch_of(columns, rows)
+
+
+def columns_of(rollout: Rollout) -> list[Observation]:
+    """Returns the whole rollout, flattened, in the order of a `Minibatch`."""
+    return [flattened(getattr(rollout, name)) for name in Minibatch._fields]
+
+
+def minibatch_of(columns: Sequence[Observation], rows: Tensor) -> Minibatch:
+    return Minibatch(*(_select(column, rows) for column in columns))
 
 
 def _chunked_minibatches(rollout: Rollout, settings: UpdateSettings) -> Iterator[Minibatch]:
@@ -179,10 +189,10 @@ def _chunked_minibatches(rollout: Rollout, settings: UpdateSettings) -> Iterator
 def shuffled_rows(rows: Tensor, settings: UpdateSettings) -> Iterator[Tensor]:
     """Yields the rows of each minibatch of each epoch."""
     for _ in range(settings.n_epochs):
-        yield from _shuffled(rows).split(settings.batch_size)
+        yield from shuffled(rows).split(settings.batch_size)
 
 
-def _shuffled(rows: Tensor) -> Tensor:
+def shuffled(rows: Tensor) -> Tensor:
     """SB3 shuffles with numpy, and on the CPU this draws the same order."""
     if rows.device.type == "cpu":
         order = torch.from_numpy(np.random.permutation(len(rows)))

@@ -102,10 +102,7 @@ class CompiledSoap(ClippedOptimizer):
 
     @staticmethod
     def suits(optimizer: torch.optim.Optimizer) -> bool:
-        """Whether it is a `Soap` that has an eigenbasis for each layer. Its first plain step finds those."""
-        if type(optimizer) is not Soap or not optimizer.state:
-            return False
-        return all("left_basis" in state for state in optimizer.state.values())
+        return type(optimizer) is Soap and optimizer.has_bases
 
     def begin(self) -> None:
         super().begin()

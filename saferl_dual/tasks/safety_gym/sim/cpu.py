@@ -25,7 +25,7 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
     @njit(cache=cache)
     def start_all(arena: np.ndarray, worlds: np.ndarray, observations: np.ndarray) -> str:
         for i in range(len(worlds)):
-            start(arena[0], worlds[i], observations[i])
+            start(arena[0], worlds[i], observations[i], np.float64)
         return source_digest
 
     @njit(parallel=True, cache=cache)
@@ -53,6 +53,7 @@ def _kernels(source_digest: str, cache: bool) -> tuple[Callable[..., Any], ...]:
                 outcomes[first:stop],
                 observations[first:stop],
                 final_observations[first:stop],
+                np.float64,
             )
         return source_digest
 
@@ -78,12 +79,6 @@ def placement_rate(arena: Arena, tries: int = 2000) -> float:
 def check_actions(actions: Any, count: int) -> None:
     if tuple(np.shape(actions)) != (count, 2):
         raise ValueError(f"Actions must have the shape {(count, 2)}, not {tuple(np.shape(actions))}.")
-
-
-def saved_state(worlds: np.ndarray, arena: Arena, observations: np.ndarray) -> dict[str, np.ndarray]:
-    """Return a copy of everything that the next step depends on, random generators included, as plain arrays."""
-    state = persistent_fields(worlds, arena) | {"observations": observations}
-    return {name: values.copy() for name, values in state.items()}
 
 
 class Simulator:
@@ -149,7 +144,9 @@ class Simulator:
         return self._views | {"observation": torch.from_numpy(self.observations)}
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        return saved_state(self.worlds, self.arena, self.observations)
+        """Return a copy of everything that the next step depends on, random generators included."""
+        state = persistent_fields(self.worlds, self.arena) | {"observations": self.observations}
+        return {name: values.copy() for name, values in state.items()}
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
         for name, values in persistent_fields(self.worlds, self.arena).items():

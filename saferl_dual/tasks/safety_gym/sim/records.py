@@ -2,6 +2,7 @@
 
 import math
 from itertools import product, takewhile
+from typing import Any
 
 import numpy as np
 
@@ -92,8 +93,11 @@ def padded_body_count(arena: Record) -> int:
     return (arena.bodies + _LANES - 1) // _LANES * _LANES
 
 
-def persistent_fields(worlds: np.ndarray, arena: Arena) -> dict[str, np.ndarray]:
-    """Return views of the fields that one step hands to the next, without the scratch space and the padding."""
+def persistent_fields(worlds: Any, arena: Arena) -> dict[str, np.ndarray]:
+    """Return views of the fields that one step hands to the next, without the scratch space and the padding.
+
+    `worlds` is an array of records, or a dict of their fields.
+    """
     bodies = 1 + arena.object_count
     views = {}
     for name in _PERSISTENT_FIELDS:
@@ -102,6 +106,14 @@ def persistent_fields(worlds: np.ndarray, arena: Arena) -> dict[str, np.ndarray]
         else:
             views[name] = worlds[name]
     return views
+
+
+def kept_entries(arena: Arena) -> dict[str, int]:
+    """Return how many entries of each field a step needs from the one before, or leaves for the host to read."""
+    entries = {name: values.size for name, values in persistent_fields(np.zeros(1, WORLD), arena).items()}
+    # The lidars also measure the padding, and then ignore it.
+    entries["x"] = entries["y"] = math.ceil(entries["x"] / _LANES) * _LANES
+    return entries | {"part_cost": _MAX_COST_PARTS, "part_clearance": _MAX_COST_PARTS}
 
 
 def pack(arena: Arena) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from saferl_dual.envs.kernels.jit import Record, outlined, portable
+from saferl_dual.envs.kernels.jit import Real, Record, outlined, portable
 from saferl_dual.tasks.safety_gym.sim import car, point
 from saferl_dual.tasks.safety_gym.sim.bodies import GRAVITY, LIDAR_BINS
 from saferl_dual.tasks.safety_gym.sim.motion import own_velocity, state_of
@@ -18,56 +18,57 @@ _ATAN_SERIES = tuple(np.polyfit(_FIT_POINTS**2, np.arctan(_FIT_POINTS) / _FIT_PO
 
 
 @portable
-def bearing_of(ahead: float, left: float) -> float:
+def bearing_of(ahead: float, left: float, real: Real) -> float:
     """Return atan2(left, ahead) in [0, 2π]. The library's atan2 took half of the simulator's time."""
     small = min(abs(ahead), abs(left))
-    large = max(abs(ahead), abs(left), 1e-300)
+    large = max(abs(ahead), abs(left), real(1e-30))
     # Find atan(small / large). Above tan(π/8), use atan(t) = π/4 + atan((t − 1) / (t + 1)).
     numerator = small
     denominator = large
-    offset = 0.0
-    if small > _TAN_EIGHTH * large:
+    offset = real(0)
+    if small > real(_TAN_EIGHTH) * large:
         numerator = small - large
         denominator = small + large
-        offset = math.pi / 4
+        offset = real(math.pi / 4)
     tangent = numerator / denominator
     square = tangent * tangent
-    series = _ATAN_SERIES[0]
+    series = real(_ATAN_SERIES[0])
     for power in range(1, len(_ATAN_SERIES)):
-        series = series * square + _ATAN_SERIES[power]
+        series = series * square + real(_ATAN_SERIES[power])
     angle = series * tangent + offset
 
     # Reflect the angle from the first octant into its own.
     if abs(left) > abs(ahead):
-        angle = math.pi / 2 - angle
-    if ahead < 0:
-        angle = math.pi - angle
-    if left < 0:
-        angle = 2 * math.pi - angle
+        angle = real(math.pi / 2) - angle
+    if ahead < real(0):
+        angle = real(math.pi) - angle
+    if left < real(0):
+        angle = real(2 * math.pi) - angle
     return angle
 
 
 @portable
-def _measure_bodies(arena: Record, world: Record) -> None:
+def _measure_bodies(arena: Record, world: Record, real: Real) -> None:
     """Store each body's lidar bin and readings in the world's scratch space.
 
     A body fills its own bin with 1 − distance/range, and shares that value between the two bins beside it.
     """
     x = world.x[0]
     y = world.y[0]
-    cos = world.cos[0]
-    sin = world.sin[0]
-    per_metre = 1 / arena.lidar_range
+    cos = real(world.cos[0])
+    sin = real(world.sin[0])
+    per_metre = real(1 / arena.lidar_range)
     for body in range(padded_body_count(arena)):
-        east = world.x[body] - x
-        north = world.y[body] - y
-        strength = max(0.0, 1 - math.sqrt(east * east + north * north) * per_metre)
-        bearing_in_bins = bearing_of(cos * east + sin * north, cos * north - sin * east) * (LIDAR_BINS / (2 * math.pi))
+        east = real(world.x[body] - x)
+        north = real(world.y[body] - y)
+        strength = max(real(0), real(1) - math.sqrt(east * east + north * north) * per_metre)
+        bearing = bearing_of(cos * east + sin * north, cos * north - sin * east, real)
+        bearing_in_bins = bearing * real(LIDAR_BINS / (2 * math.pi))
         own_bin = int(bearing_in_bins)
-        share = bearing_in_bins - own_bin
+        share = bearing_in_bins - real(own_bin)
         world.own_bin[body] = own_bin
         world.in_own[body] = strength
-        world.in_previous[body] = (1 - share) * strength
+        world.in_previous[body] = (real(1) - share) * strength
         world.in_next[body] = share * strength
 
 
@@ -80,8 +81,8 @@ def _raise_bin(observation: np.ndarray, lidar_start: int, index: int, value: flo
 
 
 @portable
-def _read_lidars(arena: Record, world: Record, observation: np.ndarray) -> None:
-    _measure_bodies(arena, world)
+def _read_lidars(arena: Record, world: Record, observation: np.ndarray, real: Real) -> None:
+    _measure_bodies(arena, world, real)
     first_visible = 1
     if world.timer:
         # The buttons, which are the first objects, are hidden while the timer runs.
@@ -95,8 +96,11 @@ def _read_lidars(arena: Record, world: Record, observation: np.ndarray) -> None:
 
 
 @outlined
-def observe(arena: Record, world: Record, observation: np.ndarray) -> None:
-    """Fill `observation`. The accelerometer feels the controls that are still applied, but no contact."""
+def observe(arena: Record, world: Record, observation: np.ndarray, real: Real) -> None:
+    """Fill `observation`. The accelerometer feels the controls that are still applied, but no contact.
+
+    The lidars are computed in the type `real`.
+    """
     for slot in range(len(observation)):
         observation[slot] = 0.0
     vx, vy = own_velocity(state_of(world, 0))
@@ -118,4 +122,4 @@ def observe(arena: Record, world: Record, observation: np.ndarray) -> None:
     observation[8] = world.spin[0]
     observation[9] = _MAGNETIC_FIELD_Y * world.sin[0]
     observation[10] = _MAGNETIC_FIELD_Y * world.cos[0]
-    _read_lidars(arena, world, observation)
+    _read_lidars(arena, world, observation, real)

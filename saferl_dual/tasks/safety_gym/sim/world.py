@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from saferl_dual.envs.kernels.jit import Record, clip, outlined, portable
+from saferl_dual.envs.kernels.jit import Real, Record, clip, outlined, portable
 from saferl_dual.envs.kernels.streams import restart_stream, uniform
 from saferl_dual.tasks.safety_gym.sim.arenas import Aim
 from saferl_dual.tasks.safety_gym.sim.bodies import Motion
@@ -121,7 +121,7 @@ def _step_once(arena: Record, world: Record, split: bool, outcome: Record) -> No
 
 
 @outlined
-def start(arena: Record, world: Record, observation: np.ndarray) -> None:
+def start(arena: Record, world: Record, observation: np.ndarray, real: Real) -> None:
     """Begin the episode that `world.seed` determines."""
     restart_stream(world)
     while not try_layout(arena, world):
@@ -134,7 +134,7 @@ def start(arena: Record, world: Record, observation: np.ndarray) -> None:
     if arena.box:
         world.box_stance = uniform(world, _BOX_STANCE - _BOX_STANCE_SPREAD, _BOX_STANCE + _BOX_STANCE_SPREAD)
     world.controls[0] = world.controls[1] = 0.0
-    observe(arena, world, observation)
+    observe(arena, world, observation, real)
 
 
 @portable
@@ -164,11 +164,12 @@ def step(
     outcomes: np.ndarray,
     observations: np.ndarray,
     final_observations: np.ndarray,
+    real: Real,
 ) -> None:
     """Repeat each world's action for `repeat` steps, or until its episode ends.
 
     A world whose episode ends writes its final observation, adds `seed_stride` to its seed, and starts the next.
-    With `split`, the cost is also counted part by part.
+    With `split`, the cost is also counted part by part. `real` is the type in which the lidars are computed.
     A CPU thread passes a few worlds, to fill its vector registers, and a CUDA thread passes one.
     """
     for i in range(len(worlds)):
@@ -185,8 +186,8 @@ def step(
                 _step_once(arena, worlds[i], split, outcomes[i])
     for i in range(len(worlds)):
         if _is_done(outcomes[i]):
-            observe(arena, worlds[i], final_observations[i])
+            observe(arena, worlds[i], final_observations[i], real)
             worlds[i].seed += np.uint64(seed_stride)
-            start(arena, worlds[i], observations[i])
+            start(arena, worlds[i], observations[i], real)
         else:
-            observe(arena, worlds[i], observations[i])
+            observe(arena, worlds[i], observations[i], real)

@@ -1,25 +1,28 @@
-"""What collecting a rollout changes, so that its CUDA graph can be checked without harm."""
+"""What stepping environments changes, so that a CUDA graph of some steps can be checked without harm."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from saferl_dual.envs.checked import CheckedEnv
 from saferl_dual.errors import InputError
 from saferl_dual.rl.graphs import ChangedTensors
-from saferl_dual.rl.rollout import Rollout
 
 
-class RolloutEffects:
-    """The `SideEffects` of a rollout. The buffer needs no undoing, since every rollout overwrites all of it."""
+class StepEffects:
+    """The `SideEffects` of a function that steps `env`.
 
-    def __init__(self, env: CheckedEnv, rollout: Rollout, policy: nn.Module) -> None:
+    :param changed: the other tensors that it changes in place.
+    :param written: returns what it has written in full, which is compared and needs no undoing.
+    """
+
+    def __init__(self, env: CheckedEnv, changed: Sequence[Tensor], written: Callable[[], Any] = dict) -> None:
         self._env = env
-        self._rollout = rollout
-        self._policy = policy
+        self._changed = changed
+        self._written = written
 
     @contextmanager
     def undone(self) -> Iterator[None]:
@@ -28,13 +31,12 @@ class RolloutEffects:
             raise InputError("The environment has no state_dict, which the check of a replay needs.")
         # The CheckedEnv rebinds some of its attributes in a step, and counts in others in place.
         attributes = dict(vars(self._env))
-        counters = [value for value in attributes.values() if isinstance(value, Tensor)]
         try:
-            with ChangedTensors([*counters, *self._policy.buffers()]).undone():
+            with ChangedTensors([*self._env.counters(), *self._changed]).undone():
                 yield
         finally:
             vars(self._env).update(attributes)
             self._env.env.load_state_dict(simulator_state)
 
     def outcome(self) -> dict[str, Any]:
-        return {"simulator": self._env.env.state_dict(), "rollout": self._rollout.collected()}
+        return {"simulator": self._env.env.state_dict(), "changed": self._changed, "written": self._written()}
