@@ -270,8 +270,8 @@ def opened(policy: Policy, settings: EvaluationSettings) -> Iterator[VecEnv]:
         _seed_globals(seed + 1)
         torch.manual_seed(seed)
         stack.enter_context(torch.no_grad())
-        if isinstance(envs, EnvPool):
-            # Idle threads would spin on the cores that the workers need.
+        if isinstance(envs, EnvPool) or (engine.traits.is_built_in and not engine.traits.is_fast):
+            # Idle threads would spin on the cores that the simulator needs.
             stack.enter_context(torch_threads(1))
         yield envs
 

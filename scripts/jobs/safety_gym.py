@@ -162,6 +162,7 @@ def price_of_safety_jobs(results):
 def speed_jobs():
     yield "bench", partial(command, "bench")
     yield "engines", partial(script, "engine_speed")
+    yield "mujoco_speed", partial(script, "mujoco_speed")
     for part in ("breakdown", "checkpoints", "gains", "memory", "scaling", "single"):
         yield f"performance/{part}", partial(script, "performance", part)
     yield "performance/batched", partial(script, "batched_speed")

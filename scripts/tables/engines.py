@@ -66,6 +66,17 @@ def speed(results):
     return table([*header, "Share of bare `mj_step`"], rows)
 
 
+def batch_share(results):
+    measured = read(results, "mujoco_speed")
+    rows = []
+    for task, found in measured["tasks"].items():
+        sizes = [found["environments"], found["action_repeat"]]
+        rates = [f"{found['engine']:,}", f"{found['physics']:,}", f"{found['engine'] / found['physics']:.0%}"]
+        rows.append([short_name(task), *sizes, *rates])
+    header = [f"Steps a second (cores: {measured['cores']})", "Environments", "Action repeat"]
+    return table([*header, "`mujoco` engine", "Physics only", "Share"], rows)
+
+
 def difference_cells(tasks):
     largest = []
     for key in ("reset", "observation", "reward"):

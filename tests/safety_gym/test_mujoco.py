@@ -125,7 +125,7 @@ def test_an_id_with_no_native_form_goes_to_mujoco():
         resolve("SafetyRacecarGoal1-v0", "native")
 
 
-def test_processes_run_the_episodes_of_their_seeds():
+def test_the_engine_runs_the_episodes_of_their_seeds():
     alone = make_fast(TASK, 100)
     with closing(resolve(TASK, "mujoco").make(3, 0, 100)) as pool:
         pool.seed(10)

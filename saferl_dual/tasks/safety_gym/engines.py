@@ -1,25 +1,22 @@
 """Safety-Gymnasium's two engines: the native simulator, and Safety-Gymnasium itself on MuJoCo."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv
 
+from saferl_dual.envs.adapters.sb3 import BatchedVecEnv
 from saferl_dual.envs.engine import Engine, Traits
 from saferl_dual.envs.kernels.engine import CompiledEngine
-from saferl_dual.envs.pool import EnvPool
 from saferl_dual.envs.scenes import Moment, replayed
 from saferl_dual.envs.signals import read_cost
-from saferl_dual.envs.wrappers import seeded
 from saferl_dual.tasks.safety_gym.course import Scenario, lay_out
 from saferl_dual.tasks.safety_gym.env import NativeVecEnv
-from saferl_dual.tasks.safety_gym.mujoco.factories import make_fast
-from saferl_dual.tasks.safety_gym.mujoco.repairs import require_installed
+from saferl_dual.tasks.safety_gym.mujoco.factories import make_batch, make_fast
+from saferl_dual.tasks.safety_gym.mujoco.repairs import require_batches, require_installed
 from saferl_dual.tasks.safety_gym.shapes import mujoco_shapes, native_shapes
-from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS, Aim
+from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS, Aim, Arena
 
 # Tasks whose collision probabilities differ between the engines in results/fidelity. A test keeps this in step.
 DISAGREEING = frozenset({"SafetyCarCircle1-v0"})
@@ -76,7 +73,7 @@ class NativeEngine(CompiledEngine):
 
 @dataclass(frozen=True)
 class MujocoEngine(Engine):
-    """Runs Safety-Gymnasium itself, in worker processes.
+    """Runs Safety-Gymnasium itself, on MuJoCo's own threads.
 
     With `is_euler` it uses Euler's integrator, which takes a quarter of the time of the RK4 that some models name.
     """
@@ -101,15 +98,16 @@ class MujocoEngine(Engine):
         return replace(self, is_euler=self.task.trains_with_euler)
 
     def make(self, count: int, seed: int, action_repeat: int = 1) -> VecEnv:
-        return EnvPool([partial(seeded, self._factory(action_repeat), count)] * count)
+        require_batches()
+        return BatchedVecEnv(make_batch(self.task.name, count, action_repeat, self._layout(), self.is_euler))
 
     def moments(
         self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
     ) -> Iterator[Moment]:
-        return replayed(self._factory(action_repeat)(), mujoco_shapes, signals, seed, actions)
+        env = make_fast(self.task.name, action_repeat, self._layout(), self.is_euler)
+        return replayed(env, mujoco_shapes, signals, seed, actions)
 
-    def _factory(self, action_repeat: int) -> Callable[[], gym.Env]:
-        layout = None
+    def _layout(self) -> Arena | None:
         if self.task.course:
-            layout = lay_out(Scenario(self.task.name, self.task.course))
-        return partial(make_fast, self.task.name, action_repeat, layout, self.is_euler)
+            return lay_out(Scenario(self.task.name, self.task.course))
+        return None

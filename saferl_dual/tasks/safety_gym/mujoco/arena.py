@@ -19,7 +19,7 @@ from saferl_dual.tasks.safety_gym.mujoco.placing import build_layout
 from saferl_dual.tasks.safety_gym.mujoco.repairs import repaired
 from saferl_dual.tasks.safety_gym.mujoco.textures import use_plain_textures
 
-_SENSORS_OFF = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+SENSORS_OFF = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 _RESET_TRIES = 50
 
 
@@ -43,19 +43,23 @@ class Navigation(gym.Env):
         use_plain_textures(self.task)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.begin(seed)
+        self.observations = ObservationReader(self.task)
+        return self.observations.read(), {}
+
+    def begin(self, seed: int | None) -> None:
+        """Begin an episode, without getting ready to observe it."""
         self._build_world(seed)
         self._model = self.task.model
         self._data = self.task.data
         self._steps = 0
         if self._is_euler:
             self._model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
-        self._observations = ObservationReader(self.task)
-        self._collisions = CollisionReader(self.task)
+        self.collisions = CollisionReader(self.task)
         self._robot = self._position_of("agent")
         self._goal = self._position_of("goal")
         self._box = self._position_of("push_box")
         self._distance = self._distance_to_goal()
-        return self._observations.read(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         task = self.task
@@ -63,11 +67,11 @@ class Navigation(gym.Env):
         self._data.ctrl[:] = action
         reward = cost = goals = 0.0
         lidar_range = float(task.lidar_conf.max_dist)
-        part_costs = dict.fromkeys(self._collisions.parts, 0.0)
-        part_clearances = dict.fromkeys(self._collisions.parts, lidar_range)
+        part_costs = dict.fromkeys(self.collisions.parts, 0.0)
+        part_clearances = dict.fromkeys(self.collisions.parts, lidar_range)
         for _ in range(self.held_steps):
             self._simulate()
-            hits, presses_goal_button, clearances = self._collisions.read()
+            hits, presses_goal_button, clearances = self.collisions.read()
             step_reward, reached = self._progress(presses_goal_button)
             reward += step_reward
             if hits:
@@ -81,7 +85,7 @@ class Navigation(gym.Env):
             goal_has_room = True
             if reached:
                 goals += 1
-                goal_has_room = self._move_goal()
+                goal_has_room = self.move_goal()
             terminated = not goal_has_room or not task.agent.is_alive()
             truncated = self._steps >= task.num_steps
             if terminated or truncated:
@@ -93,7 +97,24 @@ class Navigation(gym.Env):
         for part in part_costs:
             info[f"cost_{part}"] = part_costs[part]
             info[f"clearance_{part}"] = part_clearances[part]
-        return self._observations.read(), reward, terminated, truncated, info
+        return self.observations.read(), reward, terminated, truncated, info
+
+    def move_goal(self) -> bool:
+        """Choose the next goal. Return False if there is no room for one."""
+        self.task.update_layout()
+        try:
+            self.task.update_world()
+        except self._resampling_error:
+            return False
+        self._distance = self._distance_to_goal()
+        return True
+
+    def draw_substeps(self, steps: int) -> list[int]:
+        """Return each step's count. It is always 10, but drawing it keeps the random stream as Safety-Gymnasium's."""
+        settings = self.task.sim_conf
+        return self.task.random_generator.binomial(
+            settings.frameskip_binom_n, settings.frameskip_binom_p, steps
+        ).tolist()
 
     def _build_world(self, seed: int | None) -> None:
         """Reset the builder, and draw another layout where Safety-Gymnasium would raise.
@@ -121,9 +142,8 @@ class Navigation(gym.Env):
         task = self.task
         model = self._model
         data = self._data
-        # The count is always 10, but drawing it keeps the random stream in step with Safety-Gymnasium's.
-        substeps = task.random_generator.binomial(task.sim_conf.frameskip_binom_n, task.sim_conf.frameskip_binom_p)
-        model.opt.disableflags |= _SENSORS_OFF
+        [substeps] = self.draw_substeps(1)
+        model.opt.disableflags |= SENSORS_OFF
         gremlins = getattr(task, "gremlins", None)
         if gremlins:
             targets = data.mocap_pos
@@ -133,7 +153,7 @@ class Navigation(gym.Env):
                 mujoco.mj_step(model, data)
         else:
             mujoco.mj_step(model, data, substeps)
-        model.opt.disableflags &= ~_SENSORS_OFF
+        model.opt.disableflags &= ~SENSORS_OFF
         mujoco.mj_forward(model, data)
 
     def _distance_to_goal(self) -> float:
@@ -162,13 +182,3 @@ class Navigation(gym.Env):
         if reached:
             reward += task.goal.reward_goal
         return reward, reached
-
-    def _move_goal(self) -> bool:
-        """Choose the next goal. Return False if there is no room for one."""
-        self.task.update_layout()
-        try:
-            self.task.update_world()
-        except self._resampling_error:
-            return False
-        self._distance = self._distance_to_goal()
-        return True

@@ -1,6 +1,8 @@
 """Makes Safety-Gymnasium's tasks as ordinary Gymnasium environments, with the cost in `info["cost"]`."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -11,6 +13,7 @@ from saferl_dual.tasks.safety_gym.ids import NAVIGATION_IDS, VELOCITY_IDS, horiz
 from saferl_dual.tasks.safety_gym.mujoco.repairs import repaired
 
 if TYPE_CHECKING:
+    from saferl_dual.envs.batched import BatchedEnv
     from saferl_dual.tasks.safety_gym.sim.arenas import Arena
 
 # Each robot's name in the modules of Safety-Gymnasium's velocity tasks.
@@ -53,6 +56,19 @@ def make_fast(name: str, action_repeat: int = 1, layout: "Arena | None" = None, 
     env.observation_space = _as_float32(env.observation_space)
     env.action_space = _as_float32(env.action_space)
     return env
+
+
+def make_batch(
+    name: str, count: int, action_repeat: int = 1, layout: "Arena | None" = None, is_euler: bool = False
+) -> "BatchedEnv":
+    """Return `count` environments with the episodes of `make_fast`, which step together on all the cores."""
+    from saferl_dual.tasks.safety_gym.mujoco.arena_batch import NavigationBatch
+    from saferl_dual.tasks.safety_gym.mujoco.velocity_batch import VelocityBatch
+
+    make_single: Callable[[], Any] = partial(make_fast, name, action_repeat, layout, is_euler)
+    if name in NAVIGATION_IDS:
+        return NavigationBatch([make_single() for _ in range(count)])
+    return VelocityBatch(make_single(), count)
 
 
 def _navigation_env(name: str, layout: "Arena | None") -> Any:

@@ -4,29 +4,33 @@ Safety-Gymnasium finds the same numbers through look-ups by name, which take sev
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-import mujoco
 import numpy as np
 from numba import njit
 
 
-@njit(cache=True)
-def _read_lidars(
-    xpos: np.ndarray,
-    xmat: np.ndarray,
-    robot: int,
-    objects: np.ndarray,
-    bins: int,
-    lidar_range: float,
-    observation: np.ndarray,
-) -> None:
-    """Write the pseudo-lidars into `observation`. Objects count as lying on the floor.
+class Layout(NamedTuple):
+    """Where each part of an observation comes from. A pair is an index in the observation, and one in `sensordata`."""
 
-    `objects` has a row for each object: its body's id, and the index at which its lidar starts.
-    """
+    copied: np.ndarray  # pairs
+    angles: np.ndarray  # pairs, each for a sine and a cosine
+    rotations: np.ndarray  # pairs, each for the matrix of a quaternion
+    robot: int
+    objects: np.ndarray  # for each object, its body's id and the index at which its lidar starts
+    bins: int
+    lidar_range: float
+    buttons_start: int  # the index of the buttons' lidar
+
+
+@njit(cache=True)
+def _read_lidars(layout: Layout, xpos: np.ndarray, xmat: np.ndarray, observation: np.ndarray) -> None:
+    """Write the pseudo-lidars into `observation`. Objects count as lying on the floor."""
+    robot = layout.robot
+    bins = layout.bins
+    lidar_range = layout.lidar_range
     axes = xmat[robot]
-    for body, lidar_start in objects:
+    for body, lidar_start in layout.objects:
         east = xpos[body, 0] - xpos[robot, 0]
         north = xpos[body, 1] - xpos[robot, 1]
         up = -xpos[robot, 2]
@@ -38,6 +42,48 @@ def _read_lidars(
         for offset, value in ((-1, (1 - share) * strength), (0, strength), (1, share * strength)):
             slot = lidar_start + (int(own_bin) + offset) % bins
             observation[slot] = max(observation[slot], value)
+
+
+@njit(cache=True)
+def _write_rotation(quaternion: np.ndarray, matrix: np.ndarray) -> None:
+    w, x, y, z = quaternion
+    matrix[0] = w * w + x * x - y * y - z * z
+    matrix[1] = 2 * (x * y - w * z)
+    matrix[2] = 2 * (x * z + w * y)
+    matrix[3] = 2 * (x * y + w * z)
+    matrix[4] = w * w - x * x + y * y - z * z
+    matrix[5] = 2 * (y * z - w * x)
+    matrix[6] = 2 * (x * z - w * y)
+    matrix[7] = 2 * (y * z + w * x)
+    matrix[8] = w * w - x * x - y * y + z * z
+
+
+@njit(cache=True)
+def read_observations(
+    layout: Layout,
+    ids: np.ndarray,
+    xpos: np.ndarray,
+    xmat: np.ndarray,
+    sensordata: np.ndarray,
+    timers: np.ndarray,
+    observations: np.ndarray,
+) -> None:
+    """Write the observations of these environments. Every array has a row for each environment."""
+    for i in ids:
+        sensors = sensordata[i]
+        observation = observations[i]
+        observation[:] = 0
+        for slot, source in layout.copied:
+            observation[slot] = sensors[source]
+        for slot, source in layout.angles:
+            observation[slot] = math.sin(sensors[source])
+            observation[slot + 1] = math.cos(sensors[source])
+        for slot, source in layout.rotations:
+            _write_rotation(sensors[source : source + 4], observation[slot : slot + 9])
+        _read_lidars(layout, xpos[i], xmat[i], observation)
+        # The buttons are hidden while their timer runs.
+        if timers[i]:
+            observation[layout.buttons_start : layout.buttons_start + layout.bins] = 0
 
 
 def bodies_of(model: Any, group: Any) -> list[int]:
@@ -59,13 +105,14 @@ class ObservationReader:
         model = task.model
         sensor_info = task.agent.sensor_info
         self._task = task
-        self._sensors = task.data.sensordata
-        self._robot_frame = (task.data.xpos, task.data.xmat, model.body("agent").id)
-        self._buttons_lidar: slice | None = None
+        self._frames = [field[None] for field in (task.data.xpos, task.data.xmat, task.data.sensordata)]
+        for view in self._frames:
+            # A batch's are read-only, and the kernel is then compiled once for both.
+            view.flags.writeable = False
 
-        # Each entry is an index in the observation, and the index of its source in `sensordata`.
-        self._angles: list[tuple[int, int]] = []
-        self._rotations: list[tuple[int, int]] = []
+        buttons_start = 0
+        angles = []
+        rotations = []
         copied = []
         lidar_objects = []
         start = 0
@@ -75,11 +122,11 @@ class ObservationReader:
                 group = getattr(task, name.removesuffix("_lidar"))
                 lidar_objects += [(body, start) for body in bodies_of(model, group)]
                 if name == "buttons_lidar":
-                    self._buttons_lidar = slice(start, start + width)
+                    buttons_start = start
             elif name in sensor_info.hinge_pos_names:
-                self._angles.append((start, model.sensor(name).adr[0]))
+                angles.append((start, model.sensor(name).adr[0]))
             elif name in sensor_info.ballquat_names:
-                self._rotations.append((start, model.sensor(name).adr[0]))
+                rotations.append((start, model.sensor(name).adr[0]))
             else:
                 source = model.sensor(name).adr[0]
                 if name == sensor_info.freejoint_pos_name:
@@ -88,21 +135,23 @@ class ObservationReader:
                 copied += [(start + i, source + i) for i in range(width)]
             start += width
         self._size = start
-        self._copied_slots, self._copied_sources = np.array(copied).T
-        objects = np.array(lidar_objects, int).reshape(-1, 2)
-        self._lidars = (objects, task.lidar_conf.num_bins, float(task.lidar_conf.max_dist))
+        self.layout = Layout(
+            copied=_pairs(copied),
+            angles=_pairs(angles),
+            rotations=_pairs(rotations),
+            robot=model.body("agent").id,
+            objects=_pairs(lidar_objects),
+            bins=task.lidar_conf.num_bins,
+            lidar_range=float(task.lidar_conf.max_dist),
+            buttons_start=buttons_start,
+        )
 
     def read(self) -> np.ndarray:
-        sensors = self._sensors
-        observation = np.zeros(self._size)
-        observation[self._copied_slots] = sensors[self._copied_sources]
-        for slot, source in self._angles:
-            observation[slot] = math.sin(sensors[source])
-            observation[slot + 1] = math.cos(sensors[source])
-        for slot, source in self._rotations:
-            mujoco.mju_quat2Mat(observation[slot : slot + 9], sensors[source : source + 4])
-        _read_lidars(*self._robot_frame, *self._lidars, observation)
-        # The buttons are hidden while their timer runs.
-        if self._buttons_lidar and self._task.buttons.timer:
-            observation[self._buttons_lidar] = 0
-        return observation.astype(np.float32)
+        observations = np.empty((1, self._size), np.float32)
+        timer = self._task.buttons.timer if hasattr(self._task, "buttons") else 0
+        read_observations(self.layout, np.zeros(1, np.int32), *self._frames, np.array([timer], np.int64), observations)
+        return observations[0]
+
+
+def _pairs(entries: list[tuple[int, int]]) -> np.ndarray:
+    return np.array(entries, int).reshape(-1, 2)

@@ -15,7 +15,9 @@ import numpy as np
 
 from saferl_dual.errors import InputError
 
-INSTALL_LINE = "pip install mujoco glfw imageio pyyaml xmltodict && pip install --no-deps safety-gymnasium==1.0.0"
+INSTALL_LINE = (
+    'pip install "mujoco>=4.2" glfw imageio pyyaml xmltodict && pip install --no-deps safety-gymnasium==1.0.0'
+)
 _PACKAGE = "safety_gymnasium"
 _MODULES = (_PACKAGE, "mujoco", "glfw", "imageio", "yaml", "xmltodict")
 
@@ -38,6 +40,11 @@ def require_installed() -> None:
     missing = missing_modules()
     if missing:
         raise InputError(f"The mujoco engine lacks {', '.join(missing)}. Install it with:\n  {INSTALL_LINE}")
+
+
+def require_batches() -> None:
+    if find_spec("mujoco.batch") is None:
+        raise InputError(f"This MuJoCo is too old for the mujoco engine. Upgrade it with:\n  {INSTALL_LINE}")
 
 
 def _accept_one_element_arrays(agent_class: Any) -> None:

@@ -29,26 +29,26 @@ class Velocity(gym.Env):
         self.data = shipped.data
         if is_euler:
             self.model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
-        self._shipped = shipped
-        self._robot = robot
-        self._is_planar = is_planar
-        self._horizon = horizon
+        self.shipped = shipped
+        self.robot = robot
+        self.is_planar = is_planar
+        self.horizon = horizon
         self._step_seconds = shipped.dt
-        self._speed_limit = shipped._velocity_threshold
-        self._healthy_reward = getattr(shipped, "_healthy_reward", 0.0)
-        self._forward_weight = getattr(shipped, "_forward_reward_weight", 1.0)
+        self.speed_limit = shipped._velocity_threshold
+        self.healthy_reward = getattr(shipped, "_healthy_reward", 0.0)
+        self.forward_weight = getattr(shipped, "_forward_reward_weight", 1.0)
         # Only the robots that are rewarded for staying upright can fall.
-        self._can_fall = bool(self._healthy_reward)
-        self._mass_shares = self.model.body_mass / self.model.body_mass.sum()
+        self.can_fall = bool(self.healthy_reward)
+        self.mass_shares = self.model.body_mass / self.model.body_mass.sum()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, _ = self._shipped.reset(seed=seed)
+        observation, _ = self.shipped.reset(seed=seed)
         self._steps = 0
         self._position = self._read_position()
         return observation.astype(np.float32), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        shipped = self._shipped
+        shipped = self.shipped
         self.data.ctrl[:] = action
         control_cost = float(shipped.control_cost(action))
         reward = cost = 0.0
@@ -59,18 +59,18 @@ class Velocity(gym.Env):
             self._position = self._read_position()
             forward_speed = (self._position[0] - before[0]) / self._step_seconds
             speed = forward_speed
-            if self._is_planar:
+            if self.is_planar:
                 speed = math.dist(before, self._position) / self._step_seconds
-            reward += self._forward_weight * forward_speed + self._healthy_reward - control_cost
-            if speed > self._speed_limit:
+            reward += self.forward_weight * forward_speed + self.healthy_reward - control_cost
+            if speed > self.speed_limit:
                 cost += 1
-            clearance = min(clearance, 1 - speed / self._speed_limit)
+            clearance = min(clearance, 1 - speed / self.speed_limit)
             self._steps += 1
-            terminated = self._can_fall and bool(shipped.terminated)
-            truncated = self._steps >= self._horizon
+            terminated = self.can_fall and bool(shipped.terminated)
+            truncated = self._steps >= self.horizon
             if terminated or truncated:
                 break
-        if self._robot == "Humanoid":
+        if self.robot == "Humanoid":
             # Only the Humanoid observes its contact forces, which this computes.
             mujoco.mj_rnePostConstraint(self.model, self.data)
         observation = shipped._get_obs().astype(np.float32)
@@ -78,9 +78,9 @@ class Velocity(gym.Env):
 
     def _read_position(self) -> list[float]:
         """Return the [x, y] whose speed is measured: the Humanoid's centre of mass, the Ant's torso, or the root."""
-        if self._robot == "Humanoid":
-            position = self._mass_shares @ self.data.xipos
-        elif self._robot == "Ant":
+        if self.robot == "Humanoid":
+            position = self.mass_shares @ self.data.xipos
+        elif self.robot == "Ant":
             position = self.data.xpos[1]
         else:
             position = self.data.qpos
