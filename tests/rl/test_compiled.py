@@ -11,6 +11,7 @@ from torch import nn
 
 from saferl_dual import InputError, LagrangianPPO, NativeVecEnv
 from saferl_dual.envs.kernels.engine import use_threads
+from saferl_dual.hardware import torch_threads
 from saferl_dual.rl.ppo.compiled.networks import CompiledPerceptron
 from saferl_dual.rl.ppo.compiled.optimizer import CompiledSoap
 from saferl_dual.rl.ppo.compiled.update import CompiledUpdate
@@ -138,7 +139,8 @@ def test_the_number_of_threads_does_not_change_the_weights():
     found = []
     try:
         for threads in (1, 2):
-            model = model_of(delta=0.1)
+            with torch_threads(threads):
+                model = model_of(delta=0.1)
             numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
             found.append(weights_of(model.learn(3000)))
     finally:

@@ -16,6 +16,7 @@ from torch import Tensor, nn, optim
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.registry import engine_for
 from saferl_dual.envs.spaces import network_space
+from saferl_dual.hardware import torch_threads
 from saferl_dual.rl.actor_critic import ActorCritic
 from saferl_dual.rl.builder import Builder, CostForecast, dual_arguments
 from saferl_dual.rl.features import extractor_for, with_multiplier_inputs
@@ -47,6 +48,17 @@ class PPOBuilder(Builder):
         return config.ppo.n_steps
 
     def learner(self, config: "Config", envs: VecEnv) -> LagrangianPPO:
+        if not engine_for(config.built_task, config.engine).traits.is_fast:
+            return self._learner(config, envs)
+        # The rounding of the first, orthogonal weights depends on the number of threads.
+        with torch_threads(1):
+            model = self._learner(config, envs)
+        model.threads = min(torch.get_num_threads(), math.ceil(config.ppo.batch_size / _ROWS_PER_THREAD))
+        # A slow engine would gain less from the kernels than it takes to load them.
+        model.use_kernels()
+        return model
+
+    def _learner(self, config: "Config", envs: VecEnv) -> LagrangianPPO:
         ppo = config.ppo
         optimizer_class, optimizer_kwargs = _OPTIMIZERS[ppo.optimizer]
         policy_kwargs = _policy_kwargs(config, network_space(envs.observation_space))
@@ -76,10 +88,6 @@ class PPOBuilder(Builder):
             seed=config.seed,
             device=config.device,
         )
-        if engine_for(config.built_task, config.engine).traits.is_fast:
-            model.threads = min(torch.get_num_threads(), math.ceil(ppo.batch_size / _ROWS_PER_THREAD))
-            # A slow engine would gain less from the kernels than it takes to load them.
-            model.use_kernels()
         images = config.mirror_images()
         # A controller need not be symmetric, and its clone would not survive being made so.
         if images and not config.controller:
