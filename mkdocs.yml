@@ -50,7 +50,9 @@ nav:
       - Supervised learning:
           - docs/supervised/README.md
           - docs/supervised/trainer.md
+          - docs/supervised/classifier.md
           - docs/supervised/fairness.md
+          - docs/supervised/rows.md
           - docs/supervised/robustness.md
           - docs/supervised/invariance.md
           - docs/supervised/pde.md

@@ -1,12 +1,12 @@
 """A requirement in Hugging Face's Trainer: fit a constant, with the rare group's squared error at most 0.25."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from transformers import TrainerCallback
+from torch.utils.data import Dataset
+from transformers import Trainer, TrainingArguments
 
 from saferl_dual.dual import PI, Constraint, Dual
+from saferl_dual.dual.huggingface import DualStep
 
 
 class Constant(torch.nn.Module):
@@ -21,8 +21,5 @@ class Constant(torch.nn.Module):
         return {"loss": errors.mean() + self.dual.rare(errors[is_rare].mean(), rows=is_rare.sum())}
 
 
-class DualStep(TrainerCallback):
-    """Give it to the Trainer among its `callbacks`."""
-
-    def on_optimizer_step(self, *_: Any, model: Constant, **__: Any) -> None:
-        model.dual.step()
+def trainer_for(model: Constant, arguments: TrainingArguments, rows: Dataset) -> Trainer:
+    return Trainer(model, arguments, train_dataset=rows, callbacks=[DualStep()])

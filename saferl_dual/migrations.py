@@ -6,6 +6,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_AUDIT = {
+    "Audit": "saferl_dual.supervised.classification.audit:Audit",
+    "GroupRate": "saferl_dual.supervised.classification.audit:GroupRate",
+}
 # A pickle names each class by its module. These have moved: by old module and old name, the new place.
 _MOVED = {
     "saferl_dual.rl.diagnosis": {"Doctor": "saferl_dual.rl.diagnosis:Diagnostics"},
@@ -13,10 +17,9 @@ _MOVED = {
     "saferl_dual.rl.lidar_features": {"LidarFeatures": "saferl_dual.tasks.navigation.features:LidarFeatures"},
     "saferl_dual.stats.verdicts": {"Finding": "saferl_dual.stats.verdicts:TestResult"},
     "saferl_dual.supervised.fairness": {"FairClassifier": "saferl_dual.supervised:FairClassifier"},
-    "saferl_dual.supervised.groups": {
-        "Audit": "saferl_dual.supervised.fairness.groups:Audit",
-        "GroupRate": "saferl_dual.supervised.fairness.groups:GroupRate",
-    },
+    "saferl_dual.supervised.fairness.classifier": {"FairClassifier": "saferl_dual.supervised:FairClassifier"},
+    "saferl_dual.supervised.fairness.groups": _AUDIT,
+    "saferl_dual.supervised.groups": _AUDIT,
     "saferl_dual.supervised.kernels": {"KernelMachine": "saferl_dual.supervised:KernelMachine"},
     "saferl_dual.supervised.sines": {"SineNetwork": "saferl_dual.supervised.pde.sines:SineNetwork"},
 }
@@ -56,7 +59,7 @@ class RemovedModules:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _MOVED:
             return None
-        return ModuleSpec(name, self)  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Python makes an ordinary module."""
@@ -66,9 +69,13 @@ class RemovedModules:
 
 
 def upgraded_fair_classifier(state: Mapping[str, Any]) -> dict[str, Any]:
-    """A FairClassifier that release 0.1 pickled lacks these attributes."""
-    added = {"audit_rows": None, "confidence": 0.95, "_encoder": None, "_training_rows": None, "_comparisons": ()}
-    return {**added, **state}
+    """A FairClassifier that release 0.1 pickled lacks these attributes. Later ones had other names for two."""
+    added = {"audit_rows": None, "confidence": 0.95, "_encoder": None, "_positive": 1, "_sequence": ()}
+    upgraded = {**added, **state}
+    training_rows = upgraded.pop("_training_rows", None)
+    upgraded.setdefault("_used_rows", [training_rows] if training_rows else [])
+    upgraded.setdefault("_known_groups", [group for group, _ in upgraded.pop("_comparisons", ())])
+    return upgraded
 
 
 def upgraded_certificate(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -262,8 +269,8 @@ def upgrade_model_attributes(attributes: dict[str, Any]) -> None:
 
 
 def lacks_recording(constraint_state: Mapping[str, Any]) -> bool:
-    """The earliest pickles of a `Constraint` have no running sums of its measurements."""
-    return "_sums" not in constraint_state
+    """A `Constraint` that release 0.1 pickled has no `Recording`. It may have the running sums, as `_sums`."""
+    return "_recording" not in constraint_state
 
 
 def upgraded_robot_worlds(state: Mapping[str, Any]) -> dict[str, Any]:

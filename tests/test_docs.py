@@ -45,7 +45,11 @@ SLOW_PAGES = ["docs/slow_simulator.md"]
 OUTCOMES = {
     "README": lambda v: v.run.certificate.choice.conclusion == "better",
     "architecture": lambda v: v.constraint.multiplier == approx(0.1),
-    "dual": lambda v: [v.x.item(), v.dual.size.price.multiplier, *v.line.tolist()] == approx([1, 4, 0, 1], abs=0.03),
+    "classifier": lambda v: v.audit.verdict == "met" and v.audit.accuracy > 0.5,
+    "dual": lambda v: (
+        [v.x.item(), v.dual.size.price.multiplier, *v.line.tolist(), v.recall.history.values[-1].item()]
+        == approx([1, 4, 0, 1, 0.9], abs=0.03)
+    ),
     "navigation": lambda v: v.certificate.constraints["arrival"].verdict == "not_met",
     "own_controller": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > 200,
     "own_environment": lambda v: v.certificate.verdict == "met" and v.certificate.mean_return > 10,

@@ -9,25 +9,37 @@ from typing import Any
 
 from saferl_dual.cli.shared import STATUS, aligned, given, harmless
 from saferl_dual.files.disk import unused_folder
-from saferl_dual.supervised.fairness.command import Request
-from saferl_dual.supervised.fairness.command import fair as fit_fair
-from saferl_dual.supervised.fairness.predict import predict as predict_rows
+from saferl_dual.supervised.classification import commands
+from saferl_dual.supervised.classification.predict import predict as predict_rows
 
 _FAIRNESS_VERDICTS = {
     "met": "On new rows like these, every group's gap is within {bound:g}.",
     "not_met": "On new rows a group's gap is above {bound:g}. Try --tighten.",
     "undecided": "The test rows do not show whether every gap is within {bound:g} on new rows.",
 }
+_CLASSIFIER_VERDICTS = {
+    "met": "On new rows like these, every requirement holds.",
+    "not_met": "On new rows like these, a requirement is broken.",
+    "undecided": "The test rows do not show whether every requirement holds on new rows.",
+}
+_RATE_TITLES = {
+    "accuracy": "Accuracy",
+    "recall": "Recall",
+    "precision": "Precision",
+    "false_positive_rate": "False positive rate",
+}
 Result = Mapping[str, Any]
 
 
+def classify(arguments: Namespace) -> tuple[str, int]:
+    result = commands.classify(_request(commands.ClassifyRequest, arguments), _note)
+    _note_model(arguments)
+    return _output(arguments, result, _classifier_report), STATUS[result["verdict"]]
+
+
 def fair(arguments: Namespace) -> tuple[str, int]:
-    flags = [field.name for field in fields(Request)]
-    result = fit_fair(Request(**given(arguments, *flags)), _note)
-    if arguments.out:
-        _note(f"The model is in {arguments.out}.")
-    else:
-        _note("The model was not saved. For that, give --out DIR.")
+    result = commands.fair(_request(commands.FairRequest, arguments), _note)
+    _note_model(arguments)
     return _output(arguments, result, _fairness_report), STATUS[result["verdict"]]
 
 
@@ -54,6 +66,17 @@ def _note(message: object) -> None:
     print(harmless(str(message)), file=sys.stderr)
 
 
+def _request(kind: Any, arguments: Namespace) -> Any:
+    return kind(**given(arguments, *(field.name for field in fields(kind))))
+
+
+def _note_model(arguments: Namespace) -> None:
+    if arguments.out:
+        _note(f"The model is in {arguments.out}.")
+    else:
+        _note("The model was not saved. For that, give --out DIR.")
+
+
 def _output(arguments: Namespace, result: Result, report: Callable[[Result], list[str]]) -> str:
     if arguments.json:
         return json.dumps(result, indent=2)
@@ -64,6 +87,50 @@ def _in_words(verdict: str | None) -> str:
     if verdict is None:
         return "nothing to judge"
     return verdict.replace("_", " ")
+
+
+def _classifier_report(result: Result) -> list[str]:
+    lines = [
+        f"Trained for {result['objective']} on {result['train']['rows']:,} rows, and tested on "
+        f"{result['test']['rows']:,} others at {100 * result['confidence']:g}% confidence."
+    ]
+    if result["positive"] is not None:
+        lines.append(f"The positive class is {result['positive']!r}.")
+    lines += ["", _requirements_table(result), "", _rates_table(result), ""]
+    lines.append(f"Verdict: {_in_words(result['verdict'])}")
+    lines.append(f"  {_CLASSIFIER_VERDICTS[result['verdict']]}")
+    if result["calibrated"]:
+        lines.append("  The threshold is the last that the test rows certified, in an order that training fixed.")
+    if result["test_rows_needed"]:
+        lines.append(f"  At these rates, about {result['test_rows_needed']:,} test rows would show it.")
+    lines.extend(f"  Warning: {warning}" for warning in result["warnings"])
+    return lines
+
+
+def _requirements_table(result: Result) -> str:
+    rows = [["Requirement", "Bound", "Rows", "Before", "After", ""]]
+    for before, after in zip(result["before"]["test"]["requirements"], result["test"]["requirements"], strict=True):
+        sign = ">=" if after["is_floor"] else "<="
+        found = "unknown"
+        if after["rows"]:
+            found = f"{after['estimate']:.4f} ({after['lower']:.4f} to {after['upper']:.4f})"
+        cells = [f"{sign} {after['bound']:g}", f"{after['rows']:,}", _share(before["estimate"]), found]
+        rows.append([after["name"], *cells, _in_words(after["verdict"])])
+    return aligned(rows)
+
+
+def _rates_table(result: Result) -> str:
+    keys = [key for key in _RATE_TITLES if key in result["test"]]
+    rows = [["", *(_RATE_TITLES[key] for key in keys)]]
+    for name, rates in [("before, with no requirement", result["before"]["test"]), ("after", result["test"])]:
+        rows.append([name, *(_share(rates[key]) for key in keys)])
+    return aligned(rows)
+
+
+def _share(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    return f"{value:.4f}"
 
 
 def _fairness_report(result: Result) -> list[str]:

@@ -3,6 +3,7 @@
 from saferl_dual.dual.constraint import Constraint, Dual
 from saferl_dual.dual.pointwise import Pointwise
 from saferl_dual.dual.prices import Price
+from saferl_dual.dual.rates import Rate, rate
 from saferl_dual.dual.rules import PI, Ascent, Augmented, Fixed, Multiplicative, Paced, Rule
 from saferl_dual.dual.samplers import PGD, Metropolis
 
@@ -19,5 +20,7 @@ __all__ = [
     "Paced",
     "Pointwise",
     "Price",
+    "Rate",
     "Rule",
+    "rate",
 ]

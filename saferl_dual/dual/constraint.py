@@ -1,14 +1,16 @@
 """Constraints and their multipliers, as modules that sit beside the user's own training loop."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from saferl_dual.dual.empty_means import block_nan_gradients
 from saferl_dual.dual.prices import Price, grows_without_end
+from saferl_dual.dual.rates import Rate
+from saferl_dual.dual.recording import Recording
 from saferl_dual.dual.rules import (
     Ascent,
     Augmented,
@@ -21,6 +23,7 @@ from saferl_dual.dual.rules import (
     takes_least,
 )
 from saferl_dual.dual.sharing import has_peers, summed
+from saferl_dual.dual.state import DualState, converted
 from saferl_dual.migrations import lacks_recording
 
 # A warning follows this many steps in a row with no finite measurement, or with no measurement at all.
@@ -35,22 +38,21 @@ class History(NamedTuple):
     multipliers: Tensor
 
 
-class Constraint(nn.Module):
+class Constraint(DualState):
     """The requirement value ≤ bound, with one λ for each entry of the bound.
 
     λ, the rule's state and the history are buffers: they move with `.to()` but never below float32, are saved by
     `state_dict()`, and no optimiser sees them. The history keeps the last `history` steps.
 
+    :param at_least: require value ≥ bound.
     :param equality: require value = bound. λ may then be negative, down to −cap.
     :param relax: resilience. The bound gives way by relax·λ, as if loosening it by r cost r² / (2·relax).
     :param shared: under `torch.distributed`, pool the measurements. Every process must then call `step` equally often.
     """
 
-    bound: Tensor
-    multiplier: Tensor
-    rule_state: Tensor
-    steps: Tensor
-    log: Tensor
+    at_least = False
+    # The penalty is multiplied by this, for a loop that adds up the losses of several batches.
+    share = 1.0
     _measured: int
     _unmeasured: int
 
@@ -62,15 +64,15 @@ class Constraint(nn.Module):
         initial: float = 0.0,
         cap: float = math.inf,
         history: int = 1000,
+        at_least: bool = False,
         equality: bool = False,
         relax: float = 0.0,
         shared: bool = True,
     ) -> None:
         super().__init__()
-        in_float64 = getattr(bound, "dtype", None) == torch.float64
-        in_float64 |= torch.get_default_dtype() == torch.float64
-        bounds = torch.as_tensor(bound, dtype=torch.float64 if in_float64 else torch.float32)
-        if not bounds.isfinite().all():
+        bounds = _bound_tensor(bound)
+        self._has_bound = not getattr(bound, "is_meta", False)
+        if self._has_bound and not bounds.isfinite().all():
             raise ValueError(f"The bound must be finite, not {bound!r}.")
         self.cap = cap
         self.least = -cap if equality else 0.0
@@ -80,34 +82,45 @@ class Constraint(nn.Module):
             raise ValueError(f"The history must keep at least one step, not {history!r}.")
         if not 0 <= relax < math.inf:
             raise ValueError(f"relax must be finite and not negative, not {relax!r}.")
+        if equality and at_least:
+            raise ValueError("A constraint is an equality or a floor. Give only one of equality and at_least.")
         if equality and isinstance(rule, Multiplicative):
             raise ValueError("An equality's λ may change its sign, which Multiplicative cannot. Use Augmented.")
         self.rule = steadied(rule or Ascent(), relax)
         if equality and not takes_least(self.rule):
             self.rule = TwoSided(self.rule)
+        self.at_least = at_least
         self.equality = equality
         self.relax = relax
         self.shared = shared
-        self.register_buffer("bound", bounds.detach().clone())
-        self.register_buffer("multiplier", self._first_multiplier(initial))
-        self.register_buffer("rule_state", self.rule.start(self.multiplier, bounds))
-        self.register_buffer("steps", torch.zeros((), dtype=torch.long, device=bounds.device))
-        self.register_buffer("log", self._empty_log(history))
+        multiplier = self._first_multiplier(bounds, initial)
+        self._register_state(
+            bound=bounds,
+            multiplier=multiplier,
+            rule_state=self.rule.start(multiplier, bounds),
+            steps=bounds.new_zeros((), dtype=torch.long),
+            log=self._empty_log(bounds, history),
+        )
         self._begin_recording()
 
-    def forward(self, value: Tensor, exact: Tensor | float | None = None, *, rows: Tensor | float = 1) -> Tensor:
+    def forward(self, value: Tensor | Rate, exact: Tensor | float | None = None, *, rows: Tensor | float = 1) -> Tensor:
         """Record the value, and return the penalty to add to the loss. For most rules that is λ·(value − bound).
 
+        :param value: a tensor of the bound's shape, or what `rate` returns, which has all three arguments.
         :param exact: the true value, if `value` is a smooth surrogate. λ then follows this one.
         :param rows: the number of rows of which the value is the mean. The mean of none is NaN, and has no penalty.
         """
+        if isinstance(value, Rate):
+            value, exact, rows = value
         self._check_shape(value)
         if self.training:
             self.record(value if exact is None else exact, rows=rows)
+        if not torch.compiler.is_compiling():
+            block_nan_gradients(value)
         # A copy, so that a dual step before `backward` leaves the graph intact.
         multiplier = self.multiplier.clone()
         value = self.bound.where(value.isnan(), value)
-        return self._penalties(multiplier, self.bound, value, exact).sum()
+        return self._shared_out(self._penalties(multiplier, self.bound, value, exact).sum())
 
     def record(self, value: Tensor | float, weight: Tensor | float = 1.0, *, rows: Tensor | float = 1) -> None:
         """Record a measurement. The next `step` averages the finite ones, each weighted by `weight` times `rows`."""
@@ -115,29 +128,29 @@ class Constraint(nn.Module):
         self._check_shape(value)
         count = value.isfinite() * self._like_bound(rows)
         weight = self._like_bound(weight) * count
-        self._sums += torch.stack([value.nan_to_num(0, 0, 0) * weight, weight, count])
-        self._has_record = True
+        self._recording.add(torch.stack([value.nan_to_num(0, 0, 0) * weight, weight, count]))
 
     def step(self) -> None:
         """Update λ. With no finite measurement it stays where it is, and if that lasts there is a warning."""
-        sums = self._sums.clone()
-        has_record = self._has_record
-        self._sums.zero_()
-        self._has_record = False
+        sums, has_record = self._recording.take()
         if self.shared and has_peers():
             has_record = bool(summed(sums.new_tensor(has_record)))
             summed(sums)
         if has_record:
-            total, weight, count = sums
+            total, weight, count = sums.to(self.bound.device)
             value = total / weight
-            self._update(self.multiplier, self.rule_state, self.bound, value, weight / count)
-            self._add_to_history(value, self.multiplier)
+            multiplier = self.multiplier
+            self._update(multiplier, self.rule_state, self.bound, value, weight / count)
+            self._add_to_history(value, multiplier)
+            self._back_up_step()
         self._warn_if_unmeasured(has_record)
 
     def restart(self, multiplier: float) -> None:
         """Restart the rule from this λ, or from the cap if that is less."""
+        self._was_left_out = False
         self.multiplier.fill_(min(multiplier, self.cap))
         self.rule_state.copy_(self.rule.start(self.multiplier, self.bound))
+        self._back_up()
 
     @property
     def history(self) -> History:
@@ -158,9 +171,18 @@ class Constraint(nn.Module):
 
     @property
     def price(self) -> Price:
+        self._warn_if_never_stepped(self._recording.has_record)
         return Price(self.multiplier.tolist(), self.relaxation.tolist(), self.looks_infeasible)
 
+    def _shared_out(self, penalty: Tensor) -> Tensor:
+        if self.share == 1:
+            return penalty
+        return self.share * penalty
+
     def _penalties(self, multiplier: Tensor, bound: Tensor, value: Tensor, exact: Tensor | float | None) -> Tensor:
+        value = self._as_ceiling(value, bound)
+        if exact is not None:
+            exact = self._as_ceiling(self._like_bound(exact), bound)
         if self.relax:
             bound = bound + self.relax * multiplier
         rule = self.rule
@@ -172,7 +194,7 @@ class Constraint(nn.Module):
         violation = value - bound
         if exact is not None:
             # The true value sets the size of the gradient, and the surrogate its direction.
-            violation = violation + (self._like_bound(exact) - value.detach()).nan_to_num(0)
+            violation = violation + (exact - value.detach()).nan_to_num(0)
         # The augmented Lagrangian, in a form that subtracts no two squares of λ and so keeps small violations exact.
         clipped = violation.clamp((self.least - multiplier) / rate, (self.cap - multiplier) / rate)
         quadratic_part = clipped * (multiplier + rate / 2 * clipped)
@@ -181,6 +203,7 @@ class Constraint(nn.Module):
 
     def _update(self, multiplier: Tensor, state: Tensor, bound: Tensor, value: Tensor, weight: Tensor) -> None:
         """Apply the rule to `multiplier` and `state` in place. Masks replace branches, so it never waits for a GPU."""
+        value = self._as_ceiling(value, bound)
         if self.relax:
             bound = bound + self.relax * multiplier
         measured = Measurement(value, bound, weight)
@@ -192,6 +215,12 @@ class Constraint(nn.Module):
         torch.where(usable, next_multiplier, multiplier, out=multiplier)
         torch.where(usable, next_state, state, out=state)
 
+    def _as_ceiling(self, value: Tensor, bound: Tensor) -> Tensor:
+        """Return a floor's value mirrored about its bound, since the rules know only ceilings."""
+        if self.at_least:
+            return 2 * bound - value
+        return value
+
     def _add_to_history(self, value: Tensor, multiplier: Tensor) -> None:
         """Write one row of `log`, which is a ring buffer."""
         log = self.log
@@ -200,6 +229,7 @@ class Constraint(nn.Module):
         steps.add_(1)
 
     def _latest(self, count: int) -> History:
+        self._undo_averaging()
         steps = int(self.steps)
         size = len(self.log)
         first_step = max(0, steps - min(count, size))
@@ -223,45 +253,37 @@ class Constraint(nn.Module):
             message = f"had no finite value in {_NOT_FINITE_FOR} steps. If its group is rare, put it in every batch"
         else:
             return
-        warnings.warn(
-            f"The requirement with the bound {self.bound.flatten()[0]:g} {message}: λ cannot move.", stacklevel=3
-        )
+        self._warn(f"{message}: λ cannot move")
+
+    def _warn_if_never_stepped(self, has_record: bool) -> None:
+        if has_record and int(self.steps) == 0 and not isinstance(self.rule, Fixed):
+            self._warn("was measured, but λ has never moved. Call `step` on the Dual that is in the trained model")
 
     def _has_recent_finite_values(self) -> bool:
         """Tell whether every entry was finite at least once in the latest steps."""
         return bool(self._latest(_NOT_FINITE_FOR).values.isfinite().any(0).all())
 
     def _begin_recording(self) -> None:
-        # The sums of value·weight, weight and rows. As a buffer, DistributedDataParallel would overwrite them with
-        # those of the first process.
-        self._sums = self.bound.new_zeros(3, *self.bound.shape)
-        self._has_record = False
+        self._recording = Recording(self.bound)
         self._measured = 0
         self._unmeasured = 0
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow `.to()` and its kin, but not below float32: in half precision a small step would not change λ."""
-
-        def convert(tensor: Tensor) -> Tensor:
-            converted = fn(tensor)
-            if converted.is_floating_point() and converted.itemsize < 4:
-                return tensor.to(converted.device)
-            return converted
-
-        super()._apply(convert, recurse)
-        self._sums = convert(self._sums)
-        return self
+        self._recording.sums = converted(self._recording.sums, fn)
+        return super()._apply(fn, recurse)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if lacks_recording(state):
             self._begin_recording()
+            self._recording.sums = vars(self).pop("_sums", self._recording.sums)
+            self._recording.has_record = vars(self).pop("_has_record", False)
 
-    def _first_multiplier(self, initial: float) -> Tensor:
-        return torch.full_like(self.bound, initial)
+    def _first_multiplier(self, bound: Tensor, initial: float) -> Tensor:
+        return torch.full_like(bound, initial)
 
-    def _empty_log(self, history: int) -> Tensor:
-        return self.bound.new_zeros(history, 2, *self.bound.shape)
+    def _empty_log(self, bound: Tensor, history: int) -> Tensor:
+        return bound.new_zeros(history, 2, *bound.shape)
 
     def _like_bound(self, value: Tensor | float) -> Tensor:
         """Return the value with no gradient, on the bound's device and in its dtype."""
@@ -269,12 +291,35 @@ class Constraint(nn.Module):
             return value.detach().to(self.bound)
         return self.bound.new_tensor(value)
 
+    def _check_has_bound(self) -> None:
+        if not self._has_bound:
+            raise ValueError(
+                "The bound was a tensor on the meta device, and no checkpoint has supplied its values. Give it as a "
+                "number or a list."
+            )
+
     def _check_shape(self, value: Tensor) -> None:
+        self._check_has_bound()
         if value.shape != self.bound.shape:
             raise ValueError(
                 f"The value has the shape {tuple(value.shape)} but the bound has {tuple(self.bound.shape)}. "
                 "Take the mean over the batch first, or use Pointwise."
             )
+
+
+def _bound_tensor(bound: float | Sequence[float] | Tensor) -> Tensor:
+    """Return the bound as a tensor that has values, even in a model that is being made on the meta device."""
+    dtype = torch.float32
+    if torch.float64 in (getattr(bound, "dtype", None), torch.get_default_dtype()):
+        dtype = torch.float64
+    if isinstance(bound, Tensor) and bound.is_meta:
+        return torch.full(bound.shape, math.nan, dtype=dtype, device="cpu")
+    if isinstance(bound, Tensor):
+        return bound.detach().to(dtype, copy=True)
+    device = torch.get_default_device()
+    if device.type == "meta":
+        device = torch.device("cpu")
+    return torch.tensor(bound, dtype=dtype, device=device)
 
 
 class Dual(nn.Module):

@@ -34,7 +34,7 @@ class Pointwise(Constraint):
                 # If the growing list were traced, every call would be compiled anew.
                 record = torch.compiler.disable(record)
             record(value if exact is None else exact, index)
-        return self._penalties(self.multiplier[index], self._bound_of(index), value, exact).mean()
+        return self._shared_out(self._penalties(self.multiplier[index], self._bound_of(index), value, exact).mean())
 
     def record(self, value: Tensor, index: Tensor | None = None) -> None:  # type: ignore[override]
         self._recorded.append((self._like_bound(value).clone(), self._checked(value, index).clone()))
@@ -44,8 +44,9 @@ class Pointwise(Constraint):
         value_parts = [self.bound.new_zeros(0)]
         index_parts = [self.steps.new_zeros(0)]
         for values, index in self._recorded:
-            value_parts.append(values)
-            index_parts.append(index)
+            # DataParallel's replicas record on their own devices.
+            value_parts.append(values.to(self.bound.device))
+            index_parts.append(index.to(self.bound.device))
         self._recorded = []
         values = torch.cat(value_parts)
         index = torch.cat(index_parts)
@@ -68,14 +69,17 @@ class Pointwise(Constraint):
         self.multiplier[rows] = multiplier
         self.rule_state[..., rows] = state
         self._add_to_history(value.nanmean(), multiplier.abs().mean())
+        self._back_up_step(rows)
 
     @property
     def price(self) -> Price:
         """The price of loosening every sample's bound at once. Its relaxation is the largest of any sample."""
+        self._warn_if_never_stepped(bool(self._recorded))
         return Price(float(self.multiplier.abs().mean()), float(self.relaxation.abs().max()), self.looks_infeasible)
 
     def _checked(self, value: Tensor, index: Tensor | None) -> Tensor:
         """Return the row numbers of the batch, after checking that there is one for each value."""
+        self._check_has_bound()
         if index is None:
             index = torch.arange(self.size, device=self.bound.device)
         else:
@@ -95,8 +99,8 @@ class Pointwise(Constraint):
             return self.bound
         return self.bound[rows]
 
-    def _first_multiplier(self, initial: float) -> Tensor:
-        return self.bound.new_full((self.size,), initial)
+    def _first_multiplier(self, bound: Tensor, initial: float) -> Tensor:
+        return bound.new_full((self.size,), initial)
 
-    def _empty_log(self, history: int) -> Tensor:
-        return self.bound.new_zeros(history, 2)
+    def _empty_log(self, bound: Tensor, history: int) -> Tensor:
+        return bound.new_zeros(history, 2)

@@ -1,4 +1,5 @@
-from .fairness.classifier import FairClassifier as FairClassifier
+from .classification.classifier import ConstrainedClassifier as ConstrainedClassifier
+from .classification.fair import FairClassifier as FairClassifier
 from .invariance import train_invariant as train_invariant
 from .kernels.machine import KernelMachine as KernelMachine
 from .kernels.machine import soft_path as soft_path

@@ -1,9 +1,9 @@
-"""The base of the binary classifiers."""
+"""The base of the classifiers."""
 
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -24,22 +24,34 @@ def two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, labels
 
 
-class BinaryClassifier(ClassifierMixin, BaseEstimator):
-    """A scikit-learn classifier that predicts the second of `classes_` where `decision_function` is above 0."""
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A scikit-learn classifier that predicts the class with the highest `decision_function`.
+
+    With two classes that has one score, which predicts the second of `classes_` where it is above 0.
+    """
 
     classes_: np.ndarray
 
     def predict(self, X: Any) -> np.ndarray:
-        is_positive = self.decision_function(X) > 0
-        return self.classes_[is_positive.astype(int)]
+        indices = self._scores_by_class(X).argmax(1)
+        return self.classes_[indices]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        scores = self.decision_function(X)
-        return expit(np.c_[-scores, scores])
+        return softmax(self._scores_by_class(X), axis=1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         check_aligned(X=X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
+
+    def _scores_by_class(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return np.c_[np.zeros_like(scores), scores]
+        return scores
+
+
+class BinaryClassifier(Classifier):
+    """A `Classifier` that takes only two classes."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -18,8 +18,26 @@ _MAX_SHARE_OF_NEW_WORDS = 0.2
 # Numbers are clipped at this many times the width of their middle 98%, on either side of it.
 _OUTLIER_WIDTHS = 10
 _LEAST_ROWS_OF_A_CATEGORY = 2
+_MOST_KEPT_CELLS = 100_000
 
 Note = Callable[[str], None]
+
+
+class Columns:
+    """A table's columns by name. Each is parsed once, unless its distinct cells would fill the memory."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._kept: dict[int, Column] = {}
+
+    def __getitem__(self, name: str) -> Column:
+        index = self.table.index(name)
+        if index in self._kept:
+            return self._kept[index]
+        column = Column.of(self.table, name)
+        if column.plain_numbers is not None or len(column.cells) <= _MOST_KEPT_CELLS:
+            self._kept[index] = column
+        return column
 
 
 @dataclass(frozen=True)
@@ -91,7 +109,7 @@ def _numeric_feature(column: Column, rows: np.ndarray) -> Feature:
         return Feature(column.name, 0.0)
     present = numbers[~is_missing]
     rows_with_words = rows[is_missing & ~column.is_empty[rows]]
-    word_counts = Counter(column.keys[code] for code in column.codes[rows_with_words])
+    word_counts = Counter(column.keys[column.codes[row]] for row in rows_with_words)
     words = [key for key, _ in word_counts.most_common(10)]
     return Feature(column.name, float(np.median(present)), words, _outlier_limits(present))
 
@@ -120,14 +138,15 @@ def _categorical_feature(column: Column, rows: np.ndarray, on_note: Note) -> Fea
     return Feature(column.name, categories=categories)
 
 
-def choose_features(table: Table, left_out: Sequence[str], rows: np.ndarray, on_note: Note) -> list[Feature]:
+def choose_features(columns: Columns, left_out: Sequence[str], rows: np.ndarray, on_note: Note) -> list[Feature]:
     """Learn the features from these rows alone. A column with no name is taken for row numbers, and left out."""
+    table = columns.table
     skipped = {table.index(name) for name in left_out}
     features = []
     for index, name in enumerate(table.names):
         if not name or index in skipped:
             continue
-        column = Column.of(table, name)
+        column = columns[name]
         if column.is_numeric:
             features.append(_numeric_feature(column, rows))
             continue
@@ -143,36 +162,42 @@ def choose_features(table: Table, left_out: Sequence[str], rows: np.ndarray, on_
     return features
 
 
-def encode(table: Table, features: Sequence[Feature], on_note: Note) -> sparse.csr_array:
-    return sparse.hstack([each.encoded(Column.of(table, each.column), on_note) for each in features], "csr")
+def encode(columns: Columns, features: Sequence[Feature], on_note: Note) -> sparse.csr_array:
+    return sparse.hstack([each.encoded(columns[each.column], on_note) for each in features], "csr")
 
 
-def as_numbers(table: Table, left_out: Sequence[str], as_text: Sequence[str] = ()) -> np.ndarray:
+def as_numbers(columns: Columns, left_out: Sequence[str], as_text: Sequence[str] = ()) -> np.ndarray:
     """Return the named columns as a matrix in which cells that mean the same are equal, for finding equal rows.
 
     Text that differs in every row is a row's serial number, and is left out too. The columns `as_text` are not read
     as numbers.
     """
+    table = columns.table
     text_columns = {table.index(name) for name in as_text}
     skipped = {table.index(name) for name in left_out}
-    columns = []
+    coded = []
     for index, name in enumerate(table.names):
         if not name or index in skipped:
             continue
-        column = Column.of(table, name)
-        if len(column.cells) == len(table) and not column.is_numeric:
+        column = columns[name]
+        if not column.is_numeric and len(column.cells) == len(table):
             continue
         if index in text_columns:
-            keys = np.array(column.folded_cells, object)
+            coded.append(_codes(np.array(column.folded_cells, object), "0")[column.codes])
+        elif column.plain_numbers is not None:
+            coded.append(_codes(column.plain_numbers, 0))
         else:
-            keys = np.array(column.keys, object)
-        codes = np.unique(keys, return_inverse=True)[1] + 1
-        # 0 stays 0, so that one-hot columns are recognised.
-        codes[keys == "0"] = 0
-        columns.append(codes[column.codes].astype(np.float32))
-    if not columns:
+            coded.append(_codes(np.array(column.keys, object), "0")[column.codes])
+    if not coded:
         return np.zeros((len(table), 1))
-    return np.column_stack(columns)
+    return np.column_stack(coded)
+
+
+def _codes(values: np.ndarray, zero: object) -> np.ndarray:
+    """Number the distinct values. Zero stays 0, so that one-hot columns are recognised."""
+    codes = np.unique(values, return_inverse=True)[1] + 1
+    codes[values == zero] = 0
+    return codes.astype(np.float32)
 
 
 def key_counts(column: Column, rows: np.ndarray) -> Counter[str]:

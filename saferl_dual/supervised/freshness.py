@@ -48,9 +48,12 @@ class TrainingRows:
     def of(cls, X: Any) -> "TrainingRows":
         prints = fingerprints(X)
         distinct = DistinctRows.of(X, prints)
-        is_precise = len(distinct.counts) >= _FEWEST_DISTINCT and not distinct.has_neighbours.any()
+        usual_count = np.median(distinct.counts)
+        # Where some training rows come twice, a new sample has twins of others. An audit leaves those out.
+        has_twins = (distinct.counts == 2 * usual_count).any()
+        is_precise = len(distinct.counts) >= _FEWEST_DISTINCT and not distinct.has_neighbours.any() and not has_twins
         # One very frequent row, such as all zeros, can be many people's even among precise measurements.
-        is_unmistakable = (distinct.counts <= np.median(distinct.counts)) & is_precise
+        is_unmistakable = (distinct.counts <= usual_count) & is_precise
         places = np.searchsorted(distinct.fingerprints, prints)
         return cls(prints, distinct.is_distinctive[places], is_unmistakable[places])
 

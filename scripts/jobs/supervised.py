@@ -5,7 +5,7 @@ from functools import partial
 
 from scripts.experiments import CONFIGS, EQUATIONS, PDE_WEIGHTS, SEEDS, WATER_FILLING
 from scripts.measuring import script
-from scripts.supervised import core, fairness, images, others
+from scripts.supervised import adult_rates, core, fairness, images, known_rates, large_files, others
 
 
 def equation_jobs(seed):
@@ -22,7 +22,14 @@ def equation_jobs(seed):
 def jobs_within(folder, data):
     # A process of its own, since it reports its peak memory.
     yield "kernels", partial(script, "supervised.large_kernel")
-    yield "fairness/million", partial(fairness.million_rows, data)
+    yield "million/fair_adult", partial(large_files.fair, data)
+    yield "million/classify_adult", partial(large_files.classify_adult, data)
+    yield "million/classify_measurements", large_files.classify_measurements
+    for rate in ("precision", "recall"):
+        yield f"rates/adult_{rate}", partial(adult_rates.one_floor, data, rate)
+    yield "rates/adult_groups", partial(adult_rates.recall_by_sex_and_churn, data)
+    for case in known_rates.CASES:
+        yield f"rates/draws_{case}", partial(known_rates.draws, case)
     yield "fairness/draws", fairness.draws
     yield "speed", core.speed
     yield "pacc", partial(core.pacc, folder)

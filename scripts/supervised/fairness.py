@@ -1,8 +1,6 @@
-"""FairClassifier beside fairlearn on COMPAS and Adult, its verdicts on a known population, and `fair` at scale."""
+"""FairClassifier beside fairlearn on COMPAS and Adult, and its verdicts on a known population."""
 
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from saferl_dual.supervised import FairClassifier
-from scripts.measuring import command
 
 BOUND = 0.02
 SPLITS = range(1, 6)
@@ -108,17 +105,3 @@ def draws(count=60, bound=0.05, rows=20_000):
         result[name] = {"draws": count, "over": int(is_over.sum()), "met": int(met.sum())}
         result[name]["false_met"] = int((met & is_over).sum())
     return result
-
-
-def million_rows(data):
-    """Adult's rows, drawn with replacement. One more column, of noise, keeps them from being copies."""
-    file, label, group, unused = DATA_SETS["adult"]
-    with tempfile.TemporaryDirectory() as scratch:
-        head, *rows = pd.read_csv(data / file).to_csv(index=False).splitlines(keepends=True)
-        path = Path(scratch, "million.csv")
-        with path.open("w") as out:
-            out.write(f"noise,{head}")
-            drawn = np.random.default_rng(0).integers([1000, len(rows)], size=(10**6, 2))
-            out.writelines(f"{noise},{rows[row]}" for noise, row in drawn)
-        result = command("fair", path, "--label", label, "--group", group, "--drop", unused, "--bound", BOUND)
-    return {key: result[key] for key in ("rows", "cpu_seconds", "megabytes")} | {"train_gap": result["train"]["gap"]}

@@ -54,9 +54,52 @@ def adult(results):
 
 
 def million_rows(results):
-    run = read(results, "supervised/fairness/million")
-    row = [f"{run['rows']:,}", f"{run['cpu_seconds']:.0f}", f"{run['megabytes']:,}", f"{run['train_gap']:.4f}"]
-    return table(["Rows", "CPU seconds", "Peak MB", "Training gap"], [row])
+    rows = []
+    for name, run in read_all(results, "supervised/million/*").items():
+        command, _, file = name.partition("_")
+        cells = [f"{run['rows']:,}", f"{run['cpu_seconds']:.0f}", f"{run['megabytes']:,}", run["verdict"]]
+        rows.append([f"`{command}`", file, *cells])
+    return table(["Command", "File", "Rows", "CPU seconds", "Peak MB", "Verdict"], rows)
+
+
+def rates_table(results, name, by_split, others):
+    """Return a row for each method. The first column is shown for each split, and the `others` as means."""
+    splits = read(results, f"supervised/rates/adult_{name}")
+    rows = []
+    for method in splits[0]:
+        runs = [split[method] for split in splits]
+        row = [method, f"{sum(run['met'] for run in runs)} of {len(runs)}"]
+        found = [run for run in runs if by_split in run]
+        if found:
+            row.append(joined([run[by_split] for run in found], ".3f"))
+            row += [f"{mean(run[key] for run in found):.4f}" for key in (by_split, *others)]
+        else:
+            row.append("none keeps the requirements")
+        rows.append(row)
+    titles = [key.replace("_", " ").capitalize() for key in (by_split, *others)]
+    return table(["", "`met`", f"{titles[0]}, by split", "Its mean", *titles[1:]], rows)
+
+
+def precision_floor(results):
+    return rates_table(results, "precision", "recall", ["precision"])
+
+
+def recall_floor(results):
+    return rates_table(results, "recall", "false_positive_rate", ["recall"])
+
+
+def floors_and_churn(results):
+    return rates_table(results, "groups", "accuracy", ["least_recall", "churn"])
+
+
+def rate_verdicts(results):
+    rows = []
+    for case in read_all(results, "supervised/rates/draws_*").values():
+        requirements = ", ".join(f"`{each}`" for each in case["requirements"])
+        for test, counts in case["tests"].items():
+            cells = [counts["draws"], f"{counts['room']:.4f}", counts["met"], counts["false_met"]]
+            rows.append([requirements, test, *cells])
+    return table(["Requirements", "Test", "Draws", "The truth's mean room", "`met`", "False `met`"], rows)
 
 
 def fairness_verdicts(results):

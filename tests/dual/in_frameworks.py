@@ -27,21 +27,29 @@ def in_lightning(folder, steps, resumes):
 
 
 def in_transformers(folder, steps, resumes):
-    from transformers import Trainer, TrainingArguments
+    from transformers import TrainingArguments
 
-    from examples.in_transformers import Constant, DualStep
+    from examples.in_transformers import Constant, trainer_for
 
     options = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 4, "bf16": True, "use_cpu": True}
     options |= {"optim": "sgd", "learning_rate": 0.1, "lr_scheduler_type": "constant", "max_grad_norm": 0}
     arguments = TrainingArguments(folder, max_steps=steps, disable_tqdm=True, **options)
     rows = [{"targets": target, "is_rare": is_rare} for target, is_rare in ROWS]
-    Trainer(model := Constant(), arguments, train_dataset=rows, callbacks=[DualStep()]).train(resumes)
+    model = Constant()
+    trainer_for(model, arguments, rows).train(resumes)
     return model
+
+
+def counting_items(folder, steps, resumes):
+    from tests.dual.pretrained import Line, Settings, trained
+
+    return trained(Line(Settings()), folder, steps // 5, resumes, gradient_accumulation_steps=4)
 
 
 if __name__ == "__main__":
     train, folder = globals()[sys.argv[1]], Path(sys.argv[2])
     train(folder, 100, resumes=False)
-    history = train(folder, 200, resumes=True).dual.rare.history
+    [constraint] = train(folder, 200, resumes=True).dual.children()
+    history = constraint.history
     found = {"error": history.values[-100:].nanmean().item(), "multipliers": history.multipliers.tolist()}
     (folder / f"{os.environ.get('RANK', '0')}.json").write_text(json.dumps(found))

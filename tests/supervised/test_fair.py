@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from saferl_dual.errors import InputError
 from saferl_dual.files.tables.cells import Column
 from saferl_dual.files.tables.reading import read_table
-from saferl_dual.supervised.fairness.overlap import overlap
+from saferl_dual.supervised.classification.overlap import overlap
 from saferl_dual.supervised.features import Feature
 from tests.conftest import ROOT
 

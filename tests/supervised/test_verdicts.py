@@ -24,9 +24,10 @@ from saferl_dual.supervised import (
     train,
     train_robust,
 )
-from saferl_dual.supervised.fairness.groups import Groups, gap_bounds
+from saferl_dual.supervised.classification.gaps import gap_bounds
 from saferl_dual.supervised.freshness import TrainingRows
 from saferl_dual.supervised.repeats import fingerprints, one_row_per_person
+from tests.supervised.scored import scored
 
 
 def value_in_the_row(model, values, *_):
@@ -150,8 +151,9 @@ def test_a_gap_just_past_the_bound_is_met_within_the_level(criterion, rates, dra
     met = 0
     for _ in range(draws):
         group = (rng.random(100) < 0.7).astype(int)
-        groups = Groups(group, rng.integers(2, size=100), criterion, False)
-        met += groups.audit(rng.random(100) < np.take(rates, group), bound, 0.9).verdict == "met"
+        predicted = rng.random(100) < np.take(rates, group)
+        rows = scored([f"{criterion} <= {bound}"], predicted - 0.5, rng.integers(2, size=100), group)
+        met += rows.audit(0.0, 0.9).verdict == "met"
     assert met <= binom.ppf(0.999, draws, 0.1)
 
 

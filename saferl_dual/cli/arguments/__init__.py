@@ -63,6 +63,11 @@ _COMMANDS = {
     "bench": _Command(
         "policies", policies.add_bench, "Measure speed beside Safety-Gymnasium as shipped and stock SB3 PPO."
     ),
+    "classify": _Command(
+        "supervised",
+        supervised.add_classify,
+        "Train a classifier on a CSV file under requirements such as a least recall, and test it on held-out rows.",
+    ),
     "fair": _Command(
         "supervised",
         supervised.add_fair,
@@ -71,7 +76,7 @@ _COMMANDS = {
     "predict": _Command(
         "supervised",
         supervised.add_predict,
-        "Copy a CSV file's rows, with a column `prediction` from a model of `fair`.",
+        "Copy a CSV file's rows, with a column `prediction` from a model of `classify` or `fair`.",
     ),
     "solve": _Command(
         "supervised",

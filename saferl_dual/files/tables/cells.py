@@ -28,6 +28,7 @@ _THOUSANDS_MARK = {".": ",", ",": "."}
 # How many cells of a column are searched for its decimal mark.
 _SAMPLED_CELLS = 2000
 _NUMERIC_SHARE = 0.9
+_TOO_LARGE = 1e38
 # A few words among this many different numbers stand for missing values. Several that fill most rows are categories.
 _FEW_WORDS = 3
 _MANY_NUMBERS = 10
@@ -45,9 +46,28 @@ def _number(text: str, point: str) -> float:
     value = float(digits.replace(_THOUSANDS_MARK[point], "").replace(",", "."))
     if digits != text:
         value /= 100
-    if abs(value) >= 1e38:
+    if abs(value) >= _TOO_LARGE:
         return np.nan
     return value
+
+
+def _plain_numbers(text: np.ndarray, point: str) -> np.ndarray | None:
+    """Parse cells that have only digits, signs, an exponent and this mark, or no value. Return None for any other."""
+    is_plain = (np.strings.strip(text, f"0123456789+-eE{point}") == "") & (text != "")
+    others = {folded(cell) for cell in set(text[~is_plain].tolist())}
+    if not is_plain.any() or not others <= _NO_VALUE:
+        return None
+    digits = text[is_plain]
+    if point == ",":
+        digits = np.strings.replace(digits, ",", ".")
+    numbers = np.full(len(text), np.nan)
+    try:
+        numbers[is_plain] = digits.astype(float)
+    except ValueError:
+        return None
+    if (np.abs(numbers) >= _TOO_LARGE).any():
+        return None
+    return numbers
 
 
 def _decimal_marks_that_fit(cell: str) -> list[str]:
@@ -71,15 +91,39 @@ class Column:
 
     table: Table
     name: str
-    cells: list[str]
-    codes: np.ndarray
+    text: np.ndarray
 
     @classmethod
     def of(cls, table: Table, name: str) -> "Column":
         index = table.index(name)
-        seen: dict[str, int] = {}
-        codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in table.columns[index].tolist()), np.int32)
-        return cls(table, table.names[index], list(seen), codes)
+        return cls(table, table.names[index], table.columns[index])
+
+    @cached_property
+    def _cells_and_codes(self) -> tuple[list[str], np.ndarray]:
+        rows = self.text.tolist()
+        cells = list(dict.fromkeys(rows))
+        code_of = {cell: code for code, cell in enumerate(cells)}
+        return cells, np.fromiter(map(code_of.__getitem__, rows), np.int32, len(rows))
+
+    @property
+    def cells(self) -> list[str]:
+        return self._cells_and_codes[0]
+
+    @property
+    def codes(self) -> np.ndarray:
+        return self._cells_and_codes[1]
+
+    @cached_property
+    def plain_numbers(self) -> np.ndarray | None:
+        """Each row's number if all are plain or missing, and otherwise None. That needs no pass over the `cells`."""
+        for point in self.table.decimal or _STYLES:
+            # The first rows spare a column of words the whole search.
+            if _plain_numbers(self.text[:_SAMPLED_CELLS], point) is None:
+                continue
+            with_point = self.text[np.strings.find(self.text, point) >= 0][:_SAMPLED_CELLS].tolist()
+            if self.table.decimal or not with_point or _proven_marks(with_point)[0] == {point}:
+                return _plain_numbers(self.text, point)
+        return None
 
     @cached_property
     def folded_cells(self) -> list[str]:
@@ -97,11 +141,15 @@ class Column:
     @property
     def is_empty(self) -> np.ndarray:
         """For each row, whether its value is missing."""
+        if self.plain_numbers is not None:
+            return np.isnan(self.plain_numbers)
         return self._empty[self.codes]
 
     @cached_property
     def is_numeric(self) -> bool:
         """Whether the column holds numbers, with either decimal mark."""
+        if self.plain_numbers is not None:
+            return True
         is_number = np.array([_is_number(cell) for cell in self.folded_cells])
         share = is_number[self.codes].sum() / max(1, (~self.is_empty).sum())
         if share >= _NUMERIC_SHARE:
@@ -118,6 +166,8 @@ class Column:
     @property
     def numbers(self) -> np.ndarray:
         """Each row's number, with NaN where there is none."""
+        if self.plain_numbers is not None:
+            return self.plain_numbers
         return self._numbers[self.codes]
 
     @cached_property
@@ -149,7 +199,7 @@ class Column:
     def where(self, rows: np.ndarray) -> str:
         """Describe the cell in the first of the marked rows, for a message."""
         row = int(rows.argmax())
-        cell = self.cells[self.codes[row]][:40]
+        cell = self.text[row][:40]
         return f"{cell!r} in the column {self.name!r} on line {self.table.lines[row]} of {self.table.path}"
 
     def _place_of(self, cell: str) -> str:

@@ -1,4 +1,4 @@
-"""Whether test rows repeat the training rows, on which a fairness bound holds by construction."""
+"""Whether test rows repeat the training rows, on which a requirement holds by construction."""
 
 from typing import Any
 

@@ -1,5 +1,0 @@
-"""Fair classification."""
-
-from saferl_dual.migrations import moved_names
-
-__getattr__ = moved_names(__name__)
