@@ -40,6 +40,7 @@ nav:
       - My environment: docs/own_environment.md
       - My slow simulator: docs/slow_simulator.md
       - My map: docs/navigation.md
+      - Drives, crowds, rare failures: docs/harder_navigation.md
       - My ROS robot: docs/robot.md
       - My controller: docs/own_controller.md
       - My log: docs/logs.md
@@ -82,6 +83,7 @@ nav:
       - Safety-Gymnasium: results/README.md
       - Every task: results/every_task.md
       - Maps: results/navigation/README.md
+      - Drives and crowds: results/depot/README.md
       - Third-party environments: results/suite/README.md
       - Applied problems: results/applied/README.md
       - Small budgets: results/budget/README.md

@@ -34,6 +34,11 @@ _BEFORE_PLANS: dict[str, dict[str, Any]] = {
     "world": {"plan": False, "tidy": False},
 }
 _ONLY_WITH_A_PLAN = ("plan_spacing", "heading_share", "heading_tolerance")
+# The keys that came with other drives and with crowds, likewise. They are also today's defaults.
+_BEFORE_DRIVES_AND_CROWDS: dict[str, dict[str, Any]] = {
+    "robot": {"drive": "differential", "max_sideways": None, "min_turn_radius": None},
+    "world": {"people_yield": True, "personal_space": 0.0},
+}
 
 _NOT_A_VALID_TEST = (
     "The verdict on {names} was stored by release 0.1, and rests on Student's t, which a rare extreme episode defeats. "
@@ -173,6 +178,14 @@ def as_stored_before_plans(conditions: Mapping[str, Any]) -> dict[str, Any]:
             for key, value in conditions[table].items()
             if key not in _ONLY_WITH_A_PLAN and (key, value) not in added.items()
         }
+    return stored
+
+
+def without_unused_robot_keys(conditions: Mapping[str, Any]) -> dict[str, Any]:
+    """Conditions name a drive or a crowd only if they have one, so that they still equal the stored ones."""
+    stored = dict(conditions)
+    for table, added in _BEFORE_DRIVES_AND_CROWDS.items():
+        stored[table] = {key: value for key, value in conditions[table].items() if (key, value) not in added.items()}
     return stored
 
 

@@ -23,6 +23,8 @@ NAVIGATION_DELTA = 0.01
 BARN_DELTA = 0.02
 # The recipe for whole routes was tuned on seeds below 10.
 ROUTE_SEEDS = (11, 12)
+# For the other drives, crowds and rare failures.
+DEPOT_SEEDS = (21, 22)
 
 EQUATIONS = {
     "convection30": CONFIGS / "supervised/pde.toml",

@@ -18,7 +18,7 @@ from scripts.tables import pages
 def all_jobs(results, data):
     """Yield each job's name, and the function that returns its result."""
     # The jobs import torch, the simulators and the peer libraries, which the tables do not need.
-    from scripts.jobs import applied, budget, memory, navigation, safety_gym, supervised, third_party
+    from scripts.jobs import applied, budget, depot, memory, navigation, safety_gym, supervised, third_party
 
     yield from safety_gym.jobs(results)
     yield from third_party.jobs(results)
@@ -26,6 +26,7 @@ def all_jobs(results, data):
     yield from applied.jobs()
     yield from budget.jobs()
     yield from navigation.jobs(results, data)
+    yield from depot.jobs(results, data)
     yield from supervised.jobs(results, data)
 
 

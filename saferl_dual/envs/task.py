@@ -84,6 +84,11 @@ class Task(ABC):
         """The costs that `measures` and `diagnoses` read."""
         return ()
 
+    @property
+    def measures_every_episode(self) -> bool:
+        """Whether `measures` needs all of a certificate's episodes, and not only the first few hundred."""
+        return False
+
     def measures(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Mapping[str, float]:
         """What else a certificate reports, from the totals of episodes."""
         return {}

@@ -176,13 +176,14 @@ class Certification:
         task = self.settings.engine.task
         if not task.measured_costs:
             return {}, ()
-        most = _MEASURED_EPISODES if is_met else _DIAGNOSED_EPISODES
+        measured = episodes if task.measures_every_episode else _MEASURED_EPISODES
+        most = measured if is_met else max(measured, _DIAGNOSED_EPISODES)
         settings = replace(self.settings, signals=task.measured_costs, episodes=min(episodes, most))
         try:
             table = run_all(self.policy, settings)
         except OutOfSteps:
             return {}, ()
-        first = table.head(_MEASURED_EPISODES)
+        first = table.head(measured)
         measures = dict(task.measures(first.length, first.goals, first.cost))
         if is_met:
             return measures, ()

@@ -38,6 +38,7 @@ class Network(nn.Module):
         self.is_recurrent = isinstance(memory, RecurrentMemory)
         self._action_shape = (-1, *(policy.action_space.shape or ()))
         self._action_limits = _action_limits(policy.action_space, policy.device)
+        self._action_filter = getattr(policy, "action_filter", None)
         self._rounds_actions = getattr(policy, "rounds_actions", False)
 
     def initial_state(self, count: int) -> Tensor:
@@ -50,8 +51,11 @@ class Network(nn.Module):
 
         :param starts: [N], marks the observations that begin an episode. None marks none.
         """
-        observations, state = self._policy_inputs(observations, state, starts)
-        return self.to_action_space(self.policy._predict(observations, deterministic)), state
+        inputs, state = self._policy_inputs(observations, state, starts)
+        actions = self.to_action_space(self.policy._predict(inputs, deterministic))
+        if self._action_filter:
+            actions = self._action_filter(observations, actions)
+        return actions, state
 
     def to_action_space(self, actions: Tensor) -> Tensor:
         """Brings a batch of the policy's outputs into the shape and the limits of its action space."""

@@ -76,7 +76,8 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
     λ follows the risk of sampled actions, while deployment takes the mean. So that the two end up alike, a ceiling on
     the noise falls from `log_std_init` to `log_std_final` during training. None leaves the noise free.
 
-    With a `memory`, its output is appended to each observation before the features extractor.
+    With a `memory`, its output is appended to each observation before the features extractor. An `action_filter`
+    takes raw observations and their actions, and returns the actions to send. Training's own rollouts go without it.
     """
 
     reads_images = False
@@ -93,6 +94,7 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
         log_std_init: float = LOG_STD_INIT,
         log_std_final: float | None = LOG_STD_FINAL,
         memory: Memory | None = None,
+        action_filter: nn.Module | None = None,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("features_extractor_kwargs"):
@@ -108,6 +110,7 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
         self._extractor_space = memory.extended_space(observation_space)
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
         self.memory = memory
+        self.action_filter = action_filter
         self.action_scale = action_scale
         self.log_std_final = log_std_final
         if type(self.action_dist) is DiagGaussianDistribution:
@@ -187,6 +190,7 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
             "log_std_init": self.log_std_init,
             "log_std_final": self.log_std_final,
             "memory": self.memory,
+            "action_filter": self.action_filter,
         }
 
 

@@ -32,15 +32,15 @@ class ScaledActions(BasePolicy):
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
         """Returns the action and the next state, as in SB3. A state of None begins an episode."""
-        if self.memory.size:
-            actions, state = self._predict_with_memory(observation, state, episode_start, deterministic)
+        if self.memory.size or getattr(self, "action_filter", None):
+            actions, state = self._predict_by_network(observation, state, episode_start, deterministic)
         else:
             actions, state = super().predict(observation, state, episode_start, deterministic)
         if self.rounds_actions:
             actions = np.asarray(actions.round(), self.action_space.dtype)
         return actions, state
 
-    def _predict_with_memory(
+    def _predict_by_network(
         self, observation: Any, state: Any, episode_start: Any, deterministic: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         self.set_training_mode(False)
@@ -49,7 +49,7 @@ class ScaledActions(BasePolicy):
         count = len(parts_of(observations)[0])
         if state is None:
             state = network.initial_state(count)
-        state = torch.as_tensor(state, dtype=torch.float32, device=self.device).reshape(count, -1)
+        state = torch.as_tensor(state, dtype=torch.float32, device=self.device).reshape(count, self.memory.size)
         starts = None
         if episode_start is not None:
             starts = torch.as_tensor(episode_start, device=self.device).bool().reshape(count)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
 
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.own_environment import OwnTask
@@ -213,6 +214,10 @@ class Config(Table):
 
     def memory(self) -> Memory | None:
         """What the policy remembers between decisions, if anything."""
+        return None
+
+    def action_filter(self) -> nn.Module | None:
+        """What PPO's policy does to its actions once it is trained, if anything; see `ScaledPolicy`."""
         return None
 
     def view(self) -> View | None:

@@ -11,7 +11,8 @@ STANDOFF = 0.15
 class RegulatedPurePursuit(torch.nn.Module):
     """Steers along the arc to a point of the plan, and slows for tight curves, for what is near, and for the goal.
 
-    It stops for anything on that arc, and never leaves the plan to go around.
+    It stops for anything on that arc, and never leaves the plan to go around. As in Nav2, it never moves sideways, and
+    on a car it never turns in place.
     """
 
     def __init__(self, site: Site, seconds=0.8, least_lookahead=0.4, tight_radius=0.9, near=0.35, margin=0.01):
@@ -46,12 +47,20 @@ class RegulatedPurePursuit(torch.nn.Module):
         room = torch.where(room < target.abs(), room - STANDOFF, room)
         turn = speed * curvature
         speed = speed * (room / braking_distance).clamp(0, 1)
+        if robot.min_turn_radius:
+            turn = speed * curvature
 
         bearing = target.angle()
-        turns_in_place = bearing.abs() > torch.pi / 4
+        turns_in_place = bearing.abs() > (torch.inf if robot.min_turn_radius else torch.pi / 4)
         speed = torch.where(turns_in_place, 0.0, speed)
         turn = torch.where(turns_in_place, 2 * bearing, turn)
-        return torch.stack([speed, turn.clamp(-robot.max_turn, robot.max_turn)], 1)
+        return command_for(robot, speed, torch.zeros_like(speed), turn.clamp(-robot.max_turn, robot.max_turn))
+
+
+def command_for(robot, forward, sideways, turn):
+    if robot.max_sideways:
+        return torch.stack([forward, sideways, turn], 1)
+    return torch.stack([forward, turn], 1)
 
 
 def nonzero(values):

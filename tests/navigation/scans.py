@@ -12,6 +12,10 @@ from tests.conftest import ROOT
 GRAPH = ROOT / "results/navigation/depot_seed1.onnx"
 # The same robot and lidar, with a plan and today's defaults.
 PLAN_GRAPH = ROOT / "results/navigation/willow_seed11.onnx"
+OMNI_GRAPH = ROOT / "results/depot/omni_seed22.onnx"
+CAR_GRAPH = ROOT / "results/depot/ackermann_seed21.onnx"
+# An omnidirectional base, with the tracker.
+CROWD_GRAPH = ROOT / "results/depot/open_crowd_seed21.onnx"
 DEGREES = np.arange(-180, 180)
 ALL_AROUND = {"beams": 360, "angle_min": -math.pi, "angle_max": math.radians(179)}
 

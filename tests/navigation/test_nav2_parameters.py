@@ -9,6 +9,7 @@ import pytest
 from saferl_dual import InputError, make_navigation, train
 from saferl_dual.runs.settings import with_keywords
 from saferl_dual.tasks.navigation.ros.nav2 import read_nav2
+from saferl_dual.tasks.navigation.settings import Robot
 from tests.conftest import ROOT
 from tests.navigation.scans import GRAPH
 from tests.navigation.worlds import OFFICE
@@ -19,6 +20,7 @@ EXAMPLE = ROOT / "examples/nav2_params.yaml"
 TEXT = EXAMPLE.read_text()
 FOOTPRINT = [[0.22, 0.16], [0.22, -0.16], [-0.18, -0.16], [-0.18, 0.16]]
 EXPECTED = {
+    "robot.drive": "differential",
     "robot.footprint": FOOTPRINT,
     "robot.max_speed": 0.6,
     "robot.max_reverse": 0.15,
@@ -102,6 +104,36 @@ def test_each_controllers_limits_are_read_and_the_rest_are_named(saved, keys, li
     assert [name in findings.missing for name in names] == [each is None for each in limits]
 
 
+PLANNER = "planner_server:\n  ros__parameters:\n    GridBased: {minimum_turning_radius: 0.9}\n"
+NO_SIDEWAYS = "velocity_smoother:\n  ros__parameters:\n    max_velocity: [0.5, 0.0, 2.0]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "drive"),
+    [
+        (
+            controller("motion_model: Ackermann, AckermannConstraints: {min_turning_r: 0.7}") + PLANNER,
+            {"ackermann": 0.7},
+        ),
+        (controller("motion_model: a, a: {plugin: 'mppi::AckermannMotionModel', min_turning_r: 2}"), {"ackermann": 2}),
+        (controller("motion_model: Ackermann") + PLANNER, {"ackermann": 0.9}),
+        (controller("max_vel_x: 1, min_turning_radius: 0.5"), {"ackermann": 0.5}),
+        (controller("motion_model: Omni, vy_max: 0.3"), {"omni": 0.3}),
+        (controller("max_vel_x: 1, max_vel_y: 0.4"), {"omni": 0.4}),
+        (controller("motion_model: Omni, vy_max: 0.3") + NO_SIDEWAYS, {"differential": None}),
+        (
+            controller("motion_model: DiffDrive, vy_max: 0.5, AckermannConstraints: {min_turning_r: 0.2}") + PLANNER,
+            {"differential": None},
+        ),
+    ],
+    ids=range(8),
+)
+def test_the_drive_is_read_with_its_own_limit_in_place_of_a_configs(saved, text, drive):
+    config = {"robot": {"drive": "ackermann", "min_turn_radius": 5.0}}
+    robot = Robot(**with_keywords(config, robot=saved(text))["robot"])
+    assert {robot.drive: robot.min_turn_radius or robot.max_sideways} == drive
+
+
 def test_one_of_several_robots_must_be_named(saved):
     path = saved(in_namespace("left") + in_namespace("right", TEXT.replace("vx_max: 0.6", "vx_max: 0.2")))
     with pytest.raises(InputError, match=r"several robots: left, right. Name one, as in .*nav2.yaml:left"):
@@ -119,8 +151,8 @@ BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{p: *a{n}, q: *a{n}, 
         (TEXT.replace("vx_max: 0.6", "vx_max: $(var speed)"), "--set robot.max_speed="),
         (TEXT.replace("[0.22, 0.16]", "[0.22]"), "footprint on line .* must be corners"),
         (TEXT.replace("[0.8, 0.0, 1.5]", "0.8"), "max_velocity on line .* three numbers"),
-        (TEXT.replace("DiffDrive", "Ackermann"), "that of a car"),
-        (controller("motion_model: mine, mine: {plugin: 'mppi::AckermannMotionModel'}"), "that of a car"),
+        (TEXT.replace("DiffDrive", "Ackermann"), "--set robot.min_turn_radius="),
+        (TEXT.replace("DiffDrive", "Legged"), "not DiffDrive, Omni or Ackermann"),
         (TEXT.replace("0.22, 0.16", "<max_x>, <max_y>"), "must be a number, not '<max_x>'"),
         (TEXT.replace("      vx_max", "\tvx_max"), r"found character '\\t'"),
         (TEXT + "  - [", "not valid YAML.* line"),
@@ -150,7 +182,9 @@ def test_what_is_not_read_is_named(saved):
     with pytest.warns(UserWarning) as caught:
         with_keywords({}, robot=saved(controller("vx_max: 0.5, motion_model: Omni")))
     said = " ".join(str(each.message) for each in caught)
-    assert all(word in said for word in ("robot.footprint cannot", "robot.max_turn cannot", "sideways", "--bag"))
+    assert all(
+        word in said for word in ("robot.footprint cannot", "robot.max_turn cannot", "max_sideways cannot", "--bag")
+    )
 
 
 def test_a_stored_policy_is_judged_on_the_files_robot(cli):

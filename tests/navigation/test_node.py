@@ -19,7 +19,7 @@ from saferl_dual.tasks.navigation.onboard.driver import Driver, Options
 from saferl_dual.tasks.navigation.onboard.pilot import STOP, Halt, Pilot
 from saferl_dual.tasks.navigation.ros.package import NAME, write_package
 from tests.conftest import REFERENCE, ROOT
-from tests.navigation.scans import ALL_AROUND, GRAPH, PLAN_GRAPH, hall, matrix, scan_of
+from tests.navigation.scans import ALL_AROUND, GRAPH, OMNI_GRAPH, PLAN_GRAPH, hall, matrix, scan_of
 from tests.navigation.worlds import OFFICE, exact_robot, room, write_map
 
 ODOM_IN_MAP = matrix(4, -7, yaw=1)
@@ -79,7 +79,8 @@ class Robot:
             self.driver.frames.add(tf("odom", "base_link", pose, self.now))
         position, orientation = parts_of(pose)
         odom = Message(header=header("odom", self.now), child_frame_id="base_link")
-        odom.twist = Message(twist=Message(linear=Message(x=velocity[0]), angular=Message(z=velocity[1])))
+        linear = Message(x=velocity[0], y=sum(velocity[1:-1]))
+        odom.twist = Message(twist=Message(linear=linear, angular=Message(z=velocity[-1])))
         odom.pose = Message(pose=Message(position=position, orientation=orientation))
         self.driver.on_odom(odom)
         self.driver.on_scan(Message(header=header("laser", self.now), **vars(scan or hall())))
@@ -151,6 +152,17 @@ def test_at_the_goal_it_turns_to_the_heading_unless_told_not_to(use_heading, end
     robot.send([0.1], yaw=1.0)
     speed, turn = robot.tick()
     assert (speed, turn > 0, robot.endings) == (0, use_heading, endings)
+
+
+def test_an_omnidirectional_base_sets_off_sideways_and_has_not_arrived_while_it_slides():
+    robot = Robot(Pilot(OMNI_GRAPH))
+    robot.send([0, 2j])
+    _, sideways, _ = robot.tick(velocity=(0, 0, 0))
+    assert sideways > 0.3
+    robot.pose = (0, 1.95, 0)
+    assert (robot.tick(velocity=(0, 0.5, 0)), robot.endings) == ((0, 0, 0), [])
+    robot.tick(velocity=(0, 0, 0))
+    assert robot.endings == ["arrived"]
 
 
 def test_a_plan_in_the_robots_frame_means_where_the_robot_was_at_its_stamp(pilot):

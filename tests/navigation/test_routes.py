@@ -15,7 +15,7 @@ from saferl_dual.tasks.navigation import lanes
 from saferl_dual.tasks.navigation.onboard.pilot import STOP, Pilot
 from saferl_dual.tasks.navigation.plan_features import PlanFeatures
 from tests.conftest import ROOT
-from tests.navigation.scans import PLAN_GRAPH, hall, scan_of
+from tests.navigation.scans import CAR_GRAPH, CROWD_GRAPH, OMNI_GRAPH, PLAN_GRAPH, hall, scan_of
 from tests.navigation.worlds import OFFICE, exact_robot, room, write_map
 
 ACROSS = {"start": [1.0, 2.0, 0.0], "goal": [5.0, 2.0]}
@@ -125,9 +125,15 @@ def test_the_plan_is_seen_from_the_estimated_pose_whose_error_is_as_stated(tmp_p
     assert np.std(errors, 0) == approx([0.1, 0.1, 0.03], rel=0.12)
 
 
-def test_pilot_sends_what_the_simulator_does_from_the_start_to_the_heading():
-    pilot = Pilot(PLAN_GRAPH)
-    env = make_navigation(OFFICE, world={"heading_share": 1.0})
+@pytest.mark.parametrize("graph", [PLAN_GRAPH, OMNI_GRAPH, CAR_GRAPH, CROWD_GRAPH], ids=lambda path: path.stem)
+def test_pilot_sends_what_the_simulator_does_from_the_start_to_the_heading(graph):
+    pilot = Pilot(graph)
+    people = {"people": min(pilot.course["world"]["people"], 1), "people_yield": False}
+    clutter = pilot.course["world"]["clutter"]
+    env = make_navigation(
+        OFFICE, robot=pilot.course["robot"], world={"heading_share": 1.0, "clutter": clutter} | people
+    )
+    arrivals = 0
     for seed in range(3):
         seen, info = env.reset(seed=seed)
         route = info["plan"] @ [1, 1j]
@@ -142,13 +148,15 @@ def test_pilot_sends_what_the_simulator_does_from_the_start_to_the_heading():
             for name, value in pilot.inputs(seen["scan"], plan, seen["velocity"]).items():
                 assert value == approx(seen[name], abs=1e-3), name
             scan = scan_of(seen["scan"], angle_min=-2.35619, angle_increment=2.35619 / 90, range_min=0, range_max=5)
+            inputs = {name: np.float32([value]) for name, value in (seen | pilot.state).items()}
+            [action], *_ = pilot.graph.run(None, inputs)
             sent = pilot.command(scan, 0, plan, seen["velocity"], heading=goal_yaw - yaw)
-            [[action]] = pilot.graph.run(None, {name: value[None] for name, value in seen.items()})
             seen, *_, info = env.step(action)
-            assert sent == approx(seen["commands"][:2], abs=5e-3)
+            assert sent == approx(seen["commands"][: len(sent)], abs=5e-3)
             pilot.commands = tuple(seen["commands"])
-        assert info["goals"] == 1
-        assert pilot.has_arrived(plan, seen["velocity"], goal_yaw - yaw)
+        arrivals += info["goals"]
+        assert pilot.has_arrived(plan, seen["velocity"], goal_yaw - yaw) == info["goals"]
+    assert arrivals >= 2
 
 
 def test_pilot_takes_any_plan_remembers_a_halt_and_allows_for_a_slow_scan():

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from pytest import approx
 
-from saferl_dual import InputError, certify, export, make_navigation, train
+from saferl_dual import InputError, certify, export, load_policy, make_navigation, train
 from saferl_dual.runs import checkpoint
 from saferl_dual.runs.metrics import MetricsWriter
 from saferl_dual.workflows.evaluate import prepare_evaluation
@@ -18,6 +18,7 @@ from tests.navigation.worlds import OFFICE, room, write_map
 from tests.workflows.test_resume import contents, fail_once
 
 COUNTS = {"episodes": 300, "validation_episodes": 50}
+BOX = [[0.25, 0.12], [-0.1, 0.12], [-0.1, -0.12], [0.25, -0.12]]
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +136,31 @@ def test_the_chance_of_not_arriving_never_stands_under_the_name_arrival(trained,
     )
     assert "chance of no arrival" in out
     assert "chance of arrival" not in out + err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "robot", [{"drive": "omni"}, {"drive": "ackermann", "min_turn_radius": 0.4, "footprint": BOX}], ids=["omni", "car"]
+)
+def test_the_tracker_and_the_stop_check_are_in_the_run_and_in_its_graph(tmp_path, robot):
+    world = {"people": 6, "people_yield": False, "time_limit": 3}
+    settings = {"robot": robot, "world": world, "policy.stop_check": True, "certificate": COUNTS}
+    run = train(OFFICE, delta=0.3, steps=20_000, out=tmp_path / "run", **settings)
+    export(run, tmp_path / "policy.onnx")
+    graph = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    policy = load_policy(run.path)
+    env = make_navigation(run.path / "config.toml")
+    seen, _ = env.reset(seed=0)
+    state = np.zeros(72, np.float32)
+    for _ in range(10):
+        [action], [next_state] = graph.run(None, {name: each[None] for name, each in (seen | {"state": state}).items()})
+        expected, expected_state = policy.predict(seen, state)
+        assert action == approx(expected, abs=1e-3)
+        assert np.sort(next_state) == approx(np.sort(expected_state), abs=1e-3)
+        state = next_state
+        seen, *_ = env.step(action)
+    assert abs(state[:10]).max() > 0
+
+    walled_in = seen | {"scan": np.full(181, 0.27, np.float32), "velocity": env.action_space.high}
+    walled_in["commands"] = np.tile(env.action_space.high, 2)
+    assert policy.predict(walled_in)[0][0] == 0

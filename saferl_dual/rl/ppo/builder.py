@@ -138,6 +138,7 @@ def _policy_kwargs(config: "Config", space: spaces.Space) -> dict[str, Any]:
         "log_std_final": settings.log_std_final,
         "action_scale": settings.action_scale,
         "memory": config.memory(),
+        "action_filter": config.action_filter(),
     }
     if settings.memory:
         kwargs["memory_size"] = settings.memory_size

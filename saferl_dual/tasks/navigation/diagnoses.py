@@ -1,11 +1,14 @@
-"""Names why drives fail: the time limit is too short, a passage is too narrow, or one place is at fault."""
+"""Names why drives fail: the time limit, a crowd, a car's heading, a narrow passage, or one place on the map."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from saferl_dual.tasks.navigation.sim.motion import TOUCH
 from saferl_dual.tasks.navigation.site import Site
 
+# A little more than the clearance at which the simulator finds a contact, for rounding.
+PERSON_CONTACT = 1.01 * TOUCH
 # A cause is named if it has at least this many failures, and this share of them all.
 _LEAST_FAILURES = 5
 _LEAST_SHARE = 0.25
@@ -36,6 +39,25 @@ def diagnose(site: Site, episodes: Columns) -> Iterator[str]:
         )
 
     is_other = has_failed & ~is_slow
+    is_run_into = is_other & (episodes["cost"] > 0) & (episodes["least_distance"] <= PERSON_CONTACT)
+    if site.world.has_crowd and is_run_into.sum() >= enough:
+        yield (
+            f"The crowd is too much for the robot: {is_run_into.sum():,} {of_all} were contacts with people, and in "
+            f"{(is_run_into & (episodes['end_at_rest'] > 0)).sum():,} it stood still. Train for longer (--effort), or "
+            "give it a lidar that sees all around, more speed or less delay."
+        )
+        is_other &= ~is_run_into
+
+    is_stranded = (
+        is_other & is_late & (episodes["end_at_rest"] > 0) & (episodes["plan_left"] <= site.world.goal_tolerance)
+    )
+    if site.robot.min_turn_radius and is_stranded.sum() >= enough:
+        yield (
+            f"The car stops off its heading: {is_stranded.sum():,} {of_all} ended at the goal, where it cannot turn. "
+            "Raise world.heading_tolerance."
+        )
+        is_other &= ~is_stranded
+
     width = 2 * site.robot.reach
     is_narrow = is_other & (episodes["end_passage"] > 0) & (episodes["end_passage"] <= (1 + _NARROW) * width)
     if is_narrow.sum() >= enough:

@@ -115,9 +115,8 @@ class MapCanvas:
         pen = ImageDraw.Draw(picture)
         window.disc(pen, view.goal, view.tolerance, colours.GREEN)
         pen.line(window.pixels(view.plan), colours.GREEN, FINER, "curve")
-        for x, y, radius, *stride in view.discs:
-            is_person = any(stride)
-            window.disc(pen, complex(x, y), radius, colours.PURPLE if is_person else colours.BLUE)
+        for index, (x, y, radius, *_) in enumerate(view.discs):
+            window.disc(pen, complex(x, y), radius, colours.PURPLE if index < view.people else colours.BLUE)
         for point in view.returns:
             window.disc(pen, point, 0, colours.CYAN)
         pen.line(window.pixels(self._path[: now + 1]), colours.BLUE, 2 * FINER, "curve")

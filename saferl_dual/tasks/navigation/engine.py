@@ -18,6 +18,7 @@ from saferl_dual.hardware import CPU
 from saferl_dual.tasks.navigation.env import NavigationBatch, NavigationEnv, plan_of
 from saferl_dual.tasks.navigation.layout import Layout
 from saferl_dual.tasks.navigation.settings import Robot
+from saferl_dual.tasks.navigation.sim.drives import drive_of
 from saferl_dual.tasks.navigation.view import Beams
 
 # Kept small, since every environment waits for the one whose episodes are longest.
@@ -36,6 +37,7 @@ class Snapshot(NamedTuple):
     plan: np.ndarray  # empty if there is none
     returns: np.ndarray  # where the beams that hit something end
     discs: np.ndarray  # [D, 5], as in the simulator
+    people: int  # how many of the first discs are people
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class NavigationEngine(CompiledEngine):
     def make(self, count: int, seed: int, action_repeat: int = 1) -> VecEnv:
         if action_repeat != 1:
             raise InputError("A robot decides once in each robot.period. Set that, and no action repeat.")
-        return as_vec_env(NavigationBatch(self.task.site, count, self.used, self.is_varied))
+        retries = self.task.retries if self.is_varied else 0
+        return as_vec_env(NavigationBatch(self.task.site, count, self.used, self.is_varied, retries))
 
     def moments(
         self, signals: Sequence[str], action_repeat: int, seed: int, actions: Sequence[Any]
@@ -76,6 +79,12 @@ class NavigationEngine(CompiledEngine):
         beams = self.task.lidar.beams
         if view.total != beams:
             raise InputError(f"The policy takes a scan of {view.total} beams, and lidar.beams is {beams}.")
+        robot = self.task.robot
+        if view.command_width != len(drive_of(robot)):
+            raise InputError(
+                f'The policy\'s commands have {view.command_width} entries, and those of robot.drive = "{robot.drive}" '
+                f"have {len(drive_of(robot))}. Keep its drive, or train a new one."
+            )
         if view.has_plan != self.task.world.plan:
             trained = str(view.has_plan).lower()
             raise InputError(f"The policy was trained with world.plan = {trained}. Keep that, or train a new one.")
@@ -107,4 +116,5 @@ def _snapshot(env: NavigationEnv, scan: np.ndarray) -> Snapshot:
         plan=plan_of(world),
         returns=place + np.exp(1j * world["yaw"]) * beam_ends[has_return],
         discs=world["disc"][: world["discs"]].copy(),
+        people=int(world["people"]),
     )

@@ -19,15 +19,15 @@ from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.hardware import CPU, check_memory
 from saferl_dual.migrations import upgraded_robot_worlds
 from saferl_dual.tasks.navigation.layout import Layout
-from saferl_dual.tasks.navigation.settings import NO_ARRIVAL
+from saferl_dual.tasks.navigation.settings import NO_ARRIVAL, TOO_CLOSE
 from saferl_dual.tasks.navigation.sim import records
 from saferl_dual.tasks.navigation.sim.cpu import Simulator
 from saferl_dual.tasks.navigation.sim.drives import Drive, drive_of
 from saferl_dual.tasks.navigation.sim.records import WORLD, observation_parts
 from saferl_dual.tasks.navigation.site import Site
 
-# The outcome's column with the distance to danger, for the costs that have one.
-_CLEARANCE_COLUMNS = {"cost": records.CLEARANCE, "keepout": records.KEEPOUT_CLEARANCE}
+# For the shaped cost, a person who ignores the robot counts as being at this share of their distance.
+_CROWD_DISTANCE_SHARE = 0.2
 # Facts about an episode's end. A batch gives each as a cost of its last step, so that evaluation collects them.
 ENDINGS = {
     "end_map": records.END_MAP,
@@ -36,6 +36,8 @@ ENDINGS = {
     "end_passage": records.END_PASSAGE,
     "plan_length": records.PLAN_LENGTH,
     "plan_left": records.PLAN_LEFT,
+    "least_distance": records.LEAST_DISTANCE,
+    "end_at_rest": records.END_AT_REST,
 }
 
 
@@ -69,6 +71,7 @@ def _split(rows: Any, parts: Mapping[str, int]) -> dict[str, Any]:
 def _cost_columns(drive: Drive) -> dict[str, int]:
     """Return the outcome's column for each cost, by name."""
     columns = {"cost": records.COLLIDED, NO_ARRIVAL: records.NOT_ARRIVED, "keepout": records.IN_KEEPOUT}
+    columns[TOO_CLOSE] = records.IN_PERSONAL_SPACE
     for index, entry in enumerate(drive):
         columns[entry.quantity.change_cost] = records.COMMAND_CHANGE + index
     return columns
@@ -78,6 +81,7 @@ def _info(outcome: np.ndarray, cost_columns: Mapping[str, int]) -> dict[str, Any
     info = {name: float(outcome[column]) for name, column in cost_columns.items()}
     info["goals"] = float(outcome[records.ARRIVED])
     info["clearance"] = float(outcome[records.CLEARANCE])
+    info["person_distance"] = float(outcome[records.PERSON_DISTANCE])
     return info
 
 
@@ -86,17 +90,21 @@ class NavigationBatch(BatchedEnv):
 
     :param used: the numbers of the beams to cast, by default all.
     :param is_varied: whether episodes are drawn as for training; see `draw_episode`.
+    :param retries: how often the seconds before a collision are driven again; see sim/retries.py.
     """
 
-    seeds_each_episode = True
     is_capturable = True
 
-    def __init__(self, site: Site, num_envs: int, used: tuple[int, ...] | None = None, is_varied: bool = False) -> None:
+    def __init__(
+        self, site: Site, num_envs: int, used: tuple[int, ...] | None = None, is_varied: bool = False, retries: int = 0
+    ) -> None:
         check_count("num_envs", num_envs, MAX_ENVS)
         share_threads()
         drive = drive_of(site.robot)
         self.num_envs = num_envs
-        self.atlas = site.atlas(used, is_varied)
+        self.atlas = site.atlas(used, is_varied, retries=retries)
+        self.seeds_each_episode = not retries
+        self._world = site.world
         self._parts = observation_parts(self.atlas)
         self._cost_columns = _cost_columns(drive)
         self.observation_space = _observation_space(site, self._parts)
@@ -139,12 +147,7 @@ class NavigationBatch(BatchedEnv):
         columns = torch.as_tensor(self.simulator.outcomes).unbind(1)
         indices = self._cost_columns | ENDINGS
         costs = [columns[indices[name]] for name in self.cost_names]
-        clearances = []
-        for name, cost in zip(self.cost_names, costs, strict=True):
-            if name in _CLEARANCE_COLUMNS:
-                clearances.append(columns[_CLEARANCE_COLUMNS[name]])
-            else:
-                clearances.append(torch.full_like(cost, math.nan))
+        clearances = [self._clearance(name, columns) for name in self.cost_names]
         return Step(
             self._as_observation(self.simulator.observations),
             columns[records.REWARD],
@@ -155,6 +158,18 @@ class NavigationBatch(BatchedEnv):
             goals=columns[records.ARRIVED],
             clearance=torch.stack(clearances, 1),
         )
+
+    def _clearance(self, cost_name: str, columns: Sequence[Tensor]) -> Tensor:
+        """Return the distance to the danger behind a cost, or NaN if it has none."""
+        if cost_name == "cost" and self._world.has_crowd:
+            return columns[records.CLEARANCE].minimum(_CROWD_DISTANCE_SHARE * columns[records.PERSON_DISTANCE])
+        if cost_name == "cost":
+            return columns[records.CLEARANCE]
+        if cost_name == "keepout":
+            return columns[records.KEEPOUT_CLEARANCE]
+        if cost_name == TOO_CLOSE:
+            return columns[records.PERSON_DISTANCE] - self._world.personal_space
+        return torch.full_like(columns[records.CLEARANCE], math.nan)
 
     def infos(self) -> list[dict[str, Any]]:
         return [_info(outcome, self._cost_columns) for outcome in to_numpy(self.simulator.outcomes)]

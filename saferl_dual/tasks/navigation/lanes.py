@@ -15,15 +15,20 @@ HEADINGS = np.interp(np.linspace(0, 1, 32), np.linspace(0, 1, len(_SPREAD)), _SP
 # For each fan, the radius on which a lane turns to its heading, and the room that it keeps around the robot. The first
 # is for a slow robot, which turns in place and passes closely. The second is for a fast one.
 FANS = ((0.0, 0.1), (2.5, 0.4))
+# For a car, each fan's radius is at least this many times its least turning radius.
+_CAR_RADII = (1.0, 1.5)
 # A lane is tested at this many steps along it, and a range is rounded to one of this many levels.
 STEPS = 40
 LEVELS = 96
 _LEAST_LENGTH = 10
 _LEAST_SECONDS = 1.5
+_LEAST_RADII = 2.5
 
 
 def lane_length(robot: Robot) -> float:
-    return max(_LEAST_LENGTH * robot.reach, _LEAST_SECONDS * robot.max_speed)
+    return max(
+        _LEAST_LENGTH * robot.reach, _LEAST_SECONDS * robot.max_speed, _LEAST_RADII * (robot.min_turn_radius or 0)
+    )
 
 
 def top_range(robot: Robot) -> float:
@@ -53,9 +58,10 @@ def free_steps(robot: Robot, lidar_position: complex, bearings: tuple[float, ...
     _, right = robot.corners.min(0).tolist()
     front, left = robot.corners.max(0).tolist()
     columns = []
-    for radius, margin in FANS:
+    for (radius, margin), turning_radii in zip(FANS, _CAR_RADII, strict=True):
+        radius = max(radius * robot.reach, turning_radii * (robot.min_turn_radius or 0))
         for heading in HEADINGS:
-            places, yaws = _poses(heading, radius * robot.reach, lane_length(robot))
+            places, yaws = _poses(heading, radius, lane_length(robot))
             seen = (points - places.astype(np.complex64)) * np.exp(-1j * yaws).astype(np.complex64)
             ahead = (seen.real - front).clip(0)
             beside = seen.imag - seen.imag.clip(right, left)

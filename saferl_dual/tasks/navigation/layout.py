@@ -98,6 +98,11 @@ class Layout:
         """The farthest that any place is from a wall or a keep-out zone, in metres."""
         return float(self.roadmap.spare.max()) * self.resolution + self.radius
 
+    def area_for(self, radius: float) -> float:
+        """Return the square metres of the places at which a disc of this radius fits, as well as the robot."""
+        clearance = self.roadmap.spare[self.place_of_block >= 0] * self.resolution + self.radius
+        return float((clearance > radius).sum()) * self.block_size**2
+
     def _largest_region(self) -> np.ndarray:
         """Return the row and the column of each of its blocks."""
         regions, _ = label(self.place_of_block >= 0, np.ones((3, 3)))

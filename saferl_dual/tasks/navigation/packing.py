@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from saferl_dual.tasks.navigation.layout import Layout
-from saferl_dual.tasks.navigation.settings import Lidar, Robot, World, seconds_for
+from saferl_dual.tasks.navigation.settings import OMNI, PERSON_RADIUS, Lidar, Robot, World, seconds_for
 from saferl_dual.tasks.navigation.sim.drives import drive_of
 from saferl_dual.tasks.navigation.sim.records import HUB, MAP, TASK, Atlas
 from saferl_dual.tasks.navigation.sim.tables import coarse_shape, free_squares, walls_of
 
-_PERSON_RADIUS = 0.25
 _BUCKET_METRES = 0.25
 # The reward is the progress toward the goal, in seconds at top speed. These are in the same unit.
 _ARRIVAL_BONUS = 2.0
@@ -23,6 +22,10 @@ _JUMP_PENALTY = 0.02
 # robot's own reach from the plan.
 _REVERSE_PENALTY = 2.0
 _OFFSET_PENALTY = 0.07
+# In a crowd, the robot must be able to back away.
+_REVERSE_PENALTY_IN_A_CROWD = 0.4
+# For a second of moving sideways at top speed, so that an omnidirectional base faces where it goes. It is quadratic.
+_SIDEWAYS_PENALTY = 0.4
 
 
 class AtlasBuilder:
@@ -138,6 +141,8 @@ def _task_record(robot: Robot, lidar: Lidar, world: World) -> np.ndarray:
         "corner_x": corners[:, 0],
         "corner_y": corners[:, 1],
         "command_width": len(drive),
+        "is_omni": robot.drive == OMNI,
+        "min_turn_radius": robot.min_turn_radius or 0.0,
         "least_command": [entry.least for entry in drive],
         "most_command": [entry.most for entry in drive],
         "most_acceleration": [entry.most_acceleration for entry in drive],
@@ -153,6 +158,7 @@ def _task_record(robot: Robot, lidar: Lidar, world: World) -> np.ndarray:
         "arrival_bonus": _PARKING_BONUS if world.plan else _ARRIVAL_BONUS,
         "jump_penalty": _JUMP_PENALTY,
         "reverse_penalty": _REVERSE_PENALTY if world.plan else 0.0,
+        "sideways_penalty": _SIDEWAYS_PENALTY,
         "offset_penalty": _OFFSET_PENALTY if world.plan else 0.0,
         "has_plan": world.plan,
         "plan_spacing": world.plan_spacing,
@@ -163,14 +169,19 @@ def _task_record(robot: Robot, lidar: Lidar, world: World) -> np.ndarray:
         "horizon": world.decisions(robot),
         "clutter": world.clutter,
         "people": world.people,
-        "person_radius": _PERSON_RADIUS,
+        "person_radius": PERSON_RADIUS,
+        "has_crowd": world.has_crowd,
+        "personal_space": world.personal_space,
     }
+    if world.plan and world.has_crowd:
+        values["reverse_penalty"] = _REVERSE_PENALTY_IN_A_CROWD
     if lidar.rate:
         values["scan_interval"] = 1 / (lidar.rate * robot.period)
     values["spare_steps"] = world.decisions(robot)
     if world.time_limit is None:
-        values["spare_steps"] = seconds_for(0, robot) / robot.period
-        values["steps_a_metre"] = (seconds_for(1, robot) - seconds_for(0, robot)) / robot.period
+        spare_seconds = seconds_for(0, robot, world.has_crowd)
+        values["spare_steps"] = spare_seconds / robot.period
+        values["steps_a_metre"] = (seconds_for(1, robot, world.has_crowd) - spare_seconds) / robot.period
     values["least_delay"], values["most_delay"] = robot.delay
     values["least_slip"], values["most_slip"] = robot.slip
     values["least_clutter_radius"], values["most_clutter_radius"] = world.clutter_radius

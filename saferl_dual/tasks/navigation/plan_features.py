@@ -58,11 +58,9 @@ class PlanFeatures(BaseFeaturesExtractor):
         self.step_length = lanes.lane_length(robot) / lanes.STEPS
         self.top_range = lanes.top_range(robot)
 
-        # The beams of each sector, [most beams, sectors]. A sector with fewer repeats its last one.
-        edges = np.linspace(0, lidar.beams, sectors + 1).round().astype(int)
-        members = np.minimum(edges[:-1] + np.arange(np.diff(edges).max())[:, None], edges[1:] - 1)
-        bearings = (lidar.angles[members[0]] + lidar.angles[members[-1]]) / 2
-        free_steps = lanes.free_steps(robot, complex(*lidar.mount[:2]), tuple(bearings))
+        members = lidar.sector_beams(sectors)
+        self.bearings = (lidar.angles[members[0]] + lidar.angles[members[-1]]) / 2
+        free_steps = lanes.free_steps(robot, complex(*lidar.mount[:2]), tuple(self.bearings))
         self._keep("members", members.ravel(), torch.long)
         self._keep("body", lidar.body_lengths(robot)[members].max(0))
         self._keep("points", _POINTS, torch.long)
@@ -77,8 +75,14 @@ class PlanFeatures(BaseFeaturesExtractor):
         self.register_buffer(name, torch.tensor(values, dtype=dtype), persistent=False)
 
     def forward(self, observation: Observation) -> Tensor:
+        return torch.cat(self._features(observation, self.ranges(observation)), 1)
+
+    def ranges(self, observation: Observation) -> Tensor:
+        """Return each sector's range, [N, sectors]."""
         beams = observation["scan"].nan_to_num(self.range_max).clamp_(0.0, self.range_max)
-        ranges = beams.index_select(1, self.members).unflatten(1, (-1, self.sectors)).amin(1)
+        return beams.index_select(1, self.members).unflatten(1, (-1, self.sectors)).amin(1)
+
+    def _features(self, observation: Observation, ranges: Tensor) -> list[Tensor]:
         gaps = (ranges - self.body).clamp_(min=0.0)
         nearness = gaps.add_(1.5 * self.size).reciprocal_().mul_(3 * self.size).sub_(0.4)
 
@@ -89,7 +93,7 @@ class PlanFeatures(BaseFeaturesExtractor):
         remoteness = [(distance / _FAR_GOAL).clamp(max=1.0) - 1, 2 * (-distance).exp()]
         motion = torch.cat([observation["velocity"], observation["commands"]], 1) / self.limits
         room = self._room(self._free_lengths(ranges), x[:, _TARGET, None], y[:, _TARGET, None])
-        return torch.cat([nearness, *plan, *remoteness, motion, *room], 1)
+        return [nearness, *plan, *remoteness, motion, *room]
 
     def _free_lengths(self, ranges: Tensor) -> Tensor:
         """Return how far the robot can drive along each lane, [N, fans × headings]."""

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from saferl_dual.errors import InputError
-from saferl_dual.files.fields import INTERVAL, Flag, Number, Table, Whole, between
+from saferl_dual.files.fields import INTERVAL, Flag, Number, Table, Whole, between, one_of
 from saferl_dual.tasks.navigation.sim.records import MAX_CORNERS, MAX_DELAY, MAX_DISCS
 
 NAVIGATION = "navigation"
@@ -15,6 +15,13 @@ DEFAULT_ARRIVAL = 0.9
 # The cost of an episode that does not end at its goal.
 NO_ARRIVAL = "no_arrival"
 MAX_BEAMS = 2048
+DIFFERENTIAL = "differential"
+OMNI = "omni"
+ACKERMANN = "ackermann"
+PERSON_RADIUS = 0.25
+# The cost of a step that comes nearer to a person than `world.personal_space`.
+TOO_CLOSE = "too_close"
+_DEFAULT_REVERSE = 0.2
 _DEFAULT_RADIUS = 0.2
 # The largest coordinate on a map.
 _FARTHEST = 10**7
@@ -46,7 +53,7 @@ def _encloses_origin(polygon: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Robot(Table):
-    """The base, which turns about the origin of its footprint.
+    """The base. The origin of its footprint is the point about which it turns, or the middle of a car's rear axle.
 
     `delay` and each wheel's `slip` are ranges, from which each episode draws a value. `pose_error` has the standard
     deviations of the position and of the yaw that the robot estimates.
@@ -55,7 +62,7 @@ class Robot(Table):
     radius: Annotated[Number, between(0.02, 5)] | None = None
     footprint: tuple[tuple[Annotated[Number, between(-5, 5)], ...], ...] = ()
     max_speed: Annotated[Number, between(0.01, 10)] = 1.0
-    max_reverse: Annotated[Number, between(0, 10)] = 0.2
+    max_reverse: Annotated[Number, between(0, 10)] | None = None
     max_turn: Annotated[Number, between(0.01, 20)] = 2.0
     max_accel: Annotated[Number, between(0.01, 1000)] = 3.0
     max_turn_accel: Annotated[Number, between(0.01, 1000)] = 8.0
@@ -63,8 +70,12 @@ class Robot(Table):
     delay: Annotated[tuple[Annotated[Number, between(0, 16)], ...], INTERVAL] = (0.05, 0.2)
     slip: Annotated[tuple[Annotated[Number, between(0, 0.9)], ...], INTERVAL] = (0.0, 0.05)
     pose_error: tuple[Annotated[Number, between(0, 2)], ...] = (0.05, 0.02)
+    drive: Annotated[str, one_of((DIFFERENTIAL, OMNI, ACKERMANN))] = DIFFERENTIAL
+    max_sideways: Annotated[Number, between(0.01, 10)] | None = None
+    min_turn_radius: Annotated[Number, between(0.05, 100)] | None = None
 
     def __post_init__(self) -> None:
+        self._complete_drive()
         _check_range("robot.delay", self.delay)
         _check_range("robot.slip", self.slip)
         _check_size("robot.pose_error", self.pose_error, ("metres", "radians"))
@@ -80,6 +91,22 @@ class Robot(Table):
             raise InputError(f"robot.footprint must be 3 to {MAX_CORNERS} corners, as [[x, y], ...].")
         if not _encloses_origin(self.corners) or self.reach < 0.02:
             raise InputError("robot.footprint must go once around [0, 0], the point about which the robot turns.")
+
+    def _complete_drive(self) -> None:
+        """By default an omnidirectional base is as fast in every direction."""
+        if self.max_sideways and self.drive != OMNI:
+            raise InputError(f'robot.max_sideways is for robot.drive = "{OMNI}". Set that, or leave it out.')
+        if self.min_turn_radius and self.drive != ACKERMANN:
+            raise InputError(f'robot.min_turn_radius is for robot.drive = "{ACKERMANN}". Set that, or leave it out.')
+        if self.drive == ACKERMANN and not self.min_turn_radius:
+            raise InputError(
+                "An Ackermann base needs robot.min_turn_radius: its wheelbase over the tangent of its largest "
+                "steering angle."
+            )
+        if self.drive == OMNI and self.max_sideways is None:
+            object.__setattr__(self, "max_sideways", self.max_speed)
+        if self.max_reverse is None:
+            object.__setattr__(self, "max_reverse", self.max_speed if self.drive == OMNI else _DEFAULT_REVERSE)
 
     @property
     def corners(self) -> np.ndarray:
@@ -99,9 +126,13 @@ class Robot(Table):
         return float(np.hypot(*self.corners.T).max()) + self.rounding
 
 
-def seconds_for(length: float, robot: Robot) -> float:
-    """Return the default time limit for a plan: that for twice its length and one whole turn, and ten seconds more."""
-    return 2 * length / robot.max_speed + math.tau / robot.max_turn + 10
+def seconds_for(length: float, robot: Robot, has_crowd: bool) -> float:
+    """Return the default time limit for a plan: that for twice its length and one whole turn, and ten seconds more.
+
+    A crowd makes the robot wait and go around, so there it is three times the length.
+    """
+    times = 3 if has_crowd else 2
+    return times * length / robot.max_speed + math.tau / robot.max_turn + 10
 
 
 @dataclass(frozen=True)
@@ -139,6 +170,11 @@ class Lidar(Table):
         corners = robot.corners - self.mount[:2]
         return (corners @ [np.cos(self.angles), np.sin(self.angles)]).max(0) + robot.rounding
 
+    def sector_beams(self, sectors: int) -> np.ndarray:
+        """Return the beams of each sector, [most beams, sectors]. A sector with fewer repeats its last one."""
+        edges = np.linspace(0, self.beams, sectors + 1).round().astype(int)
+        return np.minimum(edges[:-1] + np.arange(np.diff(edges).max())[:, None], edges[1:] - 1)
+
     def thinned(self, count: int) -> tuple[int, ...]:
         """Return the numbers of at most `count` evenly spaced beams, with the first and the last."""
         used = np.linspace(0, self.beams - 1, min(count, self.beams)).round()
@@ -170,6 +206,8 @@ class World(Table):
     heading_share: Annotated[Number, between(0, 1)] = 0.5
     heading_tolerance: Annotated[Number, between(0.01, 3.1416)] = 0.25
     tidy: Flag = True
+    people_yield: Flag = True
+    personal_space: Annotated[Number, between(0, 5)] = 0.0
 
     def __post_init__(self) -> None:
         if not self.plan:
@@ -187,8 +225,17 @@ class World(Table):
             raise InputError("A heading in world.goal takes world.plan = true. Set that, or give only [x, y].")
         if self.clutter + self.people > MAX_DISCS:
             raise InputError(f"world.clutter and world.people must be at most {MAX_DISCS} together.")
+        if self.personal_space and not self.people:
+            raise InputError(
+                "world.personal_space is the distance to keep from people. Give world.people, or leave it out."
+            )
         if self.start and self.goal and math.dist(self.start[:2], self.goal[:2]) <= self.goal_tolerance:
             raise InputError("world.start is within world.goal_tolerance of world.goal. Move one of them.")
+
+    @property
+    def has_crowd(self) -> bool:
+        """Whether there are people who ignore the robot."""
+        return self.people > 0 and not self.people_yield
 
     def decisions(self, robot: Robot) -> int:
         """Return the most steps that an episode can have."""
@@ -198,7 +245,7 @@ class World(Table):
             # The length of the plan is not known until the map is read.
             return _MOST_DECISIONS
         else:
-            seconds = seconds_for(max(self.goal_distance, default=LONGEST_ROUTE), robot)
+            seconds = seconds_for(max(self.goal_distance, default=LONGEST_ROUTE), robot, self.has_crowd)
         count = math.ceil(round(seconds / robot.period, 6))
         if count > _MOST_DECISIONS:
             raise InputError(

@@ -1,5 +1,6 @@
 """A site: the settings of the navigation task, with its maps read and prepared for the simulator."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,8 +13,9 @@ from saferl_dual.tasks.navigation.layout import Layout
 from saferl_dual.tasks.navigation.maps import Map, read_maps
 from saferl_dual.tasks.navigation.packing import AtlasBuilder
 from saferl_dual.tasks.navigation.rooms import generated_rooms
-from saferl_dual.tasks.navigation.settings import Lidar, Robot, World
+from saferl_dual.tasks.navigation.settings import PERSON_RADIUS, Lidar, Robot, World
 from saferl_dual.tasks.navigation.sim.cpu import has_routes
+from saferl_dual.tasks.navigation.sim.episode import HEAD_START
 from saferl_dual.tasks.navigation.sim.records import Atlas
 
 # The user is told if the largest connected region is a smaller share of the map.
@@ -23,6 +25,8 @@ _LEAST_FAN_AREA = 0.05
 # And if the node would halt this far from the robot's outline. It does so at this many times the lidar's least range.
 _LEAST_BLIND_METRES = 0.03
 _NEAR_MARGIN = 1.1
+# In square metres.
+_AREA_FOR_A_PERSON = 0.8
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Site:
 
     @classmethod
     def read(cls, robot: Robot, lidar: Lidar, world: World) -> "Site":
+        if robot.min_turn_radius and not world.plan:
+            raise InputError("An Ackermann base needs a plan that respects its turning radius. Set world.plan = true.")
         if not world.maps and (world.start or world.goal or world.keepout):
             raise InputError("world.start, world.goal and world.keepout are places on a map. Give world.maps or --map.")
         maps = read_maps(world.maps, tidy=world.tidy)
@@ -47,7 +53,9 @@ class Site:
             raise InputError(f"world.keepout has {len(masks)} masks for {len(maps)} maps. Give one for each, in order.")
         return cls(robot, lidar, world, maps, masks)
 
-    def atlas(self, used: tuple[int, ...] | None = None, is_varied: bool = False, restarts: bool = True) -> Atlas:
+    def atlas(
+        self, used: tuple[int, ...] | None = None, is_varied: bool = False, restarts: bool = True, retries: int = 0
+    ) -> Atlas:
         """Return the atlas for the `used` beams, by default all. Every atlas of a site shares its large arrays."""
         if used:
             numbers = np.array(used)
@@ -58,6 +66,7 @@ class Site:
         task = atlas.task.copy()
         task["is_varied"] = is_varied
         task["restarts"] = restarts
+        task["retries"] = retries
         return atlas._replace(task=task, beams=np.stack([np.cos(angles), np.sin(angles), numbers]))
 
     @property
@@ -135,15 +144,46 @@ def _prepared(site: Site) -> tuple[list[Layout], Atlas]:
     layouts = []
     for floor, mask in zip_longest(site.maps, site.masks):
         layout = Layout(floor, mask, site.robot, site.world)
+        _check_crowd(site, layout)
         builder.add_map(layout)
         layouts.append(layout)
     atlas = builder.build()
     for index, layout in enumerate(layouts):
         if not has_routes(atlas, index):
-            shortest, longest = layout.lengths
-            raise InputError(
-                f"The map {layout.map.name} has no route of {shortest:g} to {longest:g} m for a robot "
-                f"{2 * layout.radius:.3g} m wide, with world.margin. It may be wider than every door, or the map too "
-                "small. Change world.goal_distance, or check the robot's size."
-            )
+            raise InputError(_why_there_is_no_route(site, atlas, index, layout))
     return layouts, atlas
+
+
+def _why_there_is_no_route(site: Site, atlas: Atlas, index: int, layout: Layout) -> str:
+    shortest, longest = layout.lengths
+    route = f"route of {shortest:g} to {longest:g} m"
+    if site.world.start and site.world.goal:
+        route = "route from world.start to world.goal"
+    turns_on_the_spot = atlas.task.copy()
+    turns_on_the_spot["min_turn_radius"] = 0
+    if site.robot.min_turn_radius and has_routes(atlas._replace(task=turns_on_the_spot), index):
+        return (
+            f"On the map {layout.map.name}, no {route} was found for a turning radius of "
+            f"{site.robot.min_turn_radius:g} m, though a base that turns on the spot has one. A car's plan only goes "
+            "forward, and never crosses itself. Check robot.min_turn_radius, and any yaw in world.start and world.goal."
+        )
+    return (
+        f"The map {layout.map.name} has no {route} for a robot {2 * layout.radius:.3g} m wide, with world.margin. It "
+        "may be wider than every door, or the map too small. Change world.goal_distance, or check the robot's size."
+    )
+
+
+def _check_crowd(site: Site, layout: Layout) -> None:
+    """Refuse a crowd that might not be placed whole, since the certificate names its size."""
+    world = site.world
+    if not world.has_crowd:
+        return
+    around_start = site.robot.reach + PERSON_RADIUS + world.personal_space + HEAD_START * world.people_speed[1]
+    area = layout.area_for(PERSON_RADIUS) - math.pi * around_start**2
+    most = max(int(area / _AREA_FOR_A_PERSON), 0)
+    if world.people > most:
+        raise InputError(
+            f"The map {layout.map.name} has room for a crowd of {most}, not of {world.people}: each takes "
+            f"{_AREA_FOR_A_PERSON:g} m², and nobody starts within {around_start:.2g} m of the robot. "
+            "Lower world.people."
+        )

@@ -11,12 +11,20 @@ import numpy as np
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.scenes import Drawing
 from saferl_dual.envs.task import OwnRequirement, StoredFile, Task
-from saferl_dual.migrations import as_stored_before_plans
-from saferl_dual.tasks.navigation.diagnoses import diagnose
+from saferl_dual.migrations import as_stored_before_plans, without_unused_robot_keys
+from saferl_dual.tasks.navigation.diagnoses import PERSON_CONTACT, diagnose
 from saferl_dual.tasks.navigation.engine import NavigationEngine
 from saferl_dual.tasks.navigation.env import ENDINGS
 from saferl_dual.tasks.navigation.maps import packed
-from saferl_dual.tasks.navigation.settings import DEFAULT_ARRIVAL, NAVIGATION, NO_ARRIVAL, Lidar, Robot, World
+from saferl_dual.tasks.navigation.settings import (
+    DEFAULT_ARRIVAL,
+    NAVIGATION,
+    NO_ARRIVAL,
+    TOO_CLOSE,
+    Lidar,
+    Robot,
+    World,
+)
 from saferl_dual.tasks.navigation.sim.drives import drive_of
 from saferl_dual.tasks.navigation.site import Site
 from saferl_dual.tasks.navigation.wording import describe_conditions, describe_measures
@@ -33,6 +41,8 @@ class NavigationTask(Task):
     lidar: Lidar = field(default_factory=Lidar)
     world: World = field(default_factory=World)
     arrival: float = DEFAULT_ARRIVAL
+    # Only training has these, so they are none of its conditions.
+    retries: int = 0
 
     @cached_property
     def site(self) -> Site:
@@ -43,6 +53,11 @@ class NavigationTask(Task):
     def measured_costs(self) -> tuple[str, ...]:
         changes = [entry.quantity.change_cost for entry in drive_of(self.robot)]
         return (*changes, "cost", *ENDINGS)
+
+    @property
+    def measures_every_episode(self) -> bool:
+        """Contacts with people are counted."""
+        return self.world.people > 0
 
     @classmethod
     def names(cls) -> Collection[str]:
@@ -66,6 +81,7 @@ class NavigationTask(Task):
             "lidar": asdict(self.lidar),
             "world": world,
         }
+        conditions = without_unused_robot_keys(conditions)
         if self.world.plan:
             return conditions
         return as_stored_before_plans(conditions)
@@ -75,13 +91,17 @@ class NavigationTask(Task):
         own = {"arrival": OwnRequirement(round(1 - self.arrival, 10), NO_ARRIVAL)}
         if self.world.keepout:
             own["keepout"] = OwnRequirement(delta, "keepout")
+        if self.world.personal_space:
+            own["distance"] = OwnRequirement(delta, TOO_CLOSE)
         return own
 
     def worst_cost(self, signal: str) -> float | None:
         decisions = self.world.decisions(self.robot)
-        worst = {"cost": 1.0, NO_ARRIVAL: 1.0, "keepout": 0.0}
+        worst = {"cost": 1.0, NO_ARRIVAL: 1.0, "keepout": 0.0, TOO_CLOSE: 0.0}
         if self.world.keepout:
             worst["keepout"] = float(decisions)
+        if self.world.personal_space:
+            worst[TOO_CLOSE] = float(decisions)
         for entry in drive_of(self.robot):
             worst[entry.quantity.change_cost] = decisions * (entry.most - entry.least)
         return worst.get(signal)
@@ -106,6 +126,8 @@ class NavigationTask(Task):
             measures["seconds_to_arrive"] = float(seconds.mean())
             if self.world.plan:
                 measures["mean_speed"] = float(episodes["plan_length"][arrived].sum() / seconds.sum())
+        if self.world.people:
+            measures |= _measures_of_people(episodes)
         return measures
 
     def diagnoses(self, length: np.ndarray, goals: np.ndarray, costs: np.ndarray) -> Sequence[str]:
@@ -126,6 +148,20 @@ class NavigationTask(Task):
         from saferl_dual.tasks.navigation.drawing import MapDrawing
 
         return MapDrawing()
+
+
+def _measures_of_people(episodes: Mapping[str, np.ndarray]) -> dict[str, float]:
+    distances = episodes["least_distance"]
+    has_collided = episodes["cost"] > 0
+    has_touched_a_person = has_collided & (distances <= PERSON_CONTACT)
+    return {
+        "contacts": int(has_collided.sum()),
+        "contacts_with_people": int(has_touched_a_person.sum()),
+        "contacts_at_rest": int((has_touched_a_person & (episodes["end_at_rest"] > 0)).sum()),
+        "least_distance": float(distances.min()),
+        "least_distance_median": float(np.median(distances)),
+        "least_distance_tenth": float(np.quantile(distances, 0.1)),
+    }
 
 
 TASK = NavigationTask

@@ -14,7 +14,8 @@ def describe_conditions(course: Mapping[str, Any]) -> list[str]:
         f"World: {course['maps']} (hash {course['maps_hash'][:12]}), {_world(course['world'])}.",
     ]
     if course["world"].get("plan"):
-        lines.append(f"Arrival: {_arrival(course['world'])}. The braking and turning there are the pilot's.")
+        parking = "braking there is" if course["robot"].get("min_turn_radius") else "braking and turning there are"
+        lines.append(f"Arrival: {_arrival(course['world'])}. The {parking} the pilot's.")
     return lines
 
 
@@ -25,6 +26,8 @@ def describe_measures(measures: Mapping[str, float]) -> list[str]:
         if "mean_speed" in measures:
             speed = f", at a mean of {measures['mean_speed']:.2f} m/s along the plan"
         lines.append(f"Arriving takes {measures['seconds_to_arrive']:.3g} s{speed}.")
+    if "contacts" in measures:
+        lines += _people(measures)
     changes: list[str] = []
     for quantity in QUANTITIES:
         if quantity.jitter_measure in measures:
@@ -35,12 +38,25 @@ def describe_measures(measures: Mapping[str, float]) -> list[str]:
     return lines
 
 
+def _people(measures: Mapping[str, float]) -> list[str]:
+    return [
+        f"Contacts: {measures['contacts']:,.0f}, of which {measures['contacts_with_people']:,.0f} with people, and "
+        f"{measures['contacts_at_rest']:,.0f} of those while the robot stood still.",
+        f"The least distance to a person was {measures['least_distance']:.2f} m. Nine drives in ten kept "
+        f"{measures['least_distance_tenth']:.2f} m, and half of them {measures['least_distance_median']:.2f} m.",
+    ]
+
+
 def _robot(robot: Mapping[str, Any]) -> str:
     if robot["footprint"]:
         xs, ys = zip(*robot["footprint"], strict=True)
         body = f"a footprint of {max(xs) - min(xs):.3g} by {max(ys) - min(ys):.3g} m"
     else:
         body = f"radius {robot['radius']:g} m"
+    if robot.get("max_sideways"):
+        body += f", omnidirectional, sideways up to {robot['max_sideways']:g} m/s"
+    if robot.get("min_turn_radius"):
+        body += f", Ackermann, turning radius {robot['min_turn_radius']:g} m"
     delay = "no delay"
     if any(robot["delay"]):
         delay = f"delay {_interval(robot['delay'])} s"
@@ -90,6 +106,10 @@ def _world(world: Mapping[str, Any]) -> str:
     people = "no people"
     if world["people"]:
         people = f"{world['people']} people"
+    if world["people"] and not world.get("people_yield", True):
+        people += " who ignore the robot"
+    if world.get("personal_space"):
+        people += f" and are to be kept {world['personal_space']:g} m away"
     clutter = "no clutter"
     if world["clutter"]:
         clutter = f"up to {world['clutter']} pieces of clutter"

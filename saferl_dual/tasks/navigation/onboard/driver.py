@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .drive_log import ARRIVED, LONGEST_SILENCE, DriveLog
+from .drives import Command, speed_of
 from .frames import Frames, frame_name, pose_of, seconds
 from .pilot import Halt, Pilot
 from .progress import InvalidPlan, Progress, Route
@@ -116,8 +117,8 @@ class Driver:
             self.log.on_end(outcome, now)
         self.on_end(outcome, reason)
 
-    def decide(self, now: float) -> tuple[float, ...]:
-        """Return the speed and the turn rate, or raise Halt if the robot must stand still. Call it once a period."""
+    def decide(self, now: float) -> Command:
+        """Return the command, or raise Halt if the robot must stand still. Call it once a period."""
         if self.log:
             self.log.on_tick(now)
         self._check_contact(now)
@@ -137,7 +138,7 @@ class Driver:
         command = self.pilot.decide(**inputs)
         self.progress.record(self.route, pose_of(self.odom), now)
         if self.log:
-            self.log.on_command(any(command), abs(inputs["velocity"][0]) * self.pilot.period, now)
+            self.log.on_command(any(command), speed_of(inputs["velocity"]) * self.pilot.period, now)
         return command
 
     def check_progress(self, now: float) -> None:
@@ -165,7 +166,7 @@ class Driver:
             "scan": self.scan,
             "age": max(abs(now - seconds(each.header.stamp)) for each in (self.scan, self.odom)),
             "plan": self.plan,
-            "velocity": (self.odom.twist.twist.linear.x, self.odom.twist.twist.angular.z),
+            "velocity": self.pilot.limits.command_in(self.odom.twist.twist),
             "mount": self.mount(now),
             "heading": route.heading(to_robot),
         }

@@ -9,6 +9,7 @@ from rclpy.task import Future
 
 from .drive_log import ARRIVED
 from .driver import CANCELLED, INVALID, STALLED, Driver
+from .drives import speed_of
 
 # FollowPath's INVALID_PATH and FAILED_TO_MAKE_PROGRESS, and its UNKNOWN for the rest.
 _ERROR_CODES = {INVALID: 103, STALLED: 105}
@@ -47,7 +48,7 @@ class FollowPathServer:
         if self.goal.is_cancel_requested:
             self.driver.end(CANCELLED, "the goal was cancelled", self.now())
         elif self.driver.route and self.driver.route.is_joined:
-            speed = abs(self.driver.odom.twist.twist.linear.x)
+            speed = speed_of(self.driver.pilot.limits.command_in(self.driver.odom.twist.twist))
             self.goal.publish_feedback(FollowPath.Feedback(distance_to_goal=self.driver.route.metres_left, speed=speed))
 
     def _accept(self, goal: Any) -> None:

@@ -167,7 +167,10 @@ class Follower:
         if not self.publisher:
             return
         message = Twist()
-        message.linear.x, message.angular.z = map(float, command)
+        message.linear.x = float(command[0])
+        message.angular.z = float(command[-1])
+        if len(command) == 3:
+            message.linear.y = float(command[1])
         if self.command_type == "TwistStamped":
             message = TwistStamped(twist=message)
             message.header.stamp = self.node.get_clock().now().to_msg()

@@ -9,8 +9,10 @@ import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike
 
+from .drives import Command, Limits, speed_of
 from .plans import Parking, plan_ahead
 
+# For a base that does not move sideways. `Pilot.stop` is right for any.
 STOP = (0.0, 0.0)
 # A graph that takes no plan gets the point this far along it as its goal.
 LOOK_AHEAD_METRES = 2.5
@@ -187,6 +189,8 @@ class Pilot:
         self.oldest = STALE_PERIODS * self.period
         if course["lidar"].get("rate"):
             self.oldest = max(self.oldest, robot["delay"][1] + STALE_SCANS / course["lidar"]["rate"])
+        self.limits = Limits(robot)
+        self.stop = self.limits.stop
         self.reader = ScanReader(robot, course["lidar"])
         self.parking = None
         if world.get("plan"):
@@ -195,7 +199,7 @@ class Pilot:
 
     def reset(self) -> None:
         """Forget the last commands and the graph's state, for a drive that begins at rest."""
-        self.commands = (*STOP, *STOP)
+        self.commands = (*self.stop, *self.stop)
         self._clear_state()
 
     def _clear_state(self) -> None:
@@ -209,8 +213,10 @@ class Pilot:
         velocity: ArrayLike,
         mount: np.ndarray | None = None,
         heading: float | None = None,
-    ) -> tuple[float, float]:
-        """Return the speed and the turn rate, which are STOP unless every input can be trusted.
+    ) -> Command:
+        """Return the speed and the turn rate, which are 0 unless every input can be trusted.
+
+        For an omnidirectional base, the command and `velocity` are both (vx, vy, turn rate).
 
         `age` is that of the oldest input, in seconds. `plan`, [P, 2] in the robot's frame, ends at the goal. `mount`,
         [4, 4], takes points from the lidar's frame to the robot's. Without it, the lidar is mounted as in training.
@@ -219,7 +225,7 @@ class Pilot:
         try:
             return self.decide(scan, age, plan, velocity, mount, heading)
         except Halt:
-            return STOP
+            return self.stop
 
     def decide(
         self,
@@ -229,9 +235,9 @@ class Pilot:
         velocity: ArrayLike,
         mount: np.ndarray | None = None,
         heading: float | None = None,
-    ) -> tuple[float, float]:
+    ) -> Command:
         """As `command`, but it raises Halt with the reason for a stop."""
-        sent = STOP
+        sent = self.stop
         try:
             points = np.array(plan, float).reshape(-1, 2)
             sent = self._checked_command(scan, age, points, np.array(velocity, float), mount, heading)
@@ -240,7 +246,7 @@ class Pilot:
             self._clear_state()
             raise
         finally:
-            self.commands = (*sent, *self.commands[:2])
+            self.commands = (*sent, *self.commands[: len(sent)])
         return sent
 
     def _checked_command(
@@ -251,11 +257,13 @@ class Pilot:
         velocity: np.ndarray,
         mount: np.ndarray | None,
         heading: float | None,
-    ) -> tuple[float, float]:
+    ) -> Command:
         if scan is None:
             raise Halt("there is no scan")
         if not abs(age) <= self.oldest:
             raise Halt(f"the scan or the odometry is stamped {age:.2f} s from now")
+        if velocity.shape != (len(self.stop),):
+            raise ValueError(f"The velocity of this policy's base has {len(self.stop)} entries, not {velocity}.")
         if not len(plan):
             raise Halt("the plan is empty")
         if not (np.isfinite(plan).all() and np.isfinite(velocity).all() and math.isfinite(heading or 0)):
@@ -264,12 +272,16 @@ class Pilot:
             raise Halt("the robot is at the goal")
 
         ranges, is_blocked_behind = self.reader.read(scan, mount)
-        speed, turn = self._run_graph(self.inputs(ranges, plan, velocity)).tolist()
-        if self.parking and self.parking.has_begun(math.hypot(*plan[-1]), velocity[0]):
-            return 0.0, self.parking.turn(velocity[0], heading)
-        if speed < 0 and is_blocked_behind:
+        command = self.limits.allowed(self._run_graph(self.inputs(ranges, plan, velocity)).tolist())
+        speed = speed_of(velocity.tolist())
+        if self.parking and self.parking.has_begun(math.hypot(*plan[-1]), speed, speed_of(command)):
+            return self.limits.command(0.0, 0.0, self.parking.turn(speed, heading))
+        if is_blocked_behind and command[0] < 0:
             raise Halt("something behind is too near for the lidar")
-        return speed, turn
+        if is_blocked_behind:
+            # It may be beside the robot, too.
+            return self.limits.command(command[0], 0.0, command[-1])
+        return command
 
     def _run_graph(self, inputs: dict[str, Any]) -> np.ndarray:
         feed = {name: np.array([value], np.float32) for name, value in (inputs | self.state).items()}
@@ -297,13 +309,15 @@ class Pilot:
         distance = math.hypot(*plan[-1])
         if not self.parking:
             return distance <= self.tolerance
-        speed, turn = velocity
-        return math.isfinite(heading or 0) and self.parking.has_ended(distance, speed, turn, heading)
+        if not math.isfinite(heading or 0):
+            return False
+        return self.parking.has_ended(distance, speed_of(velocity), velocity[-1], heading)
 
     def seconds_for(self, length: float) -> float:
         """Return the time limit that the certificate sets for a plan of this many metres."""
         robot = self.course["robot"]
-        by_route = 2 * length / robot["max_speed"] + math.tau / robot["max_turn"] + 10
+        times = 3 if self.parking and self.parking.has_crowd else 2
+        by_route = times * length / robot["max_speed"] + math.tau / robot["max_turn"] + 10
         return self.course["world"]["time_limit"] or by_route
 
     def waypoint(self, plan: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ REST_TURN = 0.1
 BRAKING_DEPTH = 0.15
 # The turn at the goal ends within this share of the heading's tolerance.
 HEADING_SHARE = 0.6
+# In a crowd, a command of over this share of the top speed is obeyed even at the goal, so that the robot can dodge.
+DODGING_SHARE = 0.5
 
 
 def plan_ahead(plan: np.ndarray, spacing: float) -> np.ndarray:
@@ -34,15 +36,21 @@ def plan_ahead(plan: np.ndarray, spacing: float) -> np.ndarray:
 
 
 class Parking:
-    """Brakes at the goal, and turns in place to its heading. `heading` is in the robot's frame, or None for any."""
+    """Brakes at the goal, and turns in place to its heading, which a car cannot.
+
+    `heading` is in the robot's frame, or None for any.
+    """
 
     def __init__(self, robot: dict[str, Any], world: dict[str, Any]) -> None:
         self.robot = robot
         self.tolerance = world["goal_tolerance"]
         self.heading_tolerance = world["heading_tolerance"]
+        self.has_crowd = world["people"] > 0 and not world.get("people_yield", True)
 
-    def has_begun(self, distance: float, speed: float) -> bool:
+    def has_begun(self, distance: float, speed: float, wanted_speed: float) -> bool:
         """Return whether the robot is well inside the tolerance, or has stopped inside it."""
+        if self.has_crowd and wanted_speed > DODGING_SHARE * self.robot["max_speed"]:
+            return False
         if abs(speed) <= REST_SPEED:
             return distance <= self.tolerance
         return distance <= self.tolerance - min(BRAKING_DEPTH, self.tolerance / 2)
@@ -51,7 +59,8 @@ class Parking:
         """Return the turn rate. The robot brakes first, and then turns slowly enough to stop in time."""
         robot = self.robot
         error = math.remainder(heading or 0.0, math.tau)
-        if abs(speed) > REST_SPEED or abs(error) <= HEADING_SHARE * self.heading_tolerance:
+        is_aligned = abs(error) <= HEADING_SHARE * self.heading_tolerance
+        if is_aligned or robot.get("min_turn_radius") or abs(speed) > REST_SPEED:
             return 0.0
         fastest = min(robot["max_turn"], math.sqrt(robot["max_turn_accel"] * abs(error) / 2))
         wanted = abs(error) / (1.5 * (robot["delay"][1] + robot["period"]))

@@ -1,5 +1,6 @@
 """What one of the user's files says about their robot."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,11 @@ class Findings:
     def add(self, key: str, value: Any, origin: str) -> None:
         self.values[key] = value
         self.origins[key] = origin
+
+    def forget(self, keys: Collection[str]) -> None:
+        for table in (self.values, self.missing, self.faults):
+            for key in keys:
+                table.pop(key, None)
 
 
 def split_choice(given: str) -> tuple[Path, str]:

@@ -1,13 +1,16 @@
-"""A robot's footprint, limits and goal tolerance, from the parameters of its Nav2 stack."""
+"""A robot's drive, footprint, limits and goal tolerance, from the parameters of its Nav2 stack."""
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
 
 from saferl_dual.errors import InputError
 from saferl_dual.tasks.navigation.ros.findings import Findings, split_choice
 from saferl_dual.tasks.navigation.ros.parameters import Parameter, Parameters, UnreadableValue
+from saferl_dual.tasks.navigation.settings import ACKERMANN, DIFFERENTIAL, OMNI
 
-_NODES = ("controller_server", "velocity_smoother", "local_costmap", "global_costmap")
+_NODES = ("controller_server", "velocity_smoother", "local_costmap", "global_costmap", "planner_server")
 # What the controllers call each limit. In order: DWB and TEB, MPPI, regulated pure pursuit, and the graceful one.
 _CONTROLLER_LIMITS = {
     "robot.max_speed": ("max_vel_x", "max_speed_xy", "vx_max", "desired_linear_vel", "max_linear_vel", "v_linear_max"),
@@ -22,6 +25,7 @@ _SMOOTHER_LIMITS = {
     "robot.max_accel": (("max_accel", "max_decel"), 0),
     "robot.max_turn_accel": (("max_accel", "max_decel"), -1),
 }
+_SIDEWAYS_ACCELERATIONS = ("acc_lim_y", "decel_lim_y", "ay_max", "ay_min")
 _TOLERANCES = {"world.goal_tolerance": "xy_goal_tolerance", "world.heading_tolerance": "yaw_goal_tolerance"}
 
 Table = Mapping[str, Parameter]
@@ -41,7 +45,6 @@ def read_nav2(given: str) -> Findings:
     checker = controller | _plugin(server, "goal_checker", "goal_checker")
 
     findings = Findings(path)
-    _check_drive(findings, controller)
     _read_shape(findings, parameters.of("local_costmap"), parameters.of("global_costmap"))
     no_limit = "neither the controller nor the velocity_smoother has it"
     for key in _CONTROLLER_LIMITS:
@@ -55,11 +58,19 @@ def read_nav2(given: str) -> Findings:
     if findings.values.get("world.heading_tolerance", 0) > math.pi:
         findings.values["world.heading_tolerance"] = 3.1415
 
-    if not (findings.values or findings.faults):
+    if not (findings.values or findings.faults or "motion_model" in controller):
         raise InputError(
             f"{path} has no footprint and no limits: none of {', '.join(_NODES)} gives any. Give the file that Nav2 "
             "is launched with, such as nav2_params.yaml."
         )
+    _read_drive(findings, controller, smoother, _plugin(parameters.of("planner_server"), "planner", "GridBased"))
+    if findings.values.get("robot.drive") == OMNI and "robot.max_accel" in findings.values:
+        # The simulator has one limit for both directions.
+        key = "robot.max_accel"
+        sideways = chain(
+            _sizes(controller, *_SIDEWAYS_ACCELERATIONS), _sizes(smoother, "max_accel", "max_decel", index=1)
+        )
+        _add_least(findings, key, chain(_limits(key, controller, smoother), sideways), no_limit)
     return findings
 
 
@@ -75,26 +86,62 @@ def _plugin(server: Table, kind: str, default: str) -> dict[str, Parameter]:
     return _below(server, default)
 
 
-def _check_drive(findings: Findings, controller: Table) -> None:
+def _read_drive(findings: Findings, controller: Table, smoother: Table, planner: Table) -> None:
+    """A file that names no drive leaves it as it was."""
     model = controller.get("motion_model")
+    own_table: Table = {}
     if model:
         # Newer releases name a table here, whose plugin is the model.
-        model = controller.get(f"{model.text}.plugin", model)
-    radius = controller.get("min_turning_radius")
-    sideways = controller.get("max_vel_y")
-    if model and "ackermann" in model.text.lower():
-        findings.faults["robot.drive"] = f"{model} is that of a car"
-    elif radius and _is_positive(radius):
-        findings.faults["robot.drive"] = f"{radius} is that of a car"
-    elif (model and "omni" in model.text.lower()) or (sideways and _is_positive(sideways)):
-        findings.warnings.append(f"The base in {findings.path} can move sideways, which the policy never does.")
+        own_table = _below(controller, model.text) | _below(controller, "AckermannConstraints")
+        model = own_table.get("plugin", model)
+    name = model.text.lower() if model else ""
+    radius = _positive(controller.get("min_turning_radius"))
+    sideways = _positive(controller.get("max_vel_y"))
+    if model and not any(known in name for known in ("diff", "omni", "ackermann")):
+        findings.faults["robot.drive"] = f"{model} is {model.text!r}, and not DiffDrive, Omni or Ackermann"
+    elif "ackermann" in name or radius:
+        findings.add("robot.drive", ACKERMANN, str(radius or model))
+        _read_turning_radius(findings, {**controller, **own_table}, planner)
+    elif "omni" in name or sideways:
+        _read_sideways(findings, controller, smoother, str(sideways or model))
+    elif model:
+        findings.add("robot.drive", DIFFERENTIAL, str(model))
+    else:
+        turns = controller.get("use_rotate_to_heading")
+        if turns and turns.text.lower() == "false" and "minimum_turning_radius" in planner:
+            findings.warnings.append(
+                f"The base in {findings.path} may be a car, by {turns}. Its drive stays as it was. For a car, "
+                f'give --set robot.drive="{ACKERMANN}" and --set robot.min_turn_radius=METRES.'
+            )
 
 
-def _is_positive(parameter: Parameter) -> bool:
-    try:
-        return parameter.number() > 0
-    except UnreadableValue:
-        return False
+def _read_turning_radius(findings: Findings, controller: Table, planner: Table) -> None:
+    """The controller's radius is the base's own. A planner's may be larger, so it serves only if there is no other."""
+    key = "robot.min_turn_radius"
+    _add_least(findings, key, _sizes(controller, "min_turning_r", "min_turning_radius"), "")
+    if key in findings.missing:
+        _add_least(findings, key, _sizes(planner, "minimum_turning_radius"), "")
+    if key in findings.missing:
+        del findings.missing[key]
+        findings.faults[key] = "the base is a car, and neither the controller nor the planner has its turning radius"
+
+
+def _read_sideways(findings: Findings, controller: Table, smoother: Table, origin: str) -> None:
+    most = smoother.get("max_velocity")
+    if most and len(most.texts) > 1 and most.texts[1].strip("0.") == "":
+        findings.add("robot.drive", DIFFERENTIAL, f"{most}, which allows no sideways speed")
+        return
+    findings.add("robot.drive", OMNI, origin)
+    limits = chain(_sizes(controller, "max_vel_y", "vy_max"), _sizes(smoother, "max_velocity", "min_velocity", index=1))
+    _add_least(findings, "robot.max_sideways", limits, "neither the controller nor the velocity_smoother has it")
+
+
+def _positive(parameter: Parameter | None) -> Parameter | None:
+    """Return the parameter, unless it is missing or 0. One that cannot be read counts as given."""
+    with suppress(UnreadableValue):
+        if parameter and parameter.number() <= 0:
+            return None
+    return parameter
 
 
 def _shape(costmap: Table) -> tuple[str, object, Parameter] | None:

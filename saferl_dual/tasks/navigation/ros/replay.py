@@ -12,7 +12,7 @@ import numpy as np
 from saferl_dual.errors import InputError
 from saferl_dual.tasks.navigation.onboard.driver import Driver, Options
 from saferl_dual.tasks.navigation.onboard.frames import frame_name, pose_of, seconds
-from saferl_dual.tasks.navigation.onboard.pilot import STOP, Halt, Pilot
+from saferl_dual.tasks.navigation.onboard.pilot import Halt, Pilot
 from saferl_dual.tasks.navigation.onboard.progress import InvalidPlan, Route
 from saferl_dual.tasks.navigation.ros.bag import Bag
 from saferl_dual.tasks.navigation.ros.recording import Recording
@@ -38,6 +38,9 @@ class Decision:
     recorded_speed: float | None
     recorded_turn: float | None
     stopped: str
+    # These are None unless the base is omnidirectional.
+    sideways: float | None
+    recorded_sideways: float | None
     # For pictures: the scan with its mount, and the plan in the robot's frame.
     scan: Any = field(repr=False)
     mount: np.ndarray | None = field(repr=False)
@@ -170,17 +173,20 @@ def _decision(driver: Driver, now: float, start: float, recorded: Any) -> Decisi
     reason = ""
     try:
         mount = driver.mount(now)
-        speed, turn = driver.decide(now)
+        command = driver.decide(now)
     except Halt as halt:
-        speed, turn = STOP
+        command = driver.pilot.stop
         reason = str(halt)
+    is_omni = len(command) == 3
     return Decision(
         time=now - start,
-        speed=speed,
-        turn=turn,
+        speed=command[0],
+        turn=command[-1],
         recorded_speed=recorded.linear.x if recorded else None,
         recorded_turn=recorded.angular.z if recorded else None,
         stopped=reason,
+        sideways=command[1] if is_omni else None,
+        recorded_sideways=recorded.linear.y if is_omni and recorded else None,
         scan=driver.scan,
         mount=mount,
         # A copy of the part that a picture shows, so that the whole plan is not kept for every period.

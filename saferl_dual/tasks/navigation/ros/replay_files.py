@@ -19,6 +19,7 @@ from saferl_dual.viz.colours import BLUE, FLOOR, GREEN, INK, ORANGE, RED, SIDE
 from saferl_dual.viz.replays import to_gif
 
 _COLUMNS = ("time", "speed", "turn", "recorded_speed", "recorded_turn", "stopped")
+_OMNI_COLUMNS = ("sideways", "recorded_sideways")
 _MOST_FRAMES = 300
 # From the robot to the picture's edge.
 _VIEW_METRES = 4.0
@@ -48,9 +49,12 @@ def replay_to_file(graph: Path, bag: str, target: Path | None) -> BagReplay:
 def _table(decisions: Sequence[Decision]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_COLUMNS)
+    columns: tuple[str, ...] = _COLUMNS
+    if decisions[0].sideways is not None:
+        columns += _OMNI_COLUMNS
+    writer.writerow(columns)
     for decision in decisions:
-        cells = [getattr(decision, name) for name in _COLUMNS]
+        cells = [getattr(decision, name) for name in columns]
         writer.writerow(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells)
     return text.getvalue().encode()
 
@@ -73,9 +77,10 @@ def _returns(decision: Decision, trained_mount: Sequence[float]) -> np.ndarray:
     return np.array([1, 1j]) @ (decision.mount[:2, :2] @ [points.real, points.imag] + decision.mount[:2, 3:])
 
 
-def _arc(speed: float, turn: float) -> np.ndarray:
+def _arc(speed: float, sideways: float | None, turn: float) -> np.ndarray:
+    velocity = complex(speed, sideways or 0)
     times, step = np.linspace(0, _ARC_SECONDS, 20, retstep=True)
-    return np.nan_to_num(np.concatenate([[0], np.cumsum(speed * step * np.exp(1j * turn * times[1:]))]))
+    return np.nan_to_num(np.concatenate([[0], np.cumsum(velocity * step * np.exp(1j * turn * times[1:]))]))
 
 
 def _picture(decision: Decision, course: Mapping[str, Any]) -> Image.Image:
@@ -91,8 +96,8 @@ def _picture(decision: Decision, course: Mapping[str, Any]) -> Image.Image:
         outline = robot["radius"] * np.exp(1j * np.linspace(0, math.tau, 24))
     draw.polygon(_pixels(outline), outline=RED if decision.stopped else INK)
     if decision.recorded_speed is not None and decision.recorded_turn is not None:
-        draw.line(_pixels(_arc(decision.recorded_speed, decision.recorded_turn)), ORANGE, 3)
-    draw.line(_pixels(_arc(decision.speed, decision.turn)), BLUE, 3)
+        draw.line(_pixels(_arc(decision.recorded_speed, decision.recorded_sideways, decision.recorded_turn)), ORANGE, 3)
+    draw.line(_pixels(_arc(decision.speed, decision.sideways, decision.turn)), BLUE, 3)
 
     font = ImageFont.load_default(13)
     draw.rectangle((0, 0, SIDE, 22), FLOOR)

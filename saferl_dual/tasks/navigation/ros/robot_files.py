@@ -1,7 +1,7 @@
 """Settings from the user's own files: Nav2's parameters, and a bag."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,9 +10,11 @@ from saferl_dual.files.schema import build
 from saferl_dual.files.settings import merged, value_at, with_keys
 from saferl_dual.tasks.navigation.ros.findings import Findings
 from saferl_dual.tasks.navigation.ros.nav2 import read_nav2
-from saferl_dual.tasks.navigation.settings import NAVIGATION, Robot
+from saferl_dual.tasks.navigation.settings import ACKERMANN, NAVIGATION, OMNI, Robot
 
 _SHAPE = ("robot.radius", "robot.footprint")
+# The key that only this drive has.
+_DRIVE_KEYS = {OMNI: "robot.max_sideways", ACKERMANN: "robot.min_turn_radius"}
 
 
 def with_robot_files(
@@ -30,7 +32,7 @@ def with_robot_files(
     if result["task"] != NAVIGATION:
         raise InputError(f'A robot\'s files are for task = "{NAVIGATION}", and the task is {result["task"]}.')
     if any(_is_set(key, named) for key in _SHAPE):
-        result = _without_shape(result)
+        result = _without(result, _SHAPE)
     if nav2:
         result = _with_findings(result, read_nav2(nav2), named, on_note)
     if bag:
@@ -79,21 +81,21 @@ def _is_set(key: str, settings: Mapping[str, Any]) -> bool:
     return value_at(settings, key) is not None
 
 
-def _without_shape(settings: dict[str, Any]) -> dict[str, Any]:
+def _without(settings: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
     if not isinstance(settings.get("robot"), Mapping):
         return settings
-    robot = {key: value for key, value in settings["robot"].items() if f"robot.{key}" not in _SHAPE}
+    robot = {key: value for key, value in settings["robot"].items() if f"robot.{key}" not in keys}
     return settings | {"robot": robot}
 
 
 def _with_findings(
     settings: dict[str, Any], findings: Findings, named: Mapping[str, Any], on_note: Callable[[str], None]
 ) -> dict[str, Any]:
-    if "robot.drive" in findings.faults:
-        raise InputError(
-            f"In {findings.path}, {findings.faults['robot.drive']}, and only a base that turns on the spot can be "
-            "simulated. If yours does, correct the file."
-        )
+    drive = value_at(named, "robot.drive") or findings.values.get("robot.drive")
+    if drive:
+        other_keys = [key for name, key in _DRIVE_KEYS.items() if name != drive]
+        findings.forget(other_keys)
+        settings = _without(settings, other_keys)
     for key, fault in findings.faults.items():
         if not _is_set(key, named):
             raise InputError(f"In {findings.path}, {fault}. Correct that, or give the value with --set {key}=VALUE.")
@@ -108,5 +110,5 @@ def _with_findings(
         warnings.warn(warning, stacklevel=1)
 
     if values.keys() & _SHAPE:
-        settings = _without_shape(settings)
+        settings = _without(settings, _SHAPE)
     return with_keys(settings, values)

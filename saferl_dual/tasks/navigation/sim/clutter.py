@@ -4,7 +4,9 @@ import math
 
 from saferl_dual.envs.kernels.jit import Record, outlined, portable
 from saferl_dual.envs.kernels.streams import uniform
+from saferl_dual.tasks.navigation.sim.car_plans import RUN_IN
 from saferl_dual.tasks.navigation.sim.contacts import has_room
+from saferl_dual.tasks.navigation.sim.curves import EASY_RADIUS, is_drivable, pose_along, shortest_curve
 from saferl_dual.tasks.navigation.sim.following import point_along
 from saferl_dual.tasks.navigation.sim.records import (
     DISC_RADIUS,
@@ -51,6 +53,39 @@ def _is_arc_free(atlas: Atlas, world: Record, x: float, y: float, circle: float,
 
 
 @portable
+def _swerve_length(task: Record, circle: float) -> float:
+    """Return how far before a piece a car leaves the plan: enough for two arcs to take it across the whole circle."""
+    return circle + 2 * math.sqrt(2 * circle * max(EASY_RADIUS * task.min_turn_radius, circle))
+
+
+@outlined
+def _can_be_steered_around(
+    atlas: Atlas, world: Record, first: int, x: float, y: float, circle: float, arc: float
+) -> bool:
+    """Return whether a car has room for a swerve past one side, which overlaps no other swerve and not the run-in."""
+    task = atlas.task[0]
+    length = _swerve_length(task, circle)
+    if arc < length or arc + length > world.length - RUN_IN:
+        return False
+    for index in range(first, world.discs):
+        other = world.disc[index]
+        other_length = _swerve_length(task, other[DISC_RADIUS] + task.route_radius)
+        if math.hypot(x - other[DISC_X], y - other[DISC_Y]) < length + other_length:
+            return False
+    before = pose_along(world, arc - length)
+    after = pose_along(world, arc + length)
+    _, _, yaw = pose_along(world, arc)
+    radius = max(EASY_RADIUS * task.min_turn_radius, circle + _STEP)
+    for offset in (circle + _STEP, -circle - _STEP):
+        beside = x - offset * math.sin(yaw), y + offset * math.cos(yaw), yaw
+        gets_there = is_drivable(atlas, world, before, shortest_curve(before, beside, radius), math.pi, (x, y, circle))
+        gets_back = is_drivable(atlas, world, beside, shortest_curve(beside, after, radius), math.pi, (x, y, circle))
+        if gets_there and gets_back:
+            return True
+    return False
+
+
+@portable
 def _can_be_passed(atlas: Atlas, world: Record, first: int, x: float, y: float, radius: float, arc: float) -> bool:
     """Return whether the robot can leave the plan before a piece, go around one side of it, and join the plan again.
 
@@ -71,6 +106,8 @@ def _can_be_passed(atlas: Atlas, world: Record, first: int, x: float, y: float, 
         point = world.plan[index]
         if abs(point[PLAN_ARC] - arc) > 3 * circle and (x - point[PLAN_X]) ** 2 + (y - point[PLAN_Y]) ** 2 < circle**2:
             return False
+    if atlas.task[0].min_turn_radius > 0:
+        return _can_be_steered_around(atlas, world, first, x, y, circle, arc)
     before = _crossing(world, x, y, circle, arc, -_STEP)
     sweep = _crossing(world, x, y, circle, arc, _STEP) - before
     if _is_arc_free(atlas, world, x, y, circle, before, sweep):

@@ -6,6 +6,7 @@ from saferl_dual.envs.kernels.jit import Record, outlined, portable
 from saferl_dual.envs.kernels.streams import restart_stream, uniform
 from saferl_dual.tasks.navigation.sim.clutter import add_clutter_on_plan
 from saferl_dual.tasks.navigation.sim.contacts import point_clearance
+from saferl_dual.tasks.navigation.sim.crowd import choose_goal, preferred_step
 from saferl_dual.tasks.navigation.sim.draws import TRIES, random_index, squared_goal_distance
 from saferl_dual.tasks.navigation.sim.goals import try_route
 from saferl_dual.tasks.navigation.sim.planner import try_plan
@@ -15,6 +16,7 @@ from saferl_dual.tasks.navigation.sim.records import (
     DISC_STEP_Y,
     DISC_X,
     DISC_Y,
+    ERRAND_STRIDE,
     MAX_COMMAND_WIDTH,
     Atlas,
 )
@@ -22,8 +24,8 @@ from saferl_dual.tasks.navigation.sim.records import (
 # With no plan, training draws up to `_DETOUR_TRIES` routes, until one is `_DETOUR` times as long as a straight line.
 _DETOUR_TRIES = 6
 _DETOUR = 1.15
-# Nobody starts nearer to the robot than this many seconds of walking.
-_HEAD_START = 1.0
+# Nobody starts nearer to the robot than this many seconds of walking, outside any personal space.
+HEAD_START = 1.0
 
 
 @portable
@@ -39,18 +41,38 @@ def _add_disc(world: Record, x: float, y: float, radius: float, stride: float) -
 
 
 @portable
+def _is_taken(world: Record, x: float, y: float, radius: float) -> bool:
+    for index in range(world.discs):
+        other = world.disc[index]
+        if (x - other[DISC_X]) ** 2 + (y - other[DISC_Y]) ** 2 < (radius + other[DISC_RADIUS]) ** 2:
+            return True
+    return False
+
+
+@portable
+def _send_on_errand(atlas: Atlas, world: Record, index: int, stride: float) -> None:
+    world.errand[index, ERRAND_STRIDE] = stride
+    choose_goal(atlas, world, index)
+    world.disc[index, DISC_STEP_X], world.disc[index, DISC_STEP_Y] = preferred_step(atlas.task[0], world, index)
+
+
+@portable
 def _add_people(atlas: Atlas, world: Record) -> None:
-    """Place people anywhere on the map. If the tries run out, there are fewer."""
+    """Place people anywhere on the map. If the tries run out there are fewer, so a crowd that dense is refused."""
     task = atlas.task[0]
     grid = atlas.maps[world.map]
     radius = task.person_radius
-    least_distance = task.reach + radius + max(_HEAD_START * task.most_pace, task.reach)
+    least_distance = task.reach + radius + task.personal_space + max(HEAD_START * task.most_pace, task.reach)
     for _ in range(TRIES * task.people):
         place = atlas.places[grid.first_place + random_index(world, grid.places)]
         is_away = (place.x - world.x) ** 2 + (place.y - world.y) ** 2 > least_distance**2
+        if task.has_crowd and _is_taken(world, place.x, place.y, radius):
+            continue
         if is_away and point_clearance(atlas, grid, grid.first_bucket, place.x, place.y, 2 * radius) > radius:
             stride = task.period * uniform(world, task.least_pace, task.most_pace)
             _add_disc(world, place.x, place.y, radius, stride)
+            if task.has_crowd:
+                _send_on_errand(atlas, world, world.discs - 1, stride)
             if world.discs == task.people:
                 return
 
@@ -113,9 +135,13 @@ def _draw_plan(atlas: Atlas, world: Record, ignores_start: bool) -> None:
         pass
     world.segment = 0
     world.has_heading = grid.has_goal_yaw
-    world.goal_yaw = grid.goal_yaw
     if grid.goal < 0:
         world.has_heading = uniform(world, 0, 1) < atlas.task[0].heading_share
+    # A car cannot turn at the goal, so its heading is that in which its plan ends.
+    if atlas.task[0].min_turn_radius > 0:
+        return
+    world.goal_yaw = grid.goal_yaw
+    if grid.goal < 0:
         world.goal_yaw = uniform(world, -math.pi, math.pi)
 
 
@@ -148,6 +174,7 @@ def draw_episode(atlas: Atlas, world: Record) -> None:
             world.commands[age, entry] = 0
     world.discs = 0
     _add_people(atlas, world)
+    world.people = world.discs
     if task.has_plan:
         add_clutter_on_plan(atlas, world)
     else:

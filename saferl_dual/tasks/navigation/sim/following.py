@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from saferl_dual.envs.kernels.jit import Record, clip, portable
+from saferl_dual.tasks.navigation.sim.drives import body_twist
 from saferl_dual.tasks.navigation.sim.records import PLAN_ARC, PLAN_POINTS, PLAN_X, PLAN_Y
 
 # A robot is at rest up to this speed and this turn rate.
@@ -17,6 +18,8 @@ REST_TURN = 0.1
 _BRAKING_DEPTH = 0.15
 # The turn at the goal ends within this share of the heading's tolerance.
 _HEADING_SHARE = 0.6
+# In a crowd, a command of over this share of the top speed is obeyed even at the goal, so that the robot can dodge.
+_DODGING_SHARE = 0.5
 
 
 @portable
@@ -93,9 +96,22 @@ def _heading_error(world: Record) -> float:
 
 
 @portable
-def is_parking(task: Record, world: Record) -> bool:
+def speed_of(task: Record, command: np.ndarray) -> float:
+    vx, vy, _ = body_twist(task, command)
+    return math.sqrt(vx * vx + vy * vy)
+
+
+@portable
+def _is_at_rest(task: Record, command: np.ndarray) -> bool:
+    return speed_of(task, command) <= REST_SPEED and abs(command[task.command_width - 1]) <= REST_TURN
+
+
+@portable
+def is_parking(task: Record, world: Record, wanted_speed: float) -> bool:
     """Return whether the policy's drive is over: the robot is well inside the tolerance, or has stopped inside it."""
-    if abs(world.velocity[0]) <= REST_SPEED:
+    if task.has_crowd and wanted_speed > _DODGING_SHARE * task.max_speed:
+        return False
+    if speed_of(task, world.velocity) <= REST_SPEED:
         return _goal_distance(world) <= task.tolerance
     return _goal_distance(world) <= task.tolerance - min(_BRAKING_DEPTH, task.tolerance / 2)
 
@@ -104,18 +120,25 @@ def is_parking(task: Record, world: Record) -> bool:
 def parking_turn(task: Record, world: Record) -> float:
     """Return the turn rate of a robot that parks. It brakes first, and then turns slowly enough to stop in time."""
     error = _heading_error(world)
-    if abs(world.velocity[0]) > REST_SPEED or abs(error) <= _HEADING_SHARE * task.heading_tolerance:
+    is_aligned = abs(error) <= _HEADING_SHARE * task.heading_tolerance
+    if is_aligned or task.min_turn_radius > 0 or speed_of(task, world.velocity) > REST_SPEED:
         return 0.0
-    fastest = min(task.most_command[1], math.sqrt(task.most_acceleration[1] * abs(error) / 2))
+    turn = task.command_width - 1
+    fastest = min(task.most_command[turn], math.sqrt(task.most_acceleration[turn] * abs(error) / 2))
     return clip(error / (1.5 * (task.most_delay + task.period)), fastest)
 
 
 @portable
-def has_parked(task: Record, world: Record) -> bool:
-    """Return whether the robot is at rest at the goal and its heading, with no delayed command left to move it."""
-    if _goal_distance(world) > task.tolerance or abs(_heading_error(world)) > task.heading_tolerance:
+def rests_at_goal(task: Record, world: Record) -> bool:
+    """Return whether the robot is at rest at the goal, with no delayed command left to move it."""
+    if _goal_distance(world) > task.tolerance:
         return False
     for age in range(int(world.delay) + 1):
-        if abs(world.commands[age, 0]) > REST_SPEED or abs(world.commands[age, 1]) > REST_TURN:
+        if not _is_at_rest(task, world.commands[age]):
             return False
-    return abs(world.velocity[0]) <= REST_SPEED and abs(world.velocity[1]) <= REST_TURN
+    return _is_at_rest(task, world.velocity)
+
+
+@portable
+def has_parked(task: Record, world: Record) -> bool:
+    return rests_at_goal(task, world) and abs(_heading_error(world)) <= task.heading_tolerance

@@ -9,7 +9,16 @@ import numpy as np
 
 from saferl_dual.envs.kernels.jit import Record, outlined, portable
 from saferl_dual.envs.kernels.streams import mixed
-from saferl_dual.tasks.navigation.sim.records import DISC_RADIUS, DISC_X, DISC_Y, OUTSIDE, SCRATCH_ROWS, Atlas
+from saferl_dual.tasks.navigation.sim.records import (
+    DISC_RADIUS,
+    DISC_STEP_X,
+    DISC_STEP_Y,
+    DISC_X,
+    DISC_Y,
+    OUTSIDE,
+    SCRATCH_ROWS,
+    Atlas,
+)
 
 # The rows of `rays`: each ray's direction, the reciprocal of that, the range it has reached, and room for notes.
 _EAST, _NORTH, _PER_EAST, _PER_NORTH, _REACHED, _NOTES = range(SCRATCH_ROWS)
@@ -102,14 +111,14 @@ def _march(atlas: Atlas, grid: Record, x: float, y: float, most: float, rays: np
 
 
 @portable
-def _stop_at_discs(world: Record, x: float, y: float, most: float, rays: np.ndarray) -> None:
-    """Shorten the rays that hit a person or clutter. Lengths are in metres."""
+def _stop_at_discs(world: Record, x: float, y: float, most: float, age: float, rays: np.ndarray) -> None:
+    """Shorten the rays that hit clutter, or a person where they were `age` periods ago. Lengths are in metres."""
     east = rays[_EAST]
     north = rays[_NORTH]
     reached = rays[_REACHED]
     for index in range(world.discs):
-        dx = world.disc[index, DISC_X] - x
-        dy = world.disc[index, DISC_Y] - y
+        dx = world.disc[index, DISC_X] - age * world.disc[index, DISC_STEP_X] - x
+        dy = world.disc[index, DISC_Y] - age * world.disc[index, DISC_STEP_Y] - y
         radius = world.disc[index, DISC_RADIUS]
         if dx * dx + dy * dy < (most + radius) ** 2:
             for ray in range(len(reached)):
@@ -185,5 +194,5 @@ def scan(atlas: Atlas, world: Record, x: float, y: float, yaw: float, readings: 
     _march(atlas, grid, column, row, task.range_max / grid.resolution + 1, rays)
     for ray in range(atlas.beams.shape[1]):
         rays[_REACHED, ray] *= grid.resolution
-    _stop_at_discs(world, x, y, task.range_max, rays)
+    _stop_at_discs(world, x, y, task.range_max, task.has_crowd * world.scan_age, rays)
     _add_sensor_errors(task, world, atlas.beams, rays, readings)

@@ -5,6 +5,7 @@ import math
 from saferl_dual.envs.kernels.jit import Record, clip, portable
 from saferl_dual.envs.kernels.streams import uniform
 from saferl_dual.tasks.navigation.sim.contacts import clearance, disc_gap, point_clearance
+from saferl_dual.tasks.navigation.sim.crowd import walk
 from saferl_dual.tasks.navigation.sim.records import DISC_RADIUS, DISC_STEP_X, DISC_STEP_Y, DISC_X, DISC_Y, Atlas
 
 # A clearance of this many metres, or less, is a collision.
@@ -35,10 +36,15 @@ def follow_command(task: Record, world: Record, entry: int, command: float) -> N
 
 @portable
 def with_slip(task: Record, world: Record, vx: float, vy: float, turn: float) -> tuple[float, float, float]:
-    """Return the twist that is left when the wheels on each side lose their share of it to slip."""
+    """Return the twist that is left when the wheels on each side lose their share of it to slip.
+
+    A car's steering decides its path, so slip only slows it.
+    """
+    mean_slip = (world.left_slip + world.right_slip) / 2
+    if task.min_turn_radius > 0:
+        return vx * (1 - mean_slip), vy, turn * (1 - mean_slip)
     left = (vx - turn * task.track / 2) * (1 - world.left_slip)
     right = (vx + turn * task.track / 2) * (1 - world.right_slip)
-    mean_slip = (world.left_slip + world.right_slip) / 2
     return (left + right) / 2, vy * (1 - mean_slip), (right - left) / task.track
 
 
@@ -48,11 +54,14 @@ def move_robot(atlas: Atlas, world: Record, vx: float, vy: float, turn: float) -
 
     In t seconds the robot turns by 2h = ωt, and moves by (vx, vy) · t · sin(h) / h in its frame at half that turn.
     No point of it moves further than its clearance at once (conservative advancement), so it cannot jump a wall.
+    A crowd walks meanwhile, so that no contact between two decisions is missed.
     """
     task = atlas.task[0]
     vy *= world.hand
     turn *= world.hand
     fastest_point = math.sqrt(vx * vx + vy * vy) + abs(turn) * (task.reach - task.radius) + 1e-12
+    if task.has_crowd:
+        fastest_point += task.most_pace
     remaining = task.period
     while remaining > 0 and world.gap > TOUCH:
         seconds = min(remaining, world.gap / fastest_point)
@@ -67,6 +76,8 @@ def move_robot(atlas: Atlas, world: Record, vx: float, vy: float, turn: float) -
         world.x = world.x + ahead * cos - left * sin
         world.y = world.y + ahead * sin + left * cos
         world.yaw += 2 * half_turn
+        if task.has_crowd:
+            walk(world, seconds / task.period)
         world.gap = clearance(atlas, world, MOST_CLEARANCE)
         remaining -= seconds
 
@@ -85,7 +96,7 @@ def drift_estimate(task: Record, world: Record, seconds: float) -> None:
 
 
 @portable
-def move_people(atlas: Atlas, world: Record) -> None:
+def move_yielding_people(atlas: Atlas, world: Record) -> None:
     """Walk each person straight on. One whose step would touch a wall or the robot stops and picks a new heading."""
     task = atlas.task[0]
     grid = atlas.maps[world.map]

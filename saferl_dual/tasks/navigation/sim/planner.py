@@ -8,6 +8,7 @@ import math
 
 from saferl_dual.envs.kernels.jit import Record, outlined, portable
 from saferl_dual.envs.kernels.streams import uniform
+from saferl_dual.tasks.navigation.sim.car_plans import bend_plan
 from saferl_dual.tasks.navigation.sim.contacts import has_room
 from saferl_dual.tasks.navigation.sim.draws import (
     TRIES,
@@ -198,6 +199,10 @@ def try_plan(atlas: Atlas, world: Record, ignores_start: bool) -> bool:
     world.yaw = grid.start_yaw
     if not has_fixed_start:
         world.yaw = uniform(world, -math.pi, math.pi)
+    if task.min_turn_radius > 0:
+        if world.plan_size < 2 or not bend_plan(atlas, world, has_fixed_start):
+            return False
+        _measure(world, math.inf)
     world.goal_x = world.plan[world.plan_size - 1, PLAN_X]
     world.goal_y = world.plan[world.plan_size - 1, PLAN_Y]
     # A plan ends at one of its points, so it may fall short of the wanted length by a segment.

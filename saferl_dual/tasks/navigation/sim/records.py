@@ -12,6 +12,7 @@ MAX_CORNERS = 32
 MAX_DISCS = 64
 MAX_DELAY = 16  # in periods
 MAX_PLAN = 512  # in points
+MAX_KNOTS = 128  # the poses between the curves of a car's plan
 # A body in the plane has three degrees of freedom, so no drive's command needs more entries.
 MAX_COMMAND_WIDTH = 3
 
@@ -34,16 +35,22 @@ TRUNCATED = 5
 ARRIVED = 6
 CLEARANCE = 7
 KEEPOUT_CLEARANCE = 8
+# The least distance to a person during the step, and whether that is within the personal space.
+PERSON_DISTANCE = 9
+IN_PERSONAL_SPACE = 10
 # These are 0 until an episode's last step. They have its map and its last place, the length of its plan and how much of
 # that was left, and the width of the narrowest passage near there.
-END_MAP = 9
-END_X = 10
-END_Y = 11
-PLAN_LENGTH = 12
-PLAN_LEFT = 13
-END_PASSAGE = 14
+END_MAP = 11
+END_X = 12
+END_Y = 13
+PLAN_LENGTH = 14
+PLAN_LEFT = 15
+END_PASSAGE = 16
+# Likewise, the episode's least distance to a person, and whether the robot was at rest in the end.
+LEAST_DISTANCE = 17
+END_AT_REST = 18
 # From here on, how much each entry of the command has changed since the last step.
-COMMAND_CHANGE = 15
+COMMAND_CHANGE = 19
 OUTCOME_WIDTH = COMMAND_CHANGE + MAX_COMMAND_WIDTH
 
 # An observation is the scan, the goal's x and y in the robot's frame, and the velocity, which is as wide as a command.
@@ -57,6 +64,8 @@ PLAN_X, PLAN_Y, PLAN_ARC = range(3)
 SCRATCH_ROWS = 6
 # The columns of `WORLD.disc`. The last two are the disc's motion in one period, which is 0 for clutter.
 DISC_X, DISC_Y, DISC_RADIUS, DISC_STEP_X, DISC_STEP_Y = range(5)
+# The columns of `WORLD.errand`: where a person of a crowd is going, and the metres that they like to walk in a period.
+ERRAND_X, ERRAND_Y, ERRAND_STRIDE = range(3)
 
 
 def _floats(*names: str) -> list[tuple]:
@@ -77,7 +86,9 @@ TASK = np.dtype(
         ("corner_x", np.float64, MAX_CORNERS),
         ("corner_y", np.float64, MAX_CORNERS),
         # The drive: for each entry of a command, its limits and the most that it changes in a second.
-        *_integers("command_width"),
+        # `min_turn_radius` is 0 but for a car.
+        *_integers("command_width", "is_omni"),
+        *_floats("min_turn_radius"),
         ("least_command", np.float64, MAX_COMMAND_WIDTH),
         ("most_command", np.float64, MAX_COMMAND_WIDTH),
         ("most_acceleration", np.float64, MAX_COMMAND_WIDTH),
@@ -93,12 +104,15 @@ TASK = np.dtype(
         *_floats("spare_steps", "steps_a_metre"),
         *_integers("horizon"),
         # The weights of the reward, which packing.py explains.
-        *_floats("arrival_bonus", "jump_penalty", "reverse_penalty", "offset_penalty"),
+        *_floats("arrival_bonus", "jump_penalty", "reverse_penalty", "sideways_penalty", "offset_penalty"),
         # Clutter and people.
-        *_integers("clutter", "people"),
+        *_integers("clutter", "people", "has_crowd"),
+        *_floats("personal_space"),
         *_floats("least_clutter_radius", "most_clutter_radius", "person_radius", "least_pace", "most_pace"),
         # Whether episodes are drawn as for training, and whether a world resets itself after each.
         *_integers("is_varied", "restarts"),
+        # How often the seconds before a collision are driven again. Only training has any.
+        *_integers("retries"),
     ],
     align=True,
 )
@@ -159,6 +173,12 @@ WORLD = np.dtype(
         # `offset` metres from the robot.
         *_floats("length", "longest_segment", "progress", "offset", "goal_yaw"),
         *_integers("plan_size", "segment", "has_heading"),
+        # The number of discs that are people, and the least distance to one in this episode.
+        *_integers("people"),
+        *_floats("least_distance"),
+        # retries.py explains these.
+        *_integers("retries_left", "is_retry"),
+        ("snapshots", np.float64, (2, 3 + MAX_COMMAND_WIDTH)),
         ("seed", np.uint64),
         ("stream", np.uint64),
         # The latest commands, the newest first.
@@ -166,6 +186,9 @@ WORLD = np.dtype(
         # People first, and then clutter.
         ("disc", np.float32, (MAX_DISCS, 5)),
         ("plan", np.float32, (MAX_PLAN, 3)),
+        ("errand", np.float32, (MAX_DISCS, 3)),
+        # Scratch space for a car's plan: x, y and yaw of each knot, and the radius of the curve that leads to it.
+        ("knots", np.float64, (MAX_KNOTS, 4)),
     ],
     align=True,
 )

@@ -6,10 +6,11 @@ import numpy as np
 
 from saferl_dual.envs.kernels.jit import Record, clip, outlined, portable
 from saferl_dual.envs.kernels.streams import uniform
-from saferl_dual.tasks.navigation.sim import following, records
+from saferl_dual.tasks.navigation.sim import following, records, retries
 from saferl_dual.tasks.navigation.sim.contacts import clearance, point_clearance
+from saferl_dual.tasks.navigation.sim.crowd import FARTHEST_PERSON, person_distance, steer_crowd
 from saferl_dual.tasks.navigation.sim.draws import squared_goal_distance
-from saferl_dual.tasks.navigation.sim.drives import body_twist
+from saferl_dual.tasks.navigation.sim.drives import allowed_twist, body_twist, entry_of, steerable
 from saferl_dual.tasks.navigation.sim.episode import draw_episode
 from saferl_dual.tasks.navigation.sim.goals import distance_left
 from saferl_dual.tasks.navigation.sim.lidar import scan
@@ -18,8 +19,8 @@ from saferl_dual.tasks.navigation.sim.motion import (
     TOUCH,
     drift_estimate,
     follow_command,
-    move_people,
     move_robot,
+    move_yielding_people,
     with_slip,
 )
 from saferl_dual.tasks.navigation.sim.records import GOAL_WIDTH, PLAN_POINTS, SEEN_COMMANDS, Atlas
@@ -100,6 +101,8 @@ def _report_ending(atlas: Atlas, world: Record, outcome: np.ndarray) -> None:
     outcome[records.END_MAP] = world.map
     outcome[records.END_X] = world.x
     outcome[records.END_Y] = world.y
+    outcome[records.LEAST_DISTANCE] = world.least_distance
+    outcome[records.END_AT_REST] = following.speed_of(task, world.velocity) <= following.REST_SPEED
     if not task.has_plan:
         return
     outcome[records.PLAN_LENGTH] = world.length
@@ -119,18 +122,29 @@ def _take_action(task: Record, world: Record, action: np.ndarray, outcome: np.nd
 
     Return the command's squared change, in units of the upper limits.
     """
-    is_parking = task.has_plan != 0 and following.is_parking(task, world)
-    parking_turn = following.parking_turn(task, world) if is_parking else 0.0
+    vx, vy, turn = allowed_twist(task, action)
+    if task.has_plan and following.is_parking(task, world, math.sqrt(vx * vx + vy * vy)):
+        vx = 0.0
+        vy = 0.0
+        turn = following.parking_turn(task, world)
     jump = 0.0
     for entry in range(task.command_width):
-        command = min(max(action[entry], task.least_command[entry]), task.most_command[entry])
-        if is_parking:
-            command = parking_turn if entry == task.command_width - 1 else 0.0
+        command = entry_of(task, entry, vx, vy, turn)
         change = abs(command - world.commands[0, entry])
         outcome[records.COMMAND_CHANGE + entry] = change
         jump += (change / task.most_command[entry]) ** 2
         follow_command(task, world, entry, command)
+    last = task.command_width - 1
+    world.velocity[last] = steerable(task, world.velocity[0], world.velocity[last])
     return jump
+
+
+@portable
+def _report_people(task: Record, world: Record, before: tuple[float, float, float], outcome: np.ndarray) -> None:
+    distance = person_distance(task, world, world.x - before[0], world.y - before[1])
+    world.least_distance = min(world.least_distance, distance)
+    outcome[records.PERSON_DISTANCE] = distance
+    outcome[records.IN_PERSONAL_SPACE] = distance < task.personal_space
 
 
 @portable
@@ -151,8 +165,18 @@ def _keepout_clearance(atlas: Atlas, world: Record, speed: float) -> float:
 @outlined
 def start(atlas: Atlas, world: Record, observation: np.ndarray, rays: np.ndarray) -> None:
     """Begin the episode of `world.seed`, and write its first observation."""
-    task = atlas.task[0]
     draw_episode(atlas, world)
+    world.retries_left = 0
+    world.is_retry = False
+    retries.take_snapshot(world)
+    retries.take_snapshot(world)
+    _set_off(atlas, world, observation, rays)
+
+
+@outlined
+def _set_off(atlas: Atlas, world: Record, observation: np.ndarray, rays: np.ndarray) -> None:
+    task = atlas.task[0]
+    world.least_distance = FARTHEST_PERSON
     drift_estimate(task, world, math.inf)
     world.scan_age = 0.0
     if task.scan_interval > 0:
@@ -183,7 +207,10 @@ def step(
     if world.episodes_left == 0:
         return
     jump = _take_action(task, world, action, outcome)
-    move_people(atlas, world)
+    if task.has_crowd:
+        steer_crowd(atlas, world)
+    else:
+        move_yielding_people(atlas, world)
     vx, vy, turn = body_twist(task, world.velocity)
     wheel_speed = math.sqrt(vx * vx + vy * vy)
     vx, vy, turn = with_slip(task, world, vx, vy, turn)
@@ -194,15 +221,21 @@ def step(
 
     collided = world.gap <= TOUCH
     arrived = not collided and _has_arrived(task, world)
-    terminated = collided or arrived
+    # A car cannot turn on the spot, so one that has stopped off its heading will never arrive.
+    is_stranded = task.min_turn_radius > 0 and not arrived and following.rests_at_goal(task, world)
+    terminated = collided or arrived or is_stranded
     allowed_steps = min(task.spare_steps + task.steps_a_metre * world.length, task.horizon)
-    truncated = not terminated and world.clock >= allowed_steps
+    is_late = not terminated and world.clock >= allowed_steps
+    is_retry_over = task.retries > 0 and retries.note_step(task, world, collided)
+    truncated = not terminated and (is_late or is_retry_over)
 
     distance_before = world.potential
     _track_route(atlas, world)
     reward = clip((distance_before - world.potential) / task.max_speed, 2 * task.period)
     reversing = max(-world.velocity[0], 0.0) / task.max_speed
     reward -= task.period * (task.reverse_penalty * reversing + task.offset_penalty * world.offset / task.reach)
+    if task.is_omni:
+        reward -= task.period * task.sideways_penalty * (world.velocity[1] / task.max_speed) ** 2
     if arrived:
         reward += task.arrival_bonus
 
@@ -210,11 +243,12 @@ def step(
     outcome[records.TERMINATED] = terminated
     outcome[records.TRUNCATED] = truncated
     outcome[records.ARRIVED] = arrived
-    outcome[records.NOT_ARRIVED] = collided or truncated
+    outcome[records.NOT_ARRIVED] = collided or is_stranded or is_late
     outcome[records.COLLIDED] = collided
     outcome[records.CLEARANCE] = world.gap
     outcome[records.KEEPOUT_CLEARANCE] = _keepout_clearance(atlas, world, wheel_speed)
     outcome[records.IN_KEEPOUT] = outcome[records.KEEPOUT_CLEARANCE] <= 0
+    _report_people(task, world, pose_before, outcome)
 
     for column in range(records.END_MAP, records.COMMAND_CHANGE):
         outcome[column] = 0
@@ -223,9 +257,15 @@ def step(
     if not (terminated or truncated):
         return
     _report_ending(atlas, world, outcome)
-    if task.restarts:
-        for column in range(len(observation)):
-            final[column] = observation[column]
+    if not task.restarts:
+        return
+    for column in range(len(observation)):
+        final[column] = observation[column]
+    if world.retries_left > 0:
+        world.is_retry = True
+        retries.go_back(world)
+        _set_off(atlas, world, observation, rays)
+    else:
         world.seed += np.uint64(count)
         world.episodes_left -= 1
         start(atlas, world, observation, rays)
