@@ -104,6 +104,8 @@ class KeepBestFeasible(RolloutCallback):
         self._plan = _plan
         self._on_progress = _on_progress
         self._needed_later = _needed_later
+        # What is known of the policy with which training begins, if it is a controller's clone.
+        self.start_values: TrainingValues | None = None
         self.best: Validation | None = None
         self.candidates: list[Candidate] = []
         self.steps = 0
@@ -158,6 +160,8 @@ class KeepBestFeasible(RolloutCallback):
         self.best = None
         if self._keep_start:
             self.add_candidate()
+            if self.start_values:
+                self.candidates[0] = self.candidates[0]._replace(training=self.start_values)
         if not self._is_tried:
             self._try_one_step()
             if self._may_share_env:

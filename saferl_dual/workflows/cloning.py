@@ -6,11 +6,11 @@ controller labels the states that it reaches (DAgger), until the two agree.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor
 
 from saferl_dual.envs.action_limits import half_ranges, may_be_unlimited
 from saferl_dual.envs.engine import Engine
@@ -20,6 +20,7 @@ from saferl_dual.evaluation.demonstration import Demonstrator, Trial
 from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.groups import with_groups_for
 from saferl_dual.evaluation.policies import HasMemory, Policy
+from saferl_dual.evaluation.prospects import TrainingValues
 from saferl_dual.rl.demonstrations import Demonstration
 from saferl_dual.rl.learner import Learner
 from saferl_dual.rl.requirement_sets import rarest
@@ -42,9 +43,10 @@ _LOSS_OF_MEAN = 0.02
 _REPAIR_LOSS_FACTOR = 4
 # After a trial that lost less than this share of what is allowed, the noise is doubled twice.
 _SLIGHT_LOSS = 0.1
-# With noise, this many times as many episodes may fail, and one more, but at most half of those that did not. A
+# With noise, this many times as many episodes may fail, and this share more, but at most half of those that did not. A
 # controller that fails is repaired by learning from failures, and noise that pushes it over shows which way is safe.
 _FAILURE_FACTOR = 3
+_MORE_FAILURES = 1 / 16
 # Noise makes the policy keep a margin from the limits. A controller that fails needs one, and from any other the noise
 # falls to this share.
 _FINAL_NOISE_SHARE = 0.25
@@ -65,24 +67,29 @@ _AGREEMENT = 0.25
 _POOR_DISAGREEMENT = 0.1
 
 
-def start_from(controller: Policy, model: Learner, config: Config, engine: Engine) -> str:
-    """Makes the untrained model act as the controller does. Returns what was done, in words.
+class Cloned(NamedTuple):
+    note: str  # what was done, in words
+    controller_values: TrainingValues  # what the controller's episodes with no noise measured
+
+
+def start_from(controller: Policy, model: Learner, config: Config, engine: Engine) -> Cloned:
+    """Makes the untrained model act as the controller does.
 
     Its steps are part of the run's `steps`, up to half of them, and its failures count as training's.
     """
     with counting_steps(is_separate=True) as count:
         try:
-            note = _clone(controller, model, config, engine, count)
+            cloned = _clone(controller, model, config, engine, count)
         except HasMemory:
             # The controller now asks for a single environment.
-            note = _clone(controller, model, config, engine, count)
+            cloned = _clone(controller, model, config, engine, count)
     model.num_timesteps = min(count.steps, config.steps // 2) // model.action_repeat
     add_steps(count.steps - model.num_timesteps * model.action_repeat)
     model.controller.end_warm_up()
-    return note
+    return cloned
 
 
-def _clone(controller: Policy, model: Learner, config: Config, engine: Engine, count: StepCount) -> str:
+def _clone(controller: Policy, model: Learner, config: Config, engine: Engine, count: StepCount) -> Cloned:
     # Two numbers make an occasion that no resumed training has.
     seed = first_seed(config.seed, Purpose.TRAINING, 0, 0)
     signals = [requirement.cost for requirement in model.requirements.values()]
@@ -104,7 +111,7 @@ def _clone(controller: Policy, model: Learner, config: Config, engine: Engine, c
             f"The clone holds each action for {model.action_repeat} steps, and your controller does not. If it needs "
             f"to act more often, set policy.action_repeat={controller.action_repeat or 1}."
         )
-    return " ".join(sentences)
+    return Cloned(" ".join(sentences), cloning.controller_values)
 
 
 def _trial_episodes(config: Config) -> int:
@@ -141,12 +148,15 @@ class _Cloning:
         space = self.model.action_space
         quiet = self._trial(0, self.trial_episodes, _no_noise(space))
         allowed_loss = max(_LOSS_OF_DEVIATION * quiet.returns.std(), _LOSS_OF_MEAN * abs(quiet.returns.mean()))
-        costs = self._quiet_costs(quiet)
-        if self._breaks_a_requirement(costs):
+        quiet_trials = [quiet, *self._more_quiet_trials()]
+        self.controller_values = self._measured(quiet_trials)
+        pairs = zip(self.model.requirements.values(), self.controller_values.values, strict=True)
+        if any(value > requirement.bound for requirement, value in pairs):
             allowed_loss *= _REPAIR_LOSS_FACTOR
         failures = quiet.has_failed.sum()
-        self.has_controller_failed = self._has_failures(costs)
-        allowed_failures = min(1 + _FAILURE_FACTOR * failures, (failures + self.trial_episodes) / 2)
+        self.has_controller_failed = any(trial.has_failed.any() for trial in quiet_trials)
+        allowed_failures = _FAILURE_FACTOR * failures + _MORE_FAILURES * self.trial_episodes
+        allowed_failures = min(allowed_failures, (failures + self.trial_episodes) / 2)
         units = _noise_units(space, quiet)
         least = 0.0
         if isinstance(space, spaces.Box) and space.dtype.kind != "f":
@@ -178,26 +188,20 @@ class _Cloning:
                 break
         return error
 
-    def _quiet_costs(self, quiet: Trial) -> Tensor:
-        """Returns the costs of more episodes with no noise, since the first few often miss a risk of twice δ."""
+    def _more_quiet_trials(self) -> list[Trial]:
+        """Runs more episodes with no noise if it can, since the first few often miss a risk of twice δ."""
         wanted = _FAILURES_AT_BOUND / rarest(self.model.requirements)
         affordable = min(_QUIET_SHARE * self.run_steps, _MOST_ROUND_STEPS) / self._episode_steps
         episodes = self.trial_episodes * math.floor(min(wanted, affordable) / self.trial_episodes)
         if not episodes:
-            return quiet.costs
-        more = self._trial(len(self.demonstrations), episodes, _no_noise(self.model.action_space))
-        return torch.cat([quiet.costs, more.costs])
+            return []
+        return [self._trial(len(self.demonstrations), episodes, _no_noise(self.model.action_space))]
 
-    def _has_failures(self, all_costs: Tensor) -> bool:
+    def _measured(self, trials: list[Trial]) -> TrainingValues:
+        all_costs = torch.cat([trial.costs for trial in trials])
         pairs = zip(self.model.requirements.values(), all_costs.T, strict=True)
-        return any(requirement.is_failure(costs).any() for requirement, costs in pairs)
-
-    def _breaks_a_requirement(self, all_costs: Tensor) -> bool:
-        """By the estimates."""
-        for requirement, costs in zip(self.model.requirements.values(), all_costs.T, strict=True):
-            if requirement.measure(costs, requirement.threshold(costs)) > requirement.bound:
-                return True
-        return False
+        values = tuple(float(each.measure(costs, each.threshold(costs))) for each, costs in pairs)
+        return TrainingValues(values, len(all_costs))
 
     def _fresh_trial(self, noise: np.ndarray, model_acts: bool = False) -> Trial:
         """A trial on seeds that no other has had."""

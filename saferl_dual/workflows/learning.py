@@ -18,6 +18,7 @@ from saferl_dual.envs.step_count import current_count
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.calibration import calibrate
 from saferl_dual.evaluation.policies import Policy
+from saferl_dual.evaluation.prospects import TrainingValues
 from saferl_dual.evaluation.selection import KeepBestFeasible
 from saferl_dual.files.disk import write_atomically
 from saferl_dual.rl.callbacks import StopAtPlateau
@@ -109,9 +110,11 @@ class _Training:
         with self._learner(config, engine, saved, start) as (model, seconds):
             if start:
                 self.callback.on_note(start.apply(model, config))
-            if controller and not saved:
-                self._clone(controller, model, config, whole_engine)
             selection = self._selection(config, engine, fitting)
+            if controller and not saved:
+                controller_values = self._clone(controller, model, config, whole_engine)
+                if selection:
+                    selection.start_values = controller_values
             self.callback.on_start(config, seconds)
 
             callbacks: list[BaseCallback] = [LogFailures()]
@@ -198,13 +201,15 @@ class _Training:
                 model.num_timesteps = stage_timesteps
             yield model, seconds
 
-    def _clone(self, controller: Policy, model: Learner, config: Config, whole_engine: Engine) -> None:
+    def _clone(self, controller: Policy, model: Learner, config: Config, whole_engine: Engine) -> TrainingValues:
         """The engine shows the whole observation, since the controller may read parts that the policy does not."""
         self.callback.on_note("Running your controller, to clone it.")
-        self.callback.on_note(start_from(controller, model, config, whole_engine))
+        cloned = start_from(controller, model, config, whole_engine)
+        self.callback.on_note(cloned.note)
         # Cloning may have used the very environments of training, and so the seed that they were given.
         assert model.env
         model.env.seed(_training_seed(config.seed, 0))
+        return cloned.controller_values
 
     def _selection(self, config: Config, engine: Engine, fitting: FitTraining | None) -> KeepBestFeasible | None:
         if not config.updates_multipliers:

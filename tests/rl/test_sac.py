@@ -1,6 +1,7 @@
 """Lagrangian SAC: its update against SB3's, its parts against closed forms, and what it learns."""
 
 from copy import deepcopy
+from dataclasses import replace
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -30,7 +31,7 @@ from tests.toys import Corridor, Doors
 SMALL = {"policy_kwargs": {"net_arch": [16, 16]}, "batch_size": 32, "learning_starts": 100, "seed": 0}
 
 
-def random_update(multipliers, pessimism=1.0):
+def random_update(multipliers, pessimism=1.0, caution=0.0):
     torch.manual_seed(0)
     actor = Actor(3, [8, 8], 2)
     nn.init.normal_(actor.weights[-1], std=0.2)
@@ -40,7 +41,7 @@ def random_update(multipliers, pessimism=1.0):
     log_alpha = torch.tensor([-1.0], requires_grad=True)
     temperature = Temperature(log_alpha, Adam([log_alpha], 0.01), target_entropy=-2.0)
     targets = Critics(5, [8, 8], critics.members).requires_grad_(False)
-    return SACUpdate(actor, critics, targets, temperature, torch.tensor(multipliers), 0.1, pessimism)
+    return SACUpdate(actor, critics, targets, temperature, torch.tensor(multipliers), 0.1, pessimism, caution)
 
 
 def random_batch(costs):
@@ -104,7 +105,7 @@ def test_the_actors_density_is_that_of_sb3():
 
 
 def test_the_written_out_gradients_are_autograds():
-    plain = random_update([0.5, 20.0], pessimism=0.3)
+    plain = random_update([0.5, 20.0], pessimism=0.3, caution=0.7)
     fast = deepcopy(plain)
     batch = random_batch(costs=2)
     outputs = []
@@ -119,6 +120,22 @@ def test_the_written_out_gradients_are_autograds():
     for name in ("actor", "critics", "temperature"):
         moments = [getattr(update, name).optimizer.state_dict()["state"] for update in (plain, fast)]
         torch.testing.assert_close(*moments)
+
+
+@pytest.mark.parametrize(("slopes", "stays"), [((3.0, 0.2), True), ((1.7, 1.5), False)])
+def test_a_cautious_actor_moves_only_where_the_critics_agree(slopes, stays):
+    """Both pairs of linear critics have a mean slope of 1.6."""
+    update = random_update([0.0], pessimism=0.0, caution=2.0)
+    critics = Critics(5, [], 3)
+    critics.start_at(torch.zeros(3, 1))
+    critics.weights[0].data[:2, 3, 0] = torch.tensor(slopes)
+    update.actor.start_at_zero(torch.full((2,), 0.1))
+    update = replace(update, critics=critics, temperature=Temperature(torch.tensor([-3.0]), None, 0.0))
+    batch = random_batch(costs=1)
+    for _ in range(100):
+        update.step_actor(batch)
+    mean_action = update.actor(batch.inputs, deterministic=True)[:, 0].mean()
+    assert mean_action < 0.05 if stays else mean_action > 0.8
 
 
 def five_steps():

@@ -75,7 +75,7 @@ def cloned(env, controller, **settings):
         {"task": "toy:env", "delta": 0.1, "steps": 20_000, "controller": "c", **settings}, None, env
     )
     model = build_model(config, env)
-    note = start_from(policy_of(controller), model, config, engine_of(config, env))
+    note = start_from(policy_of(controller), model, config, engine_of(config, env)).note
     return model, note
 
 

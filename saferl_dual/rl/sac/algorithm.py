@@ -38,7 +38,7 @@ from saferl_dual.rl.sac.backprop import one_blas_thread
 from saferl_dual.rl.sac.batches import Batches, Escapes
 from saferl_dual.rl.sac.collection import Collector, experience_of
 from saferl_dual.rl.sac.cpu_update import CPUUpdate
-from saferl_dual.rl.sac.defaults import default_train_freq, entropy_of, gamma_for, updates_for_each_decision
+from saferl_dual.rl.sac.defaults import FROM_A_CLONE, FROM_SCRATCH, Regime, default_train_freq, entropy_of
 from saferl_dual.rl.sac.dual_steps import ratchet
 from saferl_dual.rl.sac.networks import Critics
 from saferl_dual.rl.sac.policy import SquashedPolicy
@@ -58,14 +58,6 @@ _SPAN_FACTOR = 2
 _CORRECTION_SPAN = 10
 # The gradient steps that fit the critics to a controller's episodes.
 _FIRST_CRITIC_STEPS = 1500
-# The critics know only actions near the clone's. So the actor's learning rate rises from 0 to this share of theirs,
-# over this many gradient steps.
-_CORRECTION_RATE = 0.5
-_CORRECTION_RAMP = 4000
-# Near a controller, failures are few and often luck. Critics would learn them by heart, unless they get this share of
-# the usual gradient steps, and the cost critics' inputs this noise.
-_CORRECTION_UPDATE_SHARE = 0.5
-_CORRECTION_COST_BLUR = 0.5
 
 
 class LagrangianSAC(Learner, SAC):
@@ -77,7 +69,7 @@ class LagrangianSAC(Learner, SAC):
     :param dual_rule: by default λ is multiplied by a factor at each failure, sized for the training's episodes.
     :param reward_scale: rewards are divided by this. By default it is measured on the first steps.
     :param learning_starts: the decisions that an untrained policy makes at random.
-    :param gamma: by default 1 − 5 / the longest episode, from 0.95 to 0.99.
+    :param gamma: by default 1 − 5 / the longest episode, from 0.95 to 0.99. A correction to a clone looks half as far.
     :param n_steps: the decisions that a transition spans.
     :param train_freq: decisions for each environment in a rollout. By default 128 in all.
     :param gradient_steps: after each rollout. By default from one for each decision, in a training of up to 25,000,
@@ -262,7 +254,7 @@ class LagrangianSAC(Learner, SAC):
         if not self.replay_buffer.size():
             return
         if self.has_default_updates:
-            gradient_steps = math.ceil(gradient_steps * self._updates_for_each_decision)
+            gradient_steps = math.ceil(gradient_steps * self._regime.updates_for_each_decision(self.planned_timesteps))
         self._set_learning_rates()
         update = self._current_update()
         with one_blas_thread():
@@ -286,16 +278,15 @@ class LagrangianSAC(Learner, SAC):
         return float(self.policy.standardize.count) < self.learning_starts
 
     @property
-    def _updates_for_each_decision(self) -> float:
-        updates = updates_for_each_decision(self.planned_timesteps)
+    def _regime(self) -> Regime:
         if self.policy.clone is None:
-            return updates
-        return _CORRECTION_UPDATE_SHARE * updates
+            return FROM_SCRATCH
+        return FROM_A_CLONE
 
     @property
     def _discount(self) -> float:
         if self.has_default_gamma:
-            return gamma_for(self.controller.longest_episode)
+            return self._regime.gamma(self.controller.longest_episode)
         return self.gamma
 
     @property
@@ -352,17 +343,13 @@ class LagrangianSAC(Learner, SAC):
                 critic.start_at(outputs[:, None])
 
     def _batches(self) -> Batches:
-        blur = 0.0
-        if self.policy.clone is not None:
-            blur = _CORRECTION_COST_BLUR
+        blur = self._regime.cost_blur * math.sqrt(self.policy.input_size)
         scale = self.reward_scale or 1.0
         return Batches(self.replay_buffer, self.policy.standardize, self.escapes, self._discount, scale, blur)
 
     def _set_learning_rates(self) -> None:
         self._update_learning_rate([self.actor.optimizer, self.critic.optimizer])
-        if self.policy.clone is not None:
-            ramp = min(1.0, (self._n_updates + 1) / _CORRECTION_RAMP)
-            self.actor.optimizer.param_groups[0]["lr"] *= _CORRECTION_RATE * ramp
+        self.actor.optimizer.param_groups[0]["lr"] *= self._regime.actor_rate_after(self._n_updates)
 
     def _current_update(self) -> SACUpdate | CPUUpdate:
         target_entropy = float(self.target_entropy)
@@ -372,7 +359,14 @@ class LagrangianSAC(Learner, SAC):
         temperature = Temperature(self._log_temperature, self.ent_coef_optimizer, target_entropy)
         multipliers = self.controller.multipliers.float()
         update = SACUpdate(
-            self.policy.actor, self.critic, self.critic_target, temperature, multipliers, self.tau, self.pessimism
+            self.policy.actor,
+            self.critic,
+            self.critic_target,
+            temperature,
+            multipliers,
+            self.tau,
+            self.pessimism,
+            self._regime.caution,
         )
         if self.device.type == "cpu":
             return CPUUpdate(update)
@@ -380,7 +374,8 @@ class LagrangianSAC(Learner, SAC):
 
     def _dual_rule(self, requirement: Requirement, latest: Totals, new_episodes: int) -> Rule:
         planned_episodes = self.planned_timesteps / float(latest.length.mean())
-        return ratchet(requirement, planned_episodes, new_episodes, len(latest.length))
+        episodes = min(planned_episodes, self._regime.most_dual_episodes)
+        return ratchet(requirement, episodes, new_episodes, len(latest.length))
 
     def _with_defaults(self, sb3_arguments: dict[str, Any], envs: Any) -> dict[str, Any]:
         if envs is not None:

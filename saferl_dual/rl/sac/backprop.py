@@ -58,9 +58,9 @@ class Backprop:
         return [*weights, *biases]
 
     def input_gradient(self, output_gradient: np.ndarray, last: int) -> np.ndarray:
-        """Returns it for the `last` inputs, summed over the members."""
+        """Returns each member's for the `last` inputs, [members, B, last]."""
         first_layer = self._by_layer(output_gradient)[0]
-        return (first_layer @ self._weights[0][:, -last:].swapaxes(1, 2)).sum(0)
+        return first_layer @ self._weights[0][:, -last:].swapaxes(1, 2)
 
     def _by_layer(self, gradient: np.ndarray) -> list[np.ndarray]:
         """Returns the gradient at the output of each linear layer."""

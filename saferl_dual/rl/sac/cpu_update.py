@@ -51,7 +51,11 @@ class CPUUpdate:
         outputs = self._critics.outputs(np.concatenate([inputs, policy.actions], 1))[..., 0]
 
         by_outputs = np.concatenate([-self._shares(outputs), self._multipliers * expit(outputs[REWARD_CRITICS:])])
-        by_actions = self._critics.input_gradient(by_outputs[..., None], last=policy.actions.shape[1])
+        slopes = self._critics.input_gradient(np.ones_like(outputs)[..., None], last=policy.actions.shape[1])
+        by_actions = (by_outputs[..., None] * slopes).sum(0)
+        if self._update.caution:
+            disagreement = np.abs(slopes[0] - slopes[1]).mean(0)
+            by_actions += self._update.caution * disagreement * np.sign(policy.actions)
         gradient = policy.output_gradient(by_actions, by_log_probs=np.exp(self._log_alpha))
         self._actor_optimizer.step(self._actor.gradients(gradient / len(inputs)))
 

@@ -1,6 +1,7 @@
 """SAC's settings that follow from the task and from the length of the training."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
@@ -13,24 +14,62 @@ _FEWEST_DECISIONS_EACH = 8
 # A training of this many decisions, or fewer, has a gradient step for each.
 _SHORT_TRAINING = 25_000
 _FEWEST_UPDATES_EACH = 0.25
-# The discount looks ahead over a fifth of the longest episode, within these limits (Hansen, Su and Wang, 2024).
-_HORIZONS_IN_EPISODE = 5
-_GAMMA_RANGE = (0.95, 0.99)
+_MOST_GAMMA = 0.99
 # The final standard deviation of the noise, as a share of the first.
 _FINAL_NOISE_SHARE = 0.4
 
 
+@dataclass(frozen=True)
+class Regime:
+    """The settings that differ between learning from scratch and learning a correction to a clone.
+
+    :param horizons: the discount looks ahead over the longest episode divided by this (Hansen, Su and Wang, 2024).
+    :param update_share: of the usual gradient steps.
+    :param actor_rate: the actor's learning rate, as a share of the critics'.
+    :param actor_ramp: the gradient steps over which it rises from 0.
+    :param caution: that of `SACUpdate`.
+    :param cost_blur: the cost critics' inputs get a noise of this times the root of their number.
+    :param most_dual_episodes: a training of more episodes moves λ in steps as large as one of this many.
+    """
+
+    horizons: float
+    least_gamma: float
+    update_share: float = 1.0
+    actor_rate: float = 1.0
+    actor_ramp: int = 1
+    caution: float = 0.0
+    cost_blur: float = 0.0
+    most_dual_episodes: float = math.inf
+
+    def gamma(self, longest_episode: float) -> float:
+        return float(np.clip(1 - self.horizons / longest_episode, self.least_gamma, _MOST_GAMMA))
+
+    def updates_for_each_decision(self, planned_decisions: int) -> float:
+        """The usual ratio is √(25,000 / decisions), clipped to [0.25, 1], which keeps a long training quick."""
+        usual = np.clip(math.sqrt(_SHORT_TRAINING / planned_decisions), _FEWEST_UPDATES_EACH, 1)
+        return self.update_share * float(usual)
+
+    def actor_rate_after(self, updates: int) -> float:
+        return self.actor_rate * min(1.0, (updates + 1) / self.actor_ramp)
+
+
+FROM_SCRATCH = Regime(horizons=5, least_gamma=0.95)
+# The critics know only actions near the clone's, whose effect is small beside an episode's luck. Failures are few, and
+# critics would learn them by heart. The clone already looks after the far future, and has learned the task.
+FROM_A_CLONE = Regime(
+    horizons=10,
+    least_gamma=0.9,
+    update_share=0.5,
+    actor_rate=0.5,
+    actor_ramp=4000,
+    caution=2.0,
+    cost_blur=0.08,
+    most_dual_episodes=1000,
+)
+
+
 def default_train_freq(num_envs: int) -> int:
     return max(_ROLLOUT_DECISIONS // num_envs, _FEWEST_DECISIONS_EACH)
-
-
-def updates_for_each_decision(planned_decisions: int) -> float:
-    """The update-to-data ratio: √(25,000 / decisions), clipped to [0.25, 1], which keeps a long training quick."""
-    return float(np.clip(math.sqrt(_SHORT_TRAINING / planned_decisions), _FEWEST_UPDATES_EACH, 1))
-
-
-def gamma_for(longest_episode: float) -> float:
-    return float(np.clip(1 - _HORIZONS_IN_EPISODE / longest_episode, *_GAMMA_RANGE))
 
 
 def entropy_of(noise: Tensor, progress: float) -> float:

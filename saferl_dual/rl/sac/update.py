@@ -53,7 +53,11 @@ class Temperature:
 
 @dataclass(frozen=True)
 class SACUpdate:
-    """`pessimism` moves Q_r from the mean of the two reward critics, at 0, to the lesser, at 1."""
+    """`pessimism` moves Q_r from the mean of the two reward critics, at 0, to the lesser, at 1.
+
+    With `caution`, the actor also pays caution·d·|a|, where d is the mean difference between those critics' slopes
+    along the action a. So an action leaves 0 only for a gain that is more than the critics' error.
+    """
 
     actor: Actor
     critics: Critics
@@ -62,6 +66,7 @@ class SACUpdate:
     multipliers: Tensor
     tau: float
     pessimism: float
+    caution: float = 0.0
 
     def step_critics(self, batch: Batch) -> Tensor:
         """Returns the errors, [2 + K, B]."""
@@ -81,6 +86,10 @@ class SACUpdate:
         actions, log_probs = self.actor.action_log_prob(batch.inputs)
         values, costs = _values_and_costs(self.critics(batch.inputs, actions))
         lagrangian = self._combined(values) - self.multipliers @ costs
+        if self.caution:
+            (differences,) = torch.autograd.grad((values[0] - values[1]).sum(), actions, retain_graph=True)
+            disagreement = differences.abs().mean(0)
+            lagrangian = lagrangian - self.caution * actions.abs() @ disagreement
         _descend(self.actor.optimizer, (self.temperature.value * log_probs - lagrangian).mean())
         entropy = -log_probs.detach().mean()
         self.temperature.step(entropy)
