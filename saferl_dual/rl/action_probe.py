@@ -26,6 +26,7 @@ from saferl_dual.envs.adapters.sb3 import frozen_normalizer, innermost_vec_env
 from saferl_dual.envs.batched import Observation
 from saferl_dual.envs.checked import CheckedEnv
 from saferl_dual.envs.spaces import parts_of, to_numpy
+from saferl_dual.envs.step_count import current_budget
 from saferl_dual.rl.requirements import Requirement
 
 _SPANS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0, 10_000.0)
@@ -34,6 +35,8 @@ _NOISE = 0.6
 # A trial takes this many decisions in all, and at least this many in each environment.
 _DECISIONS = 1024
 _FEWEST_DECISIONS_EACH = 32
+# Under a budget, it takes at most this share of that.
+_BUDGET_SHARE = 0.01
 # A finite range is narrowed if this share of it is too much.
 _SMALL_SHARE = 0.1
 # Random actions do harm if they lose this share of what the best step gains over doing nothing.
@@ -135,7 +138,7 @@ class _Probe:
 
     def trial(self, group: np.ndarray, span: float, clip: float = np.inf) -> _Trial:
         count = self.env.num_envs
-        decisions = max(_DECISIONS // count, _FEWEST_DECISIONS_EACH)
+        decisions = max(_trial_decisions(self.env.env.action_repeat) // count, _FEWEST_DECISIONS_EACH)
         noise = np.random.default_rng(self.seed).normal(0, _NOISE, (decisions, count, len(group)))
         middle = centres(self.space, np.where(group, span, default_spans(self.space)))
         actions = middle + span * group * noise
@@ -167,6 +170,13 @@ class _Probe:
                 fails_now = requirement.is_failure(totals + cost) & ~requirement.is_failure(totals)
                 self.failures[k] += int(fails_now.sum())
                 totals = (totals + cost).masked_fill(has_ended, 0)
+
+
+def _trial_decisions(action_repeat: int) -> int:
+    budget = current_budget()
+    if budget is None:
+        return _DECISIONS
+    return min(_DECISIONS, int(_BUDGET_SHARE * budget.limit / action_repeat))
 
 
 def _watched(observation: Observation) -> np.ndarray:

@@ -144,6 +144,12 @@ class Learner(BaseAlgorithm):
     def _build_policy_network(self) -> Network:
         return Network(self.policy)
 
+    def _set_default_dual_rule(self) -> None:
+        """Called when `learn` begins, unless a `dual_rule` was given."""
+        dual_updates = self.planned_timesteps / (self.dual_interval * self.n_envs)
+        for _, constraint in self.dual.items():
+            constraint.rule = paced_rule(dual_updates)
+
     def _on_episodes_replaced(self) -> None:
         """Called after `training_env` has been reset or restored."""
 
@@ -360,9 +366,7 @@ class Learner(BaseAlgorithm):
             self.diagnostics = Diagnostics()
         self.planned_timesteps = self.num_timesteps + total_timesteps
         if self.dual_rule is None:
-            dual_updates = self.planned_timesteps / (self.dual_interval * self.n_envs)
-            for _, constraint in self.dual.items():
-                constraint.rule = paced_rule(dual_updates)
+            self._set_default_dual_rule()
 
         self.start_time = time.time_ns()
         self._num_timesteps_at_start = self.num_timesteps

@@ -8,7 +8,7 @@ from saferl_dual import train
 from saferl_dual.workflows.callback import Callback
 from scripts.jobs.third_party import cpu_seconds
 from scripts.measuring import script
-from scripts.suite.budgets import APPLIED, SCRATCH, SEEDS
+from scripts.suite.budgets import APPLIED, APPLIED_SEEDS, SCRATCH
 
 
 class Progress(Callback):
@@ -44,6 +44,6 @@ def jobs():
     for name, (task, requirement, budget, seeds) in SCRATCH.items():
         for seed in seeds:
             yield f"budget/{name}_seed{seed}", partial(trained, task, budget, seed, **requirement)
-    for seed in SEEDS:
+    for seed in APPLIED_SEEDS:
         for name in APPLIED:
             yield f"budget/{name}_seed{seed}", partial(from_controller, name, seed)

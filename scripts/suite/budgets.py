@@ -2,7 +2,7 @@
 
 import gymnasium as gym
 
-from scripts.suite.environments import Costed, ends_badly, half_cheetah, pendulum
+from scripts.suite.environments import Costed, ends_badly, half_cheetah, hopper, pendulum
 
 
 def continuous_lander():
@@ -16,7 +16,9 @@ SCRATCH = {
     "continuous_lander": (continuous_lander, {"delta": 0.05}, 200_000, SEEDS),
     "half_cheetah": (half_cheetah, {"delta": 0.05}, 300_000, SEEDS),
     "safety_half_cheetah": ("SafetyHalfCheetahVelocity-v1", {"cost_limit": 25}, 500_000, SEEDS[:1]),
+    "hopper": (hopper, {"delta": 0.05}, 300_000, SEEDS[:1]),
 }
+APPLIED_SEEDS = (13, 14)
 APPLIED = {
     "motor": 50_000,
     "inventory": 85_000,

@@ -372,6 +372,9 @@ class LagrangianSAC(Learner, SAC):
             return CPUUpdate(update)
         return update
 
+    def _set_default_dual_rule(self) -> None:
+        self.controller.pace = self._dual_rule
+
     def _dual_rule(self, requirement: Requirement, latest: Totals, new_episodes: int) -> Rule:
         planned_episodes = self.planned_timesteps / float(latest.length.mean())
         episodes = min(planned_episodes, self._regime.most_dual_episodes)
@@ -393,8 +396,6 @@ class LagrangianSAC(Learner, SAC):
         self.replay_buffer = Replay(self.buffer_size, *sizes, self.device)
         if self.ent_coef_optimizer:
             self.ent_coef_optimizer.param_groups[0]["lr"] = _TEMPERATURE_RATE
-        if self.dual_rule is None:
-            self.controller.pace = self._dual_rule
 
     def _create_aliases(self) -> None:
         """SB3 keeps the critics in the policy. Here the policy holds only what it takes to act."""
