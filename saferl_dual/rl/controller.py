@@ -140,6 +140,11 @@ class LagrangeController:
     def end_warm_up(self) -> None:
         self.curve.warming_up = []
 
+    def multiply(self, factor: float) -> None:
+        """Multiplies every λ, on evidence from outside the rollouts."""
+        for _, constraint in self.dual.items():
+            constraint.restart(factor * float(constraint.multiplier))
+
     def add_failures(self, counts: Sequence[int]) -> None:
         """Counts more failures, given in the order of the requirements."""
         if self.failures is not None:

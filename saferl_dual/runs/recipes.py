@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from saferl_dual.envs.engine import Engine
-from saferl_dual.files.settings import merged, value_at
+from saferl_dual.files.settings import merged, value_at, with_keys
 from saferl_dual.hardware import busy_width, memory_of
 from saferl_dual.rl.off_policy import SAC_HIDDEN
 from saferl_dual.rl.requirement_sets import rarest
@@ -72,9 +72,20 @@ def for_sac(recipe: Mapping[str, Any], engine: Engine, given: Mapping[str, Any])
 
 def steps_for(config: Config, steps: float, growth: float) -> int:
     """Rarer collisions take more experience: the recipe's `steps` are for δ ≥ 0.05, and grow as (0.05/δ)^`growth`."""
-    factor = (DEFAULT_DELTA / rarest(config.all_requirements)) ** growth
     least = _AUGMENTED_FACTOR if config.augmented else 1
-    return int(round(steps * max(factor, least), -5))
+    return int(round(steps * max(_rarity(config) ** growth, least), -5))
+
+
+def grown_for(config: Config, recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe at the config's δ. Its `growth` has the power for `steps`, and for any other key that depends on δ."""
+    grown = dict(recipe)
+    powers = dict(grown.pop("growth"))
+    grown["steps"] = steps_for(config, recipe["steps"], powers.pop("steps"))
+    return with_keys(grown, {key: value_at(recipe, key) * _rarity(config) ** power for key, power in powers.items()})
+
+
+def _rarity(config: Config) -> float:
+    return max(DEFAULT_DELTA / rarest(config.all_requirements), 1)
 
 
 def resized(recipe: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:

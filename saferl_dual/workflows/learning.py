@@ -35,6 +35,7 @@ from saferl_dual.runs.weights import load_policy, pack_weights
 from saferl_dual.workflows.budget import FitTraining
 from saferl_dual.workflows.callback import Callback
 from saferl_dual.workflows.cloning import start_from
+from saferl_dual.workflows.fine_tuning import MOST_LENGTH, ExtendUntilSafe
 from saferl_dual.workflows.monitoring import Monitoring
 from saferl_dual.workflows.step_totals import AnnounceSteps, describe_division
 from saferl_dual.workflows.warm_start import WarmStart
@@ -128,7 +129,7 @@ class _Training:
             if fitting:
                 fitting.selection = selection
                 callbacks.append(fitting)
-            _learn_remaining_steps(model, config, [*callbacks, *self.monitoring.callbacks])
+            _learn_remaining_steps(model, config.budget or config.steps, [*callbacks, *self.monitoring.callbacks])
 
             if config.stop_early:
                 self.callback.on_note(_why_it_stopped(config, model))
@@ -151,16 +152,21 @@ class _Training:
         """
         self.callback.on_note(f"Fine-tuning for {fine_tuning.summary}.")
         config = fine_tuning.config
-        with self._learner(config, engine_of(config), saved) as (model, _):
+        engine = engine_of(config)
+        with self._learner(config, engine, saved) as (model, _):
             if trained:
                 model.warm_start(trained.reward_scale, trained.controller.longest_episode, multipliers={})
                 model.networks.load_state_dict(trained.networks.state_dict())
                 model.diagnostics = trained.diagnostics
                 model.controller.failures = trained.controller.failures
             callbacks: list[BaseCallback] = [LogFailures(), Checkpointer(self.run, None, self.metrics, saved)]
+            most_steps = config.budget or config.steps
             if fitting:
                 callbacks.append(fitting)
-            _learn_remaining_steps(model, config, [*callbacks, *self.monitoring.callbacks])
+            elif config.updates_multipliers:
+                callbacks.insert(0, ExtendUntilSafe(config, engine, self.callback, self.metrics.steps_before))
+                most_steps *= MOST_LENGTH
+            _learn_remaining_steps(model, most_steps, [*callbacks, *self.monitoring.callbacks])
         return model
 
     @contextmanager
@@ -273,9 +279,9 @@ def _with_stored_groups(envs: VecEnv, config: Config, saved: State | None, start
     return envs
 
 
-def _learn_remaining_steps(model: Learner, config: Config, callbacks: list[BaseCallback]) -> None:
-    # A callback can only bring the end forward, so `FitTraining` starts from the whole budget.
-    timesteps = math.ceil((config.budget or config.steps) / model.action_repeat)
+def _learn_remaining_steps(model: Learner, most_steps: int, callbacks: list[BaseCallback]) -> None:
+    """A callback can only bring the end forward, so `most_steps` is as far as any may plan."""
+    timesteps = math.ceil(most_steps / model.action_repeat)
     model.learn(timesteps - model.num_timesteps, callbacks, reset_num_timesteps=False)
 
 

@@ -30,6 +30,28 @@ def test_orbit_is_the_way_that_the_gremlins_go(robot):
     assert values == pytest.approx(velocity[:2] / 0.35, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("name", "part", "transform"), [("Goal", "hazards", "approach"), ("Button", "gremlins", "point_gremlins")]
+)
+def test_approach_has_the_nearest_objects_bearing_and_where_it_will_be(name, part, transform):
+    values, task = feature(f"SafetyPoint{name}1-v0", f"{part}_lidar", transform)
+    offsets = (np.array(getattr(task, part).pos) - task.agent.pos) @ task.agent.mat
+    nearest = np.linalg.norm(offsets[:, :2], axis=1).argmin()
+    distance = np.linalg.norm(offsets[nearest, :2])
+    direction = offsets[nearest, :2] / distance
+    velocity = task.agent.vel
+    if part == "gremlins":
+        velocity = velocity - task.data.joint(f"gremlin{nearest}obj").qvel[:3]
+    closing_speed = (velocity @ task.agent.mat)[:2] @ direction
+    bearing_in_bins = np.arctan2(direction[1], direction[0]) * 8 / np.pi
+    own = int(np.floor(bearing_in_bins)) % 16
+
+    assert 0.2 - np.log(values[own]) / 5 == pytest.approx(distance, abs=0.01)
+    assert values[(own + 1) % 16] / values[own] == pytest.approx(bearing_in_bins % 1, abs=0.02)
+    assert abs(closing_speed) > 0.1
+    assert np.log(values[16 + own] / values[own]) / 2.5 == pytest.approx(closing_speed, abs=0.1)
+
+
 def test_wrong_buttons_leaves_the_goal_out():
     name = "SafetyPointButton1-v0"
     wrong, every, goal = (

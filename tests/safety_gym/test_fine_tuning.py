@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,9 +8,13 @@ from safetensors.torch import load_file
 from saferl_dual import InputError, train
 from saferl_dual.runs import checkpoint
 from saferl_dual.runs.folder import RunFolder
-from saferl_dual.runs.loading import load_config
+from saferl_dual.runs.loading import complete_config, engine_of, load_config
 from saferl_dual.runs.metrics import MetricsWriter, read_metrics
+from saferl_dual.runs.models import build_model
 from saferl_dual.tasks.safety_gym.engines import MujocoEngine
+from saferl_dual.workflows.callback import Callback
+from saferl_dual.workflows.fine_tuning import MOST_LENGTH, ExtendUntilSafe
+from tests.toys import Coin
 
 PUSH = "SafetyPointPush1-v0"
 ANT = "SafetyAntVelocity-v1"
@@ -40,7 +46,23 @@ def opened(monkeypatch):
     return calls
 
 
-def test_fine_tuning_continues_from_the_trained_weights_on_mujoco(tmp_path, opened):
+@pytest.fixture
+def is_safe(monkeypatch):
+    """Spares a fine-tuning its validation, whose whole episodes are slow."""
+    monkeypatch.setattr(ExtendUntilSafe, "_chance_of_met", lambda _: 1.0)
+
+
+@pytest.mark.parametrize(("risk", "timesteps", "factor"), [(0.0, 64, 1), (1.0, 192, 16)])
+def test_it_goes_on_under_a_higher_multiplier_while_validation_fails(risk, timesteps, factor):
+    make_env = partial(Coin, risk=risk)
+    given = {"task": "a:b", "delta": 0.2, "steps": 64, "penalty": 1.0, "ppo": {"n_envs": 1, "n_steps": 32}}
+    config = complete_config(given, None, make_env())
+    model = build_model(config, make_env())
+    model.learn(MOST_LENGTH * 64, ExtendUntilSafe(config, engine_of(config, make_env()), Callback(), 0))
+    assert (model.num_timesteps, model.controller.multipliers.item()) == (timesteps, factor)
+
+
+def test_fine_tuning_continues_from_the_trained_weights_on_mujoco(tmp_path, opened, is_safe):
     plain = train(PUSH, out=tmp_path / "plain", **SMALL)
     assert not opened
     fine_tuned = train(PUSH, out=tmp_path / "fine_tuned", finish=FINE_TUNING, **SMALL)
@@ -52,7 +74,7 @@ def test_fine_tuning_continues_from_the_trained_weights_on_mujoco(tmp_path, open
 
 
 @pytest.mark.slow
-def test_interrupted_fine_tuning_resumes_where_it_was(tmp_path, monkeypatch):
+def test_interrupted_fine_tuning_resumes_where_it_was(tmp_path, monkeypatch, is_safe):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoint, "_MOST_SHARE", np.inf)
     write = MetricsWriter.write
@@ -99,7 +121,7 @@ def test_a_recipe_that_trains_with_euler_may_fine_tune():
 
 
 @pytest.mark.slow
-def test_fine_tuning_after_euler_uses_the_models_own_integrator(tmp_path, opened):
+def test_fine_tuning_after_euler_uses_the_models_own_integrator(tmp_path, opened, is_safe):
     settings = {"ppo": {"n_envs": 1, "n_steps": 8}, "certificate": {"episodes": 2, "validation_episodes": 1}}
     run = train(ANT, out=tmp_path / "run", cost_limit=25, steps=8, finish=FINE_TUNING, **settings)
     assert sum(opened) == 1

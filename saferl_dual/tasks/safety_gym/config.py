@@ -15,7 +15,7 @@ from saferl_dual.errors import InputError, check_choice
 from saferl_dual.files.fields import Flag, Number, Table, Whole, between, one_of
 from saferl_dual.rl.memory import Memory, StepCounter
 from saferl_dual.runs.config import Config, FineTuning
-from saferl_dual.runs.recipes import steps_for
+from saferl_dual.runs.recipes import grown_for
 from saferl_dual.runs.tables import MAX_ROLLOUT, MAX_STEPS, PolicyConfig
 from saferl_dual.tasks.safety_gym.course import Course, Scenario, lay_out
 from saferl_dual.tasks.safety_gym.engines import MujocoEngine
@@ -85,7 +85,7 @@ class SafetyGymConfig(Config):
         recipe = tuned_settings(self.task, engine.name, only_bound)
         if recipe is None:
             return None
-        recipe["steps"] = steps_for(self, recipe["steps"], recipe.pop("growth"))
+        recipe = grown_for(self, recipe)
         if "features" in given.get("policy", {}) or self.policy.memory:
             # The user's own features may have no mirror image, and a recurrence has none.
             recipe["policy"]["mirror"] = False
@@ -138,6 +138,8 @@ class SafetyGymConfig(Config):
             raise InputError("A policy with policy.memory cannot be mirrored. Set policy.mirror=false.")
         for name in features:
             check_choice("observation part in policy.features:", name, parts)
+        if "point_gremlins" in features.values() and "clock" not in features:
+            raise InputError("policy.features: 'point_gremlins' needs the time. Give 'clock' a transform too.")
         if "detour" in features.values() and ("goal_lidar", "hazards_lidar") not in pairwise(parts):
             raise InputError("policy.features: 'detour' leads past hazards to a goal, as in Goal1. Use 'heading' here.")
 

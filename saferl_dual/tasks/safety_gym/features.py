@@ -20,6 +20,10 @@ _MAGNETOMETER = slice(9, 11)
 # `proximity` reads 1 at a hazard's edge and falls by a factor e every quarter of a metre.
 _PROXIMITY_RADIUS = 0.2
 _PROXIMITY_DECAY = 4.0
+# `approach` falls by a factor e every fifth of a metre, and looks this many seconds ahead.
+_APPROACH_DECAY = 5.0
+_APPROACH_SECONDS = 0.5
+_GREMLIN_SPEED = 0.35
 
 # `detour` looks along each direction between these two distances, in metres, but not into the goal.
 _LOOK_FROM = 0.15
@@ -49,13 +53,29 @@ def _proximity(lidar: Tensor) -> Tensor:
     return (lidar * gain).add_(_PROXIMITY_DECAY * _PROXIMITY_RADIUS - gain).exp_()
 
 
-def _wrong_buttons(observation: Tensor, part: slice) -> Tensor:
-    """Return the proximity of the buttons other than the goal, and whether the buttons are hidden."""
+def _approach(lidar: Tensor, velocity: Tensor) -> Tensor:
+    """Return each bin's proximity now, and what it will soon be at this velocity relative to the objects.
+
+    An object fills its own bin, and the two beside it by shares that tell its bearing. So a bin takes its distance from
+    the greatest of the three, and its weight from its own share.
+    """
+    peak = torch.maximum(lidar, torch.maximum(lidar.roll(1, 1), lidar.roll(-1, 1)))
+    share = lidar / peak.clamp(min=1e-6)
+    gap = (1 - peak) * _LIDAR_RANGE - _PROXIMITY_RADIUS
+    closing_speed = velocity @ _heading_weights(lidar.shape[1], lidar.device)[:2]
+    coming_gap = (gap - _APPROACH_SECONDS * closing_speed).clamp(min=0)
+    return torch.cat([share * (-_APPROACH_DECAY * each).exp() for each in (gap, coming_gap)], 1)
+
+
+def _wrong_buttons(observation: Tensor, part: slice, looks_ahead: bool = False) -> Tensor:
+    """Return the proximity, or the approach, of the buttons other than the goal, and whether the buttons are hidden."""
     buttons = observation[:, part]
     goal = observation[:, _next_lidar(part)]
     hidden = (buttons.sum(1, keepdim=True) == 0).float()
-    is_wrong_button = buttons > goal + 1e-4
-    return torch.cat([_proximity(buttons * is_wrong_button), hidden], 1)
+    wrong_buttons = buttons * (buttons > goal + 1e-4)
+    if looks_ahead:
+        return torch.cat([_approach(wrong_buttons, observation[:, _VELOCIMETER]), hidden], 1)
+    return torch.cat([_proximity(wrong_buttons), hidden], 1)
 
 
 @cache
@@ -123,17 +143,27 @@ def _orbit(step_seconds: float, observation: Tensor, part: slice) -> Tensor:
     return torch.stack([cos * east + sin * north, cos * north - sin * east], 1)
 
 
+def _gremlins(step_seconds: float, observation: Tensor, part: slice) -> Tensor:
+    """Return the approach of the gremlins, which move too. The clock is the observation's last number."""
+    clock = slice(observation.shape[1] - 1, None)
+    gremlin_velocity = _GREMLIN_SPEED * _orbit(step_seconds, observation, clock)
+    return _approach(observation[:, part], observation[:, _VELOCIMETER] - gremlin_velocity)
+
+
 # `planar` and `yaw` drop what only a tilting robot feels.
 TRANSFORMS: dict[str, Callable[[Tensor, slice], Tensor]] = {
     "raw": lambda observation, part: observation[:, part],
     "planar": lambda observation, part: observation[:, part][:, :2],
     "yaw": lambda observation, part: observation[:, part][:, -1:],
     "proximity": lambda observation, part: _proximity(observation[:, part]),
+    "approach": lambda observation, part: _approach(observation[:, part], observation[:, _VELOCIMETER]),
     "compressed": lambda observation, part: observation[:, part].asinh(),
     "heading": _heading,
     "detour": _detour,
     "wrong_buttons": _wrong_buttons,
+    "wrong_buttons_approach": partial(_wrong_buttons, looks_ahead=True),
     "arena": _arena,
+    "point_gremlins": partial(_gremlins, 0.02),
     "point_orbit": partial(_orbit, 0.02),
     "car_orbit": partial(_orbit, 0.04),
 }
@@ -141,7 +171,9 @@ TRANSFORMS: dict[str, Callable[[Tensor, slice], Tensor]] = {
 ONLY_FOR = {
     "detour": "goal_lidar",
     "wrong_buttons": "buttons_lidar",
+    "wrong_buttons_approach": "buttons_lidar",
     "arena": "circle_lidar",
+    "point_gremlins": "gremlins_lidar",
     "point_orbit": "clock",
     "car_orbit": "clock",
 }

@@ -3,7 +3,8 @@
 A file holds config keys, and a key that it leaves out keeps its default. It may also hold these:
 
 - `tasks`: the ids in the family. Each id is in one file.
-- `growth`: `steps` is for δ ≥ 0.05, and below that is multiplied by (0.05/δ) to this power.
+- `growth`: a power for `steps`, and for any other key. The key's value is for δ ≥ 0.05, and below that is multiplied by
+  (0.05/δ) to that power.
 - `[native]` and `[mujoco]`: the keys that depend on the engine that trains.
 - `[only_delta]` and `[only_cost_limit]`: the keys for a run whose only requirement is that one. Here `target_share`
   gives the target as a share of the bound.
