@@ -108,7 +108,7 @@ ABLATIONS = {
         is_warm_up_rule=False,
     ),
     "shortest-training": Ablation(
-        patch.object(pacing, "_MIN_ROLLOUTS_TO_STOP", 0), [LONG_BLACKJACK], is_warm_up_rule=False
+        patch.object(pacing, "MIN_ROLLOUTS_TO_STOP", 0), [LONG_BLACKJACK], is_warm_up_rule=False
     ),
 }
 

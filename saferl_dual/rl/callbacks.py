@@ -10,8 +10,6 @@ from saferl_dual.rl.requirement_sets import rarest
 
 # When the return reaches a plateau, this share of the training counts as done. Checkpoints are selected from here on.
 _PLATEAU_PROGRESS = 0.6
-# A task that is solved has nothing left to gain, and winds down sooner.
-_SOLVED_PROGRESS = 0.9
 # SB3's own callbacks that never read a step's `locals`. A subclass of one may.
 _IGNORE_LOCALS = (
     sb3.CheckpointCallback,
@@ -63,15 +61,9 @@ class StopAtPlateau(RolloutCallback):
         bounds = {}
         if self._keeps_bounds:
             bounds = {name: requirement.bound for name, requirement in model.requirements.items()}
-        curve = model.controller.curve
-        rarity = rarest(model.requirements)
-        if curve.is_solved(bounds, rarity):
-            progress = _SOLVED_PROGRESS
-        elif curve.has_settled(bounds, rarity):
-            progress = _PLATEAU_PROGRESS
-        else:
+        if not model.controller.curve.has_settled(bounds, rarest(model.requirements)):
             return
-        end = int(model.num_timesteps / progress)
+        end = int(model.num_timesteps / _PLATEAU_PROGRESS)
         if end < model.planned_timesteps:
             model.planned_timesteps = end
             self._on_stop(model.num_timesteps, end)

@@ -315,6 +315,7 @@ class LagrangeController:
             # For each step, since an episode's total also grows when the policy learns to survive.
             mean_costs = (self.latest.cost.sum(0) / self.latest.length.sum()).tolist()
             self.curve.add(float(mean), float(variance), self.statistics.fresh, self.measured, mean_costs)
+            self.curve.best_returns.append(float(self.latest.reward.max()))
         if self.curve.warming_up:
             totals = counts.surrogate_totals.tolist()
             self.curve.add_costs(float(counts.ends), dict(zip(self.requirements, totals, strict=True)))

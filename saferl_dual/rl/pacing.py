@@ -48,7 +48,7 @@ _RISING_GAIN_SHARE = 0.05
 _SIGNIFICANT_RISE = 3.0
 
 # Early stopping waits for this many rollouts, and for this multiple of the warm-up's length.
-_MIN_ROLLOUTS_TO_STOP = 80
+MIN_ROLLOUTS_TO_STOP = 80
 _MIN_WARM_UPS_TO_STOP = 1.5
 # It also waits for this many episodes, times 1/δ. A constraint that binds takes more, since its λ has to converge,
 # unless the return has stayed the same for three quarters of the training.
@@ -56,12 +56,10 @@ _MIN_EPISODES_IF_SLACK = 20
 _MIN_EPISODES_IF_STEADY = 200
 _MIN_EPISODES_IF_BINDING = 1000
 # A constraint binds if its measured value is above this share of its bound.
-_BINDING_SHARE = 0.3
-# The task is solved if, over this many rollouts and this many episodes times 1/δ, no constraint binds and the return
-# varies by under this share of its gain, noise included.
-_SOLVED_ROLLOUTS = 20
-_SOLVED_EPISODES = 2
-_SOLVED_GAIN_SHARE = 0.002
+BINDING_SHARE = 0.3
+# The return has a ceiling if the best episode of the last quarter's typical rollout is within this share of the gain of
+# the best ever, and the first half of the training had come as near.
+_CEILING_GAIN_SHARE = 0.002
 
 
 def paced_rule(rollouts: float) -> Paced:
@@ -101,6 +99,7 @@ class LearningCurve:
     warm_up_rollouts: int = 0  # the length of the longest warm-up so far
     returns: list[float] = field(default_factory=list)  # the mean return
     variances: list[float] = field(default_factory=list)  # the variance of the return
+    best_returns: list[float] = field(default_factory=list)  # the highest return
     episodes: list[int] = field(default_factory=list)  # how many episodes the rollout finished
     measured: dict[str, list[float]] = field(default_factory=dict)  # the value that the requirement bounds
     costs: dict[str, list[float]] = field(default_factory=dict)  # the mean cost of a step
@@ -156,7 +155,7 @@ class LearningCurve:
         if self.warming_up:
             return False
         rollouts = len(self.returns)
-        if rollouts < max(_MIN_ROLLOUTS_TO_STOP, _MIN_WARM_UPS_TO_STOP * self.warm_up_rollouts):
+        if rollouts < max(MIN_ROLLOUTS_TO_STOP, _MIN_WARM_UPS_TO_STOP * self.warm_up_rollouts):
             return False
         if not self._has_enough_episodes(bounds, rarity):
             return False
@@ -166,25 +165,18 @@ class LearningCurve:
                 return False
         return self._is_on_plateau()
 
-    def is_solved(self, bounds: Mapping[str, float], rarity: float) -> bool:
-        """Whether the return has risen to a ceiling that every episode reaches, far within these bounds.
-
-        That shows in far fewer episodes than a plateau does, which matters where a good episode is a long one.
-        """
-        if len(self.returns) < _MIN_ROLLOUTS_TO_STOP or not self._has_learned():
-            return False
-        episodes_from_end = np.cumsum(self.episodes[::-1])
-        enough = int(np.searchsorted(episodes_from_end, _SOLVED_EPISODES / rarity)) + 1
-        rollouts = max(enough, _SOLVED_ROLLOUTS)
-        if rollouts > len(self.returns):
-            return False
-        for name, bound in bounds.items():
-            if np.mean(self.measured[name][-rollouts:]) > _BINDING_SHARE * bound:
-                return False
-        returns = self.returns[-rollouts:]
-        standard_error = np.sqrt(np.mean(self.variances[-rollouts:]) / episodes_from_end[rollouts - 1])
-        variation = np.ptp(returns) + 2 * standard_error
-        return bool(variation < _SOLVED_GAIN_SHARE * (np.mean(returns) - self._lowest_return()))
+    def ceiling(self) -> float | None:
+        """If the return has risen to a ceiling that the best episodes reach and none passes, returns nearly that."""
+        rollouts = len(self.best_returns)
+        if rollouts < MIN_ROLLOUTS_TO_STOP or not self._has_learned():
+            return None
+        best = max(self.best_returns)
+        near_best = best - _CEILING_GAIN_SHARE * (best - self._lowest_return())
+        is_old = max(self.best_returns[: rollouts // 2]) >= near_best
+        is_usual = np.median(self.best_returns[-rollouts // 4 :]) >= near_best
+        if is_old and is_usual:
+            return near_best
+        return None
 
     def late_rise(self) -> tuple[float, float] | None:
         """If the return still rises, returns its mean over the third quarter of the rollouts and over the last."""
@@ -202,7 +194,7 @@ class LearningCurve:
         """Whether the second half of the rollouts had enough episodes for early stopping."""
         half = len(self.returns) // 2
         episodes = sum(self.episodes[half:])
-        binds = any(np.mean(self.measured[name][half:]) > _BINDING_SHARE * bound for name, bound in bounds.items())
+        binds = any(np.mean(self.measured[name][half:]) > BINDING_SHARE * bound for name, bound in bounds.items())
         if not binds:
             return episodes >= _MIN_EPISODES_IF_SLACK / rarity
         if self._is_steady():

@@ -17,6 +17,7 @@ from saferl_dual.envs.seeds import Purpose, first_seed
 from saferl_dual.envs.step_count import current_count
 from saferl_dual.errors import InputError, RangeWarning
 from saferl_dual.evaluation.calibration import calibrate
+from saferl_dual.evaluation.ceiling import StopAtCeiling
 from saferl_dual.evaluation.policies import Policy
 from saferl_dual.evaluation.prospects import TrainingValues
 from saferl_dual.evaluation.selection import KeepBestFeasible
@@ -122,7 +123,7 @@ class _Training:
             if not (engine.traits.is_fast or config.budget):
                 callbacks.append(AnnounceSteps(config, engine.survey.time_limit, self.callback.on_note))
             if config.stop_early:
-                callbacks.append(self._early_stopping(config, selection))
+                callbacks += self._early_stopping(config, engine, selection)
             if selection:
                 callbacks.append(selection)
             callbacks.append(Checkpointer(self.run, selection, self.metrics, saved))
@@ -233,7 +234,7 @@ class _Training:
             _needed_later=fitting.needed_after_selection if fitting else None,
         )
 
-    def _early_stopping(self, config: Config, selection: KeepBestFeasible | None) -> StopAtPlateau:
+    def _early_stopping(self, config: Config, engine: Engine, selection: KeepBestFeasible | None) -> list[BaseCallback]:
         repeat = config.policy.action_repeat
 
         def on_stop(now: int, end: int) -> None:
@@ -241,7 +242,10 @@ class _Training:
                 selection.schedule(0, end)
             self.callback.on_plateau(now * repeat, end * repeat)
 
-        return StopAtPlateau(config.updates_multipliers, on_stop)
+        return [
+            StopAtPlateau(config.updates_multipliers, on_stop),
+            StopAtCeiling(engine, config.certificate.action_mode, config.updates_multipliers, on_stop),
+        ]
 
     def _calibrate(self, model: Learner, config: Config, engine: Engine) -> None:
         """Leaves an augmented policy at the least λ that meets its target."""

@@ -148,29 +148,25 @@ def test_early_stopping_waits_for_80_rollouts_and_for_more_while_lambda_moves_th
 
 
 @pytest.mark.parametrize(
-    ("last", "variance", "risk", "is_solved"),
+    ("best_returns", "ceiling"),
     [
-        ([9300] * 20, 1, 0, True),
-        ([9300] * 15, 1, 0, False),
-        (np.linspace(9300, 9350, 20), 1, 0, False),
-        ([9300] * 20, 300**2, 0, False),
-        ([9300] * 20, 1, 0.025, False),
+        ([100] * 30 + [1000] * 50, pytest.approx(998, abs=0.1)),
+        ([100] * 50 + [1000] * 30, None),
+        (np.linspace(900, 1000, 80), None),
+        ([1000] + [990] * 79, None),
     ],
-    ids=["ceiling", "too short", "still rising", "noisy", "still failing"],
+    ids=["ceiling", "too recent", "still rising", "reached once"],
 )
-def test_few_long_episodes_show_a_solved_task(last, variance, risk, is_solved):
-    curve = LearningCurve(warming_up=["collision"])
-    for mean in np.linspace(0, 9000, 80):
-        curve.add(mean, 1000**2, 2, {"collision": 0.5}, [0.5])
-    for mean in last:
-        curve.add(mean, variance, 2, {"collision": risk}, [risk])
-    assert curve.is_solved({"collision": 0.05}, 0.05) == is_solved
-    assert not curve.has_settled({"collision": 0.05}, 0.05)
+def test_the_best_episodes_show_a_ceiling(best_returns, ceiling):
+    curve, _ = curve_of(np.linspace(0, 900, 80), [0.5] * 80)
+    curve.best_returns = list(best_returns)
+    assert curve.ceiling() == ceiling
 
 
-def test_a_return_that_never_rose_is_not_solved():
+def test_a_return_that_never_rose_has_no_ceiling():
     curve, _ = curve_of([0.0] * 200, [0.0] * 200)
-    assert not curve.is_solved({"collision": 0.05}, 0.05)
+    curve.best_returns = [0.0] * 200
+    assert curve.ceiling() is None
 
 
 def test_a_paced_multiplier_falls_about_as_fast_as_it_rose():

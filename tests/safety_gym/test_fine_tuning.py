@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import InputError, train
 from saferl_dual.runs import checkpoint
@@ -57,7 +58,7 @@ def test_it_goes_on_under_a_higher_multiplier_while_validation_fails(risk, times
     make_env = partial(Coin, risk=risk)
     given = {"task": "a:b", "delta": 0.2, "steps": 64, "penalty": 1.0, "ppo": {"n_envs": 1, "n_steps": 32}}
     config = complete_config(given, None, make_env())
-    model = build_model(config, make_env())
+    model = build_model(config, DummyVecEnv([make_env]))
     model.learn(MOST_LENGTH * 64, ExtendUntilSafe(config, engine_of(config, make_env()), Callback(), 0))
     assert (model.num_timesteps, model.controller.multipliers.item()) == (timesteps, factor)
 
