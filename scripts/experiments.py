@@ -45,6 +45,13 @@ def run_name(task, requirement, seed):
     return f"{task}_delta{requirement}_seed{seed}"
 
 
+def seeds_on_mujoco(task):
+    """Return the seeds that are also certified on MuJoCo. On CarCircle1, the gap between the engines varies by seed."""
+    if task == "SafetyCarCircle1-v0":
+        return SEEDS
+    return SEEDS[:1]
+
+
 def every_task():
     """Yield the task, the requirement and the seeds of each group of rows in results/every_task.md."""
     for robot, kind, level in product(("Point", "Car"), ("Goal", "Button", "Push", "Circle"), (1, 2)):

@@ -11,6 +11,7 @@ from statistics import harmonic_mean
 from saferl_dual.files.disk import to_json, write_output
 from saferl_dual.runs.folder import WEIGHTS, RunFolder
 from saferl_dual.runs.loading import load_config
+from saferl_dual.runs.metrics import read_metrics
 from saferl_dual.runs.weights import read_config
 from saferl_dual.tasks.safety_gym.sim.arenas import ARENAS
 from scripts import false_verdicts
@@ -30,6 +31,7 @@ from scripts.experiments import (
     SEEDS,
     every_task,
     run_name,
+    seeds_on_mujoco,
 )
 from scripts.measuring import command, script
 
@@ -73,13 +75,18 @@ def train(results, task, requirement, seed):
     # A run that was stopped begins again, or its time would be too short.
     shutil.rmtree(out, ignore_errors=True)
     flags = []
-    # A native certificate turns fine-tuning off, but the first seed is also certified on MuJoCo.
+    # A native certificate turns fine-tuning off, but some seeds are also certified on MuJoCo.
     steps_on_mujoco = fine_tuning_steps(load_config(task, delta=DELTA))
-    if seed == SEEDS[0] and steps_on_mujoco > 0:
+    if seed in seeds_on_mujoco(task) and steps_on_mujoco > 0:
         flags = ["--set", f"finish.steps={steps_on_mujoco}"]
     result = train_into(out, task, requirement, seed, *flags)
-    config = read_config(RunFolder.open(out))
-    return result | {"steps": config.steps, "finishing_steps": fine_tuning_steps(config)}
+    run = RunFolder.open(out)
+    config = read_config(run)
+    finishing_steps = 0
+    if config.fine_tuning():
+        # It may have been extended.
+        finishing_steps = int(round(read_metrics(run)["steps"].max() - config.steps, -5))
+    return result | {"steps": config.steps, "finishing_steps": finishing_steps}
 
 
 def train_beside_stock_ppo(results, task, requirement, seed):
@@ -177,7 +184,7 @@ def training_jobs(results, task, requirement, seeds):
         name = run_name(task, requirement, seed)
         train_job = partial(trainer, results, task, requirement, seed)
         yield f"train/{name}", train_job
-        if seed == SEEDS[0] and task in ARENAS:
+        if seed in seeds_on_mujoco(task) and task in ARENAS:
             yield f"mujoco/{name}", partial(evaluate_on_mujoco, results, name, train_job, "--sequential")
 
 
