@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from saferl_dual import LagrangianPPO, certify, export, train
-from saferl_dual.envs.step_count import counting_steps
+from saferl_dual.envs.step_count import StepBudget, counting_steps, spending
 from tests.toys import Rewritten
 
 pytestmark = pytest.mark.filterwarnings("ignore::saferl_dual.errors.TrainingWarning")
@@ -146,6 +146,14 @@ def test_the_measurement_stops_at_the_first_harm_and_counts_its_failures_and_ste
     assert max(env.largest for env in envs) < 30
     assert model.controller.failures["collision"] == sum(env.failures for env in envs) > 0
     assert count.steps == sum(env.steps for env in envs)
+
+
+def test_under_a_budget_the_measurement_takes_a_small_share():
+    budget = StepBudget(20_000)
+    with spending(budget):
+        model = model_of(Fragile).learn(0)
+    assert 0 < budget.spent < 0.15 * budget.limit
+    assert model.policy.action_unit.item() < 30
 
 
 @pytest.mark.parametrize("origin", ["loaded", "resumed", "narrowed"])

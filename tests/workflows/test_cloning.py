@@ -13,6 +13,7 @@ from saferl_dual import KeepBestFeasible, LagrangianPPO, export, train
 from saferl_dual.evaluation.episodes import EvaluationSettings
 from saferl_dual.evaluation.memory_check import has_memory
 from saferl_dual.evaluation.policy_adapters import policy_of
+from saferl_dual.evaluation.prospects import TrainingValues
 from saferl_dual.runs import checkpoint
 from saferl_dual.runs.loading import complete_config, engine_of
 from saferl_dual.runs.models import build_model
@@ -155,6 +156,15 @@ def test_a_training_that_goes_wrong_ends_with_its_start_however_short_it_is(step
     model.learn(steps, [selection, Wreck(selection)], reset_num_timesteps=False)
     assert selection.best.timesteps == 1000
     assert abs(model.policy.action_net.bias.item()) < 0.1
+
+
+def test_the_start_is_judged_by_the_controllers_episodes_and_not_by_noisy_ones():
+    model = LagrangianPPO("MlpPolicy", DummyVecEnv([Servo] * 4), n_steps=16, batch_size=64, n_epochs=1, seed=0)
+    selection = KeepBestFeasible(Servo(), keep_start=True)
+    selection.start_values = TrainingValues((0.0,), 40)
+    model.learn(256, selection)
+    assert selection.candidates[0].training == selection.start_values
+    assert selection.candidates[-1].training.values[0] > 0.3
 
 
 class Interrupt(BaseCallback):
