@@ -81,12 +81,14 @@ def train(results, task, requirement, seed):
         flags = ["--set", f"finish.steps={steps_on_mujoco}"]
     result = train_into(out, task, requirement, seed, *flags)
     run = RunFolder.open(out)
-    config = read_config(run)
-    finishing_steps = 0
-    if config.fine_tuning():
-        # It may have been extended.
-        finishing_steps = int(round(read_metrics(run)["steps"].max() - config.steps, -5))
-    return result | {"steps": config.steps, "finishing_steps": finishing_steps}
+    return result | {"steps": read_config(run).steps, "finishing_steps": steps_after_training(run)}
+
+
+def steps_after_training(run):
+    """Return those of the run's fine-tuning, which may have been extended."""
+    steps = read_metrics(run)["steps"]
+    end_of_training = steps[steps >= read_config(run).steps].min()
+    return int(round(steps.max() - end_of_training, -4))
 
 
 def train_beside_stock_ppo(results, task, requirement, seed):
