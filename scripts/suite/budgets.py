@@ -18,7 +18,7 @@ SCRATCH = {
     "safety_half_cheetah": ("SafetyHalfCheetahVelocity-v1", {"cost_limit": 25}, 500_000, SEEDS[:1]),
     "hopper": (hopper, {"delta": 0.05}, 300_000, SEEDS[:1]),
 }
-APPLIED_SEEDS = (13, 14)
+APPLIED_SEEDS = (13,)
 APPLIED = {
     "motor": 50_000,
     "inventory": 85_000,

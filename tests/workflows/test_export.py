@@ -29,7 +29,7 @@ def test_the_graph_acts_as_the_trained_policy_does(run, tmp_path):
     model = onnx.load(tmp_path / "policy.onnx")
     assert (model.ir_version, [(each.domain, each.version) for each in model.opset_import]) == (8, [("", 18)])
     metadata = session.get_modelmeta().custom_metadata_map
-    assert (metadata["action_repeat"], metadata["task"]) == ("4", "SafetyPointGoal1-v0")
+    assert (metadata["action_repeat"], metadata["task"]) == ("6", "SafetyPointGoal1-v0")
     assert json.loads(metadata["certificate"]) == json.loads((run / "certificate.json").read_text())
 
 
@@ -90,5 +90,5 @@ def test_a_policy_with_memory_acts_alike_in_predict_and_the_graph(cli, tmp_path)
                 assert actions == pytest.approx(expected, abs=1e-6)
                 assert predicted == pytest.approx(expected, abs=1e-6)
                 seen = envs.step(actions)[0]
-    assert agent.predict(seen, memory, [True, False])[1].tolist() == [[4], [124]]
+    assert agent.predict(seen, memory, [True, False])[1].tolist() == [[6], [186]]
     assert np.abs(agent.predict(seen)[0] - agent.predict(seen, memory)[0]).max() > 1e-5

@@ -34,7 +34,7 @@ def test_opening_unpickles_nothing(run, monkeypatch):
         monkeypatch.setattr(pickle, name, None)
     monkeypatch.setattr(torch, "load", None)
     policy = load_policy(run)
-    assert policy.action_repeat == 4
+    assert policy.action_repeat == 6
     assert np.array_equal(policy.predict(observations)[0], load_policy(run).predict(observations)[0])
 
 

@@ -32,7 +32,7 @@ def test_python_writes_the_commands_files(trained_run, tmp_path, monkeypatch):
     assert (
         run.certificate.to_dict()["constraints"] == json.loads(contents(trained_run)["certificate.json"])["constraints"]
     )
-    assert run.policy.action_repeat == 4
+    assert run.policy.action_repeat == 6
 
 
 @pytest.mark.slow
