@@ -116,6 +116,8 @@ class CrowdFeatures(PlanFeatures):
         soon = (x + _THREAT_SECONDS * vx) ** 2 + (y + _THREAT_SECONDS * vy) ** 2
         remoteness = torch.where(confidence > 0, soon + 0.3 * (x * x + y * y), torch.inf)
         _, nearest = remoteness.topk(LEAST_TRACKS, largest=False)
+        # Unused tracks tie, and ONNX breaks ties otherwise than torch does. So they must all be alike.
+        rows = rows * (confidence > 0)[:, None]
         chosen = rows.gather(2, nearest[:, None].expand(-1, PEOPLE_ROWS, -1))
         return Threats(*chosen.permute(1, 2, 0).contiguous().unbind(0))
 
