@@ -37,6 +37,8 @@ _WANDER_VARIANCE = 0.35
 # A track is dropped when the variance of its position has grown to this, after about two seconds unseen.
 _LOST_VARIANCE = 1.5
 _FAR = 1e6
+# A scan is summed in whole steps, so many to a metre. That is exact in any order, so torch and ONNX agree on it.
+_SUM_STEPS = 4096
 
 
 class Tracks(NamedTuple):
@@ -92,7 +94,7 @@ class PeopleTracker(Memory):
         rows, last_sum, age = state.split([self.size - 2, 1, 1], 1)
         velocity = observations["velocity"]
         ranges = observations["scan"].nan_to_num(self.lidar.range_max).clamp_(0.0, self.lidar.range_max)
-        scan_sum = ranges.sum(1, keepdim=True)
+        scan_sum = (ranges * _SUM_STEPS).round_().sum(1, keepdim=True) / _SUM_STEPS
         is_new = scan_sum != last_sum
         # Scans come at a steady rate, and a new one is at most a period old. That locks on to their timing.
         age = age + self.period
