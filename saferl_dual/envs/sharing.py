@@ -29,6 +29,11 @@ def open_batch_from(origin: Any) -> VecEnv | None:
     return None
 
 
+def may_interrupt(instance: Any, training_envs: VecEnv) -> bool:
+    """Whether an evaluation may run in the environments of training. `instance` is its engine's, or None."""
+    return instance is not None or was_lent(training_envs)
+
+
 def was_lent(batch: VecEnv) -> bool:
     """Whether its simulator has been lent, which interrupts its episodes."""
     return any(_simulator_of(lent) is _simulator_of(batch) for lent in _LENT)

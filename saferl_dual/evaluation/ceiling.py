@@ -8,7 +8,7 @@ import torch
 
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.seeds import Purpose
-from saferl_dual.envs.sharing import was_lent
+from saferl_dual.envs.sharing import may_interrupt
 from saferl_dual.evaluation.episodes import EvaluationSettings, run_episodes
 from saferl_dual.evaluation.policy_adapters import policy_of
 from saferl_dual.evaluation.table import Episodes
@@ -52,8 +52,7 @@ class StopAtCeiling(RolloutCallback):
         if ceiling is None:
             return
         is_solved = self._reaches(ceiling)
-        if self._engine.instance is not None or was_lent(model.training_env.vec_env):
-            # The validation ran in the environments of training.
+        if may_interrupt(self._engine.instance, model.training_env.vec_env):
             model.restart_episodes()
         if is_solved:
             model.planned_timesteps = end

@@ -11,7 +11,7 @@ import numpy as np
 from saferl_dual.envs.engine import Engine
 from saferl_dual.envs.registry import EnvSource, resolve
 from saferl_dual.envs.seeds import MAX_EPISODES, Purpose
-from saferl_dual.envs.sharing import was_lent
+from saferl_dual.envs.sharing import may_interrupt
 from saferl_dual.envs.step_count import OutOfSteps, StepCount, counting_steps, current_budget
 from saferl_dual.errors import InputError, check_choice, check_count
 from saferl_dual.evaluation.counts import SELECTION_SHARE, certificate_episodes, validation_episodes
@@ -211,7 +211,7 @@ class KeepBestFeasible(RolloutCallback):
     @property
     def _may_share_env(self) -> bool:
         """Whether validation may have run in the environment that training uses."""
-        return self._engine.instance is not None or was_lent(self.model.training_env.vec_env)
+        return may_interrupt(self._engine.instance, self.model.training_env.vec_env)
 
     def _try_one_step(self) -> None:
         """An environment that cannot validate is refused now, and not after the training."""

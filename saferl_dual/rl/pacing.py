@@ -57,8 +57,7 @@ _MIN_EPISODES_IF_STEADY = 200
 _MIN_EPISODES_IF_BINDING = 1000
 # A constraint binds if its measured value is above this share of its bound.
 BINDING_SHARE = 0.3
-# The return has a ceiling if the best episode of the last quarter's typical rollout is within this share of the gain of
-# the best ever, and the first half of the training had come as near.
+# A return counts as at the ceiling if it is within this share of the gain from the best return so far.
 _CEILING_GAIN_SHARE = 0.002
 
 
@@ -99,7 +98,7 @@ class LearningCurve:
     warm_up_rollouts: int = 0  # the length of the longest warm-up so far
     returns: list[float] = field(default_factory=list)  # the mean return
     variances: list[float] = field(default_factory=list)  # the variance of the return
-    best_returns: list[float] = field(default_factory=list)  # the highest return
+    best_returns: list[float] = field(default_factory=list)  # the return of the best episode
     episodes: list[int] = field(default_factory=list)  # how many episodes the rollout finished
     measured: dict[str, list[float]] = field(default_factory=dict)  # the value that the requirement bounds
     costs: dict[str, list[float]] = field(default_factory=dict)  # the mean cost of a step
@@ -166,7 +165,10 @@ class LearningCurve:
         return self._is_on_plateau()
 
     def ceiling(self) -> float | None:
-        """If the return has risen to a ceiling that the best episodes reach and none passes, returns nearly that."""
+        """Returns the least return that counts as at the ceiling, or None if the return has no ceiling yet.
+
+        It has one if the first half of the training already reached it, and most recent rollouts reach it too.
+        """
         rollouts = len(self.best_returns)
         if rollouts < MIN_ROLLOUTS_TO_STOP or not self._has_learned():
             return None
