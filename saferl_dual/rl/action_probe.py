@@ -35,7 +35,7 @@ _NOISE = 0.6
 # A trial takes this many decisions in all, and at least this many in each environment.
 _DECISIONS = 1024
 _FEWEST_DECISIONS_EACH = 32
-# Under a budget, it takes at most this share of that.
+# A trial takes at most this share of a run's budget.
 _BUDGET_SHARE = 0.01
 # A finite range is narrowed if this share of it is too much.
 _SMALL_SHARE = 0.1

@@ -43,8 +43,8 @@ _LOSS_OF_MEAN = 0.02
 _REPAIR_LOSS_FACTOR = 4
 # After a trial that lost less than this share of what is allowed, the noise is doubled twice.
 _SLIGHT_LOSS = 0.1
-# With noise, this many times as many episodes may fail, and this share more, but at most half of those that did not. A
-# controller that fails is repaired by learning from failures, and noise that pushes it over shows which way is safe.
+# The failures allowed with noise: this factor times those with no noise, plus this share of the episodes. At most half
+# of the episodes that passed may come to fail. Some failures help, since they show which way is safe.
 _FAILURE_FACTOR = 3
 _MORE_FAILURES = 1 / 16
 # Noise makes the policy keep a margin from the limits. A controller that fails needs one, and from any other the noise

@@ -23,13 +23,13 @@ _FINAL_NOISE_SHARE = 0.4
 class Regime:
     """The settings that differ between learning from scratch and learning a correction to a clone.
 
-    :param horizons: the discount looks ahead over the longest episode divided by this (Hansen, Su and Wang, 2024).
-    :param update_share: of the usual gradient steps.
+    :param horizons: γ = 1 − horizons / the longest episode's length (Hansen, Su and Wang, 2024).
+    :param update_share: multiplies the update-to-data ratio.
     :param actor_rate: the actor's learning rate, as a share of the critics'.
     :param actor_ramp: the gradient steps over which it rises from 0.
     :param caution: that of `SACUpdate`.
-    :param cost_blur: the cost critics' inputs get a noise of this times the root of their number.
-    :param most_dual_episodes: a training of more episodes moves λ in steps as large as one of this many.
+    :param cost_blur: the cost critics' n inputs get Gaussian noise, with a standard deviation of cost_blur·√n.
+    :param most_dual_episodes: the dual step size is set as if training had at most this many episodes.
     """
 
     horizons: float
