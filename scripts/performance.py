@@ -110,7 +110,7 @@ def stock_on_native():
     """Return SB3's own PPO, with our features, layers, rollout and minibatches. It has no cost critic to fit."""
     ours = default_model()
     settings = ("learning_rate", "n_steps", "batch_size", "n_epochs", "gamma", "gae_lambda", "clip_range", "ent_coef")
-    own = ("action_scale", "action_filter", "log_std_final", "memory", "optimizer_class", "optimizer_kwargs")
+    own = ("action_scale", "action_filter", "shield", "log_std_final", "memory", "optimizer_class", "optimizer_kwargs")
     layers = {key: value for key, value in ours.policy_kwargs.items() if key not in own}
     return PPO(
         "MlpPolicy", ours.env, policy_kwargs=layers, device="cpu", **{key: getattr(ours, key) for key in settings}

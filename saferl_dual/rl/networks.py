@@ -38,6 +38,7 @@ class Network(nn.Module):
         self.is_recurrent = isinstance(memory, RecurrentMemory)
         self._action_shape = (-1, *(policy.action_space.shape or ()))
         self._action_limits = _action_limits(policy.action_space, policy.device)
+        self._shield = getattr(policy, "shield", None)
         self._action_filter = getattr(policy, "action_filter", None)
         self._rounds_actions = getattr(policy, "rounds_actions", False)
 
@@ -52,10 +53,17 @@ class Network(nn.Module):
         :param starts: [N], marks the observations that begin an episode. None marks none.
         """
         inputs, state = self._policy_inputs(observations, state, starts)
-        actions = self.to_action_space(self.policy._predict(inputs, deterministic))
+        actions = self.shielded(observations, state, self.policy._predict(inputs, deterministic))
         if self._action_filter:
             actions = self._action_filter(observations, actions)
         return actions, state
+
+    def shielded(self, observations: Observation, next_state: Tensor, outputs: Tensor) -> Tensor:
+        """Returns the policy's outputs as actions, after any shield."""
+        actions = self.to_action_space(outputs)
+        if self._shield is None:
+            return actions
+        return self.to_action_space(self._shield(observations, next_state, actions))
 
     def to_action_space(self, actions: Tensor) -> Tensor:
         """Brings a batch of the policy's outputs into the shape and the limits of its action space."""

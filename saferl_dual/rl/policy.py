@@ -76,8 +76,9 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
     λ follows the risk of sampled actions, while deployment takes the mean. So that the two end up alike, a ceiling on
     the noise falls from `log_std_init` to `log_std_final` during training. None leaves the noise free.
 
-    With a `memory`, its output is appended to each observation before the features extractor. An `action_filter`
-    takes raw observations and their actions, and returns the actions to send. Training's own rollouts go without it.
+    With a `memory`, its output is appended to each observation before the features extractor. A `shield` takes
+    raw observations, the memory's new state and the actions, and returns the actions to send. Training treats it as
+    part of the environment. An `action_filter` comes last and takes no state, and training's rollouts go without it.
     """
 
     reads_images = False
@@ -94,6 +95,7 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
         log_std_init: float = LOG_STD_INIT,
         log_std_final: float | None = LOG_STD_FINAL,
         memory: Memory | None = None,
+        shield: nn.Module | None = None,
         action_filter: nn.Module | None = None,
         **kwargs: Any,
     ) -> None:
@@ -110,6 +112,7 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
         self._extractor_space = memory.extended_space(observation_space)
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
         self.memory = memory
+        self.shield = shield
         self.action_filter = action_filter
         self.action_scale = action_scale
         self.log_std_final = log_std_final
@@ -190,6 +193,7 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
             "log_std_init": self.log_std_init,
             "log_std_final": self.log_std_final,
             "memory": self.memory,
+            "shield": self.shield,
             "action_filter": self.action_filter,
         }
 

@@ -216,6 +216,10 @@ class Config(Table):
         """What the policy remembers between decisions, if anything."""
         return None
 
+    def shield(self) -> nn.Module | None:
+        """What PPO's policy does to its actions, in training too, if anything; see `ScaledPolicy`."""
+        return None
+
     def action_filter(self) -> nn.Module | None:
         """What PPO's policy does to its actions once it is trained, if anything; see `ScaledPolicy`."""
         return None

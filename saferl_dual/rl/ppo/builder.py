@@ -138,6 +138,7 @@ def _policy_kwargs(config: "Config", space: spaces.Space) -> dict[str, Any]:
         "log_std_final": settings.log_std_final,
         "action_scale": settings.action_scale,
         "memory": config.memory(),
+        "shield": config.shield(),
         "action_filter": config.action_filter(),
     }
     if settings.memory:

@@ -100,7 +100,7 @@ class Collector:
         actor_features, _ = network.features(inputs)
         distribution = actor(actor_features)
         actions = distribution.sample()
-        step = self._env.checked.step(network.to_action_space(actions))
+        step = self._env.checked.step(network.shielded(given.observations, state, actions))
         self._rollout.add_step(t, actions, distribution.log_prob(actions), step)
         self._new_observations = step.observation
         return NetworkInput.after(step, state)

@@ -20,7 +20,9 @@ from saferl_dual.rl.requirement_sets import rarest
 from saferl_dual.runs.config import Config
 from saferl_dual.runs.recipes import steps_for
 from saferl_dual.runs.tables import PolicyConfig
-from saferl_dual.tasks.navigation.crowd_features import LEAST_TRACKS, CrowdFeatures
+from saferl_dual.tasks.navigation.crowd_features import CrowdFeatures
+from saferl_dual.tasks.navigation.dangers import THREATS
+from saferl_dual.tasks.navigation.dodging import Dodge
 from saferl_dual.tasks.navigation.features import LidarFeatures
 from saferl_dual.tasks.navigation.maps import read_maps
 from saferl_dual.tasks.navigation.plan_features import PlanFeatures
@@ -55,7 +57,7 @@ class LidarPolicyConfig(PolicyConfig):
     """The table [policy], with `beams`: how many ranges the policy reads, by default one for each of the lidar's beams.
 
     With a plan, each is the least of a sector's beams. Without one, the other beams are left out.
-    `tracks` is the number of people that it tracks, and `stop_check` adds a `StopCheck`.
+    `tracks` is the number of people that it tracks and dodges, and `stop_check` adds a `StopCheck`.
     """
 
     beams: Annotated[Whole, between(2, MAX_BEAMS)] | None = None
@@ -84,9 +86,9 @@ class NavigationConfig(Config):
             raise InputError("Arrival is always required. Set its share at the top of the config, as arrival = 0.95.")
         if not self.world.plan and (self.policy.tracks or self.policy.stop_check):
             raise InputError("policy.tracks and policy.stop_check take world.plan = true. Set that, or leave them out.")
-        if self.policy.tracks and not LEAST_TRACKS <= self.policy.tracks <= self.lidar.beams // 2:
+        if self.policy.tracks and not THREATS <= self.policy.tracks <= self.lidar.beams // 2:
             raise InputError(
-                f"policy.tracks must be 0, or from {LEAST_TRACKS} to half of lidar.beams. With too few beams to see "
+                f"policy.tracks must be 0, or from {THREATS} to half of lidar.beams. With too few beams to see "
                 "people by, set it to 0."
             )
         if self.policy.stop_check and self.algorithm != "ppo":
@@ -133,6 +135,11 @@ class NavigationConfig(Config):
     def memory(self) -> Memory | None:
         if self.policy.tracks:
             return PeopleTracker(self.robot, self.lidar, self.policy.tracks)
+        return None
+
+    def shield(self) -> Dodge | None:
+        if self.policy.tracks:
+            return Dodge(self.robot, self.lidar)
         return None
 
     def action_filter(self) -> StopCheck | None:

@@ -17,8 +17,6 @@ from saferl_dual.rl.memory import Memory
 from saferl_dual.tasks.navigation.settings import PERSON_RADIUS, Lidar, Robot
 from saferl_dual.tasks.navigation.twists import turned, twist_of
 
-# The rows that the tracker appends to a scan: x, y, vx, vy, and a confidence from 0 to 1.
-PEOPLE_ROWS = 5
 # A finer scan is thinned to at most this many beams.
 _MOST_BEAMS = 240
 # A run of beams may be a person if it is this many metres wide. The disc is fitted to so many of its beams.
@@ -31,18 +29,28 @@ _MOST_MISFIT = 0.012
 # A detection belongs to a track within this many metres.
 _GATE = 0.45
 # Variances: of a detection, of a new track's velocity, and that which a velocity gains in a second.
-_DETECTION_VARIANCE = 0.04**2
+_DETECTION_VARIANCE = 0.022**2
 _NEW_VARIANCE = 0.8**2
-_WANDER_VARIANCE = 0.35
+_WANDER_VARIANCE = 0.8
 # A track is dropped when the variance of its position has grown to this, after about two seconds unseen.
-_LOST_VARIANCE = 1.5
+_LOST_VARIANCE = 4.0
+# It gains this much with each scan that sees through its place.
+_SEEN_THROUGH_VARIANCE = 1.5
+# Mobility rises from 0 to 1 over these speeds, once the velocity's variance is under this. Each scan keeps a share of it.
+_WALKING_SPEEDS = (0.22, 0.42)
+_SETTLED_VARIANCE = 0.3
+_KEPT_MOBILITY = 0.9
+_NEW_MOBILITY = 0.4
 _FAR = 1e6
 # A scan is summed in whole steps, so many to a metre. That is exact in any order, so torch and ONNX agree on it.
 _SUM_STEPS = 4096
 
 
 class Tracks(NamedTuple):
-    """Each field is [N, tracks]. Both axes share the variances. An empty slot is all 0."""
+    """Each field is [N, tracks]. Both axes share the variances. An empty slot is all 0.
+
+    `mobility` is from 0 for what stands still to 1 for what walks, or did a moment ago.
+    """
 
     x: Tensor
     y: Tensor
@@ -51,6 +59,12 @@ class Tracks(NamedTuple):
     position_variance: Tensor
     covariance: Tensor
     velocity_variance: Tensor
+    mobility: Tensor
+
+    @classmethod
+    def of(cls, state: Tensor) -> "Tracks":
+        """Return the tracks in a `PeopleTracker`'s state."""
+        return cls(*state[:, :-2].chunk(len(cls._fields), 1))
 
 
 def _seen_later(x: Tensor, y: Tensor, velocity: Tensor, seconds: Tensor | float) -> tuple[Tensor, Tensor]:
@@ -61,7 +75,7 @@ def _seen_later(x: Tensor, y: Tensor, velocity: Tensor, seconds: Tensor | float)
 
 
 class PeopleTracker(Memory):
-    """Appends the `count` nearest tracks to the scan, as `PEOPLE_ROWS` rows of `count` numbers.
+    """Follows the `count` nearest people, and appends its state to the scan.
 
     Anything else of a person's size is tracked too, and found to stand still. The state is the tracks, the sum of the
     last scan, by which a new one is known, and that scan's age.
@@ -78,6 +92,8 @@ class PeopleTracker(Memory):
         self.lidar = lidar
         self.period = robot.period
         self.scan_interval = max(1 / (lidar.rate or math.inf), robot.period)
+        # The age that the lock on the scans' timing finds is the least possible, and is too low by about this.
+        self.age_bias = min(self.scan_interval - robot.period, robot.period) / 2
         self.first_angle = float(lidar.angles[0])
         self.angle_step = float(lidar.angles[stride] - lidar.angles[0])
         self.register_buffer("beams", torch.arange(0, lidar.beams, stride), persistent=False)
@@ -85,13 +101,13 @@ class PeopleTracker(Memory):
 
     def extended_space(self, observation_space: spaces.Space) -> spaces.Space:
         assert isinstance(observation_space, spaces.Dict)
-        scan = spaces.Box(-np.inf, np.inf, (self.lidar.beams + PEOPLE_ROWS * self.count,))
+        scan = spaces.Box(-np.inf, np.inf, (self.lidar.beams + self.size,))
         return spaces.Dict(list({**observation_space, "scan": scan}.items()))
 
     def forward(self, observations: Observation, state: Tensor, starts: Tensor | None) -> tuple[Observation, Tensor]:
         if starts is not None:
             state = state * ~starts[:, None]
-        rows, last_sum, age = state.split([self.size - 2, 1, 1], 1)
+        _, last_sum, age = state.split([self.size - 2, 1, 1], 1)
         velocity = observations["velocity"]
         ranges = observations["scan"].nan_to_num(self.lidar.range_max).clamp_(0.0, self.lidar.range_max)
         scan_sum = (ranges * _SUM_STEPS).round_().sum(1, keepdim=True) / _SUM_STEPS
@@ -100,15 +116,15 @@ class PeopleTracker(Memory):
         age = age + self.period
         age = torch.where(is_new, (age - self.scan_interval).clamp(0.0, self.period), age.clamp(max=self.scan_interval))
 
-        tracks = self._predicted(Tracks(*rows.split(self.count, 1)), velocity)
-        x, y, is_person = self._detections(ranges.index_select(1, self.beams))
-        x, y = _seen_later(x, y, velocity, age)
-        tracks = self._updated(tracks, x, y, is_person & is_new, age)
+        tracks = self._predicted(Tracks.of(state), velocity)
+        thinned = ranges.index_select(1, self.beams)
+        x, y, is_person = self._detections(thinned)
+        x, y = _seen_later(x, y, velocity, age + self.age_bias)
+        tracks = self._updated(tracks, x, y, is_person & is_new, age + self.age_bias)
+        tracks = self._doubted(tracks, thinned, is_new)
 
-        is_alive = tracks.position_variance > 0
-        confidence = is_alive * (1 - tracks.velocity_variance / (_NEW_VARIANCE + _WANDER_VARIANCE)).clamp(min=0.0)
-        scan = torch.cat([ranges, *tracks[:4], confidence], 1)
-        return {**observations, "scan": scan}, torch.cat([*tracks, scan_sum, age], 1)
+        state = torch.cat([*tracks, scan_sum, age], 1)
+        return {**observations, "scan": torch.cat([ranges, state], 1)}, state
 
     def _predicted(self, tracks: Tracks, velocity: Tensor) -> Tracks:
         """Return the tracks a period later. An empty slot keeps its variances of 0, which mark it."""
@@ -118,7 +134,7 @@ class PeopleTracker(Memory):
         covariance = tracks.covariance + seconds * tracks.velocity_variance
         position_variance = tracks.position_variance + seconds * (tracks.covariance + covariance)
         velocity_variance = tracks.velocity_variance + (tracks.position_variance > 0) * (seconds * _WANDER_VARIANCE)
-        return Tracks(x, y, vx, vy, position_variance, covariance, velocity_variance)
+        return Tracks(x, y, vx, vy, position_variance, covariance, velocity_variance, tracks.mobility)
 
     def _runs(self, ranges: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the first beam and the beams of the nearest runs that are as wide as a person, and which there are."""
@@ -189,9 +205,12 @@ class PeopleTracker(Memory):
             tracks.position_variance * (1 - position_gain),
             tracks.covariance * (1 - position_gain),
             tracks.velocity_variance - velocity_gain * tracks.covariance,
+            tracks.mobility,
         )
+        corrected = corrected._replace(mobility=_mobility(corrected, is_matched))
         zeros = torch.zeros_like(x)
-        begun = Tracks(x, y, zeros, zeros, zeros + _DETECTION_VARIANCE, zeros, zeros + _NEW_VARIANCE)
+        variances = (zeros + _DETECTION_VARIANCE, zeros, zeros + _NEW_VARIANCE)
+        begun = Tracks(x, y, zeros, zeros, *variances, zeros + _NEW_MOBILITY)
 
         both = Tracks(*(torch.cat(pair, 1) for pair in zip(corrected, begun, strict=True)))
         is_kept = torch.cat([is_alive, is_person & (to_track >= _GATE**2)], 1)
@@ -199,6 +218,27 @@ class PeopleTracker(Memory):
         remoteness, nearest = remoteness.topk(self.count, largest=False, sorted=False)
         is_filled = remoteness < _FAR
         return Tracks(*(field.gather(1, nearest) * is_filled for field in both))
+
+    def _doubted(self, tracks: Tracks, ranges: Tensor, is_new: Tensor) -> Tracks:
+        """Raise the variance of each undetected track whose beam goes on past its centre."""
+        mount_x, mount_y, _ = self.lidar.mount
+        x = tracks.x - mount_x
+        y = tracks.y - mount_y
+        from_first = torch.atan2(y, x + 1e-9) - self.first_angle
+        beam = ((from_first - math.tau * (from_first / math.tau).floor()) / self.angle_step).round()
+        is_in_view = beam < len(self.beams)
+        reading = ranges.gather(1, (beam * is_in_view).long())
+        is_seen_through = is_in_view & (reading > (x * x + y * y).sqrt() + PERSON_RADIUS / 2)
+        is_gone = is_seen_through & is_new & (tracks.position_variance > 1.01 * _DETECTION_VARIANCE)
+        return tracks._replace(position_variance=tracks.position_variance + _SEEN_THROUGH_VARIANCE * is_gone)
+
+
+def _mobility(tracks: Tracks, is_matched: Tensor) -> Tensor:
+    slowest, walking = _WALKING_SPEEDS
+    speed = (tracks.vx**2 + tracks.vy**2).sqrt()
+    latest = ((speed - slowest) / (walking - slowest)).clamp(0.0, 1.0)
+    is_measured = is_matched & (tracks.velocity_variance < _SETTLED_VARIANCE)
+    return torch.where(is_measured, torch.maximum(latest, _KEPT_MOBILITY * tracks.mobility), tracks.mobility)
 
 
 def _misfits(east: Tensor, north: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,0 +1,116 @@
+"""The shield of a policy among people: it replaces a command that leads into someone by a near one that does not."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from saferl_dual.envs.batched import Observation
+from saferl_dual.tasks.navigation.dangers import Dangers, threats_among
+from saferl_dual.tasks.navigation.manoeuvres import FAN_SIZE, Manoeuvres, Paths
+from saferl_dual.tasks.navigation.settings import Lidar, Robot
+from saferl_dual.tasks.navigation.tracking import Tracks
+
+# A manoeuvre's price is half its squared distance from the wanted one, and these for its dangers.
+_PEOPLE_PRICE = 55.0
+_WALL_PRICE = 25.0
+_URGENCY_SECONDS = 0.6
+# A base that must turn before it can step aside looks further ahead, and a radian of turn counts for less than 1.
+_TURNING_URGENCY_SECONDS = 0.8
+_TURN_WEIGHT = 0.4
+# The price of a change from the last manoeuvre, as a share of that of the distance. It keeps the robot to one way round.
+_PERSISTENCE = 0.2
+# A slow robot is hit from where it cannot see, and is slow to get away. So these are for the share of the top speed
+# that is lost, and for that gained toward the blind sector, where someone may be nearing at `_UNSEEN_SHARE` of it.
+_SLOWING_PRICE = 0.4
+_BLIND_PRICE = 3.0
+_UNSEEN_SHARE = 0.3
+# Every manoeuvre but the wanted one pays this.
+_FEE = 0.2
+# The choice is the mean of the manoeuvres, under a softmax of this times their negative prices.
+_SHARPNESS = 8.0
+# The wanted command keeps a share of exp(−this · its price above the least), so it is sent as it is if it is the best.
+_TAKEOVER = 5.0
+# An omnidirectional base with a blind sector turns toward where it goes, at this rate for each radian. It faces the
+# sum of the chosen velocity, of this many times the wanted one, and of this share of the top speed straight ahead.
+_FACING_GAIN = 3.0
+_WANTED_WEIGHT = 1.5
+_AHEAD_SHARE = 0.2
+
+
+class Dodge(nn.Module):
+    """Compares the wanted command with a fan of others, each held for 2.5 s, among the tracks of a `PeopleTracker`.
+
+    The wanted command is trusted to miss the walls.
+    """
+
+    blind_directions: Tensor
+    weights: Tensor
+    is_other: Tensor
+
+    def __init__(self, robot: Robot, lidar: Lidar) -> None:
+        super().__init__()
+        self.manoeuvres = Manoeuvres(robot)
+        self.is_omni = self.manoeuvres.is_omni
+        self.dangers = Dangers(robot, lidar, _URGENCY_SECONDS if self.is_omni else _TURNING_URGENCY_SECONDS)
+        blind_angle = max(math.tau - (lidar.angle_max - lidar.angle_min), 0)
+        self.blind_share = blind_angle / math.tau
+        blind = lidar.angles.mean() + math.pi + blind_angle * np.array([-1, 1]) / 3
+        constants = {
+            "blind_directions": np.stack([np.cos(blind), np.sin(blind) * self.is_omni])[:, :, None, None],
+            "weights": np.array([1, 1 if self.is_omni else _TURN_WEIGHT])[:, None, None],
+            "is_other": (np.arange(FAN_SIZE + 1) < FAN_SIZE)[:, None],
+        }
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+
+    def forward(self, observation: Observation, state: Tensor, command: Tensor) -> Tensor:
+        manoeuvres = self.manoeuvres
+        wanted = manoeuvres.of_command(command)
+        if self.is_omni:
+            wanted = wanted / self._speeds(wanted).clamp(min=1.0)
+        tried = torch.cat([manoeuvres.fan.expand(-1, -1, wanted.shape[2]), wanted], 1)
+        paths = _last_ending_at(observation["goal"], manoeuvres.paths(observation, tried))
+        threats = threats_among(Tracks.of(state))
+
+        from_people = self.dangers.of_walking_on(paths, threats) + self.dangers.of_turning(paths, threats)
+        from_walls = self.dangers.of_walls(paths, threats, observation["scan"])
+        last = manoeuvres.of_command(manoeuvres.last_command(observation))
+        price = self._price_of_change(tried, wanted, last) + _PEOPLE_PRICE * from_people
+        price = price + self.is_other * (_WALL_PRICE * from_walls + _FEE)
+
+        dodge = (tried * (-_SHARPNESS * price).softmax(0)).sum(1)
+        kept_share = (-_TAKEOVER * (price[-1] - price.amin(0))).exp()
+        chosen = dodge + kept_share * (wanted[:, 0] - dodge)
+        turn = command[:, -1:]
+        if self.is_omni and self.blind_share > 0:
+            ahead, left = chosen + _WANTED_WEIGHT * wanted[:, 0]
+            turn = turn + _FACING_GAIN * torch.atan2(left, ahead + _AHEAD_SHARE)[:, None]
+        return manoeuvres.command(observation, chosen, turn)
+
+    def _price_of_change(self, tried: Tensor, wanted: Tensor, last: Tensor) -> Tensor:
+        squares = (tried - wanted) ** 2 + _PERSISTENCE * (tried - last) ** 2
+        speeds = self._speeds(tried)
+        forward, sideways = self.blind_directions
+        exposure = (forward * tried[0] + sideways * tried[1] + _UNSEEN_SHARE).clamp(min=0.0).mean(0)
+        return (
+            (self.weights * squares).sum(0) / 2
+            + _SLOWING_PRICE * (speeds[-1] - speeds).clamp(min=0.0)
+            + _BLIND_PRICE * self.blind_share * (exposure - exposure[-1]).clamp(min=0.0)
+        )
+
+    def _speeds(self, manoeuvres: Tensor) -> Tensor:
+        if self.is_omni:
+            return (manoeuvres * manoeuvres).sum(0).sqrt()
+        return manoeuvres[0]
+
+
+def _last_ending_at(goal: Tensor, paths: Paths) -> Paths:
+    """If the last path leads toward the goal, cut it off at the goal's distance, since the robot will stand there."""
+    goal_x, goal_y = goal.T
+    x = paths.x[:, -1:]
+    y = paths.y[:, -1:]
+    share = ((goal_x**2 + goal_y**2) / (x * x + y * y + 1e-6)).sqrt().clamp(max=1.0)
+    share = torch.where(x[-1] * goal_x + y[-1] * goal_y > 0, share, 1.0)
+    return Paths(torch.cat([paths.x[:, :-1], share * x], 1), torch.cat([paths.y[:, :-1], share * y], 1))
