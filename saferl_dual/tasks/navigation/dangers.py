@@ -19,13 +19,12 @@ _THREAT_SECONDS = 0.8
 _LEAST_MOBILITY = 0.1
 # The doubt about a person's place, in metres: at once, as a share of the track's own, and for each second ahead.
 _DOUBT = 0.06
-_TRACK_DOUBT = 0.2
+_TRACK_DOUBT = 0.3
 _DOUBT_A_SECOND = 0.12
 # Most contacts are with someone who has turned back. So a person may also turn after this many seconds, and then go
-# any way. That has this weight, and is tested at the first points of a path.
+# any way. That is tested at the first points of a path.
 _TURNING_SECONDS = 0.15
 _TURNING_DOUBT_A_SECOND = 0.35
-_TURNING_WEIGHT = 0.3
 _TURNING_POINTS = 6
 # A danger is 1 with a person's centre this many metres from the footprint. It falls as a power of the distance.
 _FULL_DANGER_METRES = 0.1
@@ -36,10 +35,10 @@ _HALVING_DOUBT = 0.32
 
 # Walls are the nearest return in each of so many sectors. Only the first points of a path are tested against them.
 _SECTORS = 36
-_WALL_POINTS = 5
+_WALL_POINTS = 7
 # A wall's danger is 1 at a touch, and falls by a factor of e over this distance, and over this time.
-_WALL_METRES = 0.05
-_WALL_SECONDS = 0.5
+_WALL_METRES = 0.03
+_WALL_SECONDS = 0.7
 # A return this near to a moving track belongs to it.
 _PERSON_METRES = 0.45
 _FAR = 1e3
@@ -98,7 +97,7 @@ class Dangers(nn.Module):
             y=(threats.y + _TURNING_SECONDS * threats.vy).expand(_TURNING_POINTS, -1, -1),
             squared_doubt=growing_doubt**2 + _TRACK_DOUBT**2 * threats.position_variance,
         )
-        return self._of_forecast(paths, forecast, _TURNING_WEIGHT * threats.mobility)
+        return self._of_forecast(paths, forecast, threats.mobility)
 
     def of_walls(self, paths: Paths, threats: Tracks, scan: Tensor) -> Tensor:
         """A wall is anything in the scan that does not move."""

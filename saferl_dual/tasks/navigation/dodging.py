@@ -1,6 +1,7 @@
 """The shield of a policy among people: it replaces a command that leads into someone by a near one that does not."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,29 +13,33 @@ from saferl_dual.tasks.navigation.manoeuvres import FAN_SIZE, Manoeuvres, Paths
 from saferl_dual.tasks.navigation.settings import Lidar, Robot
 from saferl_dual.tasks.navigation.tracking import Tracks
 
-# A manoeuvre's price is half its squared distance from the wanted one, and these for its dangers.
-_PEOPLE_PRICE = 55.0
-_WALL_PRICE = 25.0
-_URGENCY_SECONDS = 0.6
-# A base that must turn before it can step aside looks further ahead, and a radian of turn counts for less than 1.
-_TURNING_URGENCY_SECONDS = 0.8
-_TURN_WEIGHT = 0.4
-# The price of a change from the last manoeuvre, as a share of that of the distance. It keeps the robot to one way round.
-_PERSISTENCE = 0.2
-# A slow robot is hit from where it cannot see, and is slow to get away. So these are for the share of the top speed
-# that is lost, and for that gained toward the blind sector, where someone may be nearing at `_UNSEEN_SHARE` of it.
-_SLOWING_PRICE = 0.4
-_BLIND_PRICE = 3.0
+
+class _Prices(NamedTuple):
+    """A manoeuvre's price is half its squared distance from the wanted one, and what these add."""
+
+    walking_on: float  # for each unit of that danger
+    turning: float
+    urgency: float  # as in `Dangers`
+    lateral: float  # the weight of the lateral number in a squared distance
+    persistence: float  # that of the distance from the last manoeuvre, which keeps the robot to one way round
+    slowing: float  # for the share of the top speed that is lost, since a slow robot is slow to get away
+    sharpness: float  # the dodge is the mean of the manoeuvres, under a softmax of this times their negative prices
+
+
+_OMNI_PRICES = _Prices(walking_on=60, turning=20, urgency=0.6, lateral=1, persistence=0.2, slowing=0.4, sharpness=8)
+# A base that must turn before it can step aside looks further ahead, and keeps its speed.
+_OTHER_PRICES = _Prices(walking_on=35, turning=5, urgency=1.4, lateral=0.4, persistence=0.6, slowing=1.5, sharpness=5)
+_WALL_PRICE = 40.0
+# For the share of the top speed toward the blind sector, from where someone may be nearing at `_UNSEEN_SHARE` of it.
+_BLIND_PRICE = 4.0
 _UNSEEN_SHARE = 0.3
 # Every manoeuvre but the wanted one pays this.
-_FEE = 0.2
-# The choice is the mean of the manoeuvres, under a softmax of this times their negative prices.
-_SHARPNESS = 8.0
+_FEE = 0.15
 # The wanted command keeps a share of exp(−this · its price above the least), so it is sent as it is if it is the best.
 _TAKEOVER = 5.0
 # An omnidirectional base with a blind sector turns toward where it goes, at this rate for each radian. It faces the
 # sum of the chosen velocity, of this many times the wanted one, and of this share of the top speed straight ahead.
-_FACING_GAIN = 3.0
+_FACING_GAIN = 4.0
 _WANTED_WEIGHT = 1.5
 _AHEAD_SHARE = 0.2
 
@@ -53,13 +58,14 @@ class Dodge(nn.Module):
         super().__init__()
         self.manoeuvres = Manoeuvres(robot)
         self.is_omni = self.manoeuvres.is_omni
-        self.dangers = Dangers(robot, lidar, _URGENCY_SECONDS if self.is_omni else _TURNING_URGENCY_SECONDS)
+        self.prices = _OMNI_PRICES if self.is_omni else _OTHER_PRICES
+        self.dangers = Dangers(robot, lidar, self.prices.urgency)
         blind_angle = max(math.tau - (lidar.angle_max - lidar.angle_min), 0)
         self.blind_share = blind_angle / math.tau
         blind = lidar.angles.mean() + math.pi + blind_angle * np.array([-1, 1]) / 3
         constants = {
             "blind_directions": np.stack([np.cos(blind), np.sin(blind) * self.is_omni])[:, :, None, None],
-            "weights": np.array([1, 1 if self.is_omni else _TURN_WEIGHT])[:, None, None],
+            "weights": np.array([1, self.prices.lateral])[:, None, None],
             "is_other": (np.arange(FAN_SIZE + 1) < FAN_SIZE)[:, None],
         }
         for name, values in constants.items():
@@ -74,13 +80,15 @@ class Dodge(nn.Module):
         paths = _last_ending_at(observation["goal"], manoeuvres.paths(observation, tried))
         threats = threats_among(Tracks.of(state))
 
-        from_people = self.dangers.of_walking_on(paths, threats) + self.dangers.of_turning(paths, threats)
-        from_walls = self.dangers.of_walls(paths, threats, observation["scan"])
         last = manoeuvres.of_command(manoeuvres.last_command(observation))
-        price = self._price_of_change(tried, wanted, last) + _PEOPLE_PRICE * from_people
-        price = price + self.is_other * (_WALL_PRICE * from_walls + _FEE)
+        price = (
+            self._price_of_change(tried, wanted, last)
+            + self.prices.walking_on * self.dangers.of_walking_on(paths, threats)
+            + self.prices.turning * self.dangers.of_turning(paths, threats)
+            + self.is_other * (_WALL_PRICE * self.dangers.of_walls(paths, threats, observation["scan"]) + _FEE)
+        )
 
-        dodge = (tried * (-_SHARPNESS * price).softmax(0)).sum(1)
+        dodge = (tried * (-self.prices.sharpness * price).softmax(0)).sum(1)
         kept_share = (-_TAKEOVER * (price[-1] - price.amin(0))).exp()
         chosen = dodge + kept_share * (wanted[:, 0] - dodge)
         turn = command[:, -1:]
@@ -90,13 +98,13 @@ class Dodge(nn.Module):
         return manoeuvres.command(observation, chosen, turn)
 
     def _price_of_change(self, tried: Tensor, wanted: Tensor, last: Tensor) -> Tensor:
-        squares = (tried - wanted) ** 2 + _PERSISTENCE * (tried - last) ** 2
+        squares = (tried - wanted) ** 2 + self.prices.persistence * (tried - last) ** 2
         speeds = self._speeds(tried)
         forward, sideways = self.blind_directions
         exposure = (forward * tried[0] + sideways * tried[1] + _UNSEEN_SHARE).clamp(min=0.0).mean(0)
         return (
             (self.weights * squares).sum(0) / 2
-            + _SLOWING_PRICE * (speeds[-1] - speeds).clamp(min=0.0)
+            + self.prices.slowing * (speeds[-1] - speeds).clamp(min=0.0)
             + _BLIND_PRICE * self.blind_share * (exposure - exposure[-1]).clamp(min=0.0)
         )
 
