@@ -26,6 +26,7 @@ class Allowance(NamedTuple):
     steps: float = math.inf  # for all candidates together
     episode_steps: float = 1.0  # the length of a long episode
     width: int = 1  # the environments that step together, however few episodes are wanted
+    winner_episodes: int = 0  # the least for the candidate that is chosen, whose first look may have been lucky
 
     def affordable(self, steps: float) -> int:
         """The number of long episodes that fit into these steps, up to `most_episodes`."""
@@ -96,6 +97,9 @@ def race(
             if count:
                 counts[place] = count
         doubtful = standings.most_in_doubt(counts)
+        is_unconfirmed = len(evidence[indices[standings.choice]].returns) < allowance.winner_episodes
+        if is_unconfirmed and standings.choice in counts:
+            doubtful = standings.choice
         if doubtful is None:
             break
         index = indices[doubtful]

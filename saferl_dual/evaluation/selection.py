@@ -40,7 +40,8 @@ _CHECKPOINTS_AT = (0.6, 0.7, 0.8, 0.9, 0.95)
 _EARLY_CHECKPOINTS_AT = (0.15, 0.3, 0.45)
 VALIDATIONS = len(_CHECKPOINTS_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
-_FIRST_EPISODES = 500
+_FIRST_EPISODES = 250
+_WINNER_EPISODES = 1000
 # Where episodes are slow, a first look takes about this many decisions, in at least this many episodes.
 _FIRST_DECISIONS = 20_000
 _MIN_FIRST_EPISODES = 32
@@ -235,7 +236,7 @@ class KeepBestFeasible(RolloutCallback):
         model = self.model
         most = self._episodes or validation_episodes(self._engine, rarest(model.requirements), self._has_step_limit)
         if not self._has_step_limit:
-            return Allowance(_FIRST_EPISODES, most)
+            return Allowance(_FIRST_EPISODES, most, winner_episodes=_WINNER_EPISODES)
         longest = model.controller.longest_episode
         trained_steps = (model.num_timesteps - self._first_timesteps) * model.action_repeat
         return Allowance(

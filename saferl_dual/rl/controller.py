@@ -133,9 +133,12 @@ class LagrangeController:
         pairs = zip(self.latest.cost.unbind(-1), self.requirements.values(), strict=True)
         return not any(fails_often(costs, requirement) for costs, requirement in pairs)
 
-    def start(self, shortened: Tensor, max_steps: int) -> None:
-        """Forgets all episodes, before updates of up to `max_steps` steps. The `shortened` first ones do not count."""
-        self.statistics = EpisodeStatistics(shortened, costs=len(self.requirements), depth=max_steps)
+    def start(self, shortened: Tensor, max_steps: int, measured: slice = slice(None)) -> None:
+        """Forgets all episodes, before updates of up to `max_steps` steps. The `shortened` first ones do not count.
+
+        :param measured: the environments whose episodes move λ.
+        """
+        self.statistics = EpisodeStatistics(shortened, len(self.requirements), max_steps, measured)
 
     def end_warm_up(self) -> None:
         self.curve.warming_up = []

@@ -422,6 +422,11 @@ class Learner(BaseAlgorithm):
         }
         return Dual(**constraints)
 
+    @property
+    def _measured_envs(self) -> slice:
+        """The environments whose episodes move λ."""
+        return slice(None)
+
     def _start_episodes(self) -> None:
         signals = [requirement.cost for requirement in self.requirements.values()]
         self._training_env = TrainingEnv(self._vec_env, signals, self.policy_network)
@@ -430,7 +435,7 @@ class Learner(BaseAlgorithm):
             raise InputError(
                 f"The policy holds each action for {self.action_repeat} steps, this environment for {repeat}."
             )
-        self.controller.start(self._training_env.reset(), self.dual_interval)
+        self.controller.start(self._training_env.reset(), self.dual_interval, self._measured_envs)
         self._on_episodes_replaced()
 
 

@@ -60,11 +60,14 @@ class Rollout:
     truncated: Tensor  # [T, N]
     skipped: Tensor  # [T, N]
 
+    # The environments that take the mean action. Nothing is learned from them.
+    mean_envs = slice(0)
+
     # Filled in after collection.
     skips: int  # how many steps are skipped, terminated and timed out
     terminations: int
     timeouts: int
-    rows: Tensor  # the indices in the flattened rollout that are not skipped, in the order of SB3's [N, T]
+    rows: Tensor  # the indices in the flattened rollout that are not `left_out`, in the order of SB3's [N, T]
     values: Tensor  # [T, N]
     returns: Tensor  # [T, N]
     advantages: Tensor  # [T, N], A_reward − Σ λ·A_cost
@@ -104,20 +107,27 @@ class Rollout:
 
     def counts(self) -> Tensor:
         """Returns the argument of `finish`, which is to be read on the host."""
-        return torch.stack([self.skipped, self.terminated, self.timed_out]).sum((1, 2))
+        return torch.stack([self.left_out, self.skipped, self.terminated, self.timed_out]).sum((1, 2))
 
     def finish(self, counts: Tensor) -> None:
         """With the counts known, nothing that follows has to wait for a GPU to learn the size of a selection."""
-        self.skips, self.terminations, self.timeouts = counts.tolist()
+        left_out, self.skips, self.terminations, self.timeouts = counts.tolist()
         size = self.skipped.numel()
         self.rows = torch.arange(size, device=self.skipped.device).view_as(self.skipped).T.flatten()
-        if self.skips:
-            self.rows = self.rows[(~self.skipped.T).flatten().nonzero_static(size=size - self.skips)[:, 0]]
+        if left_out:
+            self.rows = self.rows[(~self.left_out.T).flatten().nonzero_static(size=size - left_out)[:, 0]]
 
     def collected(self) -> dict[str, Observation]:
         """Returns what has been added. Final observations are given only where an episode ended."""
         final_observations = map_observation(lambda part: part[self.done], self.final_observations)
         return self._collected | {"final_observations": final_observations}
+
+    @property
+    def left_out(self) -> Tensor:
+        """The steps that the update does not learn from, [T, N]."""
+        left_out = self.skipped.clone()
+        left_out[:, self.mean_envs].fill_(True)
+        return left_out
 
     @property
     def done(self) -> Tensor:

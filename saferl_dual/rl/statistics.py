@@ -57,8 +57,9 @@ class EpisodeStatistics(nn.Module):
     finished: Tensor  # [N], how many whole episodes have ended
     recent: Tensor  # [N, depth, F], a ring buffer of the latest whole episodes' totals
 
-    def __init__(self, shortened: Tensor, costs: int, depth: int) -> None:
+    def __init__(self, shortened: Tensor, costs: int, depth: int, measured: slice = slice(None)) -> None:
         super().__init__()
+        self._measured = measured
         count = len(shortened)
         width = SCALARS + costs
         self.register_buffer("shortened", shortened.clone())
@@ -94,14 +95,16 @@ class EpisodeStatistics(nn.Module):
 
     def latest(self, least: int = 1) -> Totals | None:
         """Return the latest episodes: about as many as the last rollout finished, or `least` if that is more."""
-        count, depth = self.recent.shape[:2]
+        recent = self.recent[self._measured]
+        finished = self.finished[self._measured]
+        count, depth = recent.shape[:2]
         wanted = max(math.ceil(least / count), self.fresh // count)
-        per_env = min(wanted, int(self.finished.min()), depth)
+        per_env = min(wanted, int(finished.min()), depth)
         if per_env == 0:
             return None
         ages = torch.arange(per_env)
-        slots = (self.finished[:, None] - 1 - ages) % depth
-        return Totals.unpack(self.recent.take_along_dim(slots[..., None], 1).flatten(0, 1))
+        slots = (finished[:, None] - 1 - ages) % depth
+        return Totals.unpack(recent.take_along_dim(slots[..., None], 1).flatten(0, 1))
 
     def _keep_finished(self, whole: Tensor, totals: Tensor) -> None:
         """`whole`, [T, N], marks the steps that end a whole episode, and `totals` include each step."""
@@ -110,7 +113,7 @@ class EpisodeStatistics(nn.Module):
         slots = (self.finished[envs] + ended[times, envs] - 1) % self.recent.shape[1]
         self.recent[envs, slots] = totals[times, envs]
         self.finished += ended[-1]
-        self.fresh = len(envs)
+        self.fresh = int(ended[-1, self._measured].sum())
 
     def _totals_before(self, steps: Tensor, done: Tensor) -> Tensor:
         """Return a cumulative sum that starts from `running` and restarts after each episode, as [T + 1, N, F]."""

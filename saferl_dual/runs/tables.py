@@ -96,6 +96,7 @@ class PPOConfig(Table):
     max_kl: Annotated[Number, between(0, 10)] = 0.0
     noise_rate: Annotated[Number, between(0, 1000)] = 1.0
     seed_group: Annotated[Whole, between(1, MAX_ENVS)] | None = None
+    mean_every: Annotated[Whole, between(0, MAX_ENVS)] = 0
     max_grad_norm: Annotated[Number, between(1e-6, 10**6)] = 5.0
     ent_coef: Annotated[Number, between(0, 100)] | None = None
     reward_scale: Annotated[Number, between(1e-12, 10**12)] | None = None

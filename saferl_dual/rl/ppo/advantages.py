@@ -94,8 +94,8 @@ def normalize_advantages(rollout: Rollout, running_variance: float) -> Tensor:
     outweigh the reward.
     """
     kept = rollout.advantages.flatten()
-    if rollout.skips:
-        kept = kept[rollout.rows.sort().values]
+    if len(rollout.rows) < len(kept):
+        kept = kept[rollout.rows]
     variance, mean = torch.var_mean(kept, correction=0)
     variance = variance.double()
     if running_variance:

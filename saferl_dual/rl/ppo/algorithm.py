@@ -85,6 +85,8 @@ class LagrangianPPO(Learner, PPO):
     :param noise_rate: with `max_kl`, the noise learns this many times as fast as the other weights.
     :param seed_group: this many environments share each seed, which takes their luck out of the advantages. By
         default none do, until with `max_kl` the noise has become small. Then they are in pairs.
+    :param mean_every: one environment in so many takes the mean action, as a certificate does. λ and the logged
+        episodes then follow only those, and the networks learn from the rest. With 0, all sample and all count.
     :param bfloat16: run the layers of the update in bfloat16, which is faster where the hardware has it.
     :param device: "auto" is a GPU where that is the quicker: for an environment on it, for images, and for a
         `NativeVecEnv` of 256 environments or more, which moves to the device too.
@@ -109,6 +111,7 @@ class LagrangianPPO(Learner, PPO):
     noise_rate = 1.0
     seed_group: int | None = None
     actor_rate: float | None = None
+    mean_every = 0
 
     def __init__(
         self,
@@ -137,6 +140,7 @@ class LagrangianPPO(Learner, PPO):
         max_kl: float | None = None,
         noise_rate: float = NOISE_RATE,
         seed_group: int | None = None,
+        mean_every: int = 0,
         bfloat16: bool = False,
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
@@ -171,6 +175,9 @@ class LagrangianPPO(Learner, PPO):
         self.cost_gamma = self.gamma if cost_gamma is None else cost_gamma
         self.bfloat16 = bfloat16
         self.seed_group = seed_group
+        if mean_every and not (self.env and 2 <= mean_every <= self.n_envs):
+            raise InputError(f"mean_every must be 0, or from 2 to the number of environments, not {mean_every}.")
+        self.mean_every = mean_every
         if max_kl is None:
             max_kl = MAX_KL if clip_range is None else 0.0
         # `load` brings the stored values, if there are any.
@@ -316,6 +323,10 @@ class LagrangianPPO(Learner, PPO):
         spans = self._measure_action_spans()
         if spans is not None:
             policy.narrow_actions(spans)
+
+    @property
+    def _measured_envs(self) -> slice:
+        return slice(None, None, self.mean_every or None)
 
     @property
     def _has_own_rates(self) -> bool:
@@ -477,6 +488,8 @@ class LagrangianPPO(Learner, PPO):
         super()._start_episodes()
 
     def _on_episodes_replaced(self) -> None:
+        if self.mean_every:
+            self.rollout.mean_envs = self._measured_envs
         self._collector = Collector(
             self.training_env, self.policy_network, self.rollout, self.sde_sample_freq, self._graphs
         )

@@ -83,6 +83,7 @@ class PPOBuilder(Builder):
             max_kl=ppo.max_kl,
             noise_rate=ppo.noise_rate,
             seed_group=ppo.seed_group,
+            mean_every=_mean_every(config, envs.num_envs),
             bfloat16=ppo.precision == "bfloat16",
             policy_kwargs=policy_kwargs,
             seed=config.seed,
@@ -121,6 +122,14 @@ def _constructor(config: "Config") -> Callable[..., LagrangianPPO]:
     if config.augmented:
         return partial(AugmentedPPO, multiplier_range=config.dual.range)
     return partial(LagrangianPPO, **dual_arguments(config))
+
+
+def _mean_every(config: "Config", num_envs: int) -> int:
+    """Mean actions are of use only to a λ that moves toward a certificate of them, and take environments to spare."""
+    is_of_use = config.updates_multipliers and not config.augmented and config.certificate.action_mode == "mean"
+    if is_of_use and config.ppo.mean_every <= num_envs:
+        return config.ppo.mean_every
+    return 0
 
 
 def _policy_class(config: "Config") -> type[ScaledPolicy]:

@@ -26,7 +26,7 @@ class Chunks(NamedTuple):
 
 
 def shuffled_chunks(rollout: Rollout, batch_size: int) -> Iterator[Chunks]:
-    """Yields one epoch, with about `batch_size` steps at a time. Each step that is not skipped is kept once."""
+    """Yields one epoch, with about `batch_size` steps at a time. Each step that is not left out is kept once."""
     steps, num_envs = rollout.skipped.shape
     chunks_per_env = math.ceil(steps / min(MAX_CHUNK_LENGTH, batch_size))
     length = math.ceil(steps / chunks_per_env)
@@ -44,7 +44,7 @@ def _chunks_at(rollout: Rollout, first_times: Tensor, envs: Tensor, length: int)
     is_inside = times < steps
     # A chunk that runs past the rollout's end is padded with the last step.
     times = times.clamp(max=steps - 1)
-    kept = (is_inside & ~rollout.skipped[times, envs]).flatten().nonzero()[:, 0]
+    kept = (is_inside & ~rollout.left_out[times, envs]).flatten().nonzero()[:, 0]
     return Chunks(
         observations=map_observation(lambda part: part[times, envs], rollout.observations),
         state=rollout.states[first_times, envs],

@@ -100,6 +100,9 @@ class Collector:
         actor_features, _ = network.features(inputs)
         distribution = actor(actor_features)
         actions = distribution.sample()
+        mean_envs = self._rollout.mean_envs
+        if mean_envs.step:
+            actions[mean_envs] = distribution.mode()[mean_envs]
         step = self._env.checked.step(network.shielded(given.observations, state, actions))
         self._rollout.add_step(t, actions, distribution.log_prob(actions), step)
         self._new_observations = step.observation

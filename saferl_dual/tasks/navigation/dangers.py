@@ -36,8 +36,7 @@ _HALVING_DOUBT = 0.32
 # Walls are the nearest return in each of so many sectors. Only the first points of a path are tested against them.
 _SECTORS = 36
 _WALL_POINTS = 7
-# A wall's danger is 1 at a touch, and falls by a factor of e over this distance, and over this time.
-_WALL_METRES = 0.03
+# A wall's danger is 1 at a touch, and falls by a factor of e over this time.
 _WALL_SECONDS = 0.7
 # A return this near to a moving track belongs to it.
 _PERSON_METRES = 0.45
@@ -99,8 +98,8 @@ class Dangers(nn.Module):
         )
         return self._of_forecast(paths, forecast, threats.mobility)
 
-    def of_walls(self, paths: Paths, threats: Tracks, scan: Tensor) -> Tensor:
-        """A wall is anything in the scan that does not move."""
+    def of_walls(self, paths: Paths, threats: Tracks, scan: Tensor, margin: float) -> Tensor:
+        """A wall is all in the scan that does not move. Its danger falls by a factor of e over `margin` metres."""
         walls_x, walls_y = self._nearest_returns(scan)
         people_x = torch.where(threats.mobility > 0.5, threats.x, _FAR)
         to_people = _squared_distances(walls_x, walls_y, people_x[:, None], threats.y[:, None]).amin(0)
@@ -113,7 +112,7 @@ class Dangers(nn.Module):
         for wall_x, wall_y in zip(walls_x.unbind(), walls_y.unbind(), strict=True):
             least = torch.minimum(least, _squared_distances(x, y, wall_x, wall_y))
         gap = least.sqrt() - self.reach
-        danger = (gap.clamp(0.0, 1.0) / -_WALL_METRES).exp() - gap.clamp(max=0.0) / self.reach
+        danger = (gap.clamp(0.0, 1.0) / -margin).exp() - gap.clamp(max=0.0) / self.reach
         return (danger * ((SECONDS[0] - self.seconds[:_WALL_POINTS]) / _WALL_SECONDS).exp()).amax(0)
 
     def _of_forecast(self, paths: Paths, forecast: _Forecast, weights: Tensor) -> Tensor:

@@ -19,22 +19,30 @@ class _Prices(NamedTuple):
 
     walking_on: float  # for each unit of that danger
     turning: float
-    urgency: float  # as in `Dangers`
+    wall_margin: float  # these two are as in `Dangers`
+    urgency: float
     lateral: float  # the weight of the lateral number in a squared distance
     persistence: float  # that of the distance from the last manoeuvre, which keeps the robot to one way round
     slowing: float  # for the share of the top speed that is lost, since a slow robot is slow to get away
     sharpness: float  # the dodge is the mean of the manoeuvres, under a softmax of this times their negative prices
 
 
-_OMNI_PRICES = _Prices(walking_on=60, turning=20, urgency=0.6, lateral=1, persistence=0.2, slowing=0.4, sharpness=8)
+_OMNI_PRICES = _Prices(
+    walking_on=75, turning=28, wall_margin=0.07, urgency=0.6, lateral=1, persistence=0.5, slowing=0.4, sharpness=8
+)
 # A base that must turn before it can step aside looks further ahead, and keeps its speed.
-_OTHER_PRICES = _Prices(walking_on=35, turning=5, urgency=1.4, lateral=0.4, persistence=0.6, slowing=1.5, sharpness=5)
-_WALL_PRICE = 40.0
+_OTHER_PRICES = _Prices(
+    walking_on=35, turning=5, wall_margin=0.025, urgency=1.4, lateral=0.4, persistence=0.6, slowing=0.6, sharpness=5
+)
+_WALL_PRICE = 60.0
 # For the share of the top speed toward the blind sector, from where someone may be nearing at `_UNSEEN_SHARE` of it.
-_BLIND_PRICE = 4.0
-_UNSEEN_SHARE = 0.3
+_BLIND_PRICE = 7.0
+_UNSEEN_SHARE = 0.75
 # Every manoeuvre but the wanted one pays this.
 _FEE = 0.15
+# Within about this many metres of the goal they pay this too, since to arrive ends every danger.
+_PARKING_METRES = 0.7
+_PARKING_FEE = 1.0
 # The wanted command keeps a share of exp(−this · its price above the least), so it is sent as it is if it is the best.
 _TAKEOVER = 5.0
 # An omnidirectional base with a blind sector turns toward where it goes, at this rate for each radian. It faces the
@@ -81,11 +89,14 @@ class Dodge(nn.Module):
         threats = threats_among(Tracks.of(state))
 
         last = manoeuvres.of_command(manoeuvres.last_command(observation))
+        squared_goal_distance = observation["goal"].square().sum(1)
+        fee = _FEE + _PARKING_FEE * (-squared_goal_distance / _PARKING_METRES**2).exp()
         price = (
             self._price_of_change(tried, wanted, last)
             + self.prices.walking_on * self.dangers.of_walking_on(paths, threats)
             + self.prices.turning * self.dangers.of_turning(paths, threats)
-            + self.is_other * (_WALL_PRICE * self.dangers.of_walls(paths, threats, observation["scan"]) + _FEE)
+            + self.is_other
+            * (_WALL_PRICE * self.dangers.of_walls(paths, threats, observation["scan"], self.prices.wall_margin) + fee)
         )
 
         dodge = (tried * (-self.prices.sharpness * price).softmax(0)).sum(1)

@@ -39,8 +39,8 @@ _SEEN_THROUGH_VARIANCE = 1.5
 # Mobility rises from 0 to 1 over these speeds, once the velocity's variance is under this. Each scan keeps a share of it.
 _WALKING_SPEEDS = (0.22, 0.42)
 _SETTLED_VARIANCE = 0.3
-_KEPT_MOBILITY = 0.9
-_NEW_MOBILITY = 0.4
+_KEPT_MOBILITY = 0.94
+_NEW_MOBILITY = 0.5
 _FAR = 1e6
 # A scan is summed in whole steps, so many to a metre. That is exact in any order, so torch and ONNX agree on it.
 _SUM_STEPS = 4096
