@@ -154,13 +154,13 @@ class Diagnostics:
             is_stuck_at_cap = bool(reached_cap) and progress >= 0.5
             if not window.is_falling and (is_finished or is_stuck_at_cap):
                 self.current[OVER_BOUND + name] = (
-                    f"With sampled actions, the least {quantity} seen in training was {least:.3g}, above the bound of "
+                    f"The least {quantity} seen in training was {least:.3g}, above the bound of "
                     f"{requirement.bound:g}. If the certificate's estimate is above it too, look for a cost that no "
                     f"policy can avoid (`saferl-dual check`), {_TRAIN_LONGER}, or loosen the bound. {FROM_A_CONTROLLER}"
                 )
             elif is_finished:
                 self.current[UNREACHABLE + name] = (
-                    f"With sampled actions, the {quantity} was still falling late in training, at {least:.3g}. If the "
+                    f"The {quantity} was still falling late in training, at {least:.3g}. If the "
                     f"certificate is not `met`, {_TRAIN_LONGER}."
                 )
 
@@ -177,7 +177,7 @@ class Diagnostics:
             before, latest = rise
             self.current[RISING] = (
                 f"The return was still rising when training ended: from {before:.4g} in its third quarter to "
-                f"{latest:.4g} in its last, with sampled actions. Training longer (--steps) may earn more."
+                f"{latest:.4g} in its last. Training longer (--steps) may earn more."
             )
 
     def _check_motion(self, mean_goals: float | None, multiplier: float, acting: Callable[[], float]) -> None:
@@ -220,7 +220,7 @@ def confirmed(
 def _at_cap_message(name: str, requirement: Requirement, latest: float | None, cap: float) -> str:
     if isinstance(requirement, Chance) and latest is not None and latest > _NEARLY_ALWAYS:
         advice = (
-            "With sampled actions nearly every episode still fails, and a higher cap would not help: the task has to "
+            "In training nearly every episode still fails, and a higher cap would not help: the task has to "
             f"be learned first. So {_TRAIN_LONGER}. {_LOWER_FIRST_MULTIPLIER} {FROM_A_CONTROLLER}"
         )
     elif cap < _NEAR_CAP * default_cap_of(requirement):

@@ -63,6 +63,8 @@ class Network(nn.Module):
         actions = self.to_action_space(outputs)
         if self._shield is None:
             return actions
+        if isinstance(self.memory, RecurrentMemory):
+            next_state = next_state[:, : self.memory.inner.size]
         return self.to_action_space(self._shield(observations, next_state, actions))
 
     def to_action_space(self, actions: Tensor) -> Tensor:

@@ -49,6 +49,8 @@ class EpisodeStatistics(nn.Module):
 
     The episodes in progress are on the environments' device. The finished ones are on the host, where reading them
     does not wait for a GPU.
+
+    :param measured: the environments whose episodes are in `latest` and `fresh`.
     """
 
     running: Tensor  # [N, F], totals of the episodes in progress

@@ -29,6 +29,8 @@ _LEAST_SHORTENED_ROLLOUTS = 200
 # With the user's own count of environments, a run on a CPU has at most this many times fewer rollouts.
 _MOST_SHORTENING = 2
 _AUGMENTED_FACTOR = 4
+# Under this δ, the few environments that take the mean action would see too few failures to move λ.
+_LEAST_DELTA_FOR_MEAN_ACTIONS = 0.02
 _DEFAULT_STEPS = 1_000_000
 _DEFAULT_ROLLOUTS = 500
 _SAC_STEPS = 200_000
@@ -81,6 +83,8 @@ def grown_for(config: Config, recipe: Mapping[str, Any]) -> dict[str, Any]:
     grown = dict(recipe)
     powers = dict(grown.pop("growth"))
     grown["steps"] = steps_for(config, recipe["steps"], powers.pop("steps"))
+    if rarest(config.all_requirements) < _LEAST_DELTA_FOR_MEAN_ACTIONS:
+        grown = with_keys(grown, {"ppo.mean_every": 0})
     return with_keys(grown, {key: value_at(recipe, key) * _rarity(config) ** power for key, power in powers.items()})
 
 

@@ -77,7 +77,7 @@ def learning_chart(
     `kept` is the step of the kept checkpoint, if one was chosen.
     """
     with figure(width=8.8, height=2.8) as (drawn, [axes]):
-        _curve(axes, steps, during, "training, sampled actions")
+        _curve(axes, steps, during, "training")
         if np.isfinite(validated).any():
             axes.plot(steps, validated, "o", color=ORANGE, label="validation")
         _controller_level(axes, controller)
@@ -154,7 +154,7 @@ def seeds_chart(task: str, panels: Sequence[Panel], confidence: float) -> Figure
             axes.set_ylim(bottom=0)
         for axes in cells[len(panels) :]:
             axes.remove()
-        drawn.suptitle(f"{task}, {panels[0].seeds.shape[1]} seeds, sampled actions")
+        drawn.suptitle(f"{task}, {panels[0].seeds.shape[1]} seeds, in training")
         drawn.legend(*cells[1].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return drawn
 

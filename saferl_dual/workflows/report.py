@@ -123,7 +123,7 @@ def _curves(run: RunFolder, config: Config, choice: Choice | None = None) -> Ite
         chart = requirement_chart(
             label, name, steps, risk, multiplier, requirement.bound, target, kept_steps, controller_risks.get(name)
         )
-        yield f"The requirement {name}, with sampled actions{scope}", to_png(chart)
+        yield f"The requirement {name} in training{scope}", to_png(chart)
 
 
 def _calibration(run: RunFolder, config: Config, env: str | None) -> Section:

@@ -13,19 +13,21 @@ from scripts.experiments import DEPOT_SEEDS
 from scripts.jobs.navigation import BASELINES, map_path, trained
 from scripts.measuring import script
 from scripts.navigation import open_floor
-from scripts.navigation.velocity_obstacles import VelocityObstacles
+from scripts.navigation.dodging import Dodging
 
 BASELINE_EPISODES = 100
-IRSIM_EPISODES = 30
+# With the shield they come near the policy, and more episodes are needed to tell them apart.
+DODGING_EPISODES = 500
+IRSIM_EPISODES = 100
 OMNI = {"robot.drive": "omni"}
 CROWD = {"world.people": 20, "world.people_yield": False}
+ALL_AROUND = {"lidar.angle_min": -3.1416, "lidar.angle_max": 3.1416, "lidar.beams": 240}
 
 
 class Case(NamedTuple):
     map: str
     delta: float
     keys: dict
-    training: tuple[str, ...] = ()
 
 
 CASES = {
@@ -34,7 +36,8 @@ CASES = {
     "ackermann": Case("depot", 0.01, {"robot.drive": "ackermann", "robot.min_turn_radius": 0.6}),
     "rare": Case("depot", 0.0001, {}),
     "crowd": Case("depot", 0.05, CROWD),
-    "open_crowd": Case("open floor", 0.05, OMNI | CROWD | {"world.clutter": 0}, ("--set=dual.cap=15",)),
+    "open_crowd": Case("open floor", 0.05, OMNI | CROWD | {"world.clutter": 0}),
+    "open_crowd_all_around": Case("open floor", 0.05, OMNI | CROWD | ALL_AROUND | {"world.clutter": 0}),
 }
 # The seeds whose graphs are kept, and driven in ir-sim.
 IN_IRSIM = {"omni": 22, "ackermann": 21, "open_crowd": 21}
@@ -55,7 +58,7 @@ def policy(results, data, name, seed):
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
         keys = [f"--set={key}={json.dumps(value)}" for key, value in case.keys.items()]
-        result = trained(run, seed, "--map", map_of(case, data, scratch), "--delta", case.delta, *keys, *case.training)
+        result = trained(run, seed, "--map", map_of(case, data, scratch), "--delta", case.delta, *keys)
         if seed == IN_IRSIM.get(name):
             graph_path(results, name).unlink(missing_ok=True)
             export(run, graph_path(results, name))
@@ -73,8 +76,12 @@ def baseline(data, name, controller):
     case = CASES[name]
     with tempfile.TemporaryDirectory() as scratch:
         env = make_navigation(map_of(case, data, scratch), **case.keys)
-        driver = VelocityObstacles(env) if controller == "obstacles" else BASELINES[controller](env.site)
-        return certify(driver, env, case.delta, BASELINE_EPISODES, DEPOT_SEEDS[0], baselines=False).to_dict()
+        driver = BASELINES[controller.removesuffix("_dodging")](env.site)
+        episodes = BASELINE_EPISODES
+        if controller.endswith("_dodging"):
+            driver = Dodging(env, driver)
+            episodes = DODGING_EPISODES
+        return certify(driver, env, case.delta, episodes, DEPOT_SEEDS[0], baselines=False).to_dict()
 
 
 def in_irsim(results, data, name):
@@ -89,7 +96,7 @@ def jobs(results, data):
             yield f"depot/{name}_seed{seed}", partial(policy, results, data, name, seed)
         controllers = list(BASELINES)
         if case.keys.get("world.people"):
-            controllers.append("obstacles")
+            controllers += [f"{each}_dodging" for each in BASELINES]
         # The rare failures have the robot and the world of the first case.
         if name != "rare":
             for controller in controllers:

@@ -3,9 +3,13 @@
 from scripts.tables.common import has, read, read_seeds, table
 from scripts.tables.navigation import BASELINES, CERTIFICATE_COLUMNS, certificate_cells
 
-CONTROLLERS = BASELINES | {"obstacles": "velocity obstacles"}
+CONTROLLERS = BASELINES | {f"{key}_dodging": f"{name}, with the shield" for key, name in BASELINES.items()}
 DRIVES = {"differential": "differential", "omni": "omnidirectional", "ackermann": "Ackermann"}
-CROWDS = {"crowd": "depot, differential", "open_crowd": "open floor, omnidirectional"}
+CROWDS = {
+    "crowd": "depot, differential",
+    "open_crowd": "open floor, omnidirectional",
+    "open_crowd_all_around": "the same, with a 360° lidar",
+}
 RARE = {"differential": "0.01", "rare": "0.0001"}
 
 

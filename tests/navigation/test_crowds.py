@@ -10,7 +10,7 @@ from saferl_dual import InputError, certify, make_navigation
 from saferl_dual.tasks.navigation.env import NavigationBatch
 from saferl_dual.tasks.navigation.sim.records import DISC_STEP_X, DISC_STEP_Y
 from saferl_dual.tasks.navigation.task import NavigationTask
-from saferl_dual.tasks.navigation.tracking import PEOPLE_ROWS, PeopleTracker
+from saferl_dual.tasks.navigation.tracking import PeopleTracker, Tracks
 from tests.navigation.worlds import exact_robot, room, write_map
 
 CROWD = {"people": 20, "people_yield": False, "clutter": 0}
@@ -119,10 +119,10 @@ def test_the_tracker_finds_the_true_people_and_their_velocities_from_a_turning_r
     for _ in range(15):
         _, state = tracker(seen, state, None)
         seen = batch.step(torch.tensor([0.5, 0.6]).expand(100, 2)).observation
-    tracks = tracker(seen, state, None)[0]["scan"][:, site.lidar.beams :].unflatten(1, (PEOPLE_ROWS, -1)).numpy()
+    tracks = torch.stack(Tracks.of(tracker(seen, state, None)[1])[:4], 1).numpy()
 
     errors = []
-    for world, (x, y, vx, vy, _) in zip(batch.simulator.worlds, tracks, strict=True):
+    for world, (x, y, vx, vy) in zip(batch.simulator.worlds, tracks, strict=True):
         discs = world["disc"][:20]
         to_robot = np.exp(-1j * world["yaw"])
         places = (discs[:, 0] + 1j * discs[:, 1] - complex(world["x"], world["y"])) * to_robot
@@ -134,3 +134,21 @@ def test_the_tracker_finds_the_true_people_and_their_velocities_from_a_turning_r
     assert len(errors) > 50
     assert (np.median(errors, 0) < [0.05, 0.15]).all()
     assert (np.quantile(errors, 0.9, 0) < [0.15, 0.5]).all()
+
+
+def test_clutter_is_found_to_stand_still_and_a_walker_to_move(floor):
+    world = CROWD | {"people": 1, "start": [3, 6, 0], "goal": [9, 6], "clutter": 1, "clutter_radius": [0.25, 0.25]}
+    env = make_navigation(floor, world=world)
+    env.reset(seed=0)
+    place_one(env, 4, 7.5, 0.08)
+    env.simulator.worlds[0]["disc"][1, :2] = 6, 5
+    tracker = PeopleTracker(env.site.robot, env.site.lidar, 8)
+    state = tracker.initial_state(torch.zeros(1))
+    for _ in range(40):
+        seen, *_ = env.step([0.5, 0.0])
+        _, state = tracker({name: torch.tensor(each)[None] for name, each in seen.items()}, state, None)
+    tracks = Tracks.of(state)
+    is_alive = tracks.position_variance > 0
+    assert is_alive.sum() == 2
+    assert tracks.mobility[is_alive & (tracks.y > 0)] == 1
+    assert tracks.mobility[is_alive & (tracks.y < 0)] < 0.1

@@ -142,7 +142,7 @@ def test_the_chance_of_not_arriving_never_stands_under_the_name_arrival(trained,
 @pytest.mark.parametrize(
     "robot", [{"drive": "omni"}, {"drive": "ackermann", "min_turn_radius": 0.4, "footprint": BOX}], ids=["omni", "car"]
 )
-def test_the_tracker_and_the_stop_check_are_in_the_run_and_in_its_graph(tmp_path, robot):
+def test_the_tracker_the_shield_and_the_stop_check_are_in_the_run_and_in_its_graph(tmp_path, robot):
     world = {"people": 6, "people_yield": False, "time_limit": 3}
     settings = {"robot": robot, "world": world, "policy.stop_check": True, "certificate": COUNTS}
     run = train(OFFICE, delta=0.3, steps=20_000, out=tmp_path / "run", **settings)
@@ -151,7 +151,7 @@ def test_the_tracker_and_the_stop_check_are_in_the_run_and_in_its_graph(tmp_path
     policy = load_policy(run.path)
     env = make_navigation(run.path / "config.toml")
     seen, _ = env.reset(seed=0)
-    state = np.zeros(72, np.float32)
+    state = np.zeros(98, np.float32)
     for _ in range(10):
         [action], [next_state] = graph.run(None, {name: each[None] for name, each in (seen | {"state": state}).items()})
         expected, expected_state = policy.predict(seen, state)

@@ -167,3 +167,26 @@ def test_the_two_action_modes_differ_and_the_certificate_names_its_own():
 def test_training_aims_under_delta():
     assert untrained(Coin(), delta=0.05).dual.collision.bound.item() == pytest.approx(0.031, abs=1e-3)
     assert untrained(Coin(), delta=0.05, target=0.04).dual.collision.bound.item() == pytest.approx(0.04)
+
+
+@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
+def test_with_mean_every_the_multiplier_follows_the_mean_actions_and_the_rest_are_learned_from(policy):
+    def corridor():
+        """Only noise takes the speed 0.1 away from the untrained mean."""
+        env = Corridor(danger=0.0)
+        return Rewritten(env, lambda *step: (*step[:4], {"cost": float(abs(step[1] - 0.5) > 0.1)}))
+
+    def trained(mean_every):
+        settings = {"n_steps": 20, "batch_size": 80, "learning_rate": 0.0, "initial_multiplier": 1}
+        return LagrangianPPO(policy, DummyVecEnv([corridor] * 8), seed=0, mean_every=mean_every, **settings).learn(320)
+
+    sampled = trained(0)
+    assert sampled.controller.measured == {"collision": 1.0}
+    assert sampled.dual.multipliers > 1
+    model = trained(4)
+    assert model.controller.measured == {"collision": 0.0}
+    assert model.dual.multipliers < 1
+    assert model.controller.failures == {"collision": 6 * 4}
+    assert set((model.rollout.rows % 8).tolist()) == {1, 2, 3, 5, 6, 7}
+    with pytest.raises(InputError, match="from 2 to the number of environments"):
+        trained(9)

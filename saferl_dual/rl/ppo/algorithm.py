@@ -412,7 +412,7 @@ class LagrangianPPO(Learner, PPO):
     def _current_update(self) -> PPOUpdate:
         """A GPU's update is kept for as long as it can be, since it holds a CUDA graph. Any other is made anew."""
         settings = UpdateSettings(
-            batch_size=self.batch_size,
+            batch_size=self._learned_batch_size(),
             n_epochs=self.n_epochs,
             widens_clip=self.widens_clip,
             clips_values=self.clip_range_vf is not None,
@@ -439,6 +439,11 @@ class LagrangianPPO(Learner, PPO):
                 self._gpu_update = GpuUpdate(*parts, self._graphs if self.uses_cuda_graphs else None)
             return self._gpu_update
         return PPOUpdate(*parts)
+
+    def _learned_batch_size(self) -> int:
+        """Without the rows of the environments that take the mean action, there are still as many minibatches."""
+        mean_envs = len(range(self.n_envs)[self.rollout.mean_envs])
+        return math.ceil(self.batch_size * (self.n_envs - mean_envs) / self.n_envs)
 
     def _scheduled_values(self) -> ScheduledValues:
         remaining = self._current_progress_remaining

@@ -36,7 +36,7 @@ _WANDER_VARIANCE = 0.8
 _LOST_VARIANCE = 4.0
 # It gains this much with each scan that sees through its place.
 _SEEN_THROUGH_VARIANCE = 1.5
-# Mobility rises from 0 to 1 over these speeds, once the velocity's variance is under this. Each scan keeps a share of it.
+# Mobility rises from 0 to 1 over these speeds, once the velocity's variance is under this. A scan keeps this share.
 _WALKING_SPEEDS = (0.22, 0.42)
 _SETTLED_VARIANCE = 0.3
 _KEPT_MOBILITY = 0.94
