@@ -42,9 +42,10 @@ VALIDATIONS = len(_CHECKPOINTS_AT) + 1
 # Enough to order checkpoints by their return. A risk takes far more episodes, so it is measured only where it matters.
 _FIRST_EPISODES = 250
 _WINNER_EPISODES = 1000
-# Where episodes are slow, a first look takes about this many decisions, in at least this many episodes.
+# Where episodes are slow, a first look takes about this many decisions, within these counts of episodes.
 _FIRST_DECISIONS = 20_000
 _MIN_FIRST_EPISODES = 32
+_MAX_FIRST_EPISODES = 500
 # Training's values at a checkpoint are means over this share of the rollouts so far.
 _NEARBY_SHARE = 0.1
 
@@ -240,7 +241,7 @@ class KeepBestFeasible(RolloutCallback):
         longest = model.controller.longest_episode
         trained_steps = (model.num_timesteps - self._first_timesteps) * model.action_repeat
         return Allowance(
-            first_episodes=min(max(_MIN_FIRST_EPISODES, int(_FIRST_DECISIONS / longest)), _FIRST_EPISODES),
+            first_episodes=min(max(_MIN_FIRST_EPISODES, int(_FIRST_DECISIONS / longest)), _MAX_FIRST_EPISODES),
             most_episodes=most,
             steps=SELECTION_SHARE * trained_steps,
             episode_steps=longest * model.action_repeat,
