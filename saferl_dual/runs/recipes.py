@@ -93,36 +93,50 @@ def _rarity(config: Config) -> float:
 
 
 def resized(recipe: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
-    """A fast engine's recipe, with the experience of each update multiplied by a power of two.
-
-    On a GPU the default is the quickest run: updates as large as they can be and take no longer, and fewer of them.
-    More `steps` or `effort` first make them larger, until the GPU is busy or its memory is full. A short run has
-    smaller updates, and not too few for λ to settle.
-    """
-    ppo = recipe["ppo"]
-    most, quickest = _factors(ppo["n_envs"], device)
+    """A fast engine's recipe, with the experience of each update multiplied by a factor."""
     own_envs = value_at(given, "ppo.n_envs")
     if own_envs:
-        quickest = max(own_envs / ppo["n_envs"], 1) if device.type == "cuda" else 1
-
-    rollout_steps = ppo["n_envs"] * ppo["n_steps"] * (value_at(recipe, "policy.action_repeat") or 1)
-    # f times the experience in each update is taken to replace √f updates.
-    shortening = min(math.sqrt(quickest), max(recipe["steps"] / rollout_steps / _LEAST_SHORTENED_ROLLOUTS, 1))
-    unit_steps = recipe["steps"] / shortening
-    steps = quickest * unit_steps
-
-    factor = quickest
-    if not own_envs:
-        wanted = given.get("steps", steps) * max(given.get("effort") or 1, 1)
-        factor = _power_of_two_under(max(_LEAST_FACTOR, min(most, _FEWER_UPDATES * wanted / unit_steps)))
-    elif device.type == "cpu":
-        steps = max(steps, unit_steps * own_envs / ppo["n_envs"] / _MOST_SHORTENING)
+        factor, steps = _size_for_envs(recipe, own_envs, device)
+    else:
+        factor, steps = _size_for_device(recipe, given, device)
+    ppo = recipe["ppo"]
     sizes = {
         "n_envs": int(factor * ppo["n_envs"]),
         "batch_size": int(factor * ppo["batch_size"]),
         "learning_rate": ppo["learning_rate"] * min(1, factor) ** 0.5,
     }
     return merged(recipe, {"steps": int(steps), "ppo": sizes})
+
+
+def _size_for_envs(recipe: Mapping[str, Any], n_envs: int, device: torch.device) -> tuple[float, float]:
+    """The factor and the default steps for the user's own count of environments."""
+    ratio = n_envs / recipe["ppo"]["n_envs"]
+    if device.type == "cpu":
+        return 1, recipe["steps"] * max(ratio / _MOST_SHORTENING, 1)
+    factor = max(ratio, 1)
+    return factor, _steps_at(recipe, factor)
+
+
+def _size_for_device(recipe: Mapping[str, Any], given: Mapping[str, Any], device: torch.device) -> tuple[float, float]:
+    """The factor, which is a power of two, and the default steps.
+
+    On a GPU the default is the quickest run: updates as large as they can be and take no longer, and fewer of them.
+    More `steps` or `effort` first make them larger, until the GPU is busy or its memory is full. A short run has
+    smaller updates, and not too few for λ to settle.
+    """
+    most, quickest = _factors(recipe["ppo"]["n_envs"], device)
+    steps = _steps_at(recipe, quickest)
+    wanted = given.get("steps", steps) * max(given.get("effort") or 1, 1)
+    factor = _FEWER_UPDATES * quickest * wanted / steps
+    return _power_of_two_under(max(_LEAST_FACTOR, min(most, factor))), steps
+
+
+def _steps_at(recipe: Mapping[str, Any], factor: float) -> float:
+    """f times the experience in each update is taken to replace √f updates."""
+    ppo = recipe["ppo"]
+    rollouts = recipe["steps"] / (ppo["n_envs"] * ppo["n_steps"] * (value_at(recipe, "policy.action_repeat") or 1))
+    shortening = min(math.sqrt(factor), max(rollouts / _LEAST_SHORTENED_ROLLOUTS, 1))
+    return factor * recipe["steps"] / shortening
 
 
 def _factors(n_envs: int, device: torch.device) -> tuple[float, float]:

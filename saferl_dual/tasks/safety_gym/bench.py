@@ -82,9 +82,12 @@ def learning(model: Any, rollouts: int) -> Work:
 
 
 def default_model(device: str = "cpu", **ppo: Any) -> Learner:
-    """Return the model that `train` would build, with these changes to its [ppo] table."""
+    """Return the model that `train` would build, with these changes to its [ppo] table.
+
+    All its environments sample their actions, so that every decision that is counted is learned from.
+    """
     config = load_config(TASK, delta=0.05, device=device)
-    config = replace(config, ppo=replace(config.ppo, **ppo))
+    config = replace(config, ppo=replace(config.ppo, mean_every=0, **ppo))
     return build_model(config, engine_of(config).make(config.ppo.n_envs, 0, config.policy.action_repeat))
 
 
