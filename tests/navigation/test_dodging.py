@@ -59,12 +59,12 @@ def test_a_predicted_path_is_the_one_that_the_simulator_drives(floor, drive, man
         assert [paths.x[point].item(), paths.y[point].item()] == approx(expected, abs=0.12)
 
 
-def drive_straight(env, seed, person_y, dodges):
+def drive_straight(env, seed, person_y, dodges, personal_space=0.0):
     """Return the collisions of a robot that always wants to go straight on, and the commands that it sent."""
     seen, _ = env.reset(seed=seed)
     place_one(env, 8, person_y, -0.1)
     tracker = PeopleTracker(env.site.robot, env.site.lidar, 8)
-    dodge = Dodge(env.site.robot, env.site.lidar)
+    dodge = Dodge(env.site.robot, env.site.lidar, personal_space)
     state = tracker.initial_state(torch.zeros(1))
     sent = []
     for _ in range(45):
@@ -87,6 +87,15 @@ def test_someone_who_comes_head_on_is_dodged_and_someone_who_passes_far_off_chan
         assert drive_straight(env, seed, person_y, dodges=True)[0] == 0
     _, sent = drive_straight(env, 0, 9.0, dodges=True)
     assert sent == approx(np.tile(forward(env, 0.9), (45, 1)), abs=1e-6)
+
+
+def test_a_personal_space_widens_the_dodge(floor):
+    env = make_navigation(floor, world=ONE_PERSON)
+    distances = []
+    for personal_space in (0.0, 0.5):
+        drive_straight(env, 0, 6.2, dodges=True, personal_space=personal_space)
+        distances.append(env.simulator.worlds[0]["least_distance"])
+    assert distances[1] > max(distances[0] + 0.2, 0.5)
 
 
 @pytest.mark.parametrize("has_memory", [False, True])

@@ -139,7 +139,7 @@ class NavigationConfig(Config):
 
     def shield(self) -> Dodge | None:
         if self.policy.tracks:
-            return Dodge(self.robot, self.lidar)
+            return Dodge(self.robot, self.lidar, self.world.personal_space)
         return None
 
     def action_filter(self) -> StopCheck | None:

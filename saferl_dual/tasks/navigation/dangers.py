@@ -26,7 +26,8 @@ _DOUBT_A_SECOND = 0.12
 _TURNING_SECONDS = 0.15
 _TURNING_DOUBT_A_SECOND = 0.35
 _TURNING_POINTS = 6
-# A danger is 1 with a person's centre this many metres from the footprint. It falls as a power of the distance.
+# A danger is 1 with a person's centre this many metres beyond the footprint and any personal space.
+# It falls as a power of the distance.
 _FULL_DANGER_METRES = 0.1
 _POWER = 8
 _MOST_DANGER = 6.0
@@ -68,9 +69,10 @@ class Dangers(nn.Module):
     members: Tensor
     directions: Tensor
 
-    def __init__(self, robot: Robot, lidar: Lidar, urgency: float) -> None:
+    def __init__(self, robot: Robot, lidar: Lidar, urgency: float, personal_space: float = 0.0) -> None:
         super().__init__()
         self.reach = robot.reach
+        self.personal_space = personal_space
         self.lidar = lidar
         self.urgency = urgency
         members = lidar.sector_beams(min(_SECTORS, lidar.beams))
@@ -122,7 +124,7 @@ class Dangers(nn.Module):
         # A danger is (offset + slope · distance)^−power, so the power need be taken only of the least such sum.
         scale = discount ** (1 / _POWER)
         slopes = scale / (_POWER * forecast.squared_doubt.sqrt())
-        offsets = scale - slopes * (self.reach + _FULL_DANGER_METRES)
+        offsets = scale - slopes * (self.reach + self.personal_space + _FULL_DANGER_METRES)
 
         def sum_at(t: int) -> Tensor:
             squared = _squared_distances(paths.x[t], paths.y[t], forecast.x[t, :, None], forecast.y[t, :, None])

@@ -55,19 +55,19 @@ _AHEAD_SHARE = 0.2
 class Dodge(nn.Module):
     """Compares the wanted command with a fan of others, each held for 2.5 s, among the tracks of a `PeopleTracker`.
 
-    The wanted command is trusted to miss the walls.
+    The wanted command is the last of those that are tried, and is trusted to miss the walls.
     """
 
     blind_directions: Tensor
     weights: Tensor
     is_other: Tensor
 
-    def __init__(self, robot: Robot, lidar: Lidar) -> None:
+    def __init__(self, robot: Robot, lidar: Lidar, personal_space: float = 0.0) -> None:
         super().__init__()
         self.manoeuvres = Manoeuvres(robot)
         self.is_omni = self.manoeuvres.is_omni
         self.prices = _OMNI_PRICES if self.is_omni else _OTHER_PRICES
-        self.dangers = Dangers(robot, lidar, self.prices.urgency)
+        self.dangers = Dangers(robot, lidar, self.prices.urgency, personal_space)
         blind_angle = max(math.tau - (lidar.angle_max - lidar.angle_min), 0)
         self.blind_share = blind_angle / math.tau
         blind = lidar.angles.mean() + math.pi + blind_angle * np.array([-1, 1]) / 3
@@ -89,15 +89,7 @@ class Dodge(nn.Module):
         threats = threats_among(Tracks.of(state))
 
         last = manoeuvres.of_command(manoeuvres.last_command(observation))
-        squared_goal_distance = observation["goal"].square().sum(1)
-        fee = _FEE + _PARKING_FEE * (-squared_goal_distance / _PARKING_METRES**2).exp()
-        price = (
-            self._price_of_change(tried, wanted, last)
-            + self.prices.walking_on * self.dangers.of_walking_on(paths, threats)
-            + self.prices.turning * self.dangers.of_turning(paths, threats)
-            + self.is_other
-            * (_WALL_PRICE * self.dangers.of_walls(paths, threats, observation["scan"], self.prices.wall_margin) + fee)
-        )
+        price = self._price_of_change(tried, wanted, last) + self._price_of_dangers(observation, paths, threats)
 
         dodge = (tried * (-self.prices.sharpness * price).softmax(0)).sum(1)
         kept_share = (-_TAKEOVER * (price[-1] - price.amin(0))).exp()
@@ -107,6 +99,16 @@ class Dodge(nn.Module):
             ahead, left = chosen + _WANTED_WEIGHT * wanted[:, 0]
             turn = turn + _FACING_GAIN * torch.atan2(left, ahead + _AHEAD_SHARE)[:, None]
         return manoeuvres.command(observation, chosen, turn)
+
+    def _price_of_dangers(self, observation: Observation, paths: Paths, threats: Tracks) -> Tensor:
+        """With the fees."""
+        prices = self.prices
+        walking_on = prices.walking_on * self.dangers.of_walking_on(paths, threats)
+        turning = prices.turning * self.dangers.of_turning(paths, threats)
+        walls = _WALL_PRICE * self.dangers.of_walls(paths, threats, observation["scan"], prices.wall_margin)
+        squared_goal_distance = observation["goal"].square().sum(1)
+        fee = _FEE + _PARKING_FEE * (-squared_goal_distance / _PARKING_METRES**2).exp()
+        return walking_on + turning + self.is_other * (walls + fee)
 
     def _price_of_change(self, tried: Tensor, wanted: Tensor, last: Tensor) -> Tensor:
         squares = (tried - wanted) ** 2 + self.prices.persistence * (tried - last) ** 2
