@@ -38,6 +38,9 @@ _WALL_PRICE = 60.0
 # For the share of the top speed toward the blind sector, from where someone may be nearing at `_UNSEEN_SHARE` of it.
 _BLIND_PRICE = 7.0
 _UNSEEN_SHARE = 0.75
+# That also keeps the robot moving. As the blind sector shrinks from this share of the circle, slowing costs this more.
+_USUAL_BLIND_SHARE = 0.25
+_ALL_AROUND_SLOWING = 1.3
 # Every manoeuvre but the wanted one pays this.
 _FEE = 0.15
 # Within about this many metres of the goal they pay this too, since to arrive ends every danger.
@@ -70,6 +73,7 @@ class Dodge(nn.Module):
         self.dangers = Dangers(robot, lidar, self.prices.urgency, personal_space)
         blind_angle = max(math.tau - (lidar.angle_max - lidar.angle_min), 0)
         self.blind_share = blind_angle / math.tau
+        self.slowing = self.prices.slowing + _ALL_AROUND_SLOWING * max(1 - self.blind_share / _USUAL_BLIND_SHARE, 0)
         blind = lidar.angles.mean() + math.pi + blind_angle * np.array([-1, 1]) / 3
         constants = {
             "blind_directions": np.stack([np.cos(blind), np.sin(blind) * self.is_omni])[:, :, None, None],
@@ -117,7 +121,7 @@ class Dodge(nn.Module):
         exposure = (forward * tried[0] + sideways * tried[1] + _UNSEEN_SHARE).clamp(min=0.0).mean(0)
         return (
             (self.weights * squares).sum(0) / 2
-            + self.prices.slowing * (speeds[-1] - speeds).clamp(min=0.0)
+            + self.slowing * (speeds[-1] - speeds).clamp(min=0.0)
             + _BLIND_PRICE * self.blind_share * (exposure - exposure[-1]).clamp(min=0.0)
         )
 
