@@ -48,7 +48,7 @@ _PARKING_METRES = 0.7
 _PARKING_FEE = 1.0
 # The wanted command keeps a share of exp(−this · its price above the least), so it is sent as it is if it is the best.
 _TAKEOVER = 5.0
-# An omnidirectional base with a blind sector turns toward where it goes, at this rate for each radian. It faces the
+# An omnidirectional base turns toward where it goes, at this rate for each radian. It faces the
 # sum of the chosen velocity, of this many times the wanted one, and of this share of the top speed straight ahead.
 _FACING_GAIN = 4.0
 _WANTED_WEIGHT = 1.5
@@ -99,7 +99,7 @@ class Dodge(nn.Module):
         kept_share = (-_TAKEOVER * (price[-1] - price.amin(0))).exp()
         chosen = dodge + kept_share * (wanted[:, 0] - dodge)
         turn = command[:, -1:]
-        if self.is_omni and self.blind_share > 0:
+        if self.is_omni:
             ahead, left = chosen + _WANTED_WEIGHT * wanted[:, 0]
             turn = turn + _FACING_GAIN * torch.atan2(left, ahead + _AHEAD_SHARE)[:, None]
         return manoeuvres.command(observation, chosen, turn)
