@@ -13,7 +13,7 @@ from scripts.experiments import DEPOT_SEEDS
 from scripts.jobs.navigation import BASELINES, map_path, trained
 from scripts.measuring import script
 from scripts.navigation import open_floor
-from scripts.navigation.dodging import Dodging
+from scripts.navigation.dodging import Dodging, FullSpeed
 
 BASELINE_EPISODES = 100
 # With the shield they come near the policy, and more episodes are needed to tell them apart.
@@ -76,7 +76,7 @@ def baseline(data, name, controller):
     case = CASES[name]
     with tempfile.TemporaryDirectory() as scratch:
         env = make_navigation(map_of(case, data, scratch), **case.keys)
-        driver = BASELINES[controller.removesuffix("_dodging")](env.site)
+        driver = (BASELINES | {"full_speed": FullSpeed})[controller.removesuffix("_dodging")](env.site)
         episodes = BASELINE_EPISODES
         if controller.endswith("_dodging"):
             driver = Dodging(env, driver)
@@ -97,6 +97,8 @@ def jobs(results, data):
         controllers = list(BASELINES)
         if case.keys.get("world.people"):
             controllers += [f"{each}_dodging" for each in BASELINES]
+            if case.keys.get("robot.drive") == "omni":
+                controllers.append("full_speed_dodging")
         # The rare failures have the robot and the world of the first case.
         if name != "rare":
             for controller in controllers:

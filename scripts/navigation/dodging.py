@@ -7,6 +7,19 @@ from saferl_dual.tasks.navigation.dodging import Dodge
 from saferl_dual.tasks.navigation.tracking import PeopleTracker
 
 TRACKS = 12
+SLOWING_METRES = 0.5
+
+
+class FullSpeed:
+    """Sends an omnidirectional base toward the plan ahead, whatever is in the way. All else is left to the shield."""
+
+    def __init__(self, site):
+        self.max_speed = site.robot.max_speed
+
+    def __call__(self, observation):
+        target = observation["plan"][:, -2:]
+        speed = self.max_speed * (observation["goal"].norm(dim=1, keepdim=True) / SLOWING_METRES).clamp(max=1)
+        return torch.cat([speed * torch.nn.functional.normalize(target), torch.zeros_like(speed)], 1)
 
 
 class Dodging(Policy):

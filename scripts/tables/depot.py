@@ -4,6 +4,7 @@ from scripts.tables.common import has, read, read_seeds, table
 from scripts.tables.navigation import BASELINES, CERTIFICATE_COLUMNS, certificate_cells
 
 CONTROLLERS = BASELINES | {f"{key}_dodging": f"{name}, with the shield" for key, name in BASELINES.items()}
+CONTROLLERS["full_speed_dodging"] = "full speed along the plan, with the shield"
 DRIVES = {"differential": "differential", "omni": "omnidirectional", "ackermann": "Ackermann"}
 CROWDS = {
     "crowd": "depot, differential",

@@ -16,6 +16,7 @@ from tests.navigation.worlds import OFFICE
 pytestmark = pytest.mark.cuda
 
 
+@pytest.mark.slow
 def test_the_kernels_compile(monkeypatch):
     one = make_navigation(OFFICE).simulator
     one._rays = one._rays[:, :, ::2]

@@ -26,7 +26,7 @@ def test_an_unreachable_bound_is_told_during_training_and_in_the_result():
     cap, over = (str(each.message) for each in told)
     assert "λ is at its cap, 2," in cap
     assert float(re.search(r"seen in training was ([\d.]+),", over)[1]) == pytest.approx(0.3, abs=0.05)
-    assert "sampled actions" in over
+    assert "If the certificate's estimate is above it too" in over
     assert "unreachable" not in over
     certificate = certify(model, make_env, episodes=200, seed=0)
     assert certificate.verdict == "not_met"
