@@ -73,8 +73,8 @@ class ScaledPolicy(ScaledActions, ActorCriticPolicy):
     output. Where the limits stand for "none", the range is the part that is of use: see `narrow_actions`. Actions in a
     Box of whole numbers are rounded.
 
-    λ follows the risk of sampled actions, while deployment takes the mean. So that the two end up alike, a ceiling on
-    the noise falls from `log_std_init` to `log_std_final` during training. None leaves the noise free.
+    By default λ follows the risk of sampled actions, while deployment takes the mean. So that the two end up alike, a
+    ceiling on the noise falls from `log_std_init` to `log_std_final` during training. None leaves the noise free.
 
     With a `memory`, its output is appended to each observation before the features extractor. A `shield` takes
     raw observations, the memory's new state and the actions, and returns the actions to send. Training treats it as

@@ -441,7 +441,7 @@ class LagrangianPPO(Learner, PPO):
         return PPOUpdate(*parts)
 
     def _learned_batch_size(self) -> int:
-        """Without the rows of the environments that take the mean action, there are still as many minibatches."""
+        """Returns `batch_size`, less the share of rows that `mean_every` leaves out, to keep as many minibatches."""
         mean_envs = len(range(self.n_envs)[self.rollout.mean_envs])
         return math.ceil(self.batch_size * (self.n_envs - mean_envs) / self.n_envs)
 

@@ -125,7 +125,7 @@ def _constructor(config: "Config") -> Callable[..., LagrangianPPO]:
 
 
 def _mean_every(config: "Config", num_envs: int) -> int:
-    """Mean actions are of use only to a λ that moves toward a certificate of them, and take environments to spare."""
+    """Returns `ppo.mean_every`, or 0 unless λ is learned, mean actions are certified and the environments suffice."""
     is_of_use = config.updates_multipliers and not config.augmented and config.certificate.action_mode == "mean"
     if is_of_use and config.ppo.mean_every <= num_envs:
         return config.ppo.mean_every

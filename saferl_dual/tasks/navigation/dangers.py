@@ -5,11 +5,11 @@ The batch is the last axis throughout.
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from saferl_dual.tasks.navigation.manoeuvres import SECONDS, Paths
+from saferl_dual.tasks.navigation.scan_points import NearestReturns
 from saferl_dual.tasks.navigation.settings import Lidar, Robot
 from saferl_dual.tasks.navigation.tracking import Tracks
 
@@ -17,22 +17,22 @@ from saferl_dual.tasks.navigation.tracking import Tracks
 THREATS = 8
 _THREAT_SECONDS = 0.8
 _LEAST_MOBILITY = 0.1
-# The doubt about a person's place, in metres: at once, as a share of the track's own, and for each second ahead.
-_DOUBT = 0.06
-_TRACK_DOUBT = 0.3
-_DOUBT_A_SECOND = 0.12
+# The standard deviation of a person's forecast place: metres now, a share of the track's own, and metres a second.
+_STD = 0.06
+_TRACK_STD = 0.3
+_STD_A_SECOND = 0.12
 # Most contacts are with someone who has turned back. So a person may also turn after this many seconds, and then go
 # any way. That is tested at the first points of a path.
 _TURNING_SECONDS = 0.15
-_TURNING_DOUBT_A_SECOND = 0.35
+_TURNING_STD_A_SECOND = 0.35
 _TURNING_POINTS = 6
 # A danger is 1 with a person's centre this many metres beyond the footprint and any personal space.
 # It falls as a power of the distance.
 _FULL_DANGER_METRES = 0.1
 _POWER = 8
 _MOST_DANGER = 6.0
-# A place that is in doubt by this many metres has half the danger, since the person may be anywhere there.
-_HALVING_DOUBT = 0.32
+# A forecast with this standard deviation has half the danger, since the person's chance is spread more widely.
+_HALVING_STD = 0.32
 
 # Walls are the nearest return in each of so many sectors. Only the first points of a path are tested against them.
 _SECTORS = 36
@@ -49,7 +49,7 @@ class _Forecast(NamedTuple):
 
     x: Tensor
     y: Tensor
-    squared_doubt: Tensor
+    variance: Tensor
 
 
 def threats_among(tracks: Tracks) -> Tracks:
@@ -63,46 +63,40 @@ def threats_among(tracks: Tracks) -> Tracks:
 
 
 class Dangers(nn.Module):
-    """Each method returns [paths, N]. A person's danger falls by a factor of e for each `urgency` seconds until it."""
+    """Each method returns [paths, N]. A danger from a person t seconds ahead is discounted by exp(−t / `urgency`)."""
 
     seconds: Tensor
-    members: Tensor
-    directions: Tensor
 
     def __init__(self, robot: Robot, lidar: Lidar, urgency: float, personal_space: float = 0.0) -> None:
         super().__init__()
         self.reach = robot.reach
         self.personal_space = personal_space
-        self.lidar = lidar
         self.urgency = urgency
-        members = lidar.sector_beams(min(_SECTORS, lidar.beams))
-        directions = np.stack([np.cos(lidar.angles), np.sin(lidar.angles)])
+        self.nearest_returns = NearestReturns(lidar, _SECTORS, no_return_range=_FAR)
         self.register_buffer("seconds", torch.tensor(SECONDS)[:, None, None], persistent=False)
-        self.register_buffer("members", torch.tensor(members), persistent=False)
-        self.register_buffer("directions", torch.tensor(directions, dtype=torch.float32), persistent=False)
 
     def of_walking_on(self, paths: Paths, threats: Tracks) -> Tensor:
         seconds = self.seconds
-        variance = threats.position_variance + seconds * (2 * threats.covariance + seconds * threats.velocity_variance)
+        growth = seconds * (2 * threats.covariance + seconds * threats.velocity_variance)
         forecast = _Forecast(
             x=threats.x + seconds * threats.vx,
             y=threats.y + seconds * threats.vy,
-            squared_doubt=(_DOUBT + _DOUBT_A_SECOND * seconds) ** 2 + _TRACK_DOUBT**2 * variance,
+            variance=(_STD + _STD_A_SECOND * seconds) ** 2 + _TRACK_STD**2 * (threats.position_variance + growth),
         )
         return self._of_forecast(paths, forecast, threats.mobility)
 
     def of_turning(self, paths: Paths, threats: Tracks) -> Tensor:
-        growing_doubt = _DOUBT + _TURNING_DOUBT_A_SECOND * self.seconds[:_TURNING_POINTS]
+        growing_std = _STD + _TURNING_STD_A_SECOND * self.seconds[:_TURNING_POINTS]
         forecast = _Forecast(
             x=(threats.x + _TURNING_SECONDS * threats.vx).expand(_TURNING_POINTS, -1, -1),
             y=(threats.y + _TURNING_SECONDS * threats.vy).expand(_TURNING_POINTS, -1, -1),
-            squared_doubt=growing_doubt**2 + _TRACK_DOUBT**2 * threats.position_variance,
+            variance=growing_std**2 + _TRACK_STD**2 * threats.position_variance,
         )
         return self._of_forecast(paths, forecast, threats.mobility)
 
     def of_walls(self, paths: Paths, threats: Tracks, scan: Tensor, margin: float) -> Tensor:
-        """A wall is all in the scan that does not move. Its danger falls by a factor of e over `margin` metres."""
-        walls_x, walls_y = self._nearest_returns(scan)
+        """A wall is any return that is not a person's. Its danger falls by a factor of e over `margin` metres."""
+        walls_x, walls_y = (each.T.contiguous() for each in self.nearest_returns(scan))
         people_x = torch.where(threats.mobility > 0.5, threats.x, _FAR)
         to_people = _squared_distances(walls_x, walls_y, people_x[:, None], threats.y[:, None]).amin(0)
         walls_x = torch.where(to_people < _PERSON_METRES**2, _FAR, walls_x)
@@ -119,11 +113,11 @@ class Dangers(nn.Module):
 
     def _of_forecast(self, paths: Paths, forecast: _Forecast, weights: Tensor) -> Tensor:
         """Return the weighted sum, over the people, of the danger at each path's worst moment."""
-        points = len(forecast.squared_doubt)
-        discount = (self.seconds[:points] / self.urgency).exp() * (1 + forecast.squared_doubt / _HALVING_DOUBT**2)
+        points = len(forecast.variance)
+        discount = (self.seconds[:points] / self.urgency).exp() * (1 + forecast.variance / _HALVING_STD**2)
         # A danger is (offset + slope · distance)^−power, so the power need be taken only of the least such sum.
         scale = discount ** (1 / _POWER)
-        slopes = scale / (_POWER * forecast.squared_doubt.sqrt())
+        slopes = scale / (_POWER * forecast.variance.sqrt())
         offsets = scale - slopes * (self.reach + self.personal_space + _FULL_DANGER_METRES)
 
         def sum_at(t: int) -> Tensor:
@@ -135,15 +129,6 @@ class Dangers(nn.Module):
             least = torch.minimum(least, sum_at(t))
         danger = least.clamp_(min=_MOST_DANGER ** (-1 / _POWER)).log_().mul_(-_POWER).exp_()
         return (danger * weights[:, None]).sum(0)
-
-    def _nearest_returns(self, scan: Tensor) -> tuple[Tensor, Tensor]:
-        """Return their x and y in the robot's frame, each [sectors, N]."""
-        ranges = scan.nan_to_num(self.lidar.range_max).clamp_(0.0, self.lidar.range_max)
-        ranges, within = ranges.index_select(1, self.members.flatten()).unflatten(1, self.members.shape).min(1)
-        ranges = torch.where(ranges < 0.999 * self.lidar.range_max, ranges, _FAR)
-        cos, sin = self.directions[:, self.members.gather(0, within)]
-        mount_x, mount_y, _ = self.lidar.mount
-        return (mount_x + ranges * cos).T.contiguous(), (mount_y + ranges * sin).T.contiguous()
 
 
 def _squared_distances(x: Tensor, y: Tensor, other_x: Tensor, other_y: Tensor) -> Tensor:

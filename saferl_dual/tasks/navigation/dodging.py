@@ -105,7 +105,7 @@ class Dodge(nn.Module):
         return manoeuvres.command(observation, chosen, turn)
 
     def _price_of_dangers(self, observation: Observation, paths: Paths, threats: Tracks) -> Tensor:
-        """With the fees."""
+        """Every manoeuvre but the wanted one also pays for walls, and a fee."""
         prices = self.prices
         walking_on = prices.walking_on * self.dangers.of_walking_on(paths, threats)
         turning = prices.turning * self.dangers.of_turning(paths, threats)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from saferl_dual.envs.batched import Observation
+from saferl_dual.tasks.navigation.scan_points import NearestReturns
 from saferl_dual.tasks.navigation.settings import Lidar, Robot
 from saferl_dual.tasks.navigation.sim.drives import drive_of
 from saferl_dual.tasks.navigation.twists import turned, twist_of
@@ -31,8 +32,6 @@ class StopCheck(nn.Module):
     Motions are [shares, latencies, N, ...].
     """
 
-    members: Tensor
-    directions: Tensor
     least: Tensor
     most: Tensor
     accelerations: Tensor
@@ -43,8 +42,7 @@ class StopCheck(nn.Module):
     def __init__(self, robot: Robot, lidar: Lidar) -> None:
         super().__init__()
         self.robot = robot
-        self.lidar = lidar
-        self.sectors = min(_SECTORS, lidar.beams)
+        self.nearest_returns = NearestReturns(lidar, _SECTORS)
         _, least, most, accelerations = (list(each) for each in zip(*drive_of(robot), strict=True))
         sees_behind = np.cos(lidar.angles).min() < -math.cos(lidar.angles[1] - lidar.angles[0])
         if not sees_behind:
@@ -52,7 +50,6 @@ class StopCheck(nn.Module):
         # A car's turn rate falls with its speed, and any other base may turn on the spot.
         shares = [[share] * (len(most) - 1) + [share if robot.min_turn_radius else 1.0] for share in _SHARES]
         constants = {
-            "directions": np.stack([np.cos(lidar.angles), np.sin(lidar.angles)]),
             "least": least,
             "most": most,
             "accelerations": accelerations,
@@ -62,7 +59,6 @@ class StopCheck(nn.Module):
         }
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
-        self.register_buffer("members", torch.tensor(lidar.sector_beams(self.sectors)), persistent=False)
 
     def forward(self, observation: Observation, command: Tensor) -> Tensor:
         # A command that the base cannot follow at once would go on speeding it up for longer than is tested here.
@@ -70,7 +66,7 @@ class StopCheck(nn.Module):
         most_change = self.accelerations * self.robot.period
         command = command.clamp(last.clamp(max=0.0) - most_change, last.clamp(min=0.0) + most_change)
         tried = self.shares * self._allowed(command)
-        points = self._nearest_returns(observation["scan"])
+        points = self.nearest_returns(observation["scan"])
         start, *later = self._poses(observation, tried[:, None])
         least_gap = self._gaps(points, start).sub_(_ROUNDING).clamp_(max=_MARGIN)
         gap = self._gaps(points, later[0])
@@ -95,14 +91,6 @@ class StopCheck(nn.Module):
         limit = torch.where(forward < 0, self.least[0], self.most[0])
         excess = ((forward / limit) ** 2 + (sideways / robot.max_sideways) ** 2).sqrt().clamp(min=1.0)
         return torch.cat([forward / excess, sideways / excess, turn], 1)
-
-    def _nearest_returns(self, scan: Tensor) -> tuple[Tensor, Tensor]:
-        """Return their x and y in the robot's frame, each [N, sectors]."""
-        ranges = scan.nan_to_num(self.lidar.range_max).clamp_(0.0, self.lidar.range_max)
-        ranges, within = ranges.index_select(1, self.members.flatten()).unflatten(1, self.members.shape).min(1)
-        cos, sin = self.directions[:, self.members.gather(0, within)]
-        mount_x, mount_y, _ = self.lidar.mount
-        return mount_x + ranges * cos, mount_y + ranges * sin
 
     def _poses(self, observation: Observation, tried: Tensor) -> list[Tensor]:
         """Return the pose at which a command takes effect, that after it, and some while the robot brakes."""
